@@ -1,0 +1,25 @@
+// Package hawsertest runs real NATS servers for tests, and breaks them on demand.
+//
+// A [Server] is a nats-server child process that a test can kill, restart,
+// freeze, reload or put in lame duck mode. It listens on 127.0.0.1, keeps its
+// files in a temporary folder, and ends when the test binary does, however that
+// ends. The package needs only the standard library and works with any client.
+//
+// # The server binary
+//
+// The first of these that is set chooses the binary:
+//
+//   - the [Version] option;
+//   - NATS_SERVER, the path or command name of a binary;
+//   - NATS_SERVER_VERSION, a release such as v2.10.27;
+//   - the default, v2.15.3.
+//
+// A release is built on first use by "go install", which takes about a minute,
+// and is kept in the folder hawsertest under [os.UserCacheDir]. A server that
+// cannot be had fails the test; it never skips it.
+//
+// # Platforms
+//
+// Unix systems need /bin/sh. Windows has no signals, so there Stop, Freeze,
+// Thaw, LameDuck and Reload return an error that matches [errors.ErrUnsupported].
+package hawsertest

@@ -1,0 +1,64 @@
+package hawsertest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"sync"
+)
+
+// Servers listen below the ephemeral ports of Linux, macOS and Windows, so that
+// no outbound connection is given the port of one that is down.
+const (
+	firstPort = 20000
+	portCount = 10000
+)
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// forkMu keeps forks apart from port probes. A child holds a copy of every
+// socket until it execs, which would keep a probe's listener alive.
+var forkMu sync.RWMutex
+
+// A port is a TCP port that no other user of this package will pick, in any
+// process. The claim is a UDP socket on the same number: it does not get in the
+// server's way, and the kernel gives it up if we die.
+type port struct {
+	addr  netip.AddrPort
+	claim *net.UDPConn
+}
+
+func reservePort() (port, error) {
+	var err error
+	start := rand.N(portCount)
+	for i := range portCount {
+		var p port
+		if p, err = claimPort(uint16(firstPort + (start+i)%portCount)); err == nil {
+			return p, nil
+		}
+	}
+	return port{}, fmt.Errorf("no free port from %d to %d: %w", firstPort, firstPort+portCount-1, err)
+}
+
+func claimPort(number uint16) (port, error) {
+	addr := netip.AddrPortFrom(loopback, number)
+	claim, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(addr))
+	if err != nil {
+		return port{}, err
+	}
+
+	forkMu.Lock()
+	defer forkMu.Unlock()
+	probe, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(addr))
+	if err != nil {
+		claim.Close()
+		return port{}, err
+	}
+	probe.Close()
+	return port{addr, claim}, nil
+}
+
+func (p port) release() {
+	p.claim.Close()
+}
