@@ -1,0 +1,136 @@
+package wire
+
+import "strings"
+
+const headerVersion = "NATS/1.0"
+
+// The keys under which DecodeHeader lists the parts of a status line.
+const (
+	StatusKey      = "Status"
+	DescriptionKey = "Description"
+)
+
+// Status codes that mean something to a client.
+const (
+	StatusControl      = 100 // heartbeat or flow control
+	StatusNoResponders = 503
+)
+
+// A block's lines are counted before they are checked, so the count may size
+// only a small allocation.
+const maxPresizedFields = 64
+
+// AppendHeader appends the block for h to b, or returns false if a key is not
+// printable ASCII without a colon. In values, CR and LF become spaces and outer
+// blanks are trimmed. An empty h appends nothing.
+func AppendHeader(b []byte, h map[string][]string) ([]byte, bool) {
+	if len(h) == 0 {
+		return b, true
+	}
+	b = append(b, headerVersion+crlf...)
+	for key, values := range h {
+		if !isHeaderKey(key) {
+			return nil, false
+		}
+		for _, value := range values {
+			b = append(append(b, key...), ": "...)
+			b = append(appendHeaderValue(b, value), crlf...)
+		}
+	}
+	return append(b, crlf...), true
+}
+
+func isHeaderKey(key string) bool {
+	for i := range len(key) {
+		if c := key[i]; c <= ' ' || c > '~' || c == ':' {
+			return false
+		}
+	}
+	return key != ""
+}
+
+func appendHeaderValue(b []byte, value string) []byte {
+	for value != "" && breaksLine[value[0]] {
+		value = value[1:]
+	}
+	for value != "" && breaksLine[value[len(value)-1]] {
+		value = value[:len(value)-1]
+	}
+	b = append(b, value...)
+	written := b[len(b)-len(value):]
+	for i, c := range written {
+		if c == '\r' || c == '\n' {
+			written[i] = ' '
+		}
+	}
+	return b
+}
+
+// DecodeHeader parses a header block, or returns false if it is malformed. Keys
+// and values are substrings of block. The status is 0 without a status line; a
+// mere field named Status does not set it.
+func DecodeHeader(block string) (h map[string][]string, status int, ok bool) {
+	first, block, ok := cutLine(block)
+	statusLine, versioned := strings.CutPrefix(first, headerVersion)
+	if !ok || !versioned {
+		return nil, 0, false
+	}
+	fields := min(strings.Count(block, "\n"), maxPresizedFields)
+	h = make(map[string][]string, fields)
+	// One array backs the first value of every key.
+	values := make([]string, 0, max(fields-1, 0))
+	add := func(key, value string) {
+		if earlier, repeated := h[key]; repeated {
+			h[key] = append(earlier, value)
+			return
+		}
+		values = append(values, value)
+		h[key] = values[len(values)-1 : len(values) : len(values)]
+	}
+
+	for {
+		var line string
+		if line, block, ok = cutLine(block); !ok {
+			return nil, 0, false
+		}
+		if line == "" {
+			break
+		}
+		colon := strings.IndexByte(line, ':')
+		if colon < 0 {
+			return nil, 0, false
+		}
+		if colon > 0 {
+			add(line[:colon], trimBlanksLeft(line[colon+1:]))
+		}
+	}
+
+	if statusLine != "" {
+		code, description, _ := strings.Cut(trimBlanksLeft(statusLine), " ")
+		number, numeric := parseUint([]byte(code))
+		if !numeric || len(code) != 3 {
+			return nil, 0, false
+		}
+		status = int(number)
+		add(StatusKey, code)
+		if description = strings.TrimSpace(description); description != "" {
+			add(DescriptionKey, description)
+		}
+	}
+	return h, status, true
+}
+
+func cutLine(s string) (line, rest string, ok bool) {
+	eol := strings.IndexByte(s, '\n')
+	if eol < 0 {
+		return "", "", false
+	}
+	return strings.TrimSuffix(s[:eol], "\r"), s[eol+1:], true
+}
+
+func trimBlanksLeft(s string) string {
+	for s != "" && isBlank(s[0]) {
+		s = s[1:]
+	}
+	return s
+}

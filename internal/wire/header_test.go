@@ -1,0 +1,85 @@
+package wire
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+type header = map[string][]string
+
+func TestHeaderDecoding(t *testing.T) {
+	for block, want := range map[string]struct {
+		h      header
+		status int
+	}{
+		"NATS/1.0\r\n\r\n":                          {h: header{}},
+		"NATS/1.0\r\nA: 1\r\na:2\r\nA:\r\n\r\n":     {h: header{"A": {"1", ""}, "a": {"2"}}},
+		"NATS/1.0\nA: b:c\n\n":                      {h: header{"A": {"b:c"}}},
+		"NATS/1.0\r\nStatus: 503\r\n\r\n":           {h: header{"Status": {"503"}}},
+		"NATS/1.0 503\r\n\r\n":                      {header{"Status": {"503"}}, 503},
+		"NATS/1.0 100 Idle Heartbeat\r\nA: 1\r\n\n": {header{"Status": {"100"}, "Description": {"Idle Heartbeat"}, "A": {"1"}}, 100},
+	} {
+		h, status, ok := DecodeHeader(block)
+		require.True(t, ok, "%q", block)
+		require.Equal(t, want.h, h)
+		require.Equal(t, want.status, status)
+	}
+}
+
+func TestMalformedHeaderIsRefused(t *testing.T) {
+	for _, block := range []string{
+		"", "x", "HTTP/1.1\r\n\r\n", "NATS/1.0\r\n", "NATS/1.0\r\nA: b\r\n", "NATS/1.0\r\nno colon\r\n\r\n",
+		"NATS/1.0 \r\n\r\n", "NATS/1.0 5\r\n\r\n", "NATS/1.0 50\r\n\r\n", "NATS/1.0 abc\r\n\r\n",
+	} {
+		_, _, ok := DecodeHeader(block)
+		require.False(t, ok, "%q", block)
+	}
+}
+
+func TestAppendingToOneValueLeavesOthersAlone(t *testing.T) {
+	h, _, _ := DecodeHeader("NATS/1.0\r\nA: 1\r\nB: 2\r\n\r\n")
+	h["A"] = append(h["A"], "more")
+	require.Equal(t, []string{"2"}, h["B"])
+}
+
+func TestHeaderValuesStayText(t *testing.T) {
+	b, ok := AppendHeader(nil, header{"K": {" a\r\nInjected: 1\n"}})
+	require.True(t, ok)
+	require.Equal(t, "NATS/1.0\r\nK: a  Injected: 1\r\n\r\n", string(b))
+
+	for _, key := range []string{"", "a b", "a:b", "a\tb", "a\r", "a\n", "é"} {
+		_, ok := AppendHeader(nil, header{key: {"v"}})
+		require.False(t, ok, "%q", key)
+	}
+}
+
+func FuzzDecodeHeader(f *testing.F) {
+	f.Add("NATS/1.0 100 Idle\r\nA: b\r\nA: c\r\n\r\n")
+	f.Add("NATS/1.0 5\r\n\r\n")
+	f.Fuzz(func(t *testing.T, block string) {
+		h, status, ok := DecodeHeader(block)
+		require.Equal(t, ok, h != nil)
+		require.Less(t, status, 1000)
+		for key, values := range h {
+			require.NotEmpty(t, key)
+			require.NotContains(t, key+strings.Join(values, ""), "\n")
+		}
+	})
+}
+
+func FuzzHeaderRoundTrip(f *testing.F) {
+	f.Add("Key", "a\r\nB: c")
+	f.Fuzz(func(t *testing.T, key, value string) {
+		block, ok := AppendHeader(nil, header{key: {value}})
+		if !ok {
+			return
+		}
+		h, status, ok := DecodeHeader(string(block))
+		require.True(t, ok)
+		require.Zero(t, status)
+		want := strings.Trim(strings.NewReplacer("\r", " ", "\n", " ").Replace(value), " \t")
+		require.Equal(t, header{key: {want}}, h)
+	})
+}

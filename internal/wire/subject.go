@@ -1,0 +1,46 @@
+package wire
+
+import "strings"
+
+// breaksLine marks the bytes that would end a field or a line early.
+var breaksLine = [256]bool{' ': true, '\t': true, '\r': true, '\n': true}
+
+// IsWord reports whether s is non-empty and stays one field of a control line.
+func IsWord(s string) bool {
+	for i := range len(s) {
+		if breaksLine[s[i]] {
+			return false
+		}
+	}
+	return s != ""
+}
+
+// IsSubject reports whether s is a word of non-empty tokens. Wildcards pass,
+// since JetStream API subjects carry them.
+func IsSubject(s string) bool {
+	previous := byte('.')
+	for i := range len(s) {
+		c := s[i]
+		if c <= '.' && (breaksLine[c] || c == '.' && previous == '.') {
+			return false
+		}
+		previous = c
+	}
+	return previous != '.'
+}
+
+// IsFilter reports whether s can be subscribed to: a subject in which the
+// wildcard ">" comes last, if at all.
+func IsFilter(s string) bool {
+	return IsSubject(s) && !strings.HasPrefix(s, ">.") && !strings.Contains(s, ".>.")
+}
+
+// IsLiteral reports whether s is a subject without wildcards.
+func IsLiteral(s string) bool {
+	for token := range strings.SplitSeq(s, ".") {
+		if token == "*" || token == ">" {
+			return false
+		}
+	}
+	return IsSubject(s)
+}
