@@ -1,6 +1,7 @@
 package hawsertest
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ func (s *Server) configPath() string {
 // last, so that its keys win.
 func (s *Server) renderConfig(set settings) (string, error) {
 	var b strings.Builder
-	b.WriteString(s.baseConfig)
+	b.WriteString(cmp.Or(s.clusterConfig, "server_name: server\n"))
 	// At the top level, store_dir also serves a jetstream block of the user's.
 	fmt.Fprintf(&b, "store_dir: %q\n", filepath.ToSlash(s.dir))
 	if set.jetStream {

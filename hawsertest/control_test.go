@@ -134,3 +134,19 @@ func TestReload(t *testing.T) {
 	assert.Equal(t, 100, connect(t, s.Addr()).info.MaxPayload)
 	c.createStream("S", 1)
 }
+
+func TestClusterLeavesOutServersNotInService(t *testing.T) {
+	t.Parallel()
+	c := NewCluster(t, 3)
+	client := connect(t, c.Server("n1").Addr())
+	require.NoError(t, c.Server("n3").Reload(Config("max_payload: 100")))
+	require.NoError(t, c.WaitReady())
+
+	require.NoError(t, c.Server("n1").LameDuck())
+	require.NoError(t, c.Server("n2").Freeze())
+	require.NoError(t, c.WaitReady())
+	client.ping()
+
+	require.NoError(t, c.Server("n3").Stop())
+	assert.ErrorIs(t, c.WaitReady(), errTooFew)
+}

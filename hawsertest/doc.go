@@ -3,7 +3,9 @@
 // A [Server] is a nats-server child process that a test can kill, restart,
 // freeze, reload or put in lame duck mode. It listens on 127.0.0.1, keeps its
 // files in a temporary folder, and ends when the test binary does, however that
-// ends. The package needs only the standard library and works with any client.
+// ends. A [Cluster] is several of them. A [Proxy] stands between a client and a
+// server and cuts, stalls, throttles or drops the traffic. The package needs only
+// the standard library and works with any client.
 //
 // # The server binary
 //
@@ -19,6 +21,9 @@
 // cannot be had fails the test; it never skips it.
 //
 // # Platforms
+//
+// Ports come from 20000 to 29999, below the usual range for outbound connections.
+// Each is reserved against other test binaries even while its server is down.
 //
 // Unix systems need /bin/sh. Windows has no signals, so there Stop, Freeze,
 // Thaw, LameDuck and Reload return an error that matches [errors.ErrUnsupported].

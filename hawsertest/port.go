@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"testing"
 )
 
 // Servers listen below the ephemeral ports of Linux, macOS and Windows, so that
@@ -39,6 +40,15 @@ func reservePort() (port, error) {
 		}
 	}
 	return port{}, fmt.Errorf("no free port from %d to %d: %w", firstPort, firstPort+portCount-1, err)
+}
+
+// reservePortFor returns an address that stays reserved until the test ends.
+func reservePortFor(tb testing.TB) (netip.AddrPort, error) {
+	p, err := reservePort()
+	if err == nil {
+		tb.Cleanup(p.release)
+	}
+	return p.addr, err
 }
 
 func claimPort(number uint16) (port, error) {

@@ -21,8 +21,7 @@ type process struct {
 	frozen, lameDuck bool // guarded by Server.mu
 }
 
-func startProcess(g *guard, output io.Writer, binary string, args ...string) (*process, error) {
-	cmd := exec.Command(binary, args...)
+func startProcess(g *guard, cmd *exec.Cmd, output io.Writer) (*process, error) {
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := g.start(cmd); err != nil {
 		return nil, err

@@ -62,13 +62,12 @@ func newProxy(tb testing.TB, target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	port, err := reservePort()
+	// Reserved beyond Close: clients may go on dialling, and must reach no other test.
+	addr, err := reservePortFor(tb)
 	if err != nil {
 		return nil, err
 	}
-	// Not in Close: clients may go on dialling, and must reach no other test.
-	tb.Cleanup(port.release)
-	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(port.addr))
+	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(addr))
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +81,7 @@ func newProxy(tb testing.TB, target string) (*Proxy, error) {
 		links:    map[*link]struct{}{},
 		rules:    map[Direction]*rules{ToServer: {}, ToClient: {}},
 	}
-	p.url.Host = port.addr.String()
+	p.url.Host = addr.String()
 	p.workers.Go(func() {
 		if err := p.serve(ctx); !errors.Is(err, net.ErrClosed) {
 			tb.Error(fmt.Errorf("hawsertest: proxy %s: %w", p.Addr(), err))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strconv"
 	"sync"
 	"testing"
@@ -13,11 +14,11 @@ import (
 // start to Close, through any number of restarts. Its methods may be called
 // from any goroutine.
 type Server struct {
-	dir        string // holds the configuration file and the store
-	port       port
-	guard      *guard
-	baseConfig string
-	log        serverLog
+	dir           string // holds the configuration file and the store
+	port          port
+	guard         *guard
+	clusterConfig string // empty for a server on its own
+	log           serverLog
 
 	mu       sync.Mutex // held for the whole of each action on the process
 	settings settings
@@ -42,11 +43,11 @@ func NewServer(tb testing.TB, opts ...Option) *Server {
 // StartServer is [NewServer] for programs and examples. The caller must call
 // [Server.Close].
 func StartServer(opts ...Option) (*Server, error) {
-	return startServer("server_name: server\n", opts)
+	return startServer("", opts)
 }
 
-func startServer(baseConfig string, opts []Option) (*Server, error) {
-	s := &Server{baseConfig: baseConfig}
+func startServer(clusterConfig string, opts []Option) (*Server, error) {
+	s := &Server{clusterConfig: clusterConfig}
 	err := s.acquire()
 	if err == nil {
 		err = s.launch(opts)
@@ -98,11 +99,16 @@ func (s *Server) launch(opts []Option) error {
 		return err
 	}
 
+	cmd := exec.Command(binary, "--config", s.configPath(), "--addr", loopback.String(), "--port", strconv.Itoa(int(s.port.addr.Port())))
+	if s.clusterConfig != "" {
+		if err := avoidMuteRaft(s.guard, cmd); err != nil {
+			return err
+		}
+	}
+
 	// The server says so after it has recovered its store and opened its ports.
 	ready := s.log.expect("[INF] Server is ready")
-	s.proc, err = startProcess(s.guard, &s.log, binary,
-		"--config", s.configPath(), "--addr", loopback.String(), "--port", strconv.Itoa(int(s.port.addr.Port())))
-	if err != nil {
+	if s.proc, err = startProcess(s.guard, cmd, &s.log); err != nil {
 		return err
 	}
 	if _, err := s.proc.awaitLine(ready); err != nil {

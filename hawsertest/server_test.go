@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const testAccount = `accounts { A { jetstream: enabled, users: [{user: u, password: p}] } }; no_auth_user: u`
+
 func TestServerDescribesItself(t *testing.T) {
 	s := NewServer(t)
 	info := connect(t, s.Addr()).info
@@ -34,7 +36,6 @@ func TestServersStartInParallel(t *testing.T) {
 }
 
 func TestStoreIsInTheTemporaryFolder(t *testing.T) {
-	const accounts = `accounts { A { jetstream: enabled, users: [{user: u, password: p}] } }; no_auth_user: u`
 	for name, tc := range map[string]struct {
 		opts   []Option
 		domain string
@@ -42,7 +43,7 @@ func TestStoreIsInTheTemporaryFolder(t *testing.T) {
 		"option":           {[]Option{JetStream()}, ""},
 		"block":            {[]Option{Config("jetstream { domain: x }")}, "x"},
 		"block and option": {[]Option{Config("jetstream { domain: x }"), JetStream()}, "x"},
-		"accounts":         {[]Option{Config(accounts), Config("jetstream { domain: y }")}, "y"},
+		"accounts":         {[]Option{Config(testAccount), Config("jetstream { domain: y }")}, "y"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := NewServer(t, tc.opts...)
