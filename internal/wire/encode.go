@@ -15,6 +15,7 @@ const (
 type Pub struct {
 	Subject string
 	Reply   string
+	Token   []byte // ends Reply, which spares a request the building of a string
 	Header  []byte // an encoded block, or empty
 	Data    []byte
 }
@@ -26,7 +27,7 @@ func (p *Pub) PayloadLen() int { return len(p.Header) + len(p.Data) }
 func (p *Pub) ArgsLen() int {
 	n := len(p.Subject) + 1 + digits(p.PayloadLen())
 	if p.Reply != "" {
-		n += len(p.Reply) + 1
+		n += len(p.Reply) + len(p.Token) + 1
 	}
 	if len(p.Header) > 0 {
 		n += digits(len(p.Header)) + 1
@@ -51,7 +52,7 @@ func (p *Pub) Append(b []byte) []byte {
 	b = append(b, "PUB "...)
 	b = append(append(b, p.Subject...), ' ')
 	if p.Reply != "" {
-		b = append(append(b, p.Reply...), ' ')
+		b = append(append(append(b, p.Reply...), p.Token...), ' ')
 	}
 	if len(p.Header) > 0 {
 		b = append(appendSize(b, len(p.Header)), ' ')

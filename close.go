@@ -1,0 +1,112 @@
+package hawser
+
+import (
+	"cmp"
+	"time"
+)
+
+// Together these keep Close under two seconds, whatever the peer does.
+const (
+	closeConfirmWait = time.Second            // for the server to confirm what is queued
+	closeLoopsWait   = 250 * time.Millisecond // for the link's goroutines to end
+	closeReportWait  = 500 * time.Millisecond // for the ErrorHandler to hear of a loss
+)
+
+// closing says why and how a connection closes.
+type closing struct {
+	cause       error // nil if the program asked for it
+	unreported  bool  // the ErrorHandler has yet to hear the cause
+	lastErr     error // what LastError says in place of cause
+	confirmWait time.Duration
+}
+
+// Close closes the connection for good, within two seconds.
+//
+// It first gives the server up to a second to confirm what is queued, so that
+// Publish followed by Close delivers. Whatever stays unconfirmed goes to the
+// ErrorHandler in a [LossError], before Close returns unless that handler is
+// held up. Pending messages are discarded, and waiting calls return
+// [ErrConnectionClosed]. To let handlers finish, use [Conn.Shutdown].
+func (nc *Conn) Close() {
+	if nc == nil {
+		return
+	}
+	if nc.opts.NoCallbacksAfterClientClose {
+		nc.events.mute()
+	}
+	nc.close(closing{confirmWait: closeConfirmWait})
+}
+
+func (nc *Conn) close(how closing) {
+	nc.mu.Lock()
+	if nc.IsClosed() {
+		nc.mu.Unlock()
+		<-nc.closed
+		return
+	}
+	l := nc.link
+	nc.link = nil
+	if how.unreported {
+		nc.report(nil, how.cause)
+	}
+	nc.routes.refuse(ErrConnectionClosed)
+	nc.out.refuse(ErrConnectionClosed)
+	nc.setStatus(CLOSED)
+	for _, s := range nc.routes.subscriptions() {
+		s.mu.Lock()
+		if !s.closed {
+			s.close(ErrConnectionClosed)
+		}
+		s.mu.Unlock()
+	}
+	nc.out.seal() // only now, since subscriptions may have consumers to delete
+	nc.mu.Unlock()
+
+	nc.end()
+	nc.replies.failAll(ErrConnectionClosed)
+	if l != nil {
+		nc.hangUp(l, how.confirmWait)
+	}
+
+	left := new(leftovers)
+	nc.out.abandon(cmp.Or(how.cause, ErrConnectionClosed), left)
+	nc.mu.Lock()
+	nc.reportLosses(left.losses)
+	if how.cause != nil {
+		nc.events.setLastError(cmp.Or(how.lastErr, how.cause))
+	}
+	if nc.drain != nil {
+		nc.drain.closedBy = how.cause
+	}
+	nc.mu.Unlock()
+	told := nc.events.whenLossesTold()
+	if l != nil {
+		nc.events.post(event{kind: eventDisconnected})
+	}
+	nc.events.post(event{kind: eventClosed})
+	nc.workers.Release()
+	close(nc.closed)
+
+	// A program may exit as soon as Close returns, and a loss must not go unheard.
+	nc.awaitUpTo(closeReportWait, told, nil)
+}
+
+// hangUp ends l, after giving the server a moment to confirm what is queued.
+func (nc *Conn) hangUp(l *link, confirmWait time.Duration) {
+	if !nc.out.settled() {
+		nc.awaitUpTo(confirmWait, nc.out.startRoundTrip().done, l.done)
+	}
+	go l.fail(nil) // a custom connection's Close may block
+	nc.awaitUpTo(closeLoopsWait, l.done, nil)
+	nc.out.stop(l)
+}
+
+func (nc *Conn) awaitUpTo(limit time.Duration, one, other <-chan struct{}) {
+	timer := nc.startTimer(limit)
+	defer nc.stopTimer(timer)
+	select {
+	case <-one:
+	case <-other:
+	case <-timer.C:
+	}
+}

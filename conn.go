@@ -1,0 +1,160 @@
+package hawser
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/workers"
+)
+
+// Conn is a connection to a NATS system. It outlives the sockets, called links,
+// that carry it. All methods are safe for concurrent use, also from callbacks.
+type Conn struct {
+	// Opts shows the options in use. Changing it reconfigures nothing.
+	Opts Options
+
+	// Locks are taken in the order mu, Subscription.mu, routes.mu, out.mu,
+	// replies.mu. None is held over I/O or user code.
+
+	opts     *Options        // never changes
+	life     context.Context // ends as closing begins
+	end      context.CancelFunc
+	closed   chan struct{} // closed as closing ends
+	retryNow chan struct{} // cuts a pause between attempts short
+
+	out     outbound
+	routes  routeTable
+	replies replyTable
+	events  eventQueue
+	workers workers.Pool // runs message handlers
+	timers  sync.Pool    // of *time.Timer; not global, for the sake of testing/synctest
+
+	status     atomic.Int32               // written under mu
+	info       atomic.Pointer[ServerInfo] // from the latest link; never nil
+	inMsgs     atomic.Uint64
+	inBytes    atomic.Uint64
+	reconnects atomic.Uint64
+	lost       atomic.Uint64
+	dropped    atomic.Uint64
+
+	mu        sync.Mutex
+	link      *link // nil in an outage
+	lastLink  *link // nil until the first is up
+	pool      *serverpool.Pool
+	drain     *drain // nil unless draining
+	listeners map[chan Status][]Status
+}
+
+// Connect connects to one of the servers in url, a list separated by commas.
+// A server is given as [scheme://][user:password@|token@]host[:port].
+func Connect(url string, options ...Option) (*Conn, error) {
+	return ConnectContext(context.Background(), url, options...)
+}
+
+// ConnectContext is [Connect] with a context, which bounds only this call.
+func ConnectContext(ctx context.Context, url string, opts ...Option) (*Conn, error) {
+	if ctx == nil {
+		return nil, ErrInvalidContext
+	}
+	o := GetDefaultOptions()
+	o.Servers = splitURLs(url)
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&o); err != nil {
+			return nil, err
+		}
+	}
+	return o.connect(ctx)
+}
+
+// Connect connects with the options in o.
+func (o Options) Connect() (*Conn, error) { return o.connect(context.Background()) }
+
+func (o Options) connect(ctx context.Context) (*Conn, error) {
+	if err := o.complete(); err != nil {
+		return nil, err
+	}
+	urls, err := o.serverURLs()
+	if err != nil {
+		return nil, err
+	}
+	nc := newConn(&o, serverpool.New(urls, !o.NoRandomize))
+
+	failure := new(ConnectError)
+	for _, server := range nc.pool.Servers() {
+		l, err := nc.openLink(ctx, server)
+		if err == nil {
+			nc.install(l)
+			return nc, nil
+		}
+		if ctx.Err() != nil {
+			nc.end()
+			return nil, ctx.Err()
+		}
+		failure.Reasons = append(failure.Reasons, err)
+	}
+	if !o.RetryOnFailedConnect {
+		nc.end()
+		return nil, failure.plain()
+	}
+
+	nc.status.Store(int32(RECONNECTING))
+	nc.events.post(event{kind: eventAttemptFailed, err: failure.plain()})
+	nc.report(nil, failure)
+	go nc.reconnect(&outage{cause: failure, rounds: 1})
+	return nc, nil
+}
+
+func newConn(o *Options, pool *serverpool.Pool) *Conn {
+	nc := &Conn{Opts: *o, opts: o, pool: pool, closed: make(chan struct{}), retryNow: make(chan struct{}, 1)}
+	nc.life, nc.end = context.WithCancel(context.Background())
+	nc.status.Store(int32(CONNECTING))
+	nc.info.Store(new(ServerInfo))
+	nc.out.init(nc)
+	nc.routes.init(&nc.out)
+	nc.replies.init(nc)
+	nc.events.nc = nc
+	return nc
+}
+
+// install puts a link that has finished its handshake to work.
+func (nc *Conn) install(l *link) {
+	nc.mu.Lock()
+	if nc.IsClosed() {
+		nc.mu.Unlock()
+		l.fail(nil)
+		return
+	}
+	if nc.Status() != CONNECTING {
+		nc.reconnects.Add(1)
+	}
+	kind := eventReconnected
+	if nc.lastLink == nil {
+		kind = eventConnected
+	}
+	nc.link, nc.lastLink = l, l
+	l.server.Failures = 0
+	nc.info.Store(l.greeting)
+	left := nc.routes.attach(l)
+	nc.reportLosses(left.losses)
+	nc.setLinkStatus(CONNECTED)
+	nc.events.post(event{kind: kind})
+	nc.mu.Unlock()
+
+	left.notify()
+	go nc.flusher(l)
+	go nc.readLoop(l)
+}
+
+func (nc *Conn) currentLink() *link {
+	if nc == nil {
+		return nil
+	}
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	return nc.link
+}

@@ -1,0 +1,194 @@
+package hawser
+
+import "github.com/hawser/hawser/internal/workers"
+
+// background runs f on a worker.
+func (nc *Conn) background(f func()) { nc.workers.Go(workers.Func(f)) }
+
+// receive takes messages from readLoop.
+func (s *Subscription) receive(list msgList) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		list.discard()
+		return
+	}
+	if s.ch == nil && s.within(amount{list.count, list.bytes}) {
+		s.pending.pushAll(list)
+		s.setSlow(false)
+	} else {
+		for m := list.pop(); m != nil; m = list.pop() {
+			s.setSlow(!s.accept(m))
+		}
+	}
+	s.checkQuota()
+	s.arrived()
+}
+
+// ended takes the server's refusal of the subscription.
+func (s *Subscription) ended(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.nc.report(s, err)
+	s.exhaust(err)
+	s.settle()
+}
+
+// The methods below need s.mu.
+
+func (s *Subscription) accept(m *Msg) bool {
+	switch {
+	case s.ch != nil && s.stopAfter > 0 && s.delivered >= s.stopAfter:
+		return true // beyond the quota, and so not wanted
+	case s.ch != nil && offer(s.ch, m):
+		s.delivered++
+		return true
+	case s.ch == nil && s.within(amount{1, int(m.size)}):
+		s.pending.push(m)
+		return true
+	}
+	s.dropped++
+	s.nc.dropped.Add(1)
+	return false
+}
+
+// setSlow reports each run of drops once.
+func (s *Subscription) setSlow(slow bool) {
+	if slow == s.slow {
+		return
+	}
+	s.slow = slow
+	if slow {
+		s.slowUntold = true
+		s.nc.report(s, ErrSlowConsumer)
+	}
+	if !s.draining {
+		announce(s.listeners, s.status())
+	}
+}
+
+// checkQuota counts dropped messages too, as the server does.
+func (s *Subscription) checkQuota() {
+	if s.stopAfter > 0 && s.delivered+int64(s.pending.count+s.dropped) >= s.stopAfter && s.source == nil {
+		s.nc.routes.mute(&s.route)
+		s.exhaust(ErrMaxMessages)
+	}
+}
+
+func (s *Subscription) exhaust(reason error) {
+	if !s.exhausted && !s.closed {
+		s.exhausted, s.endErr = true, reason
+	}
+}
+
+// arrived follows any addition to the pending messages.
+func (s *Subscription) arrived() {
+	s.peak = amount{max(s.peak.msgs, s.pending.count), max(s.peak.bytes, s.pending.bytes)}
+	if s.pending.head != nil || s.slowUntold {
+		s.wake()
+	}
+	s.settle()
+}
+
+func (s *Subscription) wake() {
+	switch {
+	case s.kind != AsyncSubscription:
+		offer(s.ready, struct{}{})
+	case !s.running:
+		s.running = true
+		s.nc.workers.Go((*delivery)(s))
+	}
+}
+
+// next returns the next message or note to hand over, or nil.
+func (s *Subscription) next() *Msg {
+	for !s.quotaReached() {
+		m := s.pending.pop()
+		if m == nil || m.note != nil {
+			return m
+		}
+		if s.source == nil || s.source.admit(m) {
+			s.delivered++
+			return m
+		}
+	}
+	return nil
+}
+
+func (s *Subscription) quotaReached() bool { return s.stopAfter > 0 && s.delivered >= s.stopAfter }
+
+// settle closes a subscription that has nothing left to do.
+func (s *Subscription) settle() {
+	switch {
+	case s.closed || s.running:
+	case s.quotaReached():
+		s.close(ErrMaxMessages)
+	case s.exhausted && s.pending.head == nil:
+		s.close(s.endErr)
+	}
+}
+
+func (s *Subscription) close(reason error) {
+	s.closed, s.endErr = true, reason
+	if s.source != nil {
+		s.source.stop()
+	}
+	s.nc.routes.withdraw(s)
+	s.pending.discard()
+	announce(s.listeners, SubscriptionClosed)
+	for ch := range s.listeners {
+		close(ch)
+	}
+	s.listeners = nil
+	offer(s.ready, struct{}{})
+	if !s.running {
+		s.retire()
+	}
+}
+
+// retire runs once, when s is closed and its last handler has returned. Notes
+// are still due: a Barrier must not wait for ever.
+func (s *Subscription) retire() {
+	notes, onClosed := s.pending.take(), s.onClosed
+	if notes.head == nil && onClosed == nil {
+		s.nc.routes.release()
+		return
+	}
+	s.nc.background(func() {
+		defer s.nc.routes.release()
+		for m := notes.pop(); m != nil; m = notes.pop() {
+			m.note()
+		}
+		if onClosed != nil {
+			onClosed(s.route.subject)
+		}
+	})
+}
+
+// delivery is a Subscription seen as the task of calling its handler.
+type delivery Subscription
+
+// Run delivers until nothing is pending.
+func (d *delivery) Run() {
+	s := (*Subscription)(d)
+	for m := s.nextForHandler(); m != nil; m = s.nextForHandler() {
+		if m.note != nil {
+			m.note()
+		} else {
+			s.handler(m)
+		}
+	}
+}
+
+func (s *Subscription) nextForHandler() (m *Msg) {
+	s.mu.Lock()
+	if s.closed {
+		s.running = false
+		s.retire()
+	} else if m = s.next(); m == nil {
+		s.running = false
+		s.settle()
+	}
+	s.mu.Unlock()
+	return m
+}

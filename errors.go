@@ -1,0 +1,191 @@
+package hawser
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// Errors about the state of a connection. Like all sentinels of this package
+// that nats.go has, they are returned bare wherever nats.go returns them bare.
+var (
+	ErrConnectionClosed       = errors.New("nats: connection closed")
+	ErrConnectionDraining     = errors.New("nats: connection draining")
+	ErrConnectionReconnecting = errors.New("nats: connection reconnecting")
+	ErrDisconnected           = errors.New("nats: server is disconnected")
+	ErrDrainTimeout           = errors.New("nats: draining connection timed out")
+	ErrInvalidConnection      = errors.New("nats: invalid connection")
+	ErrNoServers              = errors.New("nats: no servers available for connection")
+	ErrReconnectBufExceeded   = errors.New("nats: outbound buffer limit exceeded")
+	ErrStaleConnection        = errors.New("nats: stale connection")
+	ErrTimeout                = errors.New("nats: timeout")
+)
+
+// Errors about the arguments of a call or the options of a connection.
+var (
+	ErrBadHeaderMsg       = errors.New("nats: message could not decode headers")
+	ErrBadQueueName       = errors.New("nats: invalid queue name")
+	ErrBadSubject         = errors.New("nats: invalid subject")
+	ErrBadTimeout         = errors.New("nats: timeout invalid")
+	ErrInvalidArg         = errors.New("nats: invalid argument")
+	ErrInvalidContext     = errors.New("nats: invalid context")
+	ErrInvalidMsg         = errors.New("nats: invalid message or message nil")
+	ErrMaxControlLine     = errors.New("nats: maximum control line exceeded")
+	ErrMaxPayload         = errors.New("nats: maximum payload exceeded")
+	ErrMsgNoReply         = errors.New("nats: message does not have a reply")
+	ErrMsgNotBound        = errors.New("nats: message is not bound to subscription/connection")
+	ErrNoDeadlineContext  = errors.New("nats: context requires a deadline")
+	ErrTokenAlreadySet    = errors.New("nats: token and token handler both set")
+	ErrUserInfoAlreadySet = errors.New("nats: cannot set user info callback and user/pass")
+)
+
+// Errors about subscriptions and requests.
+var (
+	ErrBadSubscription  = errors.New("nats: invalid subscription")
+	ErrMaxMessages      = errors.New("nats: maximum messages delivered")
+	ErrNoResponders     = errors.New("nats: no responders available for request")
+	ErrSlowConsumer     = errors.New("nats: slow consumer, messages dropped")
+	ErrSyncSubRequired  = errors.New("nats: illegal call on an async subscription")
+	ErrTypeSubscription = errors.New("nats: invalid subscription type")
+)
+
+// Errors about what a server refuses or lacks.
+var (
+	ErrAccountAuthExpired            = errors.New("nats: account authentication expired")
+	ErrAuthExpired                   = errors.New("nats: authentication expired")
+	ErrAuthRevoked                   = errors.New("nats: authentication revoked")
+	ErrAuthorization                 = errors.New("nats: authorization violation")
+	ErrClientIDNotSupported          = errors.New("nats: client ID not supported by this server")
+	ErrClientIPNotSupported          = errors.New("nats: client IP not supported by this server")
+	ErrHeadersNotSupported           = errors.New("nats: headers not supported by this server")
+	ErrJsonParse                     = errors.New("nats: connect message, json parse error")
+	ErrMaxAccountConnectionsExceeded = errors.New("nats: maximum account active connections exceeded")
+	ErrMaxConnectionsExceeded        = errors.New("nats: server maximum connections exceeded")
+	ErrMaxSubscriptionsExceeded      = errors.New("nats: server maximum subscriptions exceeded")
+	ErrNoEchoNotSupported            = errors.New("nats: no echo option not supported by this server")
+	ErrNoInfoReceived                = errors.New("nats: protocol exception, INFO not received")
+	ErrPermissionViolation           = errors.New("nats: permissions violation")
+	ErrSecureConnRequired            = errors.New("nats: secure connection required")
+)
+
+// transient lists the sentinels whose cause can pass by itself.
+var transient = []error{
+	ErrTimeout, context.DeadlineExceeded, ErrNoResponders, ErrSlowConsumer,
+	ErrDisconnected, ErrConnectionReconnecting, ErrStaleConnection, ErrReconnectBufExceeded, ErrNoServers,
+	ErrMaxConnectionsExceeded, ErrMaxAccountConnectionsExceeded, ErrMaxSubscriptionsExceeded,
+	ErrAuthExpired, ErrAccountAuthExpired, ErrSequenceGap, ErrMissedHeartbeats,
+}
+
+// Retryable reports whether the call that gave err may succeed if it is made
+// again later, unchanged. It covers the errors of all packages of this module,
+// also wrapped, and any error with a method Retryable() bool.
+//
+// It does not say that repeating is harmless: a request that timed out may
+// have been carried out.
+func Retryable(err error) bool {
+	var verdict interface{ Retryable() bool }
+	if errors.As(err, &verdict) {
+		return verdict.Retryable()
+	}
+	return slices.ContainsFunc(transient, func(target error) bool { return errors.Is(err, target) })
+}
+
+// TransportError is a failure of the byte stream to a server.
+type TransportError struct {
+	Server string // its URL, without credentials
+	Op     string // "dial", "handshake", "read" or "write"
+	Err    error
+}
+
+func (e *TransportError) Error() string { return fmt.Sprintf("nats: %s %s: %v", e.Op, e.Server, e.Err) }
+
+// Unwrap returns the cause.
+func (e *TransportError) Unwrap() error { return e.Err }
+
+// Retryable is true unless the client and the server do not fit each other.
+func (e *TransportError) Retryable() bool { return mismatch(e.Err) == nil }
+
+// mismatch returns the sentinel in err that says that a server does not suit
+// this client's options, or nil.
+func mismatch(err error) error {
+	for _, sentinel := range []error{ErrNoInfoReceived, ErrJsonParse, ErrNoEchoNotSupported, ErrSecureConnRequired} {
+		if errors.Is(err, sentinel) {
+			return sentinel
+		}
+	}
+	return nil
+}
+
+// ProtocolError says that a peer sent something that is not the NATS protocol,
+// or is past the client's limits. It ends the link.
+type ProtocolError struct {
+	Server string // its URL, without credentials
+	Err    error
+}
+
+func (e *ProtocolError) Error() string {
+	return fmt.Sprintf("nats: protocol error from %s: %v", e.Server, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *ProtocolError) Unwrap() error { return e.Err }
+
+// Retryable is true: the next link starts a new stream.
+func (e *ProtocolError) Retryable() bool { return true }
+
+// ConnectError says that no server could be used. It matches [ErrNoServers]
+// and each of its reasons.
+//
+// Connect returns a bare sentinel instead where that says it all and nats.go
+// does so too; in particular ErrNoServers, when every server refused the TCP
+// connection.
+type ConnectError struct {
+	Reasons []error // for each server, why its last attempt failed
+}
+
+func (e *ConnectError) Error() string {
+	if len(e.Reasons) == 1 {
+		return e.Reasons[0].Error()
+	}
+	var text strings.Builder
+	text.WriteString(ErrNoServers.Error())
+	separator := ": "
+	for _, reason := range e.Reasons {
+		text.WriteString(separator + strings.TrimPrefix(reason.Error(), "nats: "))
+		separator = "; "
+	}
+	return text.String()
+}
+
+// Unwrap returns the reasons.
+func (e *ConnectError) Unwrap() []error { return e.Reasons }
+
+// Is reports whether target is ErrNoServers.
+func (e *ConnectError) Is(target error) bool { return target == ErrNoServers }
+
+// Retryable reports whether any server may be usable later.
+func (e *ConnectError) Retryable() bool { return slices.ContainsFunc(e.Reasons, Retryable) }
+
+// plain returns the bare sentinel that all reasons come down to, or else e.
+func (e *ConnectError) plain() error {
+	common := ErrNoServers
+	for i, reason := range e.Reasons {
+		sentinel := mismatch(reason)
+		if isRefused(reason) {
+			sentinel = ErrNoServers
+		}
+		if sentinel == nil || i > 0 && sentinel != common {
+			return e
+		}
+		common = sentinel
+	}
+	return common
+}
+
+func isRefused(err error) bool {
+	const windowsRefused = syscall.Errno(10061)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, windowsRefused)
+}

@@ -1,0 +1,64 @@
+package hawser
+
+import "time"
+
+// Statistics counts a connection's traffic. Bytes are headers and data.
+type Statistics struct {
+	InMsgs     uint64
+	OutMsgs    uint64
+	InBytes    uint64
+	OutBytes   uint64
+	Reconnects uint64
+}
+
+// Stats returns the totals since Connect.
+func (nc *Conn) Stats() Statistics {
+	nc.out.mu.Lock()
+	defer nc.out.mu.Unlock()
+	return Statistics{
+		InMsgs: nc.inMsgs.Load(), InBytes: nc.inBytes.Load(),
+		OutMsgs: nc.out.msgs, OutBytes: nc.out.bytes,
+		Reconnects: nc.reconnects.Load(),
+	}
+}
+
+// Health is a snapshot of a connection, for readiness probes and metrics.
+type Health struct {
+	Status Status
+
+	RTT        time.Duration // of the latest PING, its wait in the queue included
+	SinceHeard time.Duration // since the latest byte from any server; 0 before the first link
+
+	QueuedBytes      int // accepted, and not yet written
+	UnconfirmedBytes int // written, and not yet confirmed
+
+	Lost    uint64 // publishes reported in a LossError, since Connect
+	Dropped uint64 // received messages that a slow subscription or an unfinished drain discarded
+}
+
+// Health returns a snapshot of the connection. It does no I/O.
+func (nc *Conn) Health() Health {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	o := &nc.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h := Health{
+		Status: nc.Status(), RTT: o.rtt,
+		QueuedBytes: o.queue.Unsent(), UnconfirmedBytes: o.queue.Retained() - o.queue.Unsent(),
+		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(),
+	}
+	if l := nc.lastLink; l != nil {
+		heard := l.lastHeard()
+		h.SinceHeard = l.now() - heard
+	}
+	return h
+}
+
+// Buffered returns the number of bytes that wait to be written.
+func (nc *Conn) Buffered() (int, error) {
+	if err := nc.usable(); err != nil {
+		return -1, err
+	}
+	return nc.Health().QueuedBytes, nil
+}

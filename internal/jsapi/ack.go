@@ -1,0 +1,60 @@
+package jsapi
+
+import "strings"
+
+const ackPrefix = "$JS.ACK."
+
+// Ack is what the reply subject of a delivery says about it.
+type Ack struct {
+	Domain, Stream, Consumer string
+
+	Deliveries  uint64
+	StreamSeq   uint64
+	ConsumerSeq uint64
+	UnixNano    uint64
+	Pending     uint64
+}
+
+// IsAck reports whether a reply subject marks its message as stored data,
+// whatever status that message carries.
+func IsAck(reply string) bool { return strings.HasPrefix(reply, ackPrefix) }
+
+// ParseAck reads either layout of an ack subject:
+//
+//	$JS.ACK.stream.consumer.deliveries.sseq.cseq.time.pending
+//	$JS.ACK.domain.account.stream.consumer.deliveries.sseq.cseq.time.pending[.more]
+func ParseAck(reply string) (a Ack, ok bool) {
+	rest, ok := strings.CutPrefix(reply, ackPrefix)
+	switch tokens := strings.Count(rest, ".") + 1; {
+	case !ok || tokens < 7 || tokens == 8:
+		return Ack{}, false
+	case tokens > 8:
+		if a.Domain, rest, _ = strings.Cut(rest, "."); a.Domain == "_" {
+			a.Domain = ""
+		}
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+	a.Stream, rest, _ = strings.Cut(rest, ".")
+	a.Consumer, rest, _ = strings.Cut(rest, ".")
+	for _, field := range [...]*uint64{&a.Deliveries, &a.StreamSeq, &a.ConsumerSeq, &a.UnixNano, &a.Pending} {
+		if *field, rest, ok = cutNumber(rest); !ok {
+			return Ack{}, false
+		}
+	}
+	return a, true
+}
+
+// cutNumber parses the first token of s. It runs five times per message, and
+// is several times as fast as strconv.
+func cutNumber(s string) (n uint64, rest string, ok bool) {
+	const limit = (1<<64 - 1) / 10
+	i := 0
+	for ; i < len(s) && s[i] != '.'; i++ {
+		digit := uint64(s[i] - '0')
+		if digit > 9 || n > limit || n*10+digit < digit {
+			return 0, "", false
+		}
+		n = n*10 + digit
+	}
+	return n, s[min(i+1, len(s)):], i > 0
+}

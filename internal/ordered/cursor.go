@@ -1,0 +1,159 @@
+package ordered
+
+import "time"
+
+// Policy says where a consumer starts.
+type Policy uint8
+
+// The start policies.
+const (
+	FromFirst Policy = iota
+	FromNew
+	FromLast
+	FromLastPerSubject
+	FromSequence
+	FromTime
+)
+
+// Position is where a consumer starts.
+type Position struct {
+	Policy   Policy
+	Sequence uint64    // for FromSequence
+	Time     time.Time // for FromTime
+}
+
+// Stream is the state of a stream.
+type Stream struct {
+	Created     time.Time // its identity
+	First, Last uint64
+}
+
+// Consumer is the state of a consumer as its creation was answered.
+type Consumer struct {
+	StreamSeq uint64 // its cursor: the start minus one, if nothing was delivered
+	Delivered uint64
+	Pending   uint64
+}
+
+// Delivery places a message in its stream and its consumer.
+type Delivery struct{ StreamSeq, ConsumerSeq, Pending uint64 }
+
+// Range is a run of stream sequences, both ends included. The zero value is empty.
+type Range struct{ First, Last uint64 }
+
+type verdict uint8
+
+const (
+	hand   verdict = iota
+	skip           // handed over before
+	gap            // something earlier is missing
+	reopen         // nothing is missing, but this consumer would skip messages
+)
+
+// cursor is the place of the application in a stream. It is pure state.
+type cursor struct {
+	start    Position // repeated until next is known
+	next     uint64   // the first stream sequence not handed over; 0 if unknown
+	received uint64   // the last consumer sequence seen from the present consumer
+
+	// A last-per-subject snapshot cannot resume by sequence, which would bring
+	// superseded values. Its policy is repeated, and what was handed is skipped.
+	inSnapshot  bool
+	snapshotEnd uint64 // the stream's last sequence when it began; 0 if unknown
+	// The repeated snapshot reaches past snapshotEnd, and there leaves out
+	// updates that an unbroken consumer would have delivered.
+	lapped bool
+}
+
+func newCursor(start Position) cursor {
+	c := cursor{start: start, inSnapshot: start.Policy == FromLastPerSubject}
+	if start.Policy == FromSequence {
+		c.next = start.Sequence
+	}
+	return c
+}
+
+// position is where the next consumer must start.
+func (c *cursor) position() Position {
+	if c.inSnapshot || c.next == 0 {
+		return c.start
+	}
+	return Position{Policy: FromSequence, Sequence: c.next}
+}
+
+// opened begins on a consumer made at position, and returns the sequences that
+// the stream no longer has. before and after are the stream's state around the
+// creation, or nil if it cannot be had.
+func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
+	c.received, c.lapped = 0, false
+	untouched := consumer.Delivered == 0
+	switch {
+	case c.inSnapshot:
+		c.openedSnapshot(consumer, before, after)
+	case c.next == 0 && untouched:
+		// "New" and "last" would mean something else by the next time.
+		c.next = consumer.StreamSeq + 1
+	case c.next == 0 && c.start.Policy == FromNew && before != nil:
+		c.next = before.Last + 1
+	case c.next > 0 && before != nil:
+		first := before.First
+		if untouched {
+			// What was trimmed after the consumer began may be on its way to us.
+			first = max(first, min(after.First, consumer.StreamSeq+1))
+		}
+		if first > c.next {
+			gone, c.next = Range{c.next, first - 1}, first
+		}
+	}
+	return gone
+}
+
+func (c *cursor) openedSnapshot(consumer Consumer, before, after *Stream) {
+	switch {
+	case c.snapshotEnd > 0:
+		c.lapped = after == nil || after.Last > c.snapshotEnd
+	case c.next == 0 && consumer.Delivered == 0 && consumer.Pending == 0:
+		c.inSnapshot, c.next = false, consumer.StreamSeq+1
+		if before != nil {
+			c.next = before.Last + 1
+		}
+	case c.next == 0 && before != nil:
+		c.snapshotEnd = before.Last
+	}
+}
+
+// admit judges a delivery at the moment it would be handed over. Only the
+// consumer sequence shows a gap: stream sequences skip for good reasons.
+func (c *cursor) admit(d Delivery) verdict {
+	if d.ConsumerSeq != c.received+1 {
+		return gap
+	}
+	c.received++
+	if c.lapped && d.StreamSeq > c.snapshotEnd {
+		c.inSnapshot, c.next = false, c.snapshotEnd+1
+		return reopen
+	}
+	if d.Pending == 0 {
+		c.inSnapshot, c.lapped = false, false
+	} else if c.snapshotEnd > 0 && d.StreamSeq >= c.snapshotEnd {
+		c.inSnapshot = false
+	}
+	if d.StreamSeq < c.next {
+		return skip
+	}
+	c.next = d.StreamSeq + 1
+	return hand
+}
+
+// heartbeat returns false if the server has sent more than was received. An
+// idle consumer has also passed all that its filter leaves out, up to lastStream.
+func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) bool {
+	if lastConsumer > c.received {
+		return false
+	}
+	if idle && lastConsumer == c.received {
+		c.inSnapshot, c.lapped = false, false
+		c.next = max(c.next, lastStream+1)
+	}
+	return true
+}

@@ -1,0 +1,311 @@
+// Package ordered turns a series of short-lived JetStream consumers into one
+// sequence in which each stored message appears once and in order.
+//
+// The Engine owns the cursor, the gap test, the heartbeat deadline, backoff and
+// the identity of the stream. It sees only sequence numbers: a Source makes the
+// consumers and keeps the messages, and asks Admit about each one at the moment
+// it would reach the application. So a drop anywhere earlier shows as a gap.
+package ordered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Reasons for a reset.
+var (
+	ErrGap            = errors.New("nats: a delivery of the ordered consumer went missing")
+	ErrSilent         = errors.New("nats: the ordered consumer missed two heartbeats")
+	ErrStreamReplaced = errors.New("nats: the stream was replaced by another of its name")
+)
+
+// A Source wraps these errors to tell the Engine what a failure means.
+var (
+	ErrStreamHidden = errors.New("stream info is denied, so a replaced or trimmed stream will go unnoticed")
+	ErrLinkLost     = errors.New("the link was lost")
+)
+
+const (
+	minBackoff = 50 * time.Millisecond
+	maxBackoff = 2 * time.Second
+	// An attempt's time doubles whenever it runs out, to suit a slow link.
+	minAttempt = 2 * time.Second
+	maxAttempt = 30 * time.Second
+)
+
+// Source makes consumers for an Engine, which calls it from one goroutine at a
+// time and without its lock.
+type Source interface {
+	// Sync makes a round trip to the server, waiting for a link if need be.
+	Sync(ctx context.Context) error
+	// Stream returns the state of the stream.
+	Stream(ctx context.Context) (Stream, error)
+	// Open creates a consumer, and holds its deliveries back until Resume.
+	Open(ctx context.Context, at Position) (Consumer, error)
+	// Resume starts handing deliveries over. reset is nil unless the
+	// application should hear of one first.
+	Resume(reset *Reset)
+	// Retire deletes the consumer, if there is one, and discards what it
+	// delivered. No call of Admit or Heartbeat for it may follow.
+	Retire()
+	// Report tells the application of a problem that the Engine deals with.
+	Report(err error)
+}
+
+// Reset describes a change of consumer.
+type Reset struct {
+	Reason error
+	Next   uint64 // the first stream sequence that can follow; 0 if unknown
+}
+
+// Config configures an Engine.
+type Config struct {
+	Start Position
+	// Heartbeat is the consumer's idle heartbeat. It is 0 if the Source watches
+	// heartbeats itself, and calls Break.
+	Heartbeat time.Duration
+	// Gone makes the error for sequences that retention has removed.
+	Gone func(Range) error
+}
+
+// Engine keeps one consumer open. Its methods are safe for concurrent use, and
+// those for a Source never block.
+type Engine struct {
+	cfg    Config
+	source Source
+	born   time.Time
+	heard  atomic.Int64  // when the consumer last sent anything, since born
+	wake   chan struct{} // signals a change of wanted
+
+	// Owned by the goroutine in Open or Run.
+	created time.Time // identity of the stream; zero until known
+	hidden  bool      // stream info is denied
+	untold  error     // the reason that the next Resume gives
+
+	mu         sync.Mutex
+	cursor     cursor
+	wanted     bool  // a reset is due
+	reason     error // why; nil if the application need not hear of it
+	broken     bool  // nothing more from this consumer may be handed over
+	progressed bool  // this consumer has shown that it works
+}
+
+// New returns an Engine. Call Open, and then Run.
+func New(source Source, cfg Config) *Engine {
+	return &Engine{cfg: cfg, source: source, born: time.Now(), wake: make(chan struct{}, 1), cursor: newCursor(cfg.Start)}
+}
+
+// Admit reports whether a delivery is to be handed over, and if so moves the cursor.
+func (e *Engine) Admit(d Delivery) bool {
+	e.mu.Lock()
+	v := gap
+	if !e.broken {
+		switch v = e.cursor.admit(d); v {
+		case gap:
+			e.want(ErrGap, true)
+		case reopen:
+			e.progressed = true
+			e.want(nil, true)
+		default:
+			e.progressed = true
+		}
+	}
+	e.mu.Unlock()
+	return v == hand
+}
+
+// Heartbeat takes a heartbeat, in its order among the calls of Admit. idle is
+// false if the consumer waits for flow control.
+func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.broken:
+	case e.cursor.heartbeat(lastConsumer, lastStream, idle):
+		e.progressed = true
+	default:
+		e.want(ErrGap, true)
+	}
+}
+
+// Heard notes that something has arrived from the consumer, read yet or not.
+func (e *Engine) Heard() { e.heard.Store(int64(time.Since(e.born))) }
+
+// Break asks for a new consumer. What the old one delivered is still admitted
+// until it is retired, so an outage does not hold up work that has arrived.
+func (e *Engine) Break(reason error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.want(reason, false)
+}
+
+func (e *Engine) want(reason error, broken bool) {
+	if !e.wanted {
+		e.wanted, e.reason = true, reason
+	}
+	e.broken = e.broken || broken
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run replaces the consumer whenever that is needed, until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	fruitless := 0 // attempts since a consumer last worked
+	for e.awaitTrouble(ctx) {
+		e.mu.Lock()
+		if e.progressed || errors.Is(e.reason, ErrLinkLost) {
+			fruitless = 0
+		}
+		e.untold = e.reason
+		e.mu.Unlock()
+
+		for limit := minAttempt; ; {
+			if !sleep(ctx, backoff(fruitless)) || e.source.Sync(ctx) != nil {
+				return
+			}
+			attempt, cancel := context.WithTimeout(ctx, limit)
+			err := e.Open(attempt)
+			cancel()
+			if ctx.Err() != nil {
+				return
+			}
+			if errors.Is(err, ErrLinkLost) {
+				fruitless = 0 // the connection has a backoff of its own
+				continue
+			}
+			fruitless++
+			if err == nil {
+				break
+			}
+			e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
+			if errors.Is(err, context.DeadlineExceeded) {
+				limit = min(2*limit, maxAttempt)
+			}
+		}
+	}
+}
+
+// awaitTrouble returns true when a reset is due, and false when ctx ends.
+func (e *Engine) awaitTrouble(ctx context.Context) bool {
+	// The extra half keeps a heartbeat that is just on time from counting as missed.
+	patience := e.cfg.Heartbeat * 5 / 2
+	left := func() time.Duration { return time.Duration(e.heard.Load()) + patience - time.Since(e.born) }
+	for ctx.Err() == nil {
+		e.mu.Lock()
+		wanted := e.wanted
+		e.mu.Unlock()
+		if wanted {
+			return true
+		}
+		var silence <-chan time.Time
+		if patience > 0 {
+			silence = time.After(left())
+		}
+		select {
+		case <-ctx.Done():
+		case <-e.wake:
+		case <-silence:
+			// The round trip lets a backlog on the link arrive first.
+			if left() <= 0 && e.source.Sync(ctx) == nil && left() <= 0 {
+				e.Break(ErrSilent)
+			}
+		}
+	}
+	return false
+}
+
+// Open makes one attempt to replace the consumer, or to create the first.
+func (e *Engine) Open(ctx context.Context) error {
+	e.source.Retire()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	e.wanted, e.broken, e.progressed = false, false, false
+	e.mu.Unlock()
+
+	reset, err := e.open(ctx)
+	if err != nil {
+		e.source.Retire()
+		return err
+	}
+	e.Heard()
+	e.source.Resume(reset)
+	return nil
+}
+
+func (e *Engine) open(ctx context.Context) (*Reset, error) {
+	before, err := e.stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// No consumer is live, so nothing else touches the cursor.
+	if before != nil {
+		if !e.created.IsZero() && !before.Created.Equal(e.created) {
+			e.cursor, e.untold = newCursor(Position{}), ErrStreamReplaced
+			e.source.Report(ErrStreamReplaced)
+		}
+		e.created = before.Created
+	}
+	consumer, err := e.source.Open(ctx, e.cursor.position())
+	if err != nil {
+		return nil, err
+	}
+	// Only a second look proves which stream the consumer was made on.
+	after, err := e.stream(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case after == nil:
+		before = nil
+	case !after.Created.Equal(before.Created):
+		return nil, ErrStreamReplaced
+	}
+
+	if gone := e.cursor.opened(consumer, before, after); gone != (Range{}) {
+		e.untold = e.cfg.Gone(gone)
+		e.source.Report(e.untold)
+	}
+	if e.untold == nil {
+		return nil, nil
+	}
+	reset := &Reset{Reason: e.untold, Next: e.cursor.next}
+	e.untold = nil
+	return reset, nil
+}
+
+// stream returns nil if stream info is denied.
+func (e *Engine) stream(ctx context.Context) (*Stream, error) {
+	if e.hidden {
+		return nil, nil
+	}
+	s, err := e.source.Stream(ctx)
+	if e.hidden = errors.Is(err, ErrStreamHidden); e.hidden {
+		e.source.Report(err)
+		return nil, nil
+	}
+	return &s, err
+}
+
+func backoff(failures int) time.Duration {
+	if failures == 0 {
+		return 0
+	}
+	d := min(minBackoff<<min(failures-1, 10), maxBackoff)
+	return d/2 + rand.N(d/2)
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,102 @@
+package hawser
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// lastWordsWait is how long the reader may go on after a write has failed.
+const lastWordsWait = 100 * time.Millisecond
+
+// A link is one socket to one server. It is never reused, so a late word about
+// an old link cannot harm its successor.
+type link struct {
+	server *serverpool.Server
+	raw    net.Conn // closing it wakes both loops and never blocks
+	conn   net.Conn // what the protocol runs on
+	born   time.Time
+
+	// Set by the handshake.
+	greeting   *ServerInfo
+	connectLen int // a control line that the server is known to accept
+	rounds     int // failed rounds of the outage that it ended
+
+	parser wire.Parser  // owned by the handshake, then by readLoop
+	told   error        // the last -ERR that readLoop reported itself
+	heard  atomic.Int64 // when a byte last came, as by now
+
+	// Guarded by outbound.mu.
+	flusherState
+	pingState
+
+	flushed chan struct{} // closed when the flusher has ended
+	done    chan struct{} // closed when both loops have ended
+
+	mu     sync.Mutex
+	failed bool
+	cause  error // nil if the program ended the link
+}
+
+func newLink(server *serverpool.Server, raw net.Conn) *link {
+	return &link{
+		server: server, raw: raw, conn: raw, born: time.Now(),
+		flushed: make(chan struct{}), done: make(chan struct{}),
+	}
+}
+
+// now is the link's clock: monotonic, and cheaper to read than time.Now.
+func (l *link) now() time.Duration { return time.Since(l.born) }
+
+func (l *link) lastHeard() time.Duration { return time.Duration(l.heard.Load()) }
+
+func (l *link) transportError(op string, err error) error {
+	return &TransportError{Server: l.server.String(), Op: op, Err: err}
+}
+
+// fail ends the link. Closing the socket wakes readLoop, which does the rest.
+func (l *link) fail(cause error) {
+	l.blame(cause)
+	_ = l.raw.Close() // the cause is what matters
+}
+
+// failWrite ends the link after a pause. A server that hangs up breaks our
+// write first, while its reason and its last PONGs may still be unread.
+func (l *link) failWrite(err error) {
+	l.blame(l.transportError("write", err))
+	time.AfterFunc(lastWordsWait, func() { _ = l.raw.Close() })
+}
+
+// blame keeps the first cause, except that the server's own explanation
+// replaces a mere transport error.
+func (l *link) blame(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, explains := cause.(*ServerError)     //nolint:errorlint // neither is ever wrapped here
+	_, symptom := l.cause.(*TransportError) //nolint:errorlint // as above
+	if !l.failed || explains && symptom {
+		l.failed, l.cause = true, cause
+	}
+}
+
+func (l *link) failure() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cause
+}
+
+// fill reads once into the parser. An error that comes with bytes is left for
+// the next read to repeat, so that they are parsed first.
+func (l *link) fill() (int, error) {
+	n, err := l.conn.Read(l.parser.Space())
+	if n == 0 {
+		return 0, err
+	}
+	l.parser.Filled(n)
+	l.heard.Store(int64(l.now()))
+	return n, nil
+}

@@ -1,0 +1,202 @@
+package hawser
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/hawser/hawser/internal/outq"
+)
+
+// maxResends is how many links in a row may end on the same unconfirmed
+// publish before ResendUnconfirmed gives up. A server's reason for hanging up
+// can get lost, so a message that it refuses cannot always be singled out.
+const maxResends = 10
+
+// replayState is what outbound remembers from one link for the next.
+type replayState struct {
+	doubtEnd  int64 // publishes before this position were written to an earlier link
+	oldestEnd int64 // the position behind the oldest publish carried over
+	resends   int   // links that have ended on that publish
+	withdrawn int   // bytes of requests given up in this outage
+
+	// The sizes that the last server hung up over, or 0.
+	refusedPayload, refusedLine int
+}
+
+// leftovers is what a change of link could not carry on.
+type leftovers struct {
+	losses []*LossError
+	failed []func() // each tells a request or a route its error
+}
+
+// notify must run without locks.
+func (left *leftovers) notify() {
+	for _, tell := range left.failed {
+		tell()
+	}
+}
+
+func (left *leftovers) failCall(c *call, err error) {
+	left.failed = append(left.failed, func() { c.done(nil, err) })
+}
+
+func (left *leftovers) endRoute(r *route, err error) {
+	left.failed = append(left.failed, func() { r.to.ended(err) })
+}
+
+func (left *leftovers) lossFor(cause error) *LossError {
+	for _, loss := range left.losses {
+		if loss.Err == cause {
+			return loss
+		}
+	}
+	loss := &LossError{Err: cause}
+	left.losses = append(left.losses, loss)
+	return loss
+}
+
+// requeue moves the publishes and live requests of old back into the queue.
+// Those for which verdict returns an error go to left instead. Everything else
+// had meaning only on its link.
+func (o *outbound) requeue(old *outq.Queue, left *leftovers, verdict func(f *outq.Frame, isRequest bool) error) {
+	replies, doubtEnd := &o.nc.replies, o.replay.doubtEnd
+	o.replay.doubtEnd, o.replay.oldestEnd, o.replay.withdrawn = 0, 0, 0
+	for f := range old.Frames() {
+		if !f.IsPub || f.LinkBound {
+			continue
+		}
+		c, isRequest := replies.find(string(f.Reply))
+		if isRequest && (c == nil || c.span != f.Span) {
+			continue // answered, or given up by its caller
+		}
+		inDoubt := f.Written || f.Span.End <= doubtEnd
+		if err := verdict(f, isRequest); err != nil {
+			if !isRequest {
+				left.lossFor(err).add(&f.Frame, inDoubt)
+			} else if replies.remove(c) {
+				left.failCall(c, err)
+			}
+			continue
+		}
+		o.appendRaw(f.Raw)
+		if isRequest {
+			c.span = o.newest(len(f.Raw))
+			continue
+		}
+		if inDoubt {
+			o.replay.doubtEnd = o.queue.End()
+		}
+		if o.replay.oldestEnd == 0 {
+			o.replay.oldestEnd = o.queue.End()
+		}
+	}
+}
+
+// compact frees the room of requests that were given up in an outage.
+func (o *outbound) compact() {
+	o.requeue(o.queue.Salvage(), nil, func(*outq.Frame, bool) error { return nil })
+}
+
+// dropLink forgets the link, and returns what it left unconfirmed. It needs o.mu.
+func (o *outbound) dropLink(flushErr error) *outq.Queue {
+	if l := o.link; l != nil {
+		o.link = nil
+		for l.pings.Len() > 0 {
+			l.pings.Pop().trip.finish(o.nc, flushErr)
+		}
+	}
+	o.wakePublishers()
+	return o.queue.Salvage()
+}
+
+// detach sorts the queue after l has ended: what was not written stays for the
+// next link, and what was is reported or, with ResendUnconfirmed, stays too.
+func (o *outbound) detach(l *link, cause error, left *leftovers) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	old := o.dropLink(ErrDisconnected)
+	o.noteRefusal(old, l, cause)
+
+	if old.Confirmed() < o.replay.oldestEnd && o.replay.oldestEnd <= old.Taken() {
+		o.replay.resends++
+	} else if old.Confirmed() >= o.replay.oldestEnd {
+		o.replay.resends = 0
+	}
+	resend := o.nc.opts.ResendUnconfirmed
+	if resend && o.replay.resends >= maxResends {
+		resend, o.replay.resends = false, 0
+		cause = fmt.Errorf("gave up after resending on %d links: %w", maxResends, cause)
+	}
+	o.requeue(old, left, func(f *outq.Frame, isRequest bool) error {
+		switch {
+		case f.Written && isRequest:
+			return ErrDisconnected
+		case f.Written && !resend:
+			return cause
+		}
+		return nil
+	})
+	// The reply to a confirmed request may have been sent to the dead link.
+	for _, c := range o.nc.replies.removeIf(func(c *call) bool { return c.span.End <= old.End() }) {
+		left.failCall(c, ErrDisconnected)
+	}
+}
+
+// noteRefusal learns from a server that hung up over a size. It does not say
+// which frame it meant, but the largest one that it was sent is surely too large.
+func (o *outbound) noteRefusal(old *outq.Queue, l *link, cause error) {
+	payload, line := errors.Is(cause, ErrMaxPayload), errors.Is(cause, ErrMaxControlLine)
+	if !payload && !line {
+		return
+	}
+	for f := range old.Frames() {
+		if f.Written && payload {
+			o.replay.refusedPayload = max(o.replay.refusedPayload, f.PayloadLen())
+		}
+		if f.Written && line && f.ArgsLen > l.connectLen {
+			o.replay.refusedLine = max(o.replay.refusedLine, f.ArgsLen)
+		}
+	}
+}
+
+// attach makes l the link. subscribe queues the SUBs, which go ahead of the
+// backlog. Both are held to l's limits, so that nothing can kill link after link.
+func (o *outbound) attach(l *link, left *leftovers, subscribe func(frameLimits)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	backlog := o.queue.Salvage()
+	o.link, l.work.L = l, &o.mu
+	o.watch(l)
+	o.adopt(l.greeting)
+
+	limits := o.limits
+	limits.payload = min(limits.payload, below(o.replay.refusedPayload))
+	limits.line = min(limits.line, below(o.replay.refusedLine))
+	o.replay.refusedPayload, o.replay.refusedLine = 0, 0
+
+	subscribe(limits)
+	o.requeue(backlog, left, func(f *outq.Frame, _ bool) error {
+		return limits.check(f.ArgsLen, f.PayloadLen(), len(f.Header) > 0)
+	})
+	if o.queue.Unsent() > 0 || o.parked != nil {
+		o.ping(l, l.now()).trip, o.parked = o.parked, nil
+	} else {
+		l.proven = true // it has nothing to choke on
+	}
+	o.schedule(l, l.now())
+}
+
+func below(refused int) int {
+	if refused == 0 {
+		return math.MaxInt
+	}
+	return refused - 1
+}
+
+// abandon gives up all that is not confirmed, as the connection closes.
+func (o *outbound) abandon(cause error, left *leftovers) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.requeue(o.dropLink(ErrConnectionClosed), left, func(*outq.Frame, bool) error { return cause })
+}

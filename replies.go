@@ -1,0 +1,265 @@
+package hawser
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hawser/hawser/internal/outq"
+)
+
+// origin says on whose behalf a request is made.
+type origin uint8
+
+const (
+	byUser    origin = iota
+	byLibrary        // its caller reports a denial, so the ErrorHandler is spared it
+	asChore          // as byLibrary, for clean-up: it neither waits for room nor minds a drain
+)
+
+// A call is a request that awaits its reply.
+type call struct {
+	id      uint64
+	subject string
+	origin  origin
+	span    outq.Span // of its frame; guarded by outbound.mu
+	// done is called by whoever removes the call from the table, without locks.
+	// It must not block.
+	done func(*Msg, error)
+}
+
+func (c *call) isChore() bool { return c != nil && c.origin == asChore }
+
+// replyTable routes replies to their calls. A reply subject ends in a token
+// that spells the call's id.
+type replyTable struct {
+	nc           *Conn
+	inbox        string
+	sharedPrefix string        // inbox and a dot
+	sub          *Subscription // the Sub of every reply; it is not a live one
+	lastID       atomic.Uint64
+	waiters      sync.Pool
+
+	listenMu  sync.Mutex // taken before routeTable.mu
+	listening atomic.Bool
+
+	mu    sync.Mutex
+	calls map[uint64]*call
+	idle  chan struct{} // closed when calls runs empty
+}
+
+func (t *replyTable) init(nc *Conn) {
+	t.nc, t.inbox, t.calls = nc, nc.NewInbox(), make(map[uint64]*call)
+	t.sharedPrefix = t.inbox + "."
+	t.sub = &Subscription{Subject: t.sharedPrefix + "*", nc: nc, closed: true}
+}
+
+// listen subscribes to the shared inbox on first use.
+func (t *replyTable) listen() error {
+	if t.listening.Load() {
+		return nil
+	}
+	t.listenMu.Lock()
+	defer t.listenMu.Unlock()
+	if t.listening.Load() {
+		return nil
+	}
+	err := t.nc.routes.listen(&route{subject: t.sharedPrefix + "*", sub: t.sub, to: t, pace: perReadLast})
+	t.listening.Store(err == nil)
+	return err
+}
+
+func (t *replyTable) add(c *call) {
+	t.mu.Lock()
+	t.calls[c.id] = c
+	t.mu.Unlock()
+}
+
+// find returns whether subject is the reply subject of a request, and the call
+// if it still waits.
+func (t *replyTable) find(subject string) (*call, bool) {
+	id, ok := t.idOf(subject)
+	if !ok {
+		return nil, false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.calls[id], true
+}
+
+func (t *replyTable) idOf(subject string) (uint64, bool) {
+	token, ours := strings.CutPrefix(subject, t.inbox)
+	if !ours {
+		return 0, false
+	}
+	return decodeToken(strings.TrimPrefix(token, "."))
+}
+
+// take removes and returns the call with the given id, or nil.
+func (t *replyTable) take(id uint64) *call {
+	t.mu.Lock()
+	c := t.calls[id]
+	if c != nil {
+		t.forget(c)
+	}
+	t.mu.Unlock()
+	return c
+}
+
+func (t *replyTable) remove(c *call) bool { return t.take(c.id) != nil }
+
+func (t *replyTable) removeIf(match func(*call) bool) []*call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var removed []*call
+	for _, c := range t.calls {
+		if match(c) {
+			t.forget(c)
+			removed = append(removed, c)
+		}
+	}
+	return removed
+}
+
+func (t *replyTable) forget(c *call) {
+	delete(t.calls, c.id)
+	if t.idle != nil && len(t.calls) == 0 {
+		close(t.idle)
+		t.idle = nil
+	}
+}
+
+// whenIdle returns a channel that is closed once no call waits.
+func (t *replyTable) whenIdle() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return signalWhen(len(t.calls) == 0, &t.idle)
+}
+
+// signalWhen returns a closed channel if the condition holds already, and
+// otherwise the one in slot, for its owner to close when it does.
+func signalWhen(already bool, slot *chan struct{}) <-chan struct{} {
+	if already {
+		done := make(chan struct{})
+		close(done)
+		return done
+	}
+	if *slot == nil {
+		*slot = make(chan struct{})
+	}
+	return *slot
+}
+
+func (t *replyTable) failAll(err error) {
+	for _, c := range t.removeIf(func(*call) bool { return true }) {
+		c.done(nil, err)
+	}
+}
+
+var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
+
+func (t *replyTable) receive(list msgList) {
+	for m := list.pop(); m != nil; m = list.pop() {
+		if id, ok := t.idOf(m.Subject); ok {
+			t.take(id).answer(m)
+		} else if !strings.HasPrefix(m.Subject, t.inbox) {
+			t.receiveStray(m)
+		}
+	}
+}
+
+// receiveStray handles a reply that does not name its call, as when a stored
+// message is pulled with a request. With one call waiting, it is for that one.
+func (t *replyTable) receiveStray(m *Msg) {
+	alone := true
+	for _, c := range t.removeIf(func(*call) bool { alone = len(t.calls) == 1; return alone }) {
+		c.answer(m)
+	}
+	if !alone {
+		t.nc.report(nil, errStrayReply)
+	}
+}
+
+// answer does nothing on nil: the call was given up, or has had its reply.
+func (c *call) answer(m *Msg) {
+	switch {
+	case c == nil:
+	case m.isNoResponders():
+		c.done(nil, ErrNoResponders)
+	default:
+		c.done(m, nil)
+	}
+}
+
+// ended means that the shared inbox is forbidden. The next request tries again.
+func (t *replyTable) ended(err error) {
+	t.listenMu.Lock()
+	t.listening.Store(false)
+	t.listenMu.Unlock()
+	t.nc.report(nil, err)
+	t.failAll(err)
+}
+
+// deny fails the calls that a refused publish belongs to, and reports it.
+func (t *replyTable) deny(e *ServerError) {
+	id, isReply := t.idOf(e.Subject)
+	denied := t.removeIf(func(c *call) bool {
+		if e.kind.denies == deniesReply {
+			return isReply && c.id == id
+		}
+		return c.subject == e.Subject
+	})
+	if len(denied) == 0 || denied[0].origin == byUser {
+		t.nc.report(nil, e)
+	}
+	for _, c := range denied {
+		c.done(nil, e)
+	}
+}
+
+// ownInbox receives for a request that has a subscription of its own.
+type ownInbox struct {
+	table *replyTable
+	id    uint64
+}
+
+func (in ownInbox) receive(list msgList) { in.table.take(in.id).answer(list.pop()) }
+
+func (in ownInbox) ended(err error) {
+	in.table.nc.report(nil, err)
+	if c := in.table.take(in.id); c != nil {
+		c.done(nil, err)
+	}
+}
+
+// A token is an id in ten digits of base 32.
+const (
+	tokenLen    = 10
+	tokenDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUV"
+	maxCallID   = 1 << (5 * tokenLen)
+)
+
+func encodeToken(id uint64) (token [tokenLen]byte) {
+	for i := tokenLen - 1; i >= 0; i-- {
+		token[i], id = tokenDigits[id%32], id/32
+	}
+	return token
+}
+
+func decodeToken(token string) (id uint64, ok bool) {
+	if len(token) != tokenLen {
+		return 0, false
+	}
+	for i := range tokenLen {
+		switch c := token[i]; {
+		case c >= '0' && c <= '9':
+			id = id*32 + uint64(c-'0')
+		case c >= 'A' && c <= 'V':
+			id = id*32 + uint64(c-'A'+10)
+		default:
+			return 0, false
+		}
+	}
+	return id, true
+}

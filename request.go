@@ -1,0 +1,157 @@
+package hawser
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
+const InboxPrefix = "_INBOX."
+
+// NewInbox returns a unique subject under [InboxPrefix].
+func NewInbox() string { return InboxPrefix + nuid.Next() }
+
+// NewInbox returns a unique subject under the connection's inbox prefix.
+func (nc *Conn) NewInbox() string {
+	if prefix := nc.opts.InboxPrefix; prefix != "" {
+		return prefix + "." + nuid.Next()
+	}
+	return NewInbox()
+}
+
+// NewRespInbox returns a unique subject under the inbox that requests share.
+func (nc *Conn) NewRespInbox() string { return nc.replies.inbox + "." + nuid.Next() }
+
+// Request publishes data to subj and waits for the first reply.
+//
+// It fails at once with [ErrNoResponders] if nobody listens, with an error that
+// matches [ErrPermissionViolation] if the server forbids it, and with
+// [ErrDisconnected] if the link that carried it ends; it may then have been
+// handled. A request made in an outage waits for the next link, and is never
+// sent once it has timed out.
+func (nc *Conn) Request(subj string, data []byte, timeout time.Duration) (*Msg, error) {
+	return nc.RequestMsg(&Msg{Subject: subj, Data: data}, timeout)
+}
+
+// RequestMsg is [Conn.Request] for the subject, header and data of msg.
+func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
+	if nc == nil {
+		return nil, ErrInvalidConnection
+	}
+	timer := nc.startTimer(timeout)
+	defer nc.stopTimer(timer)
+	return nc.request(msg, byUser, patience{expired: timer.C})
+}
+
+// RequestWithContext is [Conn.Request] that waits until ctx ends.
+func (nc *Conn) RequestWithContext(ctx context.Context, subj string, data []byte) (*Msg, error) {
+	return nc.RequestMsgWithContext(ctx, &Msg{Subject: subj, Data: data})
+}
+
+// RequestMsgWithContext is [Conn.RequestMsg] that waits until ctx ends.
+func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, error) {
+	switch {
+	case ctx == nil:
+		return nil, ErrInvalidContext
+	case nc == nil:
+		return nil, ErrInvalidConnection
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	return nc.request(msg, byUser, patience{ctx: ctx})
+}
+
+// A waiter is a call that a goroutine waits for. Waiters are pooled.
+type waiter struct {
+	call
+	outcome chan outcome
+}
+
+type outcome struct {
+	reply *Msg
+	err   error
+}
+
+func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
+	w, ok := nc.replies.waiters.Get().(*waiter)
+	if !ok {
+		ch := make(chan outcome, 1)
+		w = &waiter{call{done: func(reply *Msg, err error) { ch <- outcome{reply, err} }}, ch}
+	}
+	defer nc.replies.waiters.Put(w)
+
+	w.origin = origin
+	var own *route
+	if nc.opts.UseOldRequestStyle && origin == byUser {
+		own = new(route)
+		defer nc.routes.remove(own)
+	}
+	if err := nc.send(&w.call, m, own, wait); err != nil {
+		return nil, err
+	}
+
+	var err error
+	select {
+	case o := <-w.outcome:
+		return o.reply, o.err
+	case <-wait.done():
+		err = wait.ctx.Err()
+	case <-wait.expired:
+		err = ErrTimeout
+	}
+	if nc.cancel(&w.call) {
+		return nil, err
+	}
+	o := <-w.outcome // it won the race
+	return o.reply, o.err
+}
+
+// send starts a call. Unless it fails, c.done is called exactly once, or
+// cancel succeeds. The reply comes by the shared inbox, or else by own.
+func (nc *Conn) send(c *call, m *Msg, own *route, wait patience) error {
+	if m == nil {
+		return ErrInvalidMsg
+	}
+	header, ok := wire.AppendHeader(make([]byte, 0, headerScratch), m.Header)
+	if !ok {
+		return ErrBadHeaderMsg
+	}
+	if !nc.canPublishTo(m.Subject) {
+		return ErrBadSubject
+	}
+	t := &nc.replies
+	c.id, c.subject = t.lastID.Add(1)%maxCallID, m.Subject
+	token := encodeToken(c.id)
+	p := wire.Pub{Subject: m.Subject, Reply: t.sharedPrefix, Token: token[:], Header: header, Data: m.Data}
+	if own != nil {
+		p.Reply = t.inbox
+		own.subject, own.sub, own.to, own.pace = t.inbox+string(token[:]), t.sub, ownInbox{t, c.id}, perReadLast
+		if err := nc.routes.listen(own); err != nil {
+			return err
+		}
+	} else if err := t.listen(); err != nil {
+		return err
+	}
+	return nc.out.publish(&p, c, wait)
+}
+
+// cancel gives a call up, so that its request is not sent if it still waits in
+// the queue. It returns false if the call has been completed already.
+func (nc *Conn) cancel(c *call) bool {
+	o := &nc.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !nc.replies.remove(c) {
+		return false
+	}
+	if o.link == nil {
+		o.replay.withdrawn += int(c.span.End - c.span.Start) // requeue will skip it
+	} else {
+		o.queue.Withdraw(c.span)
+	}
+	return true
+}

@@ -1,0 +1,187 @@
+package hawser
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// A receiver takes the messages of a route. Its methods are called without
+// locks, mostly by readLoop, so they must not block or run user code.
+type receiver interface {
+	receive(msgList)
+	// ended says that the server will send no more, and why.
+	ended(error)
+}
+
+// pace says when a route's messages are handed over.
+type pace uint8
+
+const (
+	perRead     pace = iota // together, after each read
+	perReadLast             // likewise, but after those of perRead routes
+	perMessage              // at once, which keeps the order across routes
+)
+
+// A route is one SUB on the wire.
+type route struct {
+	subject, queue string
+	sub            *Subscription // what its messages name as their Sub
+	to             receiver
+	pace           pace
+	linkBound      bool // it ends with its link, instead of being sent again
+
+	// Guarded by routeTable.mu.
+	listening bool // the server should have it
+	sid       uint64
+	limit     int64 // the total after which the server ends it; 0 for none
+	base      int64 // received on earlier links
+
+	received atomic.Int64
+}
+
+// routeTable knows what the server should send, and who takes it.
+type routeTable struct {
+	out *outbound
+
+	mu      sync.Mutex
+	bySID   map[uint64]*route
+	lastSID uint64
+	subs    subscriptionSet
+}
+
+func (t *routeTable) init(out *outbound) {
+	t.out, t.bySID = out, make(map[uint64]*route)
+	t.subs.open = make(map[*Subscription]struct{})
+}
+
+func (t *routeTable) find(sid uint64) *route {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.bySID[sid]
+}
+
+// listen gives r a sid and subscribes.
+func (t *routeTable) listen(r *route) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.listenLocked(r)
+}
+
+func (t *routeTable) listenLocked(r *route) error {
+	if t.subs.refusal == ErrConnectionClosed {
+		return ErrConnectionClosed
+	}
+	if wire.SubArgsLen(r.subject, r.queue, t.lastSID+1) > t.out.nc.opts.MaxControlLine {
+		return ErrMaxControlLine
+	}
+	t.lastSID++
+	r.sid, r.listening = t.lastSID, true
+	t.bySID[r.sid] = r
+	t.out.control(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
+	return nil
+}
+
+// endAfter has the server end r once it has sent so many messages in all.
+func (t *routeTable) endAfter(r *route, total int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.listening {
+		r.limit = total
+		t.out.control(wire.AppendUnsub(nil, r.sid, total-r.base))
+	}
+}
+
+// mute unsubscribes r, but still routes the messages that are on their way.
+func (t *routeTable) mute(r *route) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.muteLocked(r)
+}
+
+func (t *routeTable) muteLocked(r *route) {
+	if r.listening && !r.spent() && t.subs.refusal != ErrConnectionClosed {
+		t.out.control(wire.AppendUnsub(make([]byte, 0, 32), r.sid, 0))
+	}
+	r.listening = false
+}
+
+func (r *route) spent() bool { return r.limit > 0 && r.received.Load() >= r.limit }
+
+// remove unsubscribes r and forgets it. Messages that readLoop has already
+// parsed may still reach its receiver.
+func (t *routeTable) remove(r *route) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.muteLocked(r)
+	delete(t.bySID, r.sid)
+}
+
+// takeDenied forgets and returns the route that the server has refused, or nil.
+// Each refused SUB gets an -ERR of its own, so one match is enough.
+func (t *routeTable) takeDenied(e *ServerError) *route {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	denied := t.bySID[e.sid]
+	if e.sid == 0 {
+		for _, r := range t.bySID {
+			if r.listening && r.subject == e.Subject && r.queue == e.Queue && (denied == nil || r.sid > denied.sid) {
+				denied = r
+			}
+		}
+	}
+	if denied != nil {
+		t.forget(denied)
+	}
+	return denied
+}
+
+func (t *routeTable) forget(r *route) {
+	r.listening = false
+	delete(t.bySID, r.sid)
+}
+
+// attach starts l with every live route, ahead of the queued publishes.
+func (t *routeTable) attach(l *link) *leftovers {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	left, sids := new(leftovers), slices.Sorted(maps.Keys(t.bySID))
+	t.out.attach(l, left, func(limits frameLimits) {
+		var frame []byte
+		for _, sid := range sids {
+			r := t.bySID[sid]
+			if !r.listening || r.spent() {
+				continue
+			}
+			if wire.SubArgsLen(r.subject, r.queue, sid) > limits.line {
+				t.forget(r)
+				left.endRoute(r, ErrMaxControlLine)
+				continue
+			}
+			frame = wire.AppendSub(frame[:0], r.subject, r.queue, sid)
+			t.out.appendRaw(frame)
+			if r.base = r.received.Load(); r.limit > 0 {
+				t.out.appendRaw(wire.AppendUnsub(frame[:0], sid, r.limit-r.base))
+			}
+		}
+	})
+	return left
+}
+
+// detach ends what depended on l.
+func (t *routeTable) detach(l *link, cause error) *leftovers {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	left := new(leftovers)
+	for _, r := range t.bySID {
+		if r.linkBound {
+			t.forget(r)
+			left.endRoute(r, ErrDisconnected)
+		}
+	}
+	t.out.detach(l, cause, left)
+	return left
+}

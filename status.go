@@ -1,0 +1,124 @@
+package hawser
+
+import "slices"
+
+// Status is the state of a connection.
+type Status int
+
+// The states of a connection. One that drains keeps its draining status
+// through an outage.
+const (
+	DISCONNECTED = Status(iota)
+	CONNECTED
+	CLOSED
+	RECONNECTING
+	CONNECTING
+	DRAINING_SUBS
+	DRAINING_PUBS
+)
+
+// statusBuffer is the capacity of the channels that report changes of status.
+const statusBuffer = 10
+
+func (s Status) String() string {
+	return statusName(int(s), "DISCONNECTED", "CONNECTED", "CLOSED", "RECONNECTING", "CONNECTING", "DRAINING_SUBS", "DRAINING_PUBS")
+}
+
+func statusName(status int, names ...string) string {
+	if status < 0 || status >= len(names) {
+		return "unknown status"
+	}
+	return names[status]
+}
+
+// Status returns the state of the connection. It never blocks.
+func (nc *Conn) Status() Status { return Status(nc.status.Load()) }
+
+// IsClosed reports whether the connection has closed for good.
+func (nc *Conn) IsClosed() bool { return nc.Status() == CLOSED }
+
+// IsConnected reports whether the connection has a link, draining or not.
+func (nc *Conn) IsConnected() bool { return nc.currentLink() != nil }
+
+// IsReconnecting reports whether the connection is looking for a link.
+func (nc *Conn) IsReconnecting() bool {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	return nc.link == nil && (nc.Status() == RECONNECTING || nc.IsDraining())
+}
+
+// IsDraining reports whether Drain or Shutdown is under way.
+func (nc *Conn) IsDraining() bool {
+	status := nc.Status()
+	return status == DRAINING_SUBS || status == DRAINING_PUBS
+}
+
+// usable returns the error for a nil or closed connection.
+func (nc *Conn) usable() error {
+	switch {
+	case nc == nil:
+		return ErrInvalidConnection
+	case nc.IsClosed():
+		return ErrConnectionClosed
+	}
+	return nil
+}
+
+// StatusChanged returns a channel that is sent each change to one of the given
+// states; by default CONNECTED, RECONNECTING, DISCONNECTED and CLOSED. It holds
+// ten changes and misses those that find it full. Only
+// [Conn.RemoveStatusListener] closes it.
+func (nc *Conn) StatusChanged(statuses ...Status) chan Status {
+	if len(statuses) == 0 {
+		statuses = []Status{CONNECTED, RECONNECTING, DISCONNECTED, CLOSED}
+	}
+	ch := make(chan Status, statusBuffer)
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	if nc.listeners == nil {
+		nc.listeners = make(map[chan Status][]Status)
+	}
+	nc.listeners[ch] = slices.Clone(statuses)
+	return ch
+}
+
+// RemoveStatusListener stops and closes a channel from [Conn.StatusChanged].
+func (nc *Conn) RemoveStatusListener(ch chan Status) {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	if _, ok := nc.listeners[ch]; ok {
+		delete(nc.listeners, ch)
+		close(ch)
+	}
+}
+
+// setStatus needs nc.mu.
+func (nc *Conn) setStatus(status Status) {
+	nc.status.Store(int32(status))
+	announce(nc.listeners, status)
+}
+
+// setLinkStatus needs nc.mu.
+func (nc *Conn) setLinkStatus(status Status) {
+	if !nc.IsDraining() {
+		nc.setStatus(status)
+	}
+}
+
+func announce[S comparable](listeners map[chan S][]S, status S) {
+	for ch, wanted := range listeners {
+		if slices.Contains(wanted, status) {
+			offer(ch, status)
+		}
+	}
+}
+
+// offer sends v if that does not block.
+func offer[T any](ch chan<- T, v T) bool {
+	select {
+	case ch <- v:
+		return true
+	default:
+		return false
+	}
+}

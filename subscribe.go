@@ -1,0 +1,182 @@
+package hawser
+
+import (
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// Subscribe calls cb for each message on subj, one at a time and in order. In
+// subj, "*" stands for one token and a final ">" for one or more.
+//
+// The subscription outlives reconnects, but core NATS keeps nothing for an
+// absent subscriber; see [Conn.SubscribeOrdered]. If the server forbids it, it
+// ends and the ErrorHandler is told.
+func (nc *Conn) Subscribe(subj string, cb MsgHandler) (*Subscription, error) {
+	return nc.QueueSubscribe(subj, "", cb)
+}
+
+// QueueSubscribe is [Conn.Subscribe] in a queue group: each message goes to one
+// of the group's members.
+func (nc *Conn) QueueSubscribe(subj, queue string, cb MsgHandler) (*Subscription, error) {
+	return nc.subscribe(&Subscription{Subject: subj, Queue: queue, kind: AsyncSubscription, handler: cb})
+}
+
+// SubscribeSync subscribes to subj for reading with [Subscription.NextMsg] or
+// [Subscription.Msgs].
+func (nc *Conn) SubscribeSync(subj string) (*Subscription, error) {
+	return nc.QueueSubscribeSync(subj, "")
+}
+
+// QueueSubscribeSync is [Conn.SubscribeSync] in a queue group.
+func (nc *Conn) QueueSubscribeSync(subj, queue string) (*Subscription, error) {
+	return nc.subscribe(&Subscription{Subject: subj, Queue: queue, kind: SyncSubscription})
+}
+
+// ChanSubscribe sends each message on subj to ch. One that finds ch full is
+// dropped and reported as [ErrSlowConsumer]. The library never closes ch; the
+// program may, once the subscription has ended.
+func (nc *Conn) ChanSubscribe(subj string, ch chan *Msg) (*Subscription, error) {
+	return nc.ChanQueueSubscribe(subj, "", ch)
+}
+
+// ChanQueueSubscribe is [Conn.ChanSubscribe] in a queue group.
+func (nc *Conn) ChanQueueSubscribe(subj, group string, ch chan *Msg) (*Subscription, error) {
+	return nc.subscribe(&Subscription{Subject: subj, Queue: group, kind: ChanSubscription, ch: ch})
+}
+
+// QueueSubscribeSyncWithChan is another name for [Conn.ChanQueueSubscribe].
+func (nc *Conn) QueueSubscribeSyncWithChan(subj, queue string, ch chan *Msg) (*Subscription, error) {
+	return nc.ChanQueueSubscribe(subj, queue, ch)
+}
+
+func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
+	switch {
+	case nc == nil:
+		return nil, ErrInvalidConnection
+	case !wire.IsFilter(s.Subject):
+		return nil, ErrBadSubject
+	case s.Queue != "" && !wire.IsWord(s.Queue):
+		return nil, ErrBadQueueName
+	case s.kind != SyncSubscription && s.handler == nil && s.ch == nil:
+		return nil, ErrBadSubscription
+	}
+	s.init(nc)
+	if err := nc.routes.enrol(s); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// NumSubscriptions returns the number of live subscriptions. The inbox that
+// requests share counts as one from its first use.
+func (nc *Conn) NumSubscriptions() int {
+	t := &nc.routes
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if nc.replies.listening.Load() && !nc.IsClosed() {
+		return len(t.subs.open) + 1
+	}
+	return len(t.subs.open)
+}
+
+// Barrier calls f once every handler subscription has handled the messages
+// that are pending now. Without such a subscription it calls f at once.
+func (nc *Conn) Barrier(f func()) error {
+	if err := nc.usable(); err != nil {
+		return err
+	}
+	if f == nil {
+		return ErrInvalidArg
+	}
+	var waiting atomic.Int64
+	arrive := func() {
+		if waiting.Add(-1) == 0 {
+			f()
+		}
+	}
+	// Counting the caller keeps f from running before all notes are placed.
+	waiting.Add(1)
+	placed := false
+	for _, s := range nc.routes.subscriptions() {
+		s.mu.Lock()
+		if s.kind == AsyncSubscription && !s.closed {
+			waiting.Add(1)
+			s.pending.push(newNote(arrive))
+			s.wake()
+			placed = true
+		}
+		s.mu.Unlock()
+	}
+	if placed {
+		nc.background(arrive)
+	} else {
+		arrive()
+	}
+	return nil
+}
+
+// subscriptionSet tracks a connection's subscriptions, under routeTable.mu.
+type subscriptionSet struct {
+	open    map[*Subscription]struct{}
+	busy    int           // those that are open, or whose handler still runs
+	idle    chan struct{} // closed when busy reaches 0
+	refusal error         // why no more are accepted
+}
+
+// enrol adds s, and subscribes unless s has a source of its own.
+func (t *routeTable) enrol(s *Subscription) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.subs.refusal != nil {
+		return t.subs.refusal
+	}
+	if s.source == nil {
+		if err := t.listenLocked(&s.route); err != nil {
+			return err
+		}
+	}
+	t.subs.open[s] = struct{}{}
+	t.subs.busy++
+	return nil
+}
+
+// withdraw removes s, which stays busy until release.
+func (t *routeTable) withdraw(s *Subscription) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.muteLocked(&s.route)
+	t.forget(&s.route)
+	delete(t.subs.open, s)
+}
+
+func (t *routeTable) release() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.subs.busy--; t.subs.busy == 0 && t.subs.idle != nil {
+		close(t.subs.idle)
+		t.subs.idle = nil
+	}
+}
+
+// whenIdle returns a channel that is closed once no subscription is busy.
+func (t *routeTable) whenIdle() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return signalWhen(t.subs.busy == 0, &t.subs.idle)
+}
+
+func (t *routeTable) subscriptions() []*Subscription {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.subs.open))
+}
+
+// refuse makes subscribing fail from now on.
+func (t *routeTable) refuse(reason error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subs.refusal = reason
+}

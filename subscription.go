@@ -1,0 +1,243 @@
+package hawser
+
+import (
+	"slices"
+	"sync"
+)
+
+// SubscriptionType says how a subscription hands its messages over.
+type SubscriptionType int
+
+// The types of subscription. NilSubscription is that of a nil pointer.
+const (
+	AsyncSubscription = SubscriptionType(iota)
+	SyncSubscription
+	ChanSubscription
+	NilSubscription
+)
+
+// SubStatus is the state of a subscription.
+type SubStatus int
+
+// The states of a subscription.
+const (
+	SubscriptionActive = SubStatus(iota)
+	SubscriptionDraining
+	SubscriptionClosed
+	SubscriptionSlowConsumer
+)
+
+func (s SubStatus) String() string {
+	return statusName(int(s), "Active", "Draining", "Closed", "SlowConsumer")
+}
+
+// Subscription is an interest in a subject. It is safe for concurrent use.
+type Subscription struct {
+	Subject string // as subscribed, wildcards included
+	Queue   string // the queue group, if any
+
+	// Fixed once subscribed.
+	nc      *Conn
+	kind    SubscriptionType
+	handler MsgHandler
+	ch      chan *Msg
+	ready   chan struct{} // tells one caller of NextMsg to look again
+	route   route
+	source  source // if set, it feeds the subscription in place of route
+
+	mu        sync.Mutex
+	pending   msgList
+	limit     amount // negative for none
+	peak      amount
+	delivered int64
+	stopAfter int64 // 0 for never
+	dropped   int
+
+	slow       bool  // the last message was dropped
+	slowUntold bool  // NextMsg has yet to say so
+	running    bool  // a worker is delivering
+	draining   bool  // Drain was called
+	exhausted  bool  // nothing more will arrive
+	closed     bool  // nothing more will be delivered
+	endErr     error // what NextMsg returns once closed; nil for ErrBadSubscription
+
+	onClosed  func(subject string)
+	listeners map[chan SubStatus][]SubStatus
+}
+
+// A source feeds a subscription whose messages are not those of one SUB. Its
+// methods are called under Subscription.mu.
+type source interface {
+	// admit has the last word on a message that is about to be handed over.
+	admit(*Msg) bool
+	// stop ends the supply. It may be called more than once.
+	stop()
+}
+
+func (s *Subscription) init(nc *Conn) {
+	s.nc = nc
+	s.route.subject, s.route.queue, s.route.sub, s.route.to = s.Subject, s.Queue, s, s
+	s.limit = amount{DefaultSubPendingMsgsLimit, DefaultSubPendingBytesLimit}
+	switch s.kind {
+	case SyncSubscription:
+		s.limit.msgs, s.ready = nc.opts.SubChanLen, make(chan struct{}, 1)
+	case ChanSubscription:
+		// Several subscriptions may share the channel, and expect the wire's order in it.
+		s.route.pace, s.ready = perMessage, make(chan struct{}, 1)
+	}
+}
+
+// lockOpen locks s, unless it returns ErrBadSubscription.
+func (s *Subscription) lockOpen() error {
+	if s == nil || s.nc == nil {
+		return ErrBadSubscription
+	}
+	s.mu.Lock()
+	if s.closed {
+		s.mu.Unlock()
+		return ErrBadSubscription
+	}
+	return nil
+}
+
+// Type returns how the subscription hands its messages over.
+func (s *Subscription) Type() SubscriptionType {
+	if s == nil {
+		return NilSubscription
+	}
+	return s.kind
+}
+
+// IsValid reports whether the subscription may still deliver messages.
+func (s *Subscription) IsValid() bool {
+	if s.lockOpen() != nil {
+		return false
+	}
+	s.mu.Unlock()
+	return true
+}
+
+// IsDraining reports whether a drain has begun and not yet ended.
+func (s *Subscription) IsDraining() bool {
+	if s.lockOpen() != nil {
+		return false
+	}
+	defer s.mu.Unlock()
+	return s.draining
+}
+
+// Unsubscribe ends the subscription and discards its pending messages. It does
+// not wait for a handler that is running.
+func (s *Subscription) Unsubscribe() error {
+	if s != nil && s.nc != nil && s.nc.IsClosed() {
+		return ErrConnectionClosed
+	}
+	if err := s.lockOpen(); err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+	s.close(nil)
+	return nil
+}
+
+// AutoUnsubscribe ends the subscription after max messages in all, counted
+// across reconnects. If max is not positive, it ends it now.
+func (s *Subscription) AutoUnsubscribe(max int) error {
+	if err := s.lockOpen(); err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+	if max <= 0 {
+		s.close(nil)
+		return nil
+	}
+	s.stopAfter = int64(max)
+	s.checkQuota()
+	if s.source == nil && !s.exhausted {
+		s.nc.routes.endAfter(&s.route, s.stopAfter)
+	}
+	s.settle()
+	return nil
+}
+
+// Drain ends the subscription after the messages that are pending or on their
+// way. It returns at once; [Subscription.SetClosedHandler] tells the end.
+func (s *Subscription) Drain() error {
+	if s == nil || s.nc == nil {
+		return ErrBadSubscription
+	}
+	if s.nc.IsClosed() {
+		return ErrConnectionClosed
+	}
+	if s.beginDrain() {
+		s.nc.out.afterInbound(s.endDrain)
+	}
+	return nil
+}
+
+// beginDrain reports whether endDrain must follow, once the server has seen the UNSUB.
+func (s *Subscription) beginDrain() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.draining {
+		return false
+	}
+	s.draining = true
+	announce(s.listeners, SubscriptionDraining)
+	s.nc.routes.mute(&s.route)
+	if s.source != nil {
+		s.source.stop()
+	}
+	return true
+}
+
+func (s *Subscription) endDrain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.exhausted = true
+	s.settle()
+}
+
+// SetClosedHandler sets a function to call when the subscription has ended and
+// its last handler has returned.
+func (s *Subscription) SetClosedHandler(handler func(subject string)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.onClosed = handler
+}
+
+// StatusChanged returns a channel that is sent the present state and each later
+// one, if it is among those given or none are. It holds ten, misses those that
+// find it full, and is closed when the subscription ends.
+func (s *Subscription) StatusChanged(statuses ...SubStatus) <-chan SubStatus {
+	if len(statuses) == 0 {
+		statuses = []SubStatus{SubscriptionActive, SubscriptionDraining, SubscriptionClosed, SubscriptionSlowConsumer}
+	}
+	ch := make(chan SubStatus, statusBuffer)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if status := s.status(); slices.Contains(statuses, status) {
+		ch <- status
+	}
+	if s.closed {
+		close(ch)
+		return ch
+	}
+	if s.listeners == nil {
+		s.listeners = make(map[chan SubStatus][]SubStatus)
+	}
+	s.listeners[ch] = slices.Clone(statuses)
+	return ch
+}
+
+func (s *Subscription) status() SubStatus {
+	switch {
+	case s.closed:
+		return SubscriptionClosed
+	case s.draining:
+		return SubscriptionDraining
+	case s.slow:
+		return SubscriptionSlowConsumer
+	}
+	return SubscriptionActive
+}
