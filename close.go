@@ -93,8 +93,8 @@ func (nc *Conn) close(how closing) {
 
 // hangUp ends l, after giving the server a moment to confirm what is queued.
 func (nc *Conn) hangUp(l *link, confirmWait time.Duration) {
-	if !nc.out.settled() {
-		nc.awaitUpTo(confirmWait, nc.out.startRoundTrip().done, l.done)
+	if trip := nc.out.confirmation(); trip != nil {
+		nc.awaitUpTo(confirmWait, trip.done, l.done)
 	}
 	go l.fail(nil) // a custom connection's Close may block
 	nc.awaitUpTo(closeLoopsWait, l.done, nil)

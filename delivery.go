@@ -102,17 +102,17 @@ func (s *Subscription) wake() {
 
 // next returns the next message or note to hand over, or nil.
 func (s *Subscription) next() *Msg {
-	for !s.quotaReached() {
-		m := s.pending.pop()
-		if m == nil || m.note != nil {
-			return m
-		}
-		if s.source == nil || s.source.admit(m) {
-			s.delivered++
-			return m
+	if s.quotaReached() {
+		return nil
+	}
+	m := s.pending.pop()
+	if m != nil && m.note == nil {
+		s.delivered++
+		if s.source != nil {
+			s.source.advance()
 		}
 	}
-	return nil
+	return m
 }
 
 func (s *Subscription) quotaReached() bool { return s.stopAfter > 0 && s.delivered >= s.stopAfter }

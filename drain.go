@@ -68,7 +68,7 @@ func (nc *Conn) Shutdown(ctx context.Context) error {
 		return err
 	}
 	if nc.workers.Inside() {
-		return nc.awaitSettled(ctx)
+		return nc.outcome(d, nc.awaitSettled(ctx))
 	}
 	select {
 	case <-d.done:
@@ -129,7 +129,11 @@ func (nc *Conn) finishDrain(ctx context.Context, d *drain) error {
 		problem = fmt.Errorf("%w waiting for %s, with %d messages unhandled: %w", ErrDrainTimeout, step, unhandled, context.Cause(ctx))
 	}
 	nc.close(closing{confirmWait: lateConfirmWait})
+	return nc.outcome(d, problem)
+}
 
+// outcome joins all that has gone wrong since d began.
+func (nc *Conn) outcome(d *drain, problem error) error {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
 	return errors.Join(append([]error{problem, d.closedBy}, d.losses...)...)
@@ -160,8 +164,8 @@ func (nc *Conn) awaitDrained(ctx context.Context) string {
 
 // awaitSettled needs no link if there is nothing to send.
 func (nc *Conn) awaitSettled(ctx context.Context) error {
-	for !nc.out.settled() {
-		if err := nc.flush(patience{ctx: ctx}); err != ErrDisconnected {
+	for trip := nc.out.confirmation(); trip != nil; trip = nc.out.confirmation() {
+		if err := nc.await(trip, patience{ctx: ctx}); err != ErrDisconnected {
 			return err
 		}
 	}

@@ -173,7 +173,10 @@ func (e *ConnectError) Retryable() bool { return slices.ContainsFunc(e.Reasons, 
 func (e *ConnectError) plain() error {
 	common := ErrNoServers
 	for i, reason := range e.Reasons {
-		sentinel := mismatch(reason)
+		var sentinel error
+		if e, ok := errors.AsType[*TransportError](reason); ok {
+			sentinel = mismatch(e.Err)
+		}
 		if isRefused(reason) {
 			sentinel = ErrNoServers
 		}

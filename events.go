@@ -12,7 +12,7 @@ import (
 // bounded apart, so that a flood of one cannot crowd out another.
 const (
 	maxQueuedEvents    = 1024
-	maxQueuedLossBytes = 64 << 20
+	maxQueuedLossBytes = 256 << 20 // more than one full queue of tiny messages
 )
 
 // ErrEventsDropped goes to the ErrorHandler, wrapped with the counts, after a

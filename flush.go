@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hawser/hawser/internal/outq"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -49,6 +50,21 @@ func (o *outbound) startRoundTrip() *roundTrip {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.roundTrip()
+}
+
+// confirmation is startRoundTrip, or nil if no publish waits for one.
+func (o *outbound) confirmation() *roundTrip {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.link != nil && o.queue.Retained() > 0 {
+		return o.roundTrip()
+	}
+	for f := range o.queue.Frames() {
+		if f.Mark != outq.Request { // not worth waiting out an outage for
+			return o.roundTrip()
+		}
+	}
+	return nil
 }
 
 // afterInbound runs f on a worker once the server has acted on all that is
@@ -107,7 +123,10 @@ func (nc *Conn) flush(wait patience) error {
 	if nc.IsClosed() {
 		return ErrConnectionClosed
 	}
-	trip := nc.out.startRoundTrip()
+	return nc.await(nc.out.startRoundTrip(), wait)
+}
+
+func (nc *Conn) await(trip *roundTrip, wait patience) error {
 	select {
 	case <-trip.done:
 		return trip.err

@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -26,24 +27,57 @@ func (f *flusherState) wakeFlusher() {
 // up the next, so the load sets the size of a batch.
 func (nc *Conn) flusher(l *link) {
 	defer close(l.flushed)
-	var (
-		o       = &nc.out
-		batch   [][]byte
-		buffers net.Buffers // declared once, since WriteTo makes it escape
-	)
+	o, w := &nc.out, &batchWriter{out: &nc.out, link: l, slice: math.MaxInt}
+	if limit := nc.opts.FlusherTimeout; limit > 0 {
+		w.slice = int(min(max(limit.Seconds(), 1)*slowestUplink, math.MaxInt32))
+	}
+	var batch [][]byte
 	for {
 		var ok bool
 		if batch, ok = o.nextBatch(l, batch[:0]); !ok {
 			return
 		}
-		buffers = batch
-		n, err := buffers.WriteTo(l.conn)
+		n, err := w.write(batch)
+		clear(batch)
 		o.wrote(l, n)
 		if err != nil {
 			l.failWrite(err)
 			return
 		}
 	}
+}
+
+// batchWriter writes a batch in slices, each with a FlusherTimeout of its own,
+// so that a large message on a slow link does not time out on every link.
+type batchWriter struct {
+	out     *outbound
+	link    *link
+	slice   int
+	parts   [][]byte
+	buffers net.Buffers // a field, since WriteTo would make a variable escape
+}
+
+func (w *batchWriter) write(batch [][]byte) (written int64, err error) {
+	for len(batch) > 0 && err == nil {
+		if written > 0 {
+			w.out.mu.Lock()
+			w.link.writingSince = w.link.now()
+			w.out.mu.Unlock()
+		}
+		w.parts = w.parts[:0]
+		for room := w.slice; room > 0 && len(batch) > 0; {
+			n := min(room, len(batch[0]))
+			w.parts, room = append(w.parts, batch[0][:n]), room-n
+			if batch[0] = batch[0][n:]; len(batch[0]) == 0 {
+				batch = batch[1:]
+			}
+		}
+		var n int64
+		w.buffers = w.parts
+		n, err = w.buffers.WriteTo(w.link.conn)
+		written += n
+	}
+	return written, err
 }
 
 // nextBatch waits for frames. It returns false when the link has ended.

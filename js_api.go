@@ -71,8 +71,9 @@ func (api streamAPI) streamState(ctx context.Context, stream string) (ordered.St
 		}
 	}
 	reply, err := callAPI[info](ctx, api, "STREAM.INFO."+stream, struct{}{})
+	denial, _ := errors.AsType[*ServerError](err)
 	switch {
-	case errors.Is(err, ErrPermissionViolation):
+	case denial != nil && denial.kind.denies == deniesPublish:
 		return ordered.Stream{}, fmt.Errorf("nats: %w: %w", ordered.ErrStreamHidden, err)
 	case err != nil:
 		return ordered.Stream{}, err

@@ -4,26 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nuid"
 
-	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
 	"github.com/hawser/hawser/internal/wire"
 )
 
-// maxOrderedBacklog bounds the memory of an ordered subscription against a peer
-// that ignores flow control. A real server stops at 32 MiB of messages. Beyond
-// the bound deliveries are dropped, which shows as a gap.
-const maxOrderedBacklog = 256 << 20
+// Bounds on the memory of an ordered subscription, as counted by footprint.
+const (
+	// Each new consumer has a flow control window of its own, so none is made
+	// while the application has more than this left to read.
+	reopenBacklog = 32 << 20
+	// A real server stops at 32 MiB of content. Against a peer that does not,
+	// deliveries beyond this are dropped, which shows as a gap.
+	maxOrderedBacklog = 256 << 20
+)
+
+func (l *msgList) footprint() int { return l.bytes + l.count*msgOverhead }
 
 var errLinkLost = fmt.Errorf("%w: %w", ErrDisconnected, ordered.ErrLinkLost)
 
 // orderedSource feeds one Subscription from the push consumers that its engine
-// asks for, one after another.
+// asks for, one after another. What the engine admits joins the pending
+// messages, and is never dropped from there: the stream may no longer have it.
 type orderedSource struct {
 	sub          *Subscription
 	api          streamAPI
@@ -31,11 +37,13 @@ type orderedSource struct {
 	engine       *ordered.Engine
 	life         context.Context // ends when the source is stopped
 	cancel       context.CancelFunc
-	deleteDenied sync.Once
+	deleteDenied atomic.Bool
 
 	// Guarded by sub.mu.
 	current *pushConsumer
-	untold  *OrderedReset // waits among the pending messages for OnReset
+	room    chan struct{} // closed when the backlog has fallen to reopenBacklog
+	notice  *Msg          // the latest note that calls OnReset
+	untold  *OrderedReset // what it tells
 }
 
 // A pushConsumer is one consumer on the server, with an inbox of its own.
@@ -49,24 +57,21 @@ type pushConsumer struct {
 	early     msgList // those that came before that
 	endErr    error   // why its inbox has ended
 	deleted   bool
-	arrived   int64 // messages
-	judged    int64 // messages that the engine has been asked about
-	signals   fifo.Queue[signal]
-	flowReply string // the answer that the server waits for
-}
-
-// A signal is a heartbeat or a flow control request. It takes effect when the
-// application has reached its place, which is what holds the server back.
-type signal struct {
-	after                    int64 // so many messages came before it
-	heartbeat                bool
-	lastConsumer, lastStream uint64
-	flowReply                string
+	flowReply string // where the server waits for an answer
+	flowAfter int64  // which is due once so many messages have been handed over
 }
 
 // Sync, Stream, Open, Resume, Retire and Report implement ordered.Source.
 
-func (src *orderedSource) Sync(ctx context.Context) error { return src.api.nc.flushOnAnyLink(ctx) }
+func (src *orderedSource) Sync(ctx context.Context) error {
+	src.sub.mu.Lock()
+	room := signalWhen(src.sub.pending.footprint() <= reopenBacklog, &src.room)
+	src.sub.mu.Unlock()
+	if !closesBefore(room, ctx.Done()) {
+		return ctx.Err()
+	}
+	return src.api.nc.flushOnAnyLink(ctx)
+}
 
 func (src *orderedSource) Stream(ctx context.Context) (ordered.Stream, error) {
 	return src.api.streamState(ctx, src.cfg.Stream)
@@ -117,32 +122,27 @@ func (src *orderedSource) Resume(reset *ordered.Reset) {
 		src.announce(reset)
 	}
 	c.live = true
-	s.pending.pushAll(c.early.take())
-	c.catchUp()
-	s.arrived()
+	c.accept(c.early.take())
 }
 
-// announce queues the call of OnReset. If an earlier one still waits, this
-// reset joins it, and the graver reason stays.
+// announce queues the call of OnReset. If that of the last reset is still the
+// newest entry, this reset joins it, and the graver reason stays.
 func (src *orderedSource) announce(reset *ordered.Reset) {
 	s, reason := src.sub, reset.Reason
 	if reason == errLinkLost {
 		reason = ErrDisconnected
 	}
-	if earlier := src.untold; earlier != nil {
-		earlier.Reason, earlier.ResumeSequence = graver(earlier.Reason, reason), reset.Next
+	if src.notice != nil && s.pending.tail == src.notice {
+		*src.untold = OrderedReset{Reason: graver(src.untold.Reason, reason), ResumeSequence: reset.Next}
 		return
 	}
-	src.untold = &OrderedReset{Reason: reason, ResumeSequence: reset.Next}
-	s.pending.push(newNote(func() {
-		s.mu.Lock()
-		untold, closed := src.untold, s.closed
-		src.untold = nil
-		s.mu.Unlock()
-		if !closed {
+	untold := &OrderedReset{Reason: reason, ResumeSequence: reset.Next}
+	src.untold, src.notice = untold, newNote(func() {
+		if s.IsValid() {
 			src.cfg.OnReset(*untold)
 		}
-	}))
+	})
+	s.pending.push(src.notice)
 }
 
 func graver(earlier, later error) error {
@@ -163,10 +163,8 @@ func (src *orderedSource) Retire() {
 	s := src.sub
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Once stopped, the pending messages are the drain's.
-	if c := src.current; c != nil && src.life.Err() == nil {
+	if c := src.current; c != nil {
 		c.discard()
-		s.pending.discard()
 		src.current = nil
 	}
 }
@@ -178,13 +176,14 @@ func (src *orderedSource) stop() {
 	}
 }
 
-func (src *orderedSource) admit(m *Msg) bool {
-	c := src.current
-	ack, _ := jsapi.ParseAck(m.Reply) // the zero value shows as a gap
-	ok := src.engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending})
-	c.judged++
-	c.catchUp()
-	return ok
+func (src *orderedSource) advance() {
+	if c := src.current; c != nil {
+		c.answerFlowControl()
+	}
+	if src.room != nil && src.sub.pending.footprint() <= reopenBacklog {
+		close(src.room)
+		src.room = nil
+	}
 }
 
 // discard unsubscribes and deletes the consumer, once.
@@ -192,10 +191,14 @@ func (c *pushConsumer) discard() {
 	src := c.source
 	src.api.nc.routes.remove(&c.route)
 	c.early.discard()
-	if !c.deleted {
-		c.deleted = true
-		src.api.deleteConsumer(src.cfg.Stream, c.name, func(err error) { src.deleteDenied.Do(func() { src.Report(err) }) })
+	if !c.deleted && !src.deleteDenied.Load() {
+		src.api.deleteConsumer(src.cfg.Stream, c.name, func(err error) {
+			if !src.deleteDenied.Swap(true) {
+				src.Report(err)
+			}
+		})
 	}
+	c.deleted = true
 }
 
 func (c *pushConsumer) receive(list msgList) {
@@ -207,61 +210,51 @@ func (c *pushConsumer) receive(list msgList) {
 		return
 	}
 	src.engine.Heard()
-	queue := &c.early
-	if c.live {
-		queue = &s.pending
+	switch {
+	case c.early.footprint()+s.pending.footprint() > maxOrderedBacklog:
+		list.discard()
+	case c.live:
+		c.accept(list)
+	default:
+		c.early.pushAll(list)
 	}
+}
+
+func (c *pushConsumer) accept(list msgList) {
+	engine, s := c.source.engine, c.source.sub
 	for m := list.pop(); m != nil; m = list.pop() {
-		switch backlog := queue.bytes + (queue.count+c.signals.Len())*msgOverhead; {
-		case backlog > maxOrderedBacklog:
-		case jsapi.IsAck(m.Reply):
-			queue.push(m)
-			c.arrived++
-		case m.status == wire.StatusControl:
-			c.noteSignal(m)
+		// A stored message can carry any status, so the reply subject decides.
+		if ack, stored := jsapi.ParseAck(m.Reply); !stored {
+			c.control(m)
+		} else if engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}) {
+			s.pending.push(m)
 		}
 	}
-	if c.live {
-		c.catchUp()
-		s.arrived()
+	c.answerFlowControl()
+	s.arrived()
+}
+
+// control takes a heartbeat or a flow control request.
+func (c *pushConsumer) control(m *Msg) {
+	if m.status != wire.StatusControl {
+		return
+	}
+	reply := m.Reply
+	if beat, ok := jsapi.ParseHeartbeat(m.Header); ok {
+		c.source.engine.Heartbeat(beat.LastConsumer, beat.LastStream, beat.Stalled == "")
+		reply = beat.Stalled // the request itself may have been lost
+	}
+	if s := c.source.sub; reply != c.flowReply && wire.IsSubject(reply) {
+		c.flowReply, c.flowAfter = reply, s.delivered+int64(s.pending.count)
 	}
 }
 
-func (c *pushConsumer) noteSignal(m *Msg) {
-	sig := signal{after: c.arrived, flowReply: m.Reply}
-	if m.Reply == "" {
-		var consumerErr, streamErr error
-		sig.lastConsumer, consumerErr = strconv.ParseUint(m.Header.Get("Nats-Last-Consumer"), 10, 64)
-		sig.lastStream, streamErr = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
-		sig.heartbeat = consumerErr == nil && streamErr == nil
-		sig.flowReply = m.Header.Get("Nats-Consumer-Stalled") // repeats a request that may have been lost
-	}
-	// A paused reader hears the same heartbeat again and again.
-	if waiting := c.signals.Items(); len(waiting) > 0 {
-		if last := &waiting[len(waiting)-1]; last.after == sig.after && last.heartbeat && sig.heartbeat {
-			*last = sig
-			return
-		}
-	}
-	c.signals.Push(sig)
-}
-
-// catchUp acts on the signals that the application has reached. Flow control is
-// answered only while the pending limits are met, which is how they take effect.
-func (c *pushConsumer) catchUp() {
-	src := c.source
-	for c.signals.Len() > 0 && c.signals.Items()[0].after <= c.judged {
-		sig := c.signals.Pop()
-		if sig.heartbeat {
-			src.engine.Heartbeat(sig.lastConsumer, sig.lastStream, sig.flowReply == "")
-		}
-		if wire.IsSubject(sig.flowReply) {
-			c.flowReply = sig.flowReply
-		}
-	}
-	if c.flowReply != "" && src.sub.within(amount{}) {
+// answerFlowControl lets the server go on once the application has reached its
+// request and the pending limits are met. That is how a slow reader slows it.
+func (c *pushConsumer) answerFlowControl() {
+	if s := c.source.sub; c.flowReply != "" && s.delivered >= c.flowAfter && s.within(amount{}) {
 		// Without a link the consumer is done for anyway.
-		_ = src.api.nc.out.publishOwn(&wire.Pub{Subject: c.flowReply})
+		_ = s.nc.out.publishOwn(&wire.Pub{Subject: c.flowReply})
 		c.flowReply = ""
 	}
 }

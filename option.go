@@ -94,7 +94,7 @@ func PingInterval(t time.Duration) Option { return set(func(o *Options) { o.Ping
 // are still unanswered.
 func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPingsOut = max }) }
 
-// FlusherTimeout bounds one write to the socket, after which the link is
+// FlusherTimeout bounds a write that makes no headway, after which the link is
 // replaced, and a publisher's wait for room in the queue. Zero means no bound.
 func FlusherTimeout(t time.Duration) Option { return set(func(o *Options) { o.FlusherTimeout = t }) }
 

@@ -96,7 +96,7 @@ func (o *outbound) publish(p *wire.Pub, c *call, wait patience) error {
 	if err == nil {
 		o.append(p, size)
 		if c != nil {
-			c.span = o.newest(size)
+			c.span = o.queue.MarkNewest(size, outq.Request)
 			o.nc.replies.add(c)
 		}
 	}
@@ -118,7 +118,7 @@ func (o *outbound) publishOwn(p *wire.Pub) error {
 		return err
 	}
 	o.append(p, size)
-	o.queue.BindToLink(size)
+	o.queue.MarkNewest(size, outq.LinkBound)
 	return nil
 }
 
@@ -186,11 +186,6 @@ func (o *outbound) append(p *wire.Pub, size int) {
 	o.bytes += uint64(p.PayloadLen())
 }
 
-// newest returns the place of the last frame, which has the given size.
-func (o *outbound) newest(size int) outq.Span {
-	return outq.Span{Start: o.queue.End() - int64(size), End: o.queue.End()}
-}
-
 // extend makes room for one frame, which the caller must append before it
 // releases o.mu.
 func (o *outbound) extend(size int) []byte {
@@ -234,16 +229,6 @@ func (o *outbound) seal() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.sealed = true
-}
-
-// settled reports whether the server has confirmed all that was ever queued.
-func (o *outbound) settled() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.link == nil {
-		return o.queue.Retained() == o.replay.withdrawn
-	}
-	return o.queue.Retained() == 0
 }
 
 func (nc *Conn) startTimer(d time.Duration) *time.Timer {

@@ -8,17 +8,17 @@ import (
 	"github.com/hawser/hawser/internal/outq"
 )
 
-// maxResends is how many links in a row may end on the same unconfirmed
-// publish before ResendUnconfirmed gives up. A server's reason for hanging up
-// can get lost, so a message that it refuses cannot always be singled out.
-const maxResends = 10
+// maxReplays is how many links in a row may end on the same publish before it
+// is given up. A server's reason for hanging up can get lost, so a message that
+// it refuses cannot always be singled out.
+const maxReplays = 10
 
 // replayState is what outbound remembers from one link for the next.
 type replayState struct {
-	doubtEnd  int64 // publishes before this position were written to an earlier link
-	oldestEnd int64 // the position behind the oldest publish carried over
-	resends   int   // links that have ended on that publish
-	withdrawn int   // bytes of requests given up in this outage
+	doubtEnd  int64     // publishes before this position were written to an earlier link
+	oldest    outq.Span // of the oldest publish carried over
+	replays   int       // links that have ended on that publish
+	withdrawn int       // bytes of requests given up in this outage
 
 	// The sizes that the last server hung up over, or 0.
 	refusedPayload, refusedLine int
@@ -59,43 +59,43 @@ func (left *leftovers) lossFor(cause error) *LossError {
 // requeue moves the publishes and live requests of old back into the queue.
 // Those for which verdict returns an error go to left instead. Everything else
 // had meaning only on its link.
-func (o *outbound) requeue(old *outq.Queue, left *leftovers, verdict func(f *outq.Frame, isRequest bool) error) {
+func (o *outbound) requeue(old *outq.Queue, left *leftovers, verdict func(*outq.Frame) error) {
 	replies, doubtEnd := &o.nc.replies, o.replay.doubtEnd
-	o.replay.doubtEnd, o.replay.oldestEnd, o.replay.withdrawn = 0, 0, 0
+	o.replay.doubtEnd, o.replay.oldest, o.replay.withdrawn = 0, outq.Span{}, 0
 	for f := range old.Frames() {
-		if !f.IsPub || f.LinkBound {
-			continue
-		}
-		c, isRequest := replies.find(string(f.Reply))
-		if isRequest && (c == nil || c.span != f.Span) {
-			continue // answered, or given up by its caller
-		}
-		inDoubt := f.Written || f.Span.End <= doubtEnd
-		if err := verdict(f, isRequest); err != nil {
-			if !isRequest {
-				left.lossFor(err).add(&f.Frame, inDoubt)
+		switch {
+		case f.Mark == outq.Request:
+			c := replies.find(string(f.Reply))
+			if c == nil {
+				continue // answered, or given up by its caller
+			}
+			if err := verdict(f); err == nil {
+				o.appendRaw(f.Raw)
+				c.span = o.queue.MarkNewest(len(f.Raw), outq.Request)
 			} else if replies.remove(c) {
 				left.failCall(c, err)
 			}
-			continue
-		}
-		o.appendRaw(f.Raw)
-		if isRequest {
-			c.span = o.newest(len(f.Raw))
-			continue
-		}
-		if inDoubt {
-			o.replay.doubtEnd = o.queue.End()
-		}
-		if o.replay.oldestEnd == 0 {
-			o.replay.oldestEnd = o.queue.End()
+		case f.IsPub && f.Mark != outq.LinkBound:
+			inDoubt := f.Written || f.Span.End <= doubtEnd
+			if err := verdict(f); err != nil {
+				left.lossFor(err).add(&f.Frame, inDoubt)
+				continue
+			}
+			o.appendRaw(f.Raw)
+			end := o.queue.End()
+			if inDoubt {
+				o.replay.doubtEnd = end
+			}
+			if o.replay.oldest.End == 0 {
+				o.replay.oldest = outq.Span{Start: end - int64(len(f.Raw)), End: end}
+			}
 		}
 	}
 }
 
 // compact frees the room of requests that were given up in an outage.
 func (o *outbound) compact() {
-	o.requeue(o.queue.Salvage(), nil, func(*outq.Frame, bool) error { return nil })
+	o.requeue(o.queue.Salvage(), nil, func(*outq.Frame) error { return nil })
 }
 
 // dropLink forgets the link, and returns what it left unconfirmed. It needs o.mu.
@@ -118,21 +118,23 @@ func (o *outbound) detach(l *link, cause error, left *leftovers) {
 	old := o.dropLink(ErrDisconnected)
 	o.noteRefusal(old, l, cause)
 
-	if old.Confirmed() < o.replay.oldestEnd && o.replay.oldestEnd <= old.Taken() {
-		o.replay.resends++
-	} else if old.Confirmed() >= o.replay.oldestEnd {
-		o.replay.resends = 0
-	}
 	resend := o.nc.opts.ResendUnconfirmed
-	if resend && o.replay.resends >= maxResends {
-		resend, o.replay.resends = false, 0
-		cause = fmt.Errorf("gave up after resending on %d links: %w", maxResends, cause)
+	switch oldest := o.replay.oldest; {
+	case oldest.End <= old.Confirmed(), oldest.End <= old.Taken() && !resend:
+		o.replay.replays = 0
+	case oldest.Start < old.Taken():
+		o.replay.replays++
 	}
-	o.requeue(old, left, func(f *outq.Frame, isRequest bool) error {
+	giveUp := o.replay.replays >= maxReplays
+	if giveUp {
+		o.replay.replays = 0
+		cause = fmt.Errorf("gave up after resending on %d links: %w", maxReplays, cause)
+	}
+	o.requeue(old, left, func(f *outq.Frame) error {
 		switch {
-		case f.Written && isRequest:
+		case f.Written && f.Mark == outq.Request:
 			return ErrDisconnected
-		case f.Written && !resend:
+		case f.Written && !resend, f.Begun && giveUp:
 			return cause
 		}
 		return nil
@@ -144,17 +146,17 @@ func (o *outbound) detach(l *link, cause error, left *leftovers) {
 }
 
 // noteRefusal learns from a server that hung up over a size. It does not say
-// which frame it meant, but the largest one that it was sent is surely too large.
+// which frame it meant, but the largest one that it saw begin is surely too large.
 func (o *outbound) noteRefusal(old *outq.Queue, l *link, cause error) {
 	payload, line := errors.Is(cause, ErrMaxPayload), errors.Is(cause, ErrMaxControlLine)
 	if !payload && !line {
 		return
 	}
 	for f := range old.Frames() {
-		if f.Written && payload {
+		if f.Begun && payload {
 			o.replay.refusedPayload = max(o.replay.refusedPayload, f.PayloadLen())
 		}
-		if f.Written && line && f.ArgsLen > l.connectLen {
+		if f.Begun && line && f.ArgsLen > l.connectLen {
 			o.replay.refusedLine = max(o.replay.refusedLine, f.ArgsLen)
 		}
 	}
@@ -176,7 +178,7 @@ func (o *outbound) attach(l *link, left *leftovers, subscribe func(frameLimits))
 	o.replay.refusedPayload, o.replay.refusedLine = 0, 0
 
 	subscribe(limits)
-	o.requeue(backlog, left, func(f *outq.Frame, _ bool) error {
+	o.requeue(backlog, left, func(f *outq.Frame) error {
 		return limits.check(f.ArgsLen, f.PayloadLen(), len(f.Header) > 0)
 	})
 	if o.queue.Unsent() > 0 || o.parked != nil {
@@ -198,5 +200,5 @@ func below(refused int) int {
 func (o *outbound) abandon(cause error, left *leftovers) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.requeue(o.dropLink(ErrConnectionClosed), left, func(*outq.Frame, bool) error { return cause })
+	o.requeue(o.dropLink(ErrConnectionClosed), left, func(*outq.Frame) error { return cause })
 }

@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,61 +34,46 @@ func (c *call) isChore() bool { return c != nil && c.origin == asChore }
 // that spells the call's id.
 type replyTable struct {
 	nc           *Conn
-	inbox        string
-	sharedPrefix string        // inbox and a dot
+	prefix       string        // of all reply subjects
+	sharedPrefix string        // prefix and a dot
 	sub          *Subscription // the Sub of every reply; it is not a live one
 	lastID       atomic.Uint64
 	waiters      sync.Pool
 
-	listenMu  sync.Mutex // taken before routeTable.mu
-	listening atomic.Bool
+	listenMu sync.Mutex            // taken before routeTable.mu
+	shared   atomic.Pointer[inbox] // nil until the first request
 
-	mu    sync.Mutex
-	calls map[uint64]*call
-	idle  chan struct{} // closed when calls runs empty
+	mu      sync.Mutex
+	calls   map[uint64]*call
+	awaited int           // calls that are not chores
+	idle    chan struct{} // closed when that reaches 0
 }
 
 func (t *replyTable) init(nc *Conn) {
-	t.nc, t.inbox, t.calls = nc, nc.NewInbox(), make(map[uint64]*call)
-	t.sharedPrefix = t.inbox + "."
+	t.nc, t.prefix, t.calls = nc, nc.NewInbox(), make(map[uint64]*call)
+	t.sharedPrefix = t.prefix + "."
 	t.sub = &Subscription{Subject: t.sharedPrefix + "*", nc: nc, closed: true}
-}
-
-// listen subscribes to the shared inbox on first use.
-func (t *replyTable) listen() error {
-	if t.listening.Load() {
-		return nil
-	}
-	t.listenMu.Lock()
-	defer t.listenMu.Unlock()
-	if t.listening.Load() {
-		return nil
-	}
-	err := t.nc.routes.listen(&route{subject: t.sharedPrefix + "*", sub: t.sub, to: t, pace: perReadLast})
-	t.listening.Store(err == nil)
-	return err
 }
 
 func (t *replyTable) add(c *call) {
 	t.mu.Lock()
 	t.calls[c.id] = c
+	if !c.isChore() {
+		t.awaited++
+	}
 	t.mu.Unlock()
 }
 
-// find returns whether subject is the reply subject of a request, and the call
-// if it still waits.
-func (t *replyTable) find(subject string) (*call, bool) {
-	id, ok := t.idOf(subject)
-	if !ok {
-		return nil, false
-	}
+// find returns the call that waits on a reply subject, or nil.
+func (t *replyTable) find(subject string) *call {
+	id, _ := t.idOf(subject)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.calls[id], true
+	return t.calls[id]
 }
 
 func (t *replyTable) idOf(subject string) (uint64, bool) {
-	token, ours := strings.CutPrefix(subject, t.inbox)
+	token, ours := strings.CutPrefix(subject, t.prefix)
 	if !ours {
 		return 0, false
 	}
@@ -124,17 +108,20 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 
 func (t *replyTable) forget(c *call) {
 	delete(t.calls, c.id)
-	if t.idle != nil && len(t.calls) == 0 {
+	if !c.isChore() {
+		t.awaited--
+	}
+	if t.idle != nil && t.awaited == 0 {
 		close(t.idle)
 		t.idle = nil
 	}
 }
 
-// whenIdle returns a channel that is closed once no call waits.
+// whenIdle returns a channel that is closed once only chores wait.
 func (t *replyTable) whenIdle() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return signalWhen(len(t.calls) == 0, &t.idle)
+	return signalWhen(t.awaited == 0, &t.idle)
 }
 
 // signalWhen returns a closed channel if the condition holds already, and
@@ -157,30 +144,6 @@ func (t *replyTable) failAll(err error) {
 	}
 }
 
-var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
-
-func (t *replyTable) receive(list msgList) {
-	for m := list.pop(); m != nil; m = list.pop() {
-		if id, ok := t.idOf(m.Subject); ok {
-			t.take(id).answer(m)
-		} else if !strings.HasPrefix(m.Subject, t.inbox) {
-			t.receiveStray(m)
-		}
-	}
-}
-
-// receiveStray handles a reply that does not name its call, as when a stored
-// message is pulled with a request. With one call waiting, it is for that one.
-func (t *replyTable) receiveStray(m *Msg) {
-	alone := true
-	for _, c := range t.removeIf(func(*call) bool { alone = len(t.calls) == 1; return alone }) {
-		c.answer(m)
-	}
-	if !alone {
-		t.nc.report(nil, errStrayReply)
-	}
-}
-
 // answer does nothing on nil: the call was given up, or has had its reply.
 func (c *call) answer(m *Msg) {
 	switch {
@@ -190,15 +153,6 @@ func (c *call) answer(m *Msg) {
 	default:
 		c.done(m, nil)
 	}
-}
-
-// ended means that the shared inbox is forbidden. The next request tries again.
-func (t *replyTable) ended(err error) {
-	t.listenMu.Lock()
-	t.listening.Store(false)
-	t.listenMu.Unlock()
-	t.nc.report(nil, err)
-	t.failAll(err)
 }
 
 // deny fails the calls that a refused publish belongs to, and reports it.
@@ -218,26 +172,10 @@ func (t *replyTable) deny(e *ServerError) {
 	}
 }
 
-// ownInbox receives for a request that has a subscription of its own.
-type ownInbox struct {
-	table *replyTable
-	id    uint64
-}
-
-func (in ownInbox) receive(list msgList) { in.table.take(in.id).answer(list.pop()) }
-
-func (in ownInbox) ended(err error) {
-	in.table.nc.report(nil, err)
-	if c := in.table.take(in.id); c != nil {
-		c.done(nil, err)
-	}
-}
-
-// A token is an id in ten digits of base 32.
+// A token is an id in ten digits of base 32, which last for decades at any rate.
 const (
 	tokenLen    = 10
 	tokenDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUV"
-	maxCallID   = 1 << (5 * tokenLen)
 )
 
 func encodeToken(id uint64) (token [tokenLen]byte) {

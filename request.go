@@ -4,27 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/hawser/hawser/internal/wire"
 )
-
-// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
-const InboxPrefix = "_INBOX."
-
-// NewInbox returns a unique subject under [InboxPrefix].
-func NewInbox() string { return InboxPrefix + nuid.Next() }
-
-// NewInbox returns a unique subject under the connection's inbox prefix.
-func (nc *Conn) NewInbox() string {
-	if prefix := nc.opts.InboxPrefix; prefix != "" {
-		return prefix + "." + nuid.Next()
-	}
-	return NewInbox()
-}
-
-// NewRespInbox returns a unique subject under the inbox that requests share.
-func (nc *Conn) NewRespInbox() string { return nc.replies.inbox + "." + nuid.Next() }
 
 // Request publishes data to subj and waits for the first reply.
 //
@@ -85,10 +66,10 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 	defer nc.replies.waiters.Put(w)
 
 	w.origin = origin
-	var own *route
+	var own *inbox
 	if nc.opts.UseOldRequestStyle && origin == byUser {
-		own = new(route)
-		defer nc.routes.remove(own)
+		own = new(inbox)
+		defer nc.routes.remove(&own.route)
 	}
 	if err := nc.send(&w.call, m, own, wait); err != nil {
 		return nil, err
@@ -112,7 +93,7 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 
 // send starts a call. Unless it fails, c.done is called exactly once, or
 // cancel succeeds. The reply comes by the shared inbox, or else by own.
-func (nc *Conn) send(c *call, m *Msg, own *route, wait patience) error {
+func (nc *Conn) send(c *call, m *Msg, own *inbox, wait patience) error {
 	if m == nil {
 		return ErrInvalidMsg
 	}
@@ -124,19 +105,23 @@ func (nc *Conn) send(c *call, m *Msg, own *route, wait patience) error {
 		return ErrBadSubject
 	}
 	t := &nc.replies
-	c.id, c.subject = t.lastID.Add(1)%maxCallID, m.Subject
+	c.id, c.subject = t.lastID.Add(1), m.Subject
 	token := encodeToken(c.id)
 	p := wire.Pub{Subject: m.Subject, Reply: t.sharedPrefix, Token: token[:], Header: header, Data: m.Data}
+	in, err := own, error(nil)
 	if own != nil {
-		p.Reply = t.inbox
-		own.subject, own.sub, own.to, own.pace = t.inbox+string(token[:]), t.sub, ownInbox{t, c.id}, perReadLast
-		if err := nc.routes.listen(own); err != nil {
-			return err
-		}
-	} else if err := t.listen(); err != nil {
-		return err
+		p.Reply, err = t.prefix, own.open(t, t.prefix+string(token[:]), c.id)
+	} else {
+		in, err = t.sharedInbox()
 	}
-	return nc.out.publish(&p, c, wait)
+	if err == nil {
+		err = nc.out.publish(&p, c, wait)
+	}
+	// The inbox may have been refused before there was a call to fail.
+	if err == nil && !in.isOpen() && nc.cancel(c) {
+		err = *in.refusal.Load()
+	}
+	return err
 }
 
 // cancel gives a call up, so that its request is not sent if it still waits in

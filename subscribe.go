@@ -76,7 +76,7 @@ func (nc *Conn) NumSubscriptions() int {
 	t := &nc.routes
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if nc.replies.listening.Load() && !nc.IsClosed() {
+	if nc.replies.shared.Load().isOpen() && !nc.IsClosed() {
 		return len(t.subs.open) + 1
 	}
 	return len(t.subs.open)

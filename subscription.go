@@ -68,8 +68,8 @@ type Subscription struct {
 // A source feeds a subscription whose messages are not those of one SUB. Its
 // methods are called under Subscription.mu.
 type source interface {
-	// admit has the last word on a message that is about to be handed over.
-	admit(*Msg) bool
+	// advance follows the handing over of each message.
+	advance()
 	// stop ends the supply. It may be called more than once.
 	stop()
 }

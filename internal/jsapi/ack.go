@@ -15,10 +15,6 @@ type Ack struct {
 	Pending     uint64
 }
 
-// IsAck reports whether a reply subject marks its message as stored data,
-// whatever status that message carries.
-func IsAck(reply string) bool { return strings.HasPrefix(reply, ackPrefix) }
-
 // ParseAck reads either layout of an ack subject:
 //
 //	$JS.ACK.stream.consumer.deliveries.sseq.cseq.time.pending

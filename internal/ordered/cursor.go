@@ -58,8 +58,9 @@ type cursor struct {
 
 	// A last-per-subject snapshot cannot resume by sequence, which would bring
 	// superseded values. Its policy is repeated, and what was handed is skipped.
-	inSnapshot  bool
-	snapshotEnd uint64 // the stream's last sequence when it began; 0 if unknown
+	inSnapshot    bool
+	snapshotTaken bool
+	snapshotEnd   uint64 // the stream's last sequence just before that
 	// The repeated snapshot reaches past snapshotEnd, and there leaves out
 	// updates that an unbroken consumer would have delivered.
 	lapped bool
@@ -89,7 +90,7 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	untouched := consumer.Delivered == 0
 	switch {
 	case c.inSnapshot:
-		c.openedSnapshot(consumer, before, after)
+		c.openedSnapshot(consumer, after)
 	case c.next == 0 && untouched:
 		// "New" and "last" would mean something else by the next time.
 		c.next = consumer.StreamSeq + 1
@@ -108,21 +109,17 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	return gone
 }
 
-func (c *cursor) openedSnapshot(consumer Consumer, before, after *Stream) {
+func (c *cursor) openedSnapshot(consumer Consumer, after *Stream) {
 	switch {
-	case c.snapshotEnd > 0:
+	case c.snapshotTaken:
 		c.lapped = after == nil || after.Last > c.snapshotEnd
-	case c.next == 0 && consumer.Delivered == 0 && consumer.Pending == 0:
-		c.inSnapshot, c.next = false, consumer.StreamSeq+1
-		if before != nil {
-			c.next = before.Last + 1
-		}
-	case c.next == 0 && before != nil:
-		c.snapshotEnd = before.Last
+	case consumer.Delivered == 0 && consumer.Pending == 0:
+		c.inSnapshot, c.next = false, c.snapshotEnd+1
 	}
+	c.snapshotTaken = true
 }
 
-// admit judges a delivery at the moment it would be handed over. Only the
+// admit judges a delivery, and moves past it if it is to be handed over. Only the
 // consumer sequence shows a gap: stream sequences skip for good reasons.
 func (c *cursor) admit(d Delivery) verdict {
 	if d.ConsumerSeq != c.received+1 {
@@ -135,7 +132,7 @@ func (c *cursor) admit(d Delivery) verdict {
 	}
 	if d.Pending == 0 {
 		c.inSnapshot, c.lapped = false, false
-	} else if c.snapshotEnd > 0 && d.StreamSeq >= c.snapshotEnd {
+	} else if d.StreamSeq >= c.snapshotEnd {
 		c.inSnapshot = false
 	}
 	if d.StreamSeq < c.next {

@@ -3,8 +3,8 @@
 //
 // The Engine owns the cursor, the gap test, the heartbeat deadline, backoff and
 // the identity of the stream. It sees only sequence numbers: a Source makes the
-// consumers and keeps the messages, and asks Admit about each one at the moment
-// it would reach the application. So a drop anywhere earlier shows as a gap.
+// consumers and keeps the messages, and asks Admit about each one at the point
+// after which it cannot be dropped. So a drop anywhere earlier shows as a gap.
 package ordered
 
 import (
@@ -41,7 +41,8 @@ const (
 // Source makes consumers for an Engine, which calls it from one goroutine at a
 // time and without its lock.
 type Source interface {
-	// Sync makes a round trip to the server, waiting for a link if need be.
+	// Sync makes a round trip to the server. It first waits for a link, and for
+	// room for more messages.
 	Sync(ctx context.Context) error
 	// Stream returns the state of the stream.
 	Stream(ctx context.Context) (Stream, error)
@@ -50,8 +51,8 @@ type Source interface {
 	// Resume starts handing deliveries over. reset is nil unless the
 	// application should hear of one first.
 	Resume(reset *Reset)
-	// Retire deletes the consumer, if there is one, and discards what it
-	// delivered. No call of Admit or Heartbeat for it may follow.
+	// Retire deletes the consumer, if there is one, and discards what was not
+	// admitted. No call of Admit or Heartbeat for it may follow.
 	Retire()
 	// Report tells the application of a problem that the Engine deals with.
 	Report(err error)
@@ -84,7 +85,7 @@ type Engine struct {
 
 	// Owned by the goroutine in Open or Run.
 	created time.Time // identity of the stream; zero until known
-	hidden  bool      // stream info is denied
+	warned  bool      // that stream info is denied
 	untold  error     // the reason that the next Resume gives
 
 	mu         sync.Mutex
@@ -137,7 +138,7 @@ func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
 func (e *Engine) Heard() { e.heard.Store(int64(time.Since(e.born))) }
 
 // Break asks for a new consumer. What the old one delivered is still admitted
-// until it is retired, so an outage does not hold up work that has arrived.
+// until it is retired.
 func (e *Engine) Break(reason error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -254,18 +255,23 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 		}
 		e.created = before.Created
 	}
+	if err := e.findSnapshotEnd(ctx, before); err != nil {
+		return nil, err
+	}
 	consumer, err := e.source.Open(ctx, e.cursor.position())
 	if err != nil {
 		return nil, err
 	}
 	// Only a second look proves which stream the consumer was made on.
-	after, err := e.stream(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case after == nil:
+	var after *Stream
+	if before != nil {
+		if after, err = e.stream(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if after == nil {
 		before = nil
-	case !after.Created.Equal(before.Created):
+	} else if !after.Created.Equal(before.Created) {
 		return nil, ErrStreamReplaced
 	}
 
@@ -281,17 +287,33 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	return reset, nil
 }
 
+// findSnapshotEnd notes where the stream ends before a snapshot is taken.
+// Without stream info, a consumer of new messages tells.
+func (e *Engine) findSnapshotEnd(ctx context.Context, s *Stream) error {
+	switch {
+	case !e.cursor.inSnapshot || e.cursor.snapshotTaken:
+	case s != nil:
+		e.cursor.snapshotEnd = s.Last
+	default:
+		probe, err := e.source.Open(ctx, Position{Policy: FromNew})
+		e.source.Retire()
+		e.cursor.snapshotEnd = probe.StreamSeq
+		return err
+	}
+	return nil
+}
+
 // stream returns nil if stream info is denied.
 func (e *Engine) stream(ctx context.Context) (*Stream, error) {
-	if e.hidden {
-		return nil, nil
-	}
 	s, err := e.source.Stream(ctx)
-	if e.hidden = errors.Is(err, ErrStreamHidden); e.hidden {
-		e.source.Report(err)
-		return nil, nil
+	if !errors.Is(err, ErrStreamHidden) {
+		return &s, err
 	}
-	return &s, err
+	if !e.warned {
+		e.warned = true
+		e.source.Report(err)
+	}
+	return nil, nil
 }
 
 func backoff(failures int) time.Duration {

@@ -35,8 +35,22 @@ type Queue struct {
 	taken     int64 // a write may be reading everything before this
 	end       int64
 
-	withdrawn []Span            // frames to leave out, in order, none before written
-	linkBound fifo.Queue[int64] // starts of unconfirmed frames that no other link may carry
+	withdrawn []Span           // frames to leave out, in order, none before written
+	marks     fifo.Queue[mark] // of unconfirmed frames
+}
+
+// Mark tells apart publishes that look alike on the wire. Most have none.
+type Mark uint8
+
+// The marks of a frame.
+const (
+	LinkBound Mark = iota + 1 // useless on any later link
+	Request                   // its caller waits, and hears of its fate
+)
+
+type mark struct {
+	start int64
+	mark  Mark
 }
 
 // End returns the position behind the last frame.
@@ -69,8 +83,12 @@ func (q *Queue) Extend(n int) []byte {
 	return c.buf[used : used : used+n]
 }
 
-// BindToLink marks the newest frame, of n bytes, as useless on any later link.
-func (q *Queue) BindToLink(n int) { q.linkBound.Push(q.end - int64(n)) }
+// MarkNewest marks the newest frame, which has n bytes, and returns its place.
+func (q *Queue) MarkNewest(n int, m Mark) Span {
+	s := Span{q.end - int64(n), q.end}
+	q.marks.Push(mark{s.Start, m})
+	return s
+}
 
 // Withdraw keeps a frame from being written, if no write has taken it yet, and
 // reports whether it could.
@@ -120,8 +138,8 @@ func (q *Queue) Wrote(n int64) {
 // Confirm records that the server has processed everything before pos.
 func (q *Queue) Confirm(pos int64) {
 	q.confirmed = pos
-	for q.linkBound.Len() > 0 && q.linkBound.Items()[0] < pos {
-		q.linkBound.Pop()
+	for q.marks.Len() > 0 && q.marks.Items()[0].start < pos {
+		q.marks.Pop()
 	}
 	q.recycle()
 }
@@ -140,23 +158,24 @@ func (q *Queue) recycle() {
 // Frame is an unconfirmed frame.
 type Frame struct {
 	wire.Frame
-	Span      Span
-	Written   bool // all of it may have reached the server
-	LinkBound bool
+	Span    Span
+	Mark    Mark
+	Begun   bool // some of it may have reached the server
+	Written bool // all of it may have
 }
 
 // Frames yields the unconfirmed frames in order, withdrawn ones included.
 func (q *Queue) Frames() iter.Seq[*Frame] {
 	return func(yield func(*Frame) bool) {
-		linkBound := q.linkBound.Items()
+		marks := q.marks.Items()
 		var f Frame
 		for _, c := range q.chunks.Items() {
 			for pos := max(c.start, q.confirmed); pos < c.end(); pos = f.Span.End {
 				f.Frame = wire.FirstFrame(c.buf[pos-c.start:])
 				f.Span = Span{pos, pos + int64(len(f.Raw))}
-				f.Written = f.Span.End <= q.taken
-				if f.LinkBound = len(linkBound) > 0 && linkBound[0] == pos; f.LinkBound {
-					linkBound = linkBound[1:]
+				f.Begun, f.Written, f.Mark = pos < q.taken, f.Span.End <= q.taken, 0
+				if len(marks) > 0 && marks[0].start == pos {
+					f.Mark, marks = marks[0].mark, marks[1:]
 				}
 				if !yield(&f) {
 					return

@@ -56,7 +56,7 @@ func TestQueueAgreesWithAListOfFrames(t *testing.T) {
 			f.span = Span{q.End(), q.End() + int64(len(f.raw))}
 			p.Append(q.Extend(len(f.raw)))
 			if f.linkBound {
-				q.BindToLink(len(f.raw))
+				require.Equal(t, f.span, q.MarkNewest(len(f.raw), LinkBound))
 			}
 			frames = append(frames, f)
 		}
@@ -86,7 +86,7 @@ func TestQueueAgreesWithAListOfFrames(t *testing.T) {
 			frames = frames[1:]
 			require.True(t, bytes.Equal(want.raw, got.Raw))
 			require.Equal(t, want.span, got.Span)
-			require.Equal(t, want.linkBound, got.LinkBound)
+			require.Equal(t, want.linkBound, got.Mark == LinkBound)
 			require.True(t, want.withdrawn || want.sent == got.Written)
 		}
 		require.Empty(t, frames)

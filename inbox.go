@@ -1,0 +1,95 @@
+package hawser
+
+import (
+	"errors"
+	"strings"
+	"sync/atomic"
+
+	"github.com/nats-io/nuid"
+)
+
+// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
+const InboxPrefix = "_INBOX."
+
+// NewInbox returns a unique subject under [InboxPrefix].
+func NewInbox() string { return InboxPrefix + nuid.Next() }
+
+// NewInbox returns a unique subject under the connection's inbox prefix.
+func (nc *Conn) NewInbox() string {
+	if prefix := nc.opts.InboxPrefix; prefix != "" {
+		return prefix + "." + nuid.Next()
+	}
+	return NewInbox()
+}
+
+// NewRespInbox returns a unique subject under the inbox that requests share.
+func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
+
+// An inbox receives replies: for all calls, or for the one with the given id.
+type inbox struct {
+	route   route
+	table   *replyTable
+	id      uint64 // 0 if shared
+	refusal atomic.Pointer[error]
+}
+
+func (in *inbox) open(t *replyTable, subject string, id uint64) error {
+	in.table, in.id = t, id
+	in.route.subject, in.route.sub, in.route.to, in.route.pace = subject, t.sub, in, perReadLast
+	return t.nc.routes.listen(&in.route)
+}
+
+func (in *inbox) isOpen() bool { return in != nil && in.refusal.Load() == nil }
+
+// sharedInbox subscribes on first use, and again after a refusal.
+func (t *replyTable) sharedInbox() (*inbox, error) {
+	if in := t.shared.Load(); in.isOpen() {
+		return in, nil
+	}
+	t.listenMu.Lock()
+	defer t.listenMu.Unlock()
+	in := t.shared.Load()
+	if !in.isOpen() {
+		in = new(inbox)
+		if err := in.open(t, t.sharedPrefix+"*", 0); err != nil {
+			return nil, err
+		}
+		t.shared.Store(in)
+	}
+	return in, nil
+}
+
+func (in *inbox) receive(list msgList) {
+	t := in.table
+	for m := list.pop(); m != nil; m = list.pop() {
+		if in.id != 0 {
+			t.take(in.id).answer(m)
+		} else if id, ok := t.idOf(m.Subject); ok {
+			t.take(id).answer(m)
+		} else if !strings.HasPrefix(m.Subject, t.prefix) {
+			in.receiveStray(m)
+		}
+	}
+}
+
+var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
+
+// receiveStray handles a reply that does not name its call, as when a stored
+// message is pulled with a request. With one call waiting, it is for that one.
+func (in *inbox) receiveStray(m *Msg) {
+	t, alone := in.table, true
+	for _, c := range t.removeIf(func(*call) bool { alone = len(t.calls) == 1; return alone }) {
+		c.answer(m)
+	}
+	if !alone {
+		t.nc.report(nil, errStrayReply)
+	}
+}
+
+func (in *inbox) ended(err error) {
+	in.refusal.Store(&err)
+	in.table.nc.report(nil, err)
+	for _, c := range in.table.removeIf(func(c *call) bool { return in.id == 0 || in.id == c.id }) {
+		c.done(nil, err)
+	}
+}

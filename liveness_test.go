@@ -1,0 +1,168 @@
+package hawser_test
+
+import (
+	"io"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+)
+
+func TestSwallowedLinkIsReplacedInTime(t *testing.T) {
+	for name, c := range map[string]struct {
+		within time.Duration
+		use    func(*testkit.Client)
+	}{
+		"idle":          {32 * time.Second, func(*testkit.Client) {}},
+		"one publish":   {12 * time.Second, func(nc *testkit.Client) { _ = nc.Publish("a", nil) }},
+		"large publish": {12 * time.Second, func(nc *testkit.Client) { _ = nc.Publish("a", make([]byte, 1<<20)) }},
+		"flood": {12 * time.Second, func(nc *testkit.Client) {
+			for range 5000 {
+				_ = nc.Publish("a", make([]byte, 1000))
+			}
+		}},
+		"draining": {12 * time.Second, func(nc *testkit.Client) { _ = nc.Drain() }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				nc := connect(t, scriptedURL, firstLink((*peer).ignore))
+				start := time.Now()
+				c.use(nc)
+				require.Equal(t, hawser.ErrStaleConnection, nc.Disconnects.Await(t, 1)[0])
+				nc.AwaitError(t, hawser.ErrStaleConnection)
+				if name != "draining" {
+					nc.Reconnects.Await(t, 1)
+				}
+				require.GreaterOrEqual(t, time.Since(start), 10*time.Second)
+				require.LessOrEqual(t, time.Since(start), c.within)
+			})
+		})
+	}
+}
+
+func TestStaleDetectionFiresOnAStalledSocket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc, _, publisher := stall(t)
+		start := time.Now()
+		require.Equal(t, hawser.ErrStaleConnection, nc.Disconnects.Await(t, 1)[0])
+		require.LessOrEqual(t, time.Since(start), 12*time.Second)
+		require.NoError(t, testkit.Receive(t, publisher))
+	})
+}
+
+func TestRealHalfOpenLinkAndFrozenServerAreNoticed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, hawser.LinkTimeout(500*time.Millisecond))
+	r.proxy.Swallow(hawsertest.Both)
+	r.Reconnects.Await(t, 1)
+	require.NoError(t, r.server.Freeze())
+	require.Equal(t, []error{hawser.ErrStaleConnection, hawser.ErrStaleConnection}, r.Disconnects.Await(t, 2))
+	require.NoError(t, r.server.Thaw())
+	r.Reconnects.Await(t, 2)
+}
+
+// slowReader delivers 64 KiB per second.
+type slowReader struct{ io.Reader }
+
+func (r slowReader) Read(b []byte) (int, error) {
+	n, err := r.Reader.Read(b[:min(len(b), 4096)])
+	time.Sleep(time.Duration(n) * time.Second / (64 << 10))
+	return n, err
+}
+
+func TestSlowUplinkIsNoFalseAlarm(t *testing.T) {
+	for name, size := range map[string]int{"large messages": 1 << 20, "small messages": 1 << 10} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+					p.lines.Reset(slowReader{p.Conn})
+					p.serve()
+				}))
+				for range 4 << 20 / size {
+					require.NoError(t, nc.Publish("a", make([]byte, size)))
+				}
+				require.NoError(t, nc.FlushTimeout(time.Hour))
+				require.Empty(t, nc.Finish(t))
+			})
+		})
+	}
+}
+
+func TestLongInboundBacklogAndBlockedHandlerAreNoFalseAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.until("PING")
+			for range 100 { // the PONG is behind all this
+				p.send("MSG a 1 0\r\n\r\n")
+				time.Sleep(time.Second)
+			}
+			p.send("PONG\r\n")
+			p.serve()
+		}))
+		must(nc.Subscribe("a", func(*hawser.Msg) { <-t.Context().Done() }))
+		time.Sleep(time.Hour)
+		require.Empty(t, nc.Finish(t))
+	})
+}
+
+func TestPingIntervalAndMaxPingsOutstandingKeepTheirMeaning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var pings testkit.Log[string]
+		counting := func() hawser.Option {
+			return firstLink(func(p *peer) {
+				for line := p.until("PING"); line != ""; line = p.until("PING") {
+					pings.Add(line)
+				}
+			})
+		}
+		start := time.Now()
+		nc := connect(t, scriptedURL, counting(), hawser.PingInterval(time.Second), hawser.MaxPingsOutstanding(3))
+		require.Equal(t, hawser.ErrStaleConnection, nc.Disconnects.Await(t, 1)[0])
+		require.Equal(t, 4*time.Second, time.Since(start))
+		require.Len(t, pings.All(), 3)
+
+		quiet := connect(t, scriptedURL, counting(), hawser.PingInterval(-1))
+		time.Sleep(time.Hour)
+		require.Len(t, pings.All(), 3)
+		require.Empty(t, quiet.Finish(t))
+	})
+}
+
+func TestHealthFollowsTheLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.until("PING")
+			time.Sleep(30 * time.Millisecond)
+			p.send("PONG\r\n")
+			p.until("PING")
+			<-t.Context().Done()
+		}))
+		require.NoError(t, nc.Flush())
+		require.NoError(t, nc.Publish("a", make([]byte, 100)))
+		time.Sleep(time.Second)
+		require.NoError(t, nc.Publish("a", make([]byte, 100)))
+		synctest.Wait()
+		require.NoError(t, nc.Publish("a", make([]byte, 1000)))
+		require.Equal(t, hawser.Health{
+			Status: hawser.CONNECTED, RTT: 30 * time.Millisecond, SinceHeard: time.Second,
+			QueuedBytes: 1014, UnconfirmedBytes: 2 * (113 + len("PING\r\n")),
+		}, nc.Health())
+	})
+}
+
+func TestSlowWriteThatMakesHeadwayDoesNotTimeOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, hawser.FlusherTimeout(time.Second), firstLink(func(p *peer) {
+			p.lines.Reset(slowReader{p.Conn})
+			p.serve()
+		}))
+		require.NoError(t, nc.Publish("a", make([]byte, 1<<20)))
+		require.NoError(t, nc.FlushTimeout(time.Hour))
+		require.Empty(t, nc.Finish(t))
+	})
+}
