@@ -1,0 +1,66 @@
+package main
+
+import (
+	"io"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) {
+	runJobIfChild()
+	goleak.VerifyTestMain(m)
+}
+
+func TestEveryWorkloadRuns(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0") // or each child lingers for a second
+	var out strings.Builder
+	s := settings{rounds: 1, duration: 5 * time.Millisecond}
+	require.NoError(t, run(s, &out, io.Discard))
+	for _, w := range workloads {
+		require.Regexp(t, `\| `+w.title+` \| [1-9]\d* / [1-9]\d* \|`, out.String())
+	}
+
+	s.workloads, s.profileDir = "^req$", t.TempDir()
+	require.NoError(t, run(s, io.Discard, io.Discard))
+	require.FileExists(t, filepath.Join(s.profileDir, "req.pprof"))
+}
+
+func TestBadSettings(t *testing.T) {
+	require.ErrorContains(t, run(settings{workloads: "none"}, nil, nil), "matches none of: pub,")
+	require.ErrorContains(t, run(settings{duration: time.Second}, nil, nil), "-rounds")
+	require.ErrorContains(t, run(settings{rounds: 1}, nil, nil), "-duration")
+}
+
+func TestShortCountFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		batches := make(chan struct{}, 1)
+		batches <- struct{}{}
+		_, err := pace(time.Second, time.Minute, func() error { return nil }, batches)
+		require.EqualError(t, err, "short count: only 1 of 9 batches arrived whole")
+	})
+}
+
+func TestCellsHoldMediansAndRatios(t *testing.T) {
+	r := row{title: "w", results: map[contender][]result{
+		hawserClient: {{Rate: 900, CPU: 10}, {Rate: 100, CPU: 90}, {Rate: 300, CPU: 20}},
+		natsClient:   {{Rate: 100, CPU: 50, Allocs: 2}, {Rate: 200, CPU: 70, Allocs: 4}},
+		bareSocket:   {{Rate: 1000}},
+	}}
+	require.Equal(t, []string{"w", "300 / 150", "2.00", "1000", "20 / 60", "3.00", "0.00 / 3.00", "", ""}, r.cells())
+}
+
+func TestQuantiles(t *testing.T) {
+	h := new(histogram)
+	require.Zero(t, h.quantile(0.5))
+	for i := range 1000 {
+		h.add(time.Duration(i+1) * time.Microsecond)
+	}
+	require.InEpsilon(t, 500*time.Microsecond, h.quantile(0.50), 0.01)
+	require.InEpsilon(t, 990*time.Microsecond, h.quantile(0.99), 0.01)
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const subject = "bench.data"
+
+type kind int
+
+const (
+	publishing kind = iota // to a subject with no subscriber
+	receiving              // in a handler, from the parent process
+	requesting             // with the responder on a second connection of the same process
+)
+
+// A workload is one row of the table.
+type workload struct {
+	name, title string
+	kind        kind
+	size        int // of the payload
+	header      map[string][]string
+	goroutines  int // that publish or request
+}
+
+var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, "Trace-Id": {"4bf92f3577b34da6"}}
+
+var workloads = []workload{
+	{name: "pub", title: "publish, 1 goroutine", kind: publishing, size: 128, goroutines: 1},
+	{name: "pub-8", title: "publish, 8 goroutines", kind: publishing, size: 128, goroutines: 8},
+	{name: "pub-16k", title: "publish 16 KiB", kind: publishing, size: 16 << 10, goroutines: 1},
+	{name: "pub-headers", title: "publish with 2 headers", kind: publishing, size: 128, header: twoHeaders, goroutines: 1},
+	{name: "recv", title: "receive", kind: receiving, size: 128},
+	{name: "recv-headers", title: "receive with 2 headers", kind: receiving, size: 128, header: twoHeaders},
+	{name: "req", title: "request and reply, serial", kind: requesting, size: 128, goroutines: 1},
+	{name: "req-64", title: "request and reply, 64 callers", kind: requesting, size: 128, goroutines: 64},
+}
+
+// work keeps a prepared workload busy for about d, and returns once all its
+// messages, at least one, have got through.
+type work func(d time.Duration) (messages int, err error)
+
+func (w workload) prepare(r *rig) (work, error) {
+	switch {
+	case r.contender == bareSocket:
+		return w.prepareSocket(r)
+	case w.kind == publishing:
+		return w.preparePublish(r)
+	case w.kind == receiving:
+		return w.prepareReceive(r)
+	}
+	return w.prepareRequest(r)
+}
+
+func (w workload) payload() []byte { return bytes.Repeat([]byte{'x'}, w.size) }
+
+// repeat calls step over and over from each of so many goroutines until d has
+// passed, and returns the number of calls.
+func repeat(goroutines int, d time.Duration, step func() error) (int, error) {
+	var stop atomic.Bool
+	defer time.AfterFunc(d, func() { stop.Store(true) }).Stop()
+	var total atomic.Int64
+	errs := make([]error, goroutines)
+	var wg sync.WaitGroup
+	for i := range goroutines {
+		wg.Go(func() {
+			var calls int64
+			var err error
+			for ; err == nil && (calls == 0 || !stop.Load()); calls++ {
+				err = step()
+			}
+			total.Add(calls)
+			errs[i] = err
+		})
+	}
+	wg.Wait()
+	return int(total.Load()), errors.Join(errs...)
+}
