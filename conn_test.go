@@ -292,7 +292,9 @@ func TestStalledRealSocketFreezesNothing(t *testing.T) {
 			require.Equal(t, hawser.CONNECTED, r.Status())
 			r.Close()
 		}
-		testkit.Receive(t, publisher)
+		if err := testkit.Receive(t, publisher); err != nil {
+			require.Equal(t, hawser.ErrConnectionClosed, err)
+		}
 	}
 	require.NotEmpty(t, testkit.AwaitType[*hawser.LossError](t, r.Client).Unsent)
 }

@@ -251,7 +251,7 @@ func TestForwardedRequestIsAnOrdinaryPublish(t *testing.T) {
 	request := async(func() error { return errOf(r.Request("front", nil, patience)) })
 	reply := front.Await(t, 1)[0].Reply
 	r.outage(t)
-	testkit.Receive(t, request)
+	require.Equal(t, hawser.ErrDisconnected, testkit.Receive(t, request))
 	require.NoError(t, r.PublishRequest("back", reply, nil))
 	r.restore(t)
 	require.Equal(t, reply, back.Await(t, 1)[0].Reply)

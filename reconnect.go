@@ -101,17 +101,15 @@ func (nc *Conn) nextRound() []*serverpool.Server {
 	return nc.pool.Round(nc.opts.MaxReconnect)
 }
 
-// note records a server's failure and returns the one before it.
-func (o *outage) note(server *serverpool.Server, err error) error {
-	previous, seen := o.failures[server]
+// note records a server's failure.
+func (o *outage) note(server *serverpool.Server, err error) {
 	if o.failures == nil {
 		o.failures = make(map[*serverpool.Server]error)
 	}
-	if !seen {
+	if _, seen := o.failures[server]; !seen {
 		o.servers = append(o.servers, server)
 	}
 	o.failures[server] = err
-	return previous
 }
 
 // attemptFailed reports a failed attempt, and returns whether to go on.
@@ -122,7 +120,8 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, err error) b
 		return false
 	}
 	server.Failures++
-	previous := o.note(server, err)
+	previous := o.failures[server]
+	o.note(server, err)
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
 	if !isDialError(err) || !isDialError(previous) {

@@ -108,7 +108,8 @@ func (nc *Conn) send(c *call, m *Msg, own *inbox, wait patience) error {
 	c.id, c.subject = t.lastID.Add(1), m.Subject
 	token := encodeToken(c.id)
 	p := wire.Pub{Subject: m.Subject, Reply: t.sharedPrefix, Token: token[:], Header: header, Data: m.Data}
-	in, err := own, error(nil)
+	var err error
+	in := own
 	if own != nil {
 		p.Reply, err = t.prefix, own.open(t, t.prefix+string(token[:]), c.id)
 	} else {
