@@ -12,8 +12,13 @@ import (
 var (
 	stringOrComment = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'[^']*'|(?m:(?:^|\s)(?:#|//).*)`)
 	innermostBlock  = regexp.MustCompile(`\{[^{}]*\}`)
-	reservedKey     = regexp.MustCompile(`(?im)(?:^|[;,])\s*(listen|host|net|port|log_?file|syslog|remote_syslog)[\s:=]`)
+	reservedKey     = keyPattern(`listen|host|net|port|log_?file|syslog|remote_syslog`)
+	tlsKey          = keyPattern(`tls|allow_non_tls`)
 )
+
+func keyPattern(names string) *regexp.Regexp {
+	return regexp.MustCompile(`(?im)(?:^|[;,])\s*(` + names + `)[\s:=]`)
+}
 
 func (s *Server) configPath() string {
 	return filepath.Join(s.dir, "server.conf")
@@ -21,7 +26,16 @@ func (s *Server) configPath() string {
 
 // renderConfig returns the configuration file for set. The user's text comes
 // last, so that its keys win.
-func (s *Server) renderConfig(set settings) (string, error) {
+func (s *Server) renderConfig(set settings, addrs addresses) (string, error) {
+	tlsConfig, err := set.tls.config()
+	if err != nil {
+		return "", err
+	}
+	text := strings.Join(set.config, "\n")
+	if err := checkKeys(topLevel(text), set); err != nil {
+		return "", err
+	}
+
 	var b strings.Builder
 	b.WriteString(cmp.Or(s.clusterConfig, "server_name: server\n"))
 	// At the top level, store_dir also serves a jetstream block of the user's.
@@ -29,12 +43,24 @@ func (s *Server) renderConfig(set settings) (string, error) {
 	if set.jetStream {
 		b.WriteString("jetstream: enabled\n")
 	}
-	text := strings.Join(set.config, "\n")
-	if m := reservedKey.FindStringSubmatch(topLevel(text)); m != nil {
-		return "", fmt.Errorf("option Config must not set %q: the client address and the log are managed", m[1])
+	if set.webSocket {
+		b.WriteString(webSocketConfig(addrs.webSocket, set.tls))
 	}
-	b.WriteString(text + "\n")
+	// The usual 2 s is too short for a loaded machine.
+	fmt.Fprintf(&b, "authorization { timeout: %.0f }\n", patience.Seconds())
+	b.WriteString(tlsConfig + text + "\n")
 	return b.String(), nil
+}
+
+// checkKeys refuses top-level text that would undo what the package has set.
+func checkKeys(text string, set settings) error {
+	if m := reservedKey.FindStringSubmatch(text); m != nil {
+		return fmt.Errorf("option Config must not set %q: the client address and the log are managed", m[1])
+	}
+	if m := tlsKey.FindStringSubmatch(text); m != nil && set.tls.pair != nil {
+		return fmt.Errorf("option Config must not set %q beside option TLS", m[1])
+	}
+	return nil
 }
 
 func (s *Server) writeConfig(text string) error {

@@ -86,7 +86,14 @@ func (s *Server) Reload(opts ...Option) error {
 		if set.version != s.settings.version {
 			return errors.New("option Version needs Restart")
 		}
-		config, err := s.renderConfig(set)
+		addrs, err := s.addressesFor(set)
+		if err != nil {
+			return err
+		}
+		if addrs != *s.addrs.Load() {
+			return errors.New("a new address or scheme needs Restart")
+		}
+		config, err := s.renderConfig(set, addrs)
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,7 @@
 // Package hawsertest runs real NATS servers for tests, and breaks them on demand.
 //
 // A [Server] is a nats-server child process that a test can kill, restart,
-// freeze, reload or put in lame duck mode. It listens on 127.0.0.1, keeps its
+// freeze, reload or put in lame duck mode. It listens on loopback, keeps its
 // files in a temporary folder, and ends when the test binary does, however that
 // ends. A [Cluster] is several of them. A [Proxy] stands between a client and a
 // server and cuts, stalls, throttles or drops the traffic. The package needs only

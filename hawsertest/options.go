@@ -6,6 +6,9 @@ type Option func(*settings)
 // settings is what the options ask for.
 type settings struct {
 	jetStream bool
+	ipv6      bool
+	webSocket bool
+	tls       tlsSettings
 	config    []string
 	version   *string // nil leaves the choice to the environment
 }
@@ -20,7 +23,8 @@ func JetStream() Option {
 // that names no store_dir gets the one in the server's temporary folder.
 //
 // The client address and the log destination belong to this package, and text
-// that sets them is refused.
+// that sets them is refused. So is text that would undo another option, such as
+// a tls block beside [TLS].
 func Config(text string) Option {
 	return func(s *settings) { s.config = append(s.config, text) }
 }

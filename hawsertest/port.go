@@ -69,6 +69,9 @@ func claimPort(number uint16) (port, error) {
 	return port{addr, claim}, nil
 }
 
+// release may be called on a port that was never reserved.
 func (p port) release() {
-	p.claim.Close()
+	if p.claim != nil {
+		p.claim.Close()
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
@@ -19,12 +20,14 @@ type Server struct {
 	guard         *guard
 	clusterConfig string // empty for a server on its own
 	log           serverLog
+	addrs         atomic.Pointer[addresses]
 
-	mu       sync.Mutex // held for the whole of each action on the process
-	settings settings
-	binary   string
-	proc     *process
-	closed   bool
+	mu            sync.Mutex // held for the whole of each action on the process
+	settings      settings
+	webSocketPort port // reserved on first use
+	binary        string
+	proc          *process
+	closed        bool
 }
 
 // NewServer starts a server and returns once it is ready for clients, or fails
@@ -75,9 +78,8 @@ func (s *Server) release() error {
 	if s.guard != nil {
 		s.guard.close()
 	}
-	if s.port.claim != nil {
-		s.port.release()
-	}
+	s.port.release()
+	s.webSocketPort.release()
 	return err
 }
 
@@ -85,7 +87,11 @@ func (s *Server) release() error {
 // ready. Options take hold only if it succeeds.
 func (s *Server) launch(opts []Option) error {
 	set := s.settings.with(opts)
-	config, err := s.renderConfig(set)
+	addrs, err := s.addressesFor(set)
+	if err != nil {
+		return err
+	}
+	config, err := s.renderConfig(set, addrs)
 	if err != nil {
 		return err
 	}
@@ -99,7 +105,7 @@ func (s *Server) launch(opts []Option) error {
 		return err
 	}
 
-	cmd := exec.Command(binary, "--config", s.configPath(), "--addr", loopback.String(), "--port", strconv.Itoa(int(s.port.addr.Port())))
+	cmd := exec.Command(binary, "--config", s.configPath(), "--addr", addrs.client.Addr().String(), "--port", strconv.Itoa(int(addrs.client.Port())))
 	if s.clusterConfig != "" {
 		if err := avoidMuteRaft(s.guard, cmd); err != nil {
 			return err
@@ -115,6 +121,7 @@ func (s *Server) launch(opts []Option) error {
 		return errors.Join(fmt.Errorf("%w; its log ends:\n%s", err, s.logTail()), s.proc.kill())
 	}
 	s.settings, s.binary = set, binary
+	s.addrs.Store(&addrs)
 	return nil
 }
 
@@ -139,16 +146,6 @@ func (s *Server) Close() error {
 	}
 	s.closed = true
 	return s.explain("close", s.release())
-}
-
-// URL returns the address for clients, as in "nats://127.0.0.1:24222".
-func (s *Server) URL() string {
-	return "nats://" + s.Addr()
-}
-
-// Addr returns the address for clients, as in "127.0.0.1:24222".
-func (s *Server) Addr() string {
-	return s.port.addr.String()
 }
 
 // Name returns the server's server_name, by which JetStream reports leaders and
