@@ -78,6 +78,7 @@ type serverInfo struct {
 	Version     string   `json:"version"`
 	Host        string   `json:"host"`
 	Domain      string   `json:"domain"`
+	Nonce       string   `json:"nonce"`
 	JetStream   bool     `json:"jetstream"`
 	MaxPayload  int      `json:"max_payload"`
 	LameDuck    bool     `json:"ldm"`

@@ -14,6 +14,7 @@ var (
 	innermostBlock  = regexp.MustCompile(`\{[^{}]*\}`)
 	reservedKey     = keyPattern(`listen|host|net|port|log_?file|syslog|remote_syslog`)
 	tlsKey          = keyPattern(`tls|allow_non_tls`)
+	authKey         = keyPattern(`authorization|operator|resolver|resolver_preload`)
 )
 
 func keyPattern(names string) *regexp.Regexp {
@@ -46,9 +47,7 @@ func (s *Server) renderConfig(set settings, addrs addresses) (string, error) {
 	if set.webSocket {
 		b.WriteString(webSocketConfig(addrs.webSocket, set.tls))
 	}
-	// The usual 2 s is too short for a loaded machine.
-	fmt.Fprintf(&b, "authorization { timeout: %.0f }\n", patience.Seconds())
-	b.WriteString(tlsConfig + text + "\n")
+	b.WriteString(tlsConfig + set.auth.config() + text + "\n")
 	return b.String(), nil
 }
 
@@ -59,6 +58,9 @@ func checkKeys(text string, set settings) error {
 	}
 	if m := tlsKey.FindStringSubmatch(text); m != nil && set.tls.pair != nil {
 		return fmt.Errorf("option Config must not set %q beside option TLS", m[1])
+	}
+	if m := authKey.FindStringSubmatch(text); m != nil && set.auth != (authSettings{}) {
+		return fmt.Errorf("option Config must not set %q beside option UserInfo, Token, NKeys or TrustOperator", m[1])
 	}
 	return nil
 }

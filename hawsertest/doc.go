@@ -4,8 +4,19 @@
 // freeze, reload or put in lame duck mode. It listens on loopback, keeps its
 // files in a temporary folder, and ends when the test binary does, however that
 // ends. A [Cluster] is several of them. A [Proxy] stands between a client and a
-// server and cuts, stalls, throttles or drops the traffic. The package needs only
-// the standard library and works with any client.
+// server and cuts, stalls, throttles or drops the traffic. The package works
+// with any client.
+//
+// # TLS and authentication
+//
+// An [Authority] issues certificates, and an [Operator] issues users with JWTs.
+// All keys are made for the one test:
+//
+//	ca, operator := hawsertest.NewAuthority(t), hawsertest.NewOperator(t)
+//	server := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.TrustOperator(operator))
+//	nc, err := hawser.Connect(server.URL(), hawser.RootCAs(ca.CAFile()), hawser.UserCredentials(operator.Issue().CredsFile))
+//
+// [UserInfo], [Token] and [NKeys] set up the simpler kinds of authentication.
 //
 // # The server binary
 //

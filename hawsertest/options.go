@@ -9,6 +9,7 @@ type settings struct {
 	ipv6      bool
 	webSocket bool
 	tls       tlsSettings
+	auth      authSettings
 	config    []string
 	version   *string // nil leaves the choice to the environment
 }
