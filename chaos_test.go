@@ -66,6 +66,9 @@ type storm struct {
 	ledger   ledger
 	accepted [chaosPublishers]uint32
 	answered atomic.Int64
+	// A thawed server reads the abandoned socket beside the new one. Only what
+	// was reported as unconfirmed can then come late.
+	thaws bool
 }
 
 type fault func(s *storm, rng *rand.Rand)
@@ -115,11 +118,11 @@ func (s *storm) request(ctx context.Context, t *testing.T) {
 }
 
 // runStorm returns once the connection has recovered from the last fault and shut down.
-func runStorm(t *testing.T, server *hawsertest.Server, url func(*hawsertest.Proxy) string, faults []fault, opts ...hawser.Option) *storm {
+func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option) *storm {
 	s := &storm{ledger: ledger{unconfirmed: map[[2]uint32]int{}, unsent: map[[2]uint32]int{}}}
-	proxy := hawsertest.NewProxy(t, server.URL())
-	nc := connect(t, url(proxy), append(opts, hawser.LinkTimeout(chaosLinkTimeout), hawser.ErrorHandler(s.ledger.report))...)
-	s.rig = &rig{nc, server, proxy, connect(t, server.URL())}
+	server, proxy, url, trust := over.start(t)
+	nc := connect(t, url, append(opts, trust, hawser.LinkTimeout(chaosLinkTimeout), hawser.ErrorHandler(s.ledger.report))...)
+	s.rig = &rig{nc, server, proxy, connect(t, server.URL(), trust)}
 	must(s.witness.Subscribe("load", s.ledger.arrive))
 	s.witness.Echo(t, "echo")
 	var inbound testkit.Log[*hawser.Msg]
@@ -137,7 +140,7 @@ func runStorm(t *testing.T, server *hawsertest.Server, url func(*hawsertest.Prox
 	rng := rand.New(rand.NewPCG(*chaosSeed, 99))
 	for i := range *chaosFaults {
 		// The subscription works again after every fault.
-		for seen := len(inbound.All()); len(inbound.All()) == seen; time.Sleep(time.Duration(1+rng.IntN(20)) * time.Millisecond) {
+		for seen, ctx := len(inbound.All()), testkit.Context(t); len(inbound.All()) == seen; time.Sleep(time.Duration(1+rng.IntN(20)) * time.Millisecond) {
 			require.NoError(t, s.witness.Publish("inbound", numbered(i, 0)))
 			require.NoError(t, ctx.Err())
 		}
@@ -147,9 +150,8 @@ func runStorm(t *testing.T, server *hawsertest.Server, url func(*hawsertest.Prox
 		s.proxy.Cut() // what a stalled link still holds must not surface behind its successor
 		s.proxy.Resume()
 	}
-	for answered := s.answered.Load(); s.answered.Load() == answered; {
-		time.Sleep(time.Millisecond)
-	}
+	answered := s.answered.Load()
+	testkit.Eventually(t, "requests work again", func() bool { return s.answered.Load() > answered })
 	stop()
 	load.Wait()
 	if err := s.Shutdown(testkit.Context(t)); err != nil {
@@ -172,8 +174,9 @@ func (s *storm) audit(t *testing.T, resent bool) (vanished int) {
 				repeated++
 				continue
 			}
-			require.Greater(t, int(n), newest, "publisher %d out of order", publisher)
-			seen[n], newest = true, int(n)
+			late := s.thaws && s.ledger.unconfirmed[[2]uint32{uint32(publisher), n}] > 0
+			require.True(t, int(n) > newest || late, "publisher %d: %d came after %d", publisher, n, newest)
+			seen[n], newest = true, max(newest, int(n))
 			arrived++
 		}
 		for n, arrived := range seen {
@@ -195,15 +198,24 @@ func (s *storm) audit(t *testing.T, resent bool) (vanished int) {
 	return vanished
 }
 
+func overEveryCarrier(t *testing.T, test func(*testing.T, carrier)) {
+	for _, over := range carriers {
+		t.Run(string(over), func(t *testing.T) { t.Parallel(); test(t, over) })
+	}
+}
+
 func TestChaosEveryPublishArrivesOrIsReported(t *testing.T) {
-	s := runStorm(t, hawsertest.NewServer(t), (*hawsertest.Proxy).URL, linkFaults)
-	require.Zero(t, s.audit(t, false))
+	overEveryCarrier(t, func(t *testing.T, over carrier) {
+		require.Zero(t, runStorm(t, over, linkFaults).audit(t, false))
+	})
 }
 
 func TestChaosWithResendEveryPublishArrives(t *testing.T) {
-	s := runStorm(t, hawsertest.NewServer(t), (*hawsertest.Proxy).URL, linkFaults, hawser.ResendUnconfirmed())
-	require.Zero(t, s.audit(t, true))
-	require.Zero(t, s.Health().Lost)
+	overEveryCarrier(t, func(t *testing.T, over carrier) {
+		s := runStorm(t, over, linkFaults, hawser.ResendUnconfirmed())
+		require.Zero(t, s.audit(t, true))
+		require.Zero(t, s.Health().Lost)
+	})
 }
 
 func TestChaosOfServersKeepsOrderAndRepeatsNothing(t *testing.T) {
@@ -213,7 +225,8 @@ func TestChaosOfServersKeepsOrderAndRepeatsNothing(t *testing.T) {
 		require.NoError(t, s.server.Freeze())
 		s.Disconnects.Await(t, links+1)
 		require.NoError(t, s.server.Thaw())
+		s.thaws = true
 	}
 	// A confirmed message may die with its server, so some can vanish.
-	runStorm(t, hawsertest.NewServer(t), (*hawsertest.Proxy).URL, []fault{kill, freeze}).audit(t, false)
+	runStorm(t, "nats", []fault{kill, freeze}).audit(t, false)
 }

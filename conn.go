@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -33,6 +34,7 @@ type Conn struct {
 
 	status     atomic.Int32               // written under mu
 	info       atomic.Pointer[ServerInfo] // from the latest link; never nil
+	wantsTLS   atomic.Bool                // never turns false again
 	inMsgs     atomic.Uint64
 	inBytes    atomic.Uint64
 	reconnects atomic.Uint64
@@ -83,6 +85,7 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 		return nil, err
 	}
 	nc := newConn(&o, serverpool.New(urls, !o.NoRandomize))
+	nc.wantsTLS.Store(o.wantsTLS() || slices.ContainsFunc(urls, serverpool.IsSecure))
 
 	failure := new(ConnectError)
 	for _, server := range nc.pool.Servers() {
@@ -138,7 +141,14 @@ func (nc *Conn) install(l *link) {
 	}
 	nc.link, nc.lastLink = l, l
 	l.server.Failures = 0
-	nc.info.Store(l.greeting)
+	if l.secure != nil {
+		nc.wantsTLS.Store(true) // what a server demanded is not to be undone by an impostor
+	}
+	select {
+	case <-nc.retryNow:
+	default:
+	}
+	nc.learn(l, l.greeting, kind == eventReconnected)
 	left := nc.routes.attach(l)
 	nc.reportLosses(left.losses)
 	nc.setLinkStatus(CONNECTED)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/hawser/hawser/internal/transport"
 )
 
 // Errors about the state of a connection. Like all sentinels of this package
@@ -96,7 +98,7 @@ func Retryable(err error) bool {
 // TransportError is a failure of the byte stream to a server.
 type TransportError struct {
 	Server string // its URL, without credentials
-	Op     string // "dial", "handshake", "read" or "write"
+	Op     string // "prepare" (credentials and certificates), "dial", "handshake", "read" or "write"
 	Err    error
 }
 
@@ -106,12 +108,14 @@ func (e *TransportError) Error() string { return fmt.Sprintf("nats: %s %s: %v", 
 func (e *TransportError) Unwrap() error { return e.Err }
 
 // Retryable is true unless the client and the server do not fit each other.
-func (e *TransportError) Retryable() bool { return mismatch(e.Err) == nil }
+func (e *TransportError) Retryable() bool {
+	return mismatch(e.Err) == nil && !transport.IsTLSRefusal(e.Err)
+}
 
 // mismatch returns the sentinel in err that says that a server does not suit
 // this client's options, or nil.
 func mismatch(err error) error {
-	for _, sentinel := range []error{ErrNoInfoReceived, ErrJsonParse, ErrNoEchoNotSupported, ErrSecureConnRequired} {
+	for _, sentinel := range []error{ErrNoInfoReceived, ErrJsonParse, ErrNoEchoNotSupported, ErrSecureConnWanted, ErrNkeysNotSupported, ErrTokenAlreadySet} {
 		if errors.Is(err, sentinel) {
 			return sentinel
 		}

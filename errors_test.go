@@ -162,7 +162,7 @@ func TestWithoutAHandlerErrorsAreLoggedAtABoundedRate(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&out, nil)))
 	synctest.Test(t, func(t *testing.T) {
-		nc := connect(t, "u:s3cret@scripted.invalid", hawser.ErrorHandler(nil), hawser.Name("billing"), hawser.LinkTimeout(time.Hour),
+		nc := connect(t, "u:s3cret@127.0.0.1:1", hawser.ErrorHandler(nil), hawser.Name("billing"), hawser.LinkTimeout(time.Hour),
 			firstLink(func(p *peer) {
 				for range 150 {
 					p.send("-ERR 'Again'\r\n")

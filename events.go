@@ -28,6 +28,8 @@ const (
 	eventConnected
 	eventDisconnected
 	eventReconnected
+	eventDiscovered
+	eventLameDuck
 	eventClosed
 	eventKinds
 )
@@ -153,6 +155,10 @@ func (q *eventQueue) tell(e event) {
 		withErr, plain = o.DisconnectedErrCB, o.DisconnectedCB
 	case eventReconnected:
 		plain = o.ReconnectedCB
+	case eventDiscovered:
+		plain = o.DiscoveredServersCB
+	case eventLameDuck:
+		plain = o.LameDuckModeHandler
 	case eventClosed:
 		plain = o.ClosedCB
 	}

@@ -55,3 +55,14 @@ func (nc *Conn) ClosedHandler() (cb ConnHandler) {
 	nc.withHandlers(func(o *Options) { cb = o.ClosedCB })
 	return cb
 }
+
+// SetDiscoveredServersHandler replaces the [DiscoveredServersHandler].
+func (nc *Conn) SetDiscoveredServersHandler(dscb ConnHandler) {
+	nc.withHandlers(func(o *Options) { o.DiscoveredServersCB = dscb })
+}
+
+// DiscoveredServersHandler returns the [DiscoveredServersHandler], or nil.
+func (nc *Conn) DiscoveredServersHandler() (cb ConnHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.DiscoveredServersCB })
+	return cb
+}

@@ -1,13 +1,12 @@
 package hawser
 
 import (
-	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 
-	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -25,65 +24,68 @@ type connectOp struct {
 	Echo         bool   `json:"echo"`
 	Headers      bool   `json:"headers"`
 	NoResponders bool   `json:"no_responders"`
+	TLS          bool   `json:"tls_required"`
 }
 
-// openLink dials a server and shakes hands. Its errors name the server.
-func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link, error) {
-	o := nc.opts
-	creds, err := o.credentialsFor(server.URL)
-	if err != nil {
-		return nil, err
+// establish brings the link to where CONNECT can be sent: greeted, and inside
+// TLS if either side demands that.
+func (l *link) establish(a *attempt) error {
+	if a.opts.TLSHandshakeFirst || a.wantsTLS && a.webSocket != nil {
+		if err := l.startTLS(a.tls); err != nil {
+			return err
+		}
 	}
-	raw, err := o.dial(ctx, server)
-	if err != nil {
-		return nil, &TransportError{Server: server.String(), Op: "dial", Err: err}
+	if a.webSocket != nil {
+		under := l.raw
+		if l.secure != nil {
+			under = l.secure
+		}
+		ws, err := transport.StartWebSocket(under, *a.webSocket)
+		if err != nil {
+			return l.handshakeError(err)
+		}
+		l.conn = ws
 	}
-	l := newLink(server, raw)
-
-	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
-	defer cancel()
-	keep := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	err = l.handshake(o, creds)
-	if !keep() {
-		err = l.transportError("handshake", fmt.Errorf("no answer in time: %w", ctx.Err()))
-	}
-	if err != nil {
-		l.fail(err)
-		return nil, err
-	}
-	return l, nil
-}
-
-func (o *Options) dial(ctx context.Context, server *serverpool.Server) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
-	defer cancel()
-	if o.CustomDialer != nil {
-		return transport.Await(ctx, func() (net.Conn, error) { return o.CustomDialer.Dial("tcp", server.URL.Host) })
-	}
-	dialer := o.Dialer
-	if dialer == nil {
-		dialer = new(net.Dialer)
-	}
-	return dialer.DialContext(ctx, "tcp", server.URL.Host)
-}
-
-func (l *link) handshake(o *Options, creds credentials) error {
 	if err := l.awaitGreeting(); err != nil {
 		return err
 	}
-	switch {
-	case o.NoEcho && l.greeting.Proto < 1:
-		return l.transportError("handshake", ErrNoEchoNotSupported)
-	case l.greeting.TLSRequired || l.server.URL.Scheme == "tls":
-		return l.transportError("handshake", ErrSecureConnRequired)
+	switch info := l.greeting; {
+	case l.secure != nil || a.webSocket != nil:
+	case info.TLSRequired || a.wantsTLS && info.TLSAvailable:
+		return l.upgradeToTLS(a.tls)
+	case a.wantsTLS:
+		return l.handshakeError(ErrSecureConnWanted)
+	}
+	return nil
+}
+
+// handshakeError sees TLS in a failed read too: under TLS 1.3 that is where the
+// refusal of a client's certificate shows.
+func (l *link) handshakeError(err error) error {
+	if transport.IsTLSRefusal(err) {
+		err = fmt.Errorf("%w: %w", ErrTLS, err)
+	}
+	return l.transportError("handshake", err)
+}
+
+func (l *link) handshake(a *attempt) error {
+	if err := l.establish(a); err != nil {
+		return err
+	}
+	o, creds := a.opts, a.creds
+	if o.NoEcho && l.greeting.Proto < 1 {
+		return l.handshakeError(ErrNoEchoNotSupported)
+	}
+	if err := creds.sign(o, l.greeting); err != nil {
+		return l.handshakeError(err)
 	}
 	body, err := json.Marshal(connectOp{
 		credentials: creds, Name: o.Name, Lang: LangString, Version: Version, Protocol: 1,
-		Verbose: o.Verbose, Pedantic: o.Pedantic, Echo: !o.NoEcho,
+		Verbose: o.Verbose, Pedantic: o.Pedantic, Echo: !o.NoEcho, TLS: l.secure != nil,
 		Headers: l.greeting.Headers, NoResponders: l.greeting.Headers,
 	})
 	if err != nil {
-		return l.transportError("handshake", err)
+		return l.handshakeError(err)
 	}
 	l.connectLen = len(body)
 
@@ -93,8 +95,9 @@ func (l *link) handshake(o *Options, creds credentials) error {
 	if writeErr != nil {
 		l.failWrite(writeErr)
 	}
-	if err := l.awaitPongs(2); err != nil {
-		l.blame(err)
+	// Even after a failed write, the read has the better reason.
+	if err := l.awaitPongs(2); err != nil && (writeErr == nil || !errors.Is(err, net.ErrClosed)) {
+		return err
 	}
 	return l.failure()
 }
@@ -102,13 +105,13 @@ func (l *link) handshake(o *Options, creds credentials) error {
 func (l *link) awaitGreeting() error {
 	op, err := l.readOp()
 	if _, garbled := err.(*ProtocolError); garbled || err == nil && op.Kind != wire.KindInfo { //nolint:errorlint // never wrapped here
-		return l.transportError("handshake", ErrNoInfoReceived)
+		return l.handshakeError(ErrNoInfoReceived)
 	}
 	if err != nil {
 		return err
 	}
 	if l.greeting, err = l.parseInfo(op.Body, new(ServerInfo)); err != nil {
-		return l.transportError("handshake", err)
+		return l.handshakeError(err)
 	}
 	return nil
 }
@@ -128,7 +131,7 @@ func (l *link) awaitPongs(n int) error {
 			l.greeting, err = l.parseInfo(op.Body, l.greeting)
 		}
 		if err != nil {
-			return l.transportError("handshake", err)
+			return l.handshakeError(err)
 		}
 	}
 	return nil
@@ -148,7 +151,7 @@ func (l *link) readOp() (wire.Op, error) {
 			return op, nil
 		}
 		if _, err := l.fill(); err != nil {
-			return op, l.transportError("handshake", err)
+			return op, l.handshakeError(err)
 		}
 	}
 }

@@ -147,7 +147,8 @@ func scripted(script func(*peer)) hawser.Option {
 	}))
 }
 
-const scriptedURL = "nats://scripted.invalid:4222"
+// scriptedURL is never dialled, and as an IP address never looked up.
+const scriptedURL = "nats://127.0.0.1:1"
 
 func (p *peer) send(text string) { _, _ = io.WriteString(p, text) } // the client may have hung up
 
@@ -194,4 +195,52 @@ func firstLink(script func(*peer)) hawser.Option {
 			p.serve()
 		}
 	})
+}
+
+// A carrier is a URL scheme.
+type carrier string
+
+var carriers = []carrier{"nats", "tls", "ws", "wss"}
+
+// start returns a server for the carrier, a proxy before it, the URL of that,
+// and the option that trusts the server.
+func (c carrier) start(t *testing.T, opts ...hawsertest.Option) (*hawsertest.Server, *hawsertest.Proxy, string, hawser.Option) {
+	var trust hawser.Option
+	if c == "tls" || c == "wss" {
+		ca := hawsertest.NewAuthority(t)
+		opts, trust = append(opts, hawsertest.TLS(ca.Issue())), hawser.RootCAs(ca.CAFile())
+	}
+	server := hawsertest.NewServer(t, append(opts, hawsertest.WebSocket())...)
+	target := server.Addr()
+	if c == "ws" || c == "wss" {
+		target = server.WebSocketAddr()
+	}
+	proxy := hawsertest.NewProxy(t, target)
+	return server, proxy, string(c) + "://" + proxy.Addr(), trust
+}
+
+// tap is a dialer that records the addresses it is given and the bytes sent.
+type tap struct {
+	dials testkit.Log[string]
+	sent  testkit.Log[string]
+}
+
+type tappedConn struct {
+	net.Conn
+	tap *tap
+}
+
+func (p *tap) Dial(network, address string) (net.Conn, error) {
+	p.dials.Add(address)
+	conn, err := net.Dial(network, address)
+	return tappedConn{conn, p}, err
+}
+
+func (p *tap) option() hawser.Option { return hawser.SetCustomDialer(p) }
+
+func (p *tap) bytes() string { return strings.Join(p.sent.All(), "") }
+
+func (c tappedConn) Write(b []byte) (int, error) {
+	c.tap.sent.Add(string(b))
+	return c.Conn.Write(b)
 }

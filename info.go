@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/transport"
 )
 
 // ServerInfo is what a server says about itself and the client's account.
@@ -43,6 +44,9 @@ func (l *link) parseInfo(body []byte, previous *ServerInfo) (*ServerInfo, error)
 		return nil, fmt.Errorf("%w: %w", ErrJsonParse, err)
 	}
 	l.parser.AllowPayload(info.MaxPayload)
+	if ws, ok := l.conn.(*transport.WebSocket); ok {
+		ws.FitPayload(info.MaxPayload)
+	}
 	return &info, nil
 }
 
@@ -150,15 +154,4 @@ func (nc *Conn) GetClientIP() (net.IP, error) {
 		return ip, nil
 	}
 	return nil, ErrClientIPNotSupported
-}
-
-// Servers returns the URLs of all known servers, without credentials.
-func (nc *Conn) Servers() []string {
-	nc.mu.Lock()
-	defer nc.mu.Unlock()
-	var urls []string
-	for _, server := range nc.pool.Servers() {
-		urls = append(urls, server.String())
-	}
-	return urls
 }

@@ -1,6 +1,8 @@
 package hawser
 
 import (
+	"crypto/tls"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -17,8 +19,9 @@ const lastWordsWait = 100 * time.Millisecond
 // an old link cannot harm its successor.
 type link struct {
 	server *serverpool.Server
-	raw    net.Conn // closing it wakes both loops and never blocks
-	conn   net.Conn // what the protocol runs on
+	raw    net.Conn      // closing it wakes both loops and never blocks
+	conn   io.ReadWriter // what the protocol runs on
+	secure *tls.Conn     // nil without TLS
 	born   time.Time
 
 	// Set by the handshake.
@@ -30,12 +33,17 @@ type link struct {
 	told   error        // the last -ERR that readLoop reported itself
 	heard  atomic.Int64 // when a byte last came, as by now
 
+	// Guarded by Conn.mu.
+	lame      bool  // the server has said that it will shut down
+	successor *link // open already, to take over when this one ends
+
 	// Guarded by outbound.mu.
 	flusherState
 	pingState
 
-	flushed chan struct{} // closed when the flusher has ended
-	done    chan struct{} // closed when both loops have ended
+	flushed  chan struct{} // closed when the flusher has ended
+	done     chan struct{} // closed when both loops have ended
+	replaced chan struct{} // closed when the connection has moved on
 
 	mu     sync.Mutex
 	failed bool
@@ -45,7 +53,7 @@ type link struct {
 func newLink(server *serverpool.Server, raw net.Conn) *link {
 	return &link{
 		server: server, raw: raw, conn: raw, born: time.Now(),
-		flushed: make(chan struct{}), done: make(chan struct{}),
+		flushed: make(chan struct{}), done: make(chan struct{}), replaced: make(chan struct{}),
 	}
 }
 
@@ -61,6 +69,10 @@ func (l *link) transportError(op string, err error) error {
 // fail ends the link. Closing the socket wakes readLoop, which does the rest.
 func (l *link) fail(cause error) {
 	l.blame(cause)
+	// What the kernel still holds for a failed link must not surface behind its successor.
+	if tcp, ok := l.raw.(*net.TCPConn); ok && l.failure() != nil {
+		_ = tcp.SetLinger(0)
+	}
 	_ = l.raw.Close() // the cause is what matters
 }
 
@@ -68,7 +80,7 @@ func (l *link) fail(cause error) {
 // write first, while its reason and its last PONGs may still be unread.
 func (l *link) failWrite(err error) {
 	l.blame(l.transportError("write", err))
-	time.AfterFunc(lastWordsWait, func() { _ = l.raw.Close() })
+	time.AfterFunc(lastWordsWait, func() { l.fail(nil) })
 }
 
 // blame keeps the first cause, except that the server's own explanation

@@ -35,6 +35,20 @@ func SetCustomDialer(dialer CustomDialer) Option {
 	return set(func(o *Options) { o.CustomDialer = dialer })
 }
 
+// MultipathTCP turns Multipath TCP on or off, except for a [CustomDialer].
+func MultipathTCP(enabled bool) Option {
+	return set(func(o *Options) { o.AllowMultipathTCP = &enabled })
+}
+
+// SkipHostLookup passes host names to the dialer. By default the client looks
+// them up, with the Resolver of the [Dialer], and tries every address.
+func SkipHostLookup() Option { return set(func(o *Options) { o.SkipHostLookup = true }) }
+
+// InProcessServer takes every link from server, whatever the URL.
+func InProcessServer(server InProcessConnProvider) Option {
+	return set(func(o *Options) { o.InProcessServer = server })
+}
+
 // NoReconnect closes the connection when its link ends.
 func NoReconnect() Option { return set(func(o *Options) { o.AllowReconnect = false }) }
 
@@ -153,6 +167,11 @@ func ReconnectErrHandler(cb ConnErrHandler) Option {
 
 // ReconnectHandler is called when a link after the first is up.
 func ReconnectHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ReconnectedCB = cb }) }
+
+// DiscoveredServersHandler is called when a cluster advertises a new server.
+func DiscoveredServersHandler(cb ConnHandler) Option {
+	return set(func(o *Options) { o.DiscoveredServersCB = cb })
+}
 
 // ClosedHandler is called last, when the connection has closed.
 func ClosedHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ClosedCB = cb }) }

@@ -2,15 +2,13 @@ package hawser
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
-	"slices"
-	"strings"
+	"net/http"
 	"time"
 
-	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -53,24 +51,26 @@ type ErrHandler func(*Conn, *Subscription, error)
 // ReconnectDelayHandler returns the pause after so many rounds over all servers.
 type ReconnectDelayHandler func(attempts int) time.Duration
 
-// AuthTokenHandler returns the token for one attempt to connect.
-type AuthTokenHandler func() string
-
-// UserInfoCB returns the user and password for one attempt to connect.
-type UserInfoCB func() (string, string)
-
 // CustomDialer opens connections in place of a net.Dialer.
 type CustomDialer interface {
 	Dial(network, address string) (net.Conn, error)
+}
+
+// InProcessConnProvider is a server in this process, such as an embedded nats-server.
+type InProcessConnProvider interface {
+	InProcessConn() (net.Conn, error)
 }
 
 // Options configures a connection. Start from [GetDefaultOptions], or pass
 // [Option] values to [Connect]. A field is described at the function that sets
 // it, which has the same name unless one is given here.
 type Options struct {
-	Url         string   // one server, or several separated by commas
-	Servers     []string // further servers
-	NoRandomize bool     // DontRandomize
+	Url                     string   // one server, or several separated by commas
+	Servers                 []string // further servers
+	NoRandomize             bool     // DontRandomize
+	IgnoreDiscoveredServers bool
+	NoLameDuckMigration     bool
+	ReconnectToServerCB     ReconnectToServerHandler // ReconnectToServer
 
 	Name     string
 	NoEcho   bool
@@ -82,10 +82,28 @@ type Options struct {
 	UserInfo     UserInfoCB // UserInfoHandler
 	Token        string
 	TokenHandler AuthTokenHandler
+	UserJWT      UserJWTHandler
+	Nkey         string
+	SignatureCB  SignatureHandler // UserJWT or Nkey
+	nkeyFile     *nkeyFile        // NkeyOptionFromSeed
 
-	Timeout      time.Duration
-	Dialer       *net.Dialer
-	CustomDialer CustomDialer // SetCustomDialer
+	Timeout           time.Duration
+	Dialer            *net.Dialer
+	CustomDialer      CustomDialer // SetCustomDialer
+	AllowMultipathTCP *bool        // MultipathTCP
+	SkipHostLookup    bool
+	InProcessServer   InProcessConnProvider
+
+	Secure            bool
+	TLSConfig         *tls.Config    // Secure
+	TLSCertCB         TLSCertHandler // ClientTLSConfig
+	RootCAsCB         RootCAsHandler // ClientTLSConfig
+	TLSHandshakeFirst bool
+
+	Compression                       bool
+	ProxyPath                         string
+	WebSocketConnectionHeaders        http.Header
+	WebSocketConnectionHeadersHandler WebSocketHeadersHandler
 
 	AllowReconnect         bool // NoReconnect
 	MaxReconnect           int  // MaxReconnects
@@ -118,6 +136,8 @@ type Options struct {
 	ReconnectErrCB              ConnErrHandler // ReconnectErrHandler
 	ReconnectedCB               ConnHandler    // ReconnectHandler
 	ClosedCB                    ConnHandler    // ClosedHandler
+	DiscoveredServersCB         ConnHandler    // DiscoveredServersHandler
+	LameDuckModeHandler         ConnHandler
 	NoCallbacksAfterClientClose bool
 
 	// These are accepted but needless; their functions say why.
@@ -168,38 +188,7 @@ func (o *Options) complete() error {
 	o.SubChanLen = cmp.Or(o.SubChanLen, DefaultMaxChanLen)
 	o.MaxControlLine = cmp.Or(o.MaxControlLine, MAX_CONTROL_LINE_SIZE)
 	o.ReconnectBufSize = cmp.Or(o.ReconnectBufSize, DefaultReconnectBufSize)
-	return o.checkAuth()
+	return cmp.Or(o.checkAuth(), o.checkWebSocket())
 }
 
 var errBadInboxPrefix = errors.New("nats: invalid custom prefix")
-
-// splitURLs splits a list of URLs at its commas.
-func splitURLs(list string) []string {
-	var urls []string
-	for raw := range strings.SplitSeq(list, ",") {
-		if raw = strings.TrimSpace(raw); raw != "" {
-			urls = append(urls, raw)
-		}
-	}
-	return urls
-}
-
-// serverURLs returns the configured servers, or else the default one.
-func (o *Options) serverURLs() ([]*url.URL, error) {
-	list := slices.Concat(splitURLs(o.Url), o.Servers)
-	if len(list) == 0 {
-		list = []string{DefaultURL}
-	}
-	return parseURLs(list)
-}
-
-func parseURLs(list []string) ([]*url.URL, error) {
-	urls := make([]*url.URL, len(list))
-	for i, raw := range list {
-		var err error
-		if urls[i], err = serverpool.Parse(strings.TrimSpace(raw)); err != nil {
-			return nil, fmt.Errorf("%w: server URL %d of %d: %w", ErrInvalidArg, i+1, len(list), err)
-		}
-	}
-	return urls, nil
-}

@@ -32,6 +32,9 @@ type outbound struct {
 	parked  *roundTrip    // flushes that wait for the next link
 	replay  replayState
 
+	// While these are positive, requests or all publishes wait as if the queue were full.
+	requestHolds, publishHolds int
+
 	msgs, bytes uint64
 	rtt         time.Duration
 }
@@ -90,7 +93,7 @@ func (o *outbound) publish(p *wire.Pub, c *call, wait patience) error {
 
 	o.mu.Lock()
 	err := o.admit(p, argsLen, c)
-	if err == nil && (o.link == nil || o.full()) {
+	if err == nil && (o.link == nil || o.mustWait(c)) {
 		err = o.makeRoom(p, argsLen, c, wait)
 	}
 	if err == nil {
@@ -133,10 +136,26 @@ func (o *outbound) full() bool {
 	return o.queue.Unsent() >= maxUnsent || o.queue.Retained() >= maxRetained
 }
 
+func (o *outbound) mustWait(c *call) bool {
+	return (o.link != nil && o.full() || o.publishHolds > 0 || c != nil && o.requestHolds > 0) && !c.isChore()
+}
+
+// hold raises one of the counts of holds until release is called.
+func (o *outbound) hold(holds *int) (release func()) {
+	change := func(by int) {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		*holds += by
+		o.wakePublishers()
+	}
+	change(1)
+	return func() { change(-1) }
+}
+
 // makeRoom returns nil once p may be appended. It releases o.mu while it waits.
 func (o *outbound) makeRoom(p *wire.Pub, argsLen int, c *call, wait patience) error {
 	var stuck <-chan time.Time
-	for o.link != nil && o.full() && !c.isChore() {
+	for o.mustWait(c) {
 		if limit := o.nc.opts.FlusherTimeout; stuck == nil && limit > 0 {
 			timer := o.nc.startTimer(limit)
 			defer o.nc.stopTimer(timer)

@@ -31,6 +31,7 @@ func (nc *Conn) readLoop(l *link) {
 	<-l.flushed
 	close(l.done)
 	nc.linkEnded(l)
+	close(l.replaced)
 }
 
 func (r *reader) run() error {
@@ -101,7 +102,9 @@ func (r *reader) info(body []byte) error {
 	if err != nil {
 		return &ProtocolError{Server: r.link.server.String(), Err: err}
 	}
-	nc.info.Store(info)
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	nc.learn(r.link, info, true)
 	nc.out.mu.Lock()
 	nc.out.adopt(info)
 	nc.out.mu.Unlock()

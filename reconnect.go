@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"net"
 	"time"
 
 	"github.com/hawser/hawser/internal/serverpool"
@@ -29,8 +30,12 @@ type outage struct {
 func (nc *Conn) linkEnded(l *link) {
 	cause := forCallbacks(l.failure())
 	nc.mu.Lock()
+	next := l.successor
 	if nc.IsClosed() {
 		nc.mu.Unlock()
+		if next != nil {
+			next.fail(nil)
+		}
 		return // close does the rest
 	}
 	nc.link = nil
@@ -55,6 +60,10 @@ func (nc *Conn) linkEnded(l *link) {
 		nc.close(closing{cause: cause})
 		return
 	}
+	if next != nil {
+		nc.install(next)
+		return
+	}
 	o := &outage{cause: cause}
 	if cause != nil {
 		o.note(l.server, l.failure())
@@ -73,32 +82,49 @@ func (nc *Conn) linkEnded(l *link) {
 // reconnect tries all servers, round after round, until one gives a link or
 // the connection closes.
 func (nc *Conn) reconnect(o *outage) {
-	for ; ; o.rounds++ {
-		if len(nc.nextRound()) == 0 {
-			nc.giveUp(o)
-			return
-		}
-		if o.rounds > 0 && !nc.pause(nc.backoff(o.rounds)) {
-			return
-		}
-		for _, server := range nc.nextRound() {
-			l, err := nc.openLink(nc.life, server)
-			if err == nil {
-				l.rounds = o.rounds
-				nc.install(l)
+	for ; len(nc.usableServers()) > 0; o.rounds++ {
+		if chosen, delay := nc.chosenServer(); chosen != nil {
+			if !nc.pause(max(delay, time.Millisecond)) || nc.try(o, chosen) {
 				return
 			}
-			if !nc.attemptFailed(o, server, err) {
-				return
+			continue
+		}
+		if o.rounds > 0 && !nc.pause(nc.backoff(o.rounds)) || nc.tryAll(o) {
+			return
+		}
+	}
+	nc.giveUp(o)
+}
+
+// tryAll makes one round, and reports whether the outage is over.
+func (nc *Conn) tryAll(o *outage) bool {
+	for _, server := range nc.usableServers() {
+		if nc.try(o, server) {
+			return true
+		}
+		// A cluster may advertise addresses that lead nowhere from here. The
+		// configured servers must not wait for each of them to time out.
+		if timeout, ok := errors.AsType[net.Error](o.failures[server]); !server.Discovered || !ok || !timeout.Timeout() {
+			continue
+		}
+		for _, seed := range nc.usableServers() {
+			if !seed.Discovered && nc.try(o, seed) {
+				return true
 			}
 		}
 	}
+	return false
 }
 
-func (nc *Conn) nextRound() []*serverpool.Server {
-	nc.mu.Lock()
-	defer nc.mu.Unlock()
-	return nc.pool.Round(nc.opts.MaxReconnect)
+// try reports whether the outage is over, with a link or with the connection closed.
+func (nc *Conn) try(o *outage, server *serverpool.Server) bool {
+	l, err := nc.openLink(nc.life, server)
+	if err != nil {
+		return !nc.attemptFailed(o, server, err)
+	}
+	l.rounds = o.rounds
+	nc.install(l)
+	return true
 }
 
 // note records a server's failure.
@@ -169,8 +195,12 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 		return time.Duration(grown)
 	}
 	wait := max(o.ReconnectWait, time.Millisecond)
-	if o.ReconnectJitter > 0 {
-		wait = after(wait, rand.N(o.ReconnectJitter))
+	jitter := o.ReconnectJitter
+	if nc.wantsTLS.Load() {
+		jitter = o.ReconnectJitterTLS
+	}
+	if jitter > 0 {
+		wait = after(wait, rand.N(jitter))
 	}
 	return wait
 }

@@ -139,6 +139,9 @@ func (o *outbound) detach(l *link, cause error, left *leftovers) {
 		}
 		return nil
 	})
+	if l.successor != nil && l.failure() == nil {
+		return // the inbox is back in a moment, and a slow reply will find it
+	}
 	// The reply to a confirmed request may have been sent to the dead link.
 	for _, c := range o.nc.replies.removeIf(func(c *call) bool { return c.span.End <= old.End() }) {
 		left.failCall(c, ErrDisconnected)

@@ -171,6 +171,19 @@ func (t *routeTable) attach(l *link) *leftovers {
 	return left
 }
 
+// leaveQueueGroups stops the queue work that comes by l. The next link takes it up again.
+func (t *routeTable) leaveQueueGroups(l *link) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.out.mu.Lock()
+	defer t.out.mu.Unlock()
+	for _, r := range t.bySID {
+		if r.listening && r.queue != "" && t.out.link == l {
+			t.out.appendRaw(wire.AppendUnsub(nil, r.sid, 0))
+		}
+	}
+}
+
 // detach ends what depended on l.
 func (t *routeTable) detach(l *link, cause error) *leftovers {
 	t.mu.Lock()

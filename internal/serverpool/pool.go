@@ -4,14 +4,20 @@ package serverpool
 
 import (
 	"math/rand/v2"
+	"net/netip"
 	"net/url"
 	"slices"
 )
 
+// maxServers bounds what discovery can grow a pool to.
+const maxServers = 1024
+
 // Server is one entry of a Pool. Only Failures changes after it is made.
 type Server struct {
-	URL      *url.URL
-	Failures int // attempts that failed since the last success
+	URL        *url.URL
+	TLSName    string // what its certificate must be valid for
+	Discovered bool
+	Failures   int // attempts that failed since the last success
 }
 
 // String names the server without its credentials.
@@ -20,18 +26,76 @@ func (s *Server) String() string { return s.URL.Scheme + "://" + s.URL.Host }
 // Pool is a list of servers, the next to try first.
 type Pool struct {
 	servers []*Server
+	shuffle bool
 }
 
 // New returns a pool of the given servers, in their order or a random one.
 func New(urls []*url.URL, shuffle bool) *Pool {
-	p := new(Pool)
-	for _, u := range urls {
-		p.servers = append(p.servers, &Server{URL: u})
-	}
-	if shuffle {
-		rand.Shuffle(len(p.servers), func(i, j int) { p.servers[i], p.servers[j] = p.servers[j], p.servers[i] })
-	}
+	p := &Pool{shuffle: shuffle}
+	p.Replace(urls)
 	return p
+}
+
+// Replace makes the given servers the only ones. Those that stay keep their record.
+func (p *Pool) Replace(urls []*url.URL) {
+	old := p.servers
+	p.servers = nil
+	for _, u := range urls {
+		if i := slices.IndexFunc(old, func(s *Server) bool { return !s.Discovered && s.URL.String() == u.String() }); i >= 0 {
+			p.add(old[i])
+		} else {
+			p.add(&Server{URL: u, TLSName: u.Hostname()})
+		}
+	}
+}
+
+func (p *Pool) add(s *Server) {
+	at := len(p.servers)
+	if p.shuffle {
+		at = rand.IntN(at + 1)
+	}
+	p.servers = slices.Insert(p.servers, at, s)
+}
+
+// Discover takes the addresses that a server advertises: it adds the new ones,
+// reports whether there were any, and drops discovered ones that are no longer
+// named. They inherit the scheme and credentials of the advertiser and, if they
+// are IP addresses, the name on its certificate.
+func (p *Pool) Discover(advertiser *Server, addresses []string) (added bool) {
+	if len(addresses) == 0 {
+		return false // the server does not advertise
+	}
+	named := make(map[string]bool)
+	var found []*url.URL
+	for _, address := range addresses[:min(len(addresses), maxServers)] {
+		u, err := Parse(address, advertiser.URL.Scheme)
+		if err == nil && !named[u.Host] {
+			named[u.Host] = true
+			found = append(found, &url.URL{Scheme: advertiser.URL.Scheme, User: advertiser.URL.User, Host: u.Host})
+		}
+	}
+	p.servers = slices.DeleteFunc(p.servers, func(s *Server) bool { return s.Discovered && s != advertiser && !named[s.URL.Host] })
+	for _, s := range p.servers {
+		delete(named, s.URL.Host)
+	}
+	for _, u := range found {
+		if !named[u.Host] || len(p.servers) >= maxServers {
+			continue
+		}
+		s := &Server{URL: u, TLSName: u.Hostname(), Discovered: true}
+		if IsIP(s.TLSName) && !IsIP(advertiser.TLSName) {
+			s.TLSName = advertiser.TLSName
+		}
+		p.add(s)
+		added = true
+	}
+	return added
+}
+
+// IsIP reports whether host is an IP address and not a name.
+func IsIP(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
 }
 
 // Servers returns all servers in order.

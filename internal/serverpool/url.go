@@ -8,13 +8,19 @@ import (
 	"strings"
 )
 
-var defaultPorts = map[string]string{"nats": "4222", "tls": "4222"}
+var defaultPorts = map[string]string{"nats": "4222", "tls": "4222", "ws": "80", "wss": "443"}
+
+// IsWebSocket reports whether u asks for a WebSocket.
+func IsWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
+
+// IsSecure reports whether u asks for TLS.
+func IsSecure(u *url.URL) bool { return u.Scheme == "tls" || u.Scheme == "wss" }
 
 // Parse reads a server's address and fills in a missing scheme and port. Its
 // errors never quote the address, which may hold a password.
-func Parse(raw string) (*url.URL, error) {
+func Parse(raw, defaultScheme string) (*url.URL, error) {
 	if !strings.Contains(raw, "://") {
-		raw = "nats://" + raw
+		raw = defaultScheme + "://" + raw
 	}
 	u, err := url.Parse(raw)
 	// An "@" behind the host is a credential that an unescaped "/", "?" or "#" cut short.
@@ -38,6 +44,9 @@ func Redact(u *url.URL) string {
 	masked := *u
 	if _, hasPassword := u.User.Password(); u.User != nil && !hasPassword {
 		masked.User = url.User("xxxxx")
+	}
+	if masked.RawQuery != "" {
+		masked.RawQuery = "xxxxx" // gateways take tokens there
 	}
 	return masked.Redacted()
 }

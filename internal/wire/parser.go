@@ -126,6 +126,9 @@ func (p *Parser) Filled(n int) {
 	p.grow = p.end == len(p.buf)
 }
 
+// Buffered returns the number of bytes that have been read but not parsed.
+func (p *Parser) Buffered() int { return p.end - p.start }
+
 // Shrink gives up the memory that a burst made the buffer take.
 func (p *Parser) Shrink() {
 	if len(p.buf) > minBuffer && p.end-p.start < minBuffer {

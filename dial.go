@@ -1,0 +1,120 @@
+package hawser
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+
+	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/transport"
+)
+
+// An attempt is what it takes to connect to one server. It is gathered before
+// the dial, since callbacks may be slow and a server allows only two seconds.
+type attempt struct {
+	opts      *Options
+	server    *serverpool.Server
+	creds     credentials
+	tls       *tls.Config
+	wantsTLS  bool
+	webSocket *transport.Upgrade // nil for other transports
+}
+
+// openLink tries every address of a server. Its errors name the server.
+func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link, error) {
+	a, err := nc.prepare(server)
+	if err != nil {
+		return nil, &TransportError{Server: server.String(), Op: "prepare", Err: err}
+	}
+	var failure error
+	for _, address := range a.addresses(ctx) {
+		l, err := a.open(ctx, address)
+		if err == nil {
+			return l, nil
+		}
+		// An address that answered says more than one that did not.
+		if failure == nil || isRefused(failure) || isDialError(failure) && !isDialError(err) {
+			failure = err
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, failure
+}
+
+func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
+	o := nc.opts
+	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load()}
+	if a.creds, err = o.credentialsFor(server.URL); err != nil {
+		return nil, err
+	}
+	if a.tls, err = o.tlsConfig(server.TLSName); err != nil {
+		return nil, err
+	}
+	if serverpool.IsWebSocket(server.URL) {
+		a.webSocket, err = o.webSocketUpgrade(*server.URL)
+	}
+	return a, err
+}
+
+func (a *attempt) addresses(ctx context.Context) []string {
+	o := a.opts
+	if o.SkipHostLookup || o.InProcessServer != nil {
+		return []string{a.server.URL.Host}
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+	return transport.Resolve(ctx, o.netDialer().Resolver, a.server.URL.Host, !o.NoRandomize)
+}
+
+func (o *Options) netDialer() *net.Dialer {
+	var dialer net.Dialer
+	if o.Dialer != nil {
+		dialer = *o.Dialer
+	}
+	if o.AllowMultipathTCP != nil {
+		dialer.SetMultipathTCP(*o.AllowMultipathTCP)
+	}
+	return &dialer
+}
+
+func (a *attempt) dial(ctx context.Context, address string) (net.Conn, error) {
+	o := a.opts
+	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
+	defer cancel()
+	switch {
+	case o.InProcessServer != nil:
+		return transport.Await(ctx, o.InProcessServer.InProcessConn)
+	case o.CustomDialer != nil:
+		return transport.Await(ctx, func() (net.Conn, error) { return o.CustomDialer.Dial("tcp", address) })
+	}
+	return o.netDialer().DialContext(ctx, "tcp", address)
+}
+
+func (a *attempt) open(ctx context.Context, address string) (*link, error) {
+	raw, err := a.dial(ctx, address)
+	if err != nil {
+		return nil, &TransportError{Server: a.server.String(), Op: "dial", Err: err}
+	}
+	l := newLink(a.server, raw)
+
+	// A frozen server still completes the dial, so the handshake has a limit too.
+	ctx, cancel := context.WithTimeout(ctx, a.opts.Timeout)
+	defer cancel()
+	keep := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	err = l.handshake(a)
+	if !keep() {
+		hint := ""
+		if l.greeting == nil && l.secure == nil && a.wantsTLS {
+			hint = " (does the server expect TLSHandshakeFirst?)"
+		}
+		err = l.transportError("handshake", fmt.Errorf("no answer in time%s: %w", hint, ctx.Err()))
+	}
+	if err != nil {
+		l.fail(err)
+		return nil, err
+	}
+	return l, nil
+}

@@ -1,0 +1,181 @@
+package hawser
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hawser/hawser/internal/serverpool"
+)
+
+// ErrServerNotInPool goes to the ReconnectErrHandler when a
+// [ReconnectToServerHandler] chooses a server that it was not offered.
+var ErrServerNotInPool = errors.New("nats: selected server is not in the pool")
+
+// Server is a server that a connection may use.
+type Server struct {
+	URL        *url.URL
+	Reconnects int // attempts that have failed since the last success
+}
+
+// ReconnectToServerHandler is given the usable servers and the last one's
+// information. It returns one of them and the pause before trying it, or nil
+// to leave this round to the client.
+type ReconnectToServerHandler func([]Server, ServerInfo) (*Server, time.Duration)
+
+// ReconnectToServer lets cb choose the server for each attempt to reconnect.
+func ReconnectToServer(cb ReconnectToServerHandler) Option {
+	return set(func(o *Options) { o.ReconnectToServerCB = cb })
+}
+
+// IgnoreDiscoveredServers uses only the configured servers, not those that a
+// cluster advertises.
+func IgnoreDiscoveredServers() Option {
+	return set(func(o *Options) { o.IgnoreDiscoveredServers = true })
+}
+
+// splitURLs splits a list of URLs at its commas.
+func splitURLs(list string) []string {
+	var urls []string
+	for raw := range strings.SplitSeq(list, ",") {
+		if raw = strings.TrimSpace(raw); raw != "" {
+			urls = append(urls, raw)
+		}
+	}
+	return urls
+}
+
+// serverURLs returns the configured servers, or else the default one.
+func (o *Options) serverURLs() ([]*url.URL, error) {
+	list := slices.Concat(splitURLs(o.Url), o.Servers)
+	if len(list) == 0 {
+		list = []string{DefaultURL}
+	}
+	return parseURLs(list, nil)
+}
+
+// parseURLs holds the list to the transport of model, or else of its first entry.
+func parseURLs(list []string, model *url.URL) ([]*url.URL, error) {
+	var urls []*url.URL
+	for i, raw := range list {
+		scheme := "nats"
+		if model != nil && serverpool.IsWebSocket(model) {
+			scheme = model.Scheme
+		}
+		u, err := serverpool.Parse(strings.TrimSpace(raw), scheme)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%w: server URL %d of %d: %w", ErrInvalidArg, i+1, len(list), err)
+		case model == nil:
+			model = u
+		case serverpool.IsWebSocket(u) != serverpool.IsWebSocket(model):
+			return nil, ErrMixingWebsocketSchemes
+		}
+		urls = append(urls, u)
+	}
+	return urls, nil
+}
+
+// SetServerPool replaces the known servers. The present link stays, unless
+// [Conn.ForceReconnect] follows. A tls:// or wss:// URL makes the connection
+// demand TLS of every server from now on.
+func (nc *Conn) SetServerPool(servers []string) error {
+	if err := nc.usable(); err != nil {
+		return err
+	}
+	if len(servers) == 0 {
+		return ErrNoServers
+	}
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	urls, err := parseURLs(servers, nc.pool.Servers()[0].URL)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(urls, serverpool.IsSecure) {
+		nc.wantsTLS.Store(true)
+	}
+	nc.pool.Replace(urls)
+	return nil
+}
+
+// ServerPool returns a copy of the known servers, in the order they would be tried.
+func (nc *Conn) ServerPool() []Server {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	return describeServers(nc.pool.Servers())
+}
+
+// describeServers needs nc.mu.
+func describeServers(servers []*serverpool.Server) []Server {
+	described := make([]Server, len(servers))
+	for i, s := range servers {
+		described[i] = Server{URL: new(*s.URL), Reconnects: s.Failures}
+	}
+	return described
+}
+
+// Servers returns the URLs of all known servers, without credentials.
+func (nc *Conn) Servers() []string { return nc.serverNames(false) }
+
+// DiscoveredServers is [Conn.Servers] for only those that a cluster advertised.
+func (nc *Conn) DiscoveredServers() []string { return nc.serverNames(true) }
+
+func (nc *Conn) serverNames(onlyDiscovered bool) []string {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	names := []string{}
+	for _, s := range nc.pool.Servers() {
+		if s.Discovered || !onlyDiscovered {
+			names = append(names, s.String())
+		}
+	}
+	return names
+}
+
+// learn acts on what the server of l says about its cluster and itself. It needs nc.mu.
+func (nc *Conn) learn(l *link, info *ServerInfo, announce bool) {
+	nc.info.Store(info)
+	if !nc.opts.IgnoreDiscoveredServers && nc.pool.Discover(l.server, info.ConnectURLs) && announce {
+		nc.events.post(event{kind: eventDiscovered})
+	}
+	if info.LameDuckMode && !l.lame {
+		l.lame = true
+		nc.events.post(event{kind: eventLameDuck})
+		if nc.opts.AllowReconnect && !nc.opts.NoLameDuckMigration {
+			go nc.migrate(l)
+		}
+	}
+}
+
+func (nc *Conn) usableServers() []*serverpool.Server {
+	nc.mu.Lock()
+	defer nc.mu.Unlock()
+	return nc.pool.Round(nc.opts.MaxReconnect)
+}
+
+// chosenServer asks the ReconnectToServerHandler. It returns nil if the choice is ours.
+func (nc *Conn) chosenServer() (*serverpool.Server, time.Duration) {
+	if nc.opts.ReconnectToServerCB == nil {
+		return nil, 0
+	}
+	nc.mu.Lock()
+	servers := nc.pool.Round(nc.opts.MaxReconnect)
+	offered := describeServers(servers)
+	nc.mu.Unlock()
+
+	choice, delay := nc.opts.ReconnectToServerCB(offered, *nc.info.Load())
+	if choice == nil {
+		return nil, 0
+	}
+	for _, s := range servers {
+		if choice.URL != nil && choice.URL.String() == s.URL.String() {
+			return s, delay
+		}
+	}
+	nc.events.post(event{kind: eventAttemptFailed, err: ErrServerNotInPool})
+	return nil, 0
+}

@@ -1,0 +1,170 @@
+package hawser
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/hawser/hawser/internal/transport"
+)
+
+// Errors about TLS.
+var (
+	ErrClientCertOrRootCAsRequired = errors.New("nats: at least one of certCB or rootCAsCB must be set")
+	ErrConnectionNotTLS            = errors.New("nats: connection is not tls")
+	ErrMultipleTLSConfigs          = errors.New("nats: multiple tls.Configs not allowed")
+	ErrSecureConnWanted            = errors.New("nats: secure connection not available")
+	ErrTLS                         = errors.New("nats: tls error")
+)
+
+// TLSCertHandler returns the client's certificate for one attempt to connect.
+type TLSCertHandler func() (tls.Certificate, error)
+
+// RootCAsHandler returns the authorities to trust in one attempt to connect.
+type RootCAsHandler func() (*x509.CertPool, error)
+
+// Secure demands TLS of every server, with the given configuration or else the
+// system's roots. Each of the other TLS options, and a tls:// or wss:// URL,
+// demands it too. Credentials are then never sent in clear.
+func Secure(tls ...*tls.Config) Option {
+	return func(o *Options) error {
+		if len(tls) > 1 {
+			return ErrMultipleTLSConfigs
+		}
+		if o.Secure = true; len(tls) == 1 {
+			o.TLSConfig = tls[0]
+		}
+		return nil
+	}
+}
+
+// TLSHandshakeFirst starts TLS before the server's greeting, as a server with
+// handshake_first expects.
+func TLSHandshakeFirst() Option {
+	return set(func(o *Options) { o.Secure, o.TLSHandshakeFirst = true, true })
+}
+
+// RootCAs trusts only the authorities in the given PEM files, which are read
+// again for each attempt to connect.
+func RootCAs(file ...string) Option {
+	return ClientTLSConfig(nil, func() (*x509.CertPool, error) {
+		pool := x509.NewCertPool()
+		for _, name := range file {
+			pem, err := os.ReadFile(name)
+			if err != nil {
+				return nil, fmt.Errorf("nats: error loading or parsing rootCA file: %w", hidePEM(err))
+			}
+			if !pool.AppendCertsFromPEM(pem) {
+				return nil, fmt.Errorf("nats: failed to parse root certificate from %q", name)
+			}
+		}
+		return pool, nil
+	})
+}
+
+// ClientCert presents the certificate in the given PEM files, which are read
+// again for each attempt to connect.
+func ClientCert(certFile, keyFile string) Option {
+	return ClientTLSConfig(func() (tls.Certificate, error) {
+		cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+		if _, unreadable := errors.AsType[*os.PathError](err); err != nil && !unreadable {
+			err = fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
+		}
+		if err != nil {
+			return cert, fmt.Errorf("nats: error loading client certificate: %w", hidePEM(err))
+		}
+		return cert, nil
+	}, nil)
+}
+
+// hidePEM keeps a key out of the error when it was passed in place of its path.
+func hidePEM(err error) error {
+	if e, ok := errors.AsType[*os.PathError](err); ok && strings.Contains(e.Path, "-----BEGIN") {
+		return errors.New("PEM text was given where the path of a file belongs")
+	}
+	return err
+}
+
+// ClientTLSConfig fetches the client's certificate, the authorities to trust,
+// or both, for each attempt to connect. Each is also called once at the start,
+// so that a mistake shows at once.
+func ClientTLSConfig(certCB TLSCertHandler, rootCAsCB RootCAsHandler) Option {
+	return func(o *Options) error {
+		if certCB == nil && rootCAsCB == nil {
+			return ErrClientCertOrRootCAsRequired
+		}
+		if certCB != nil {
+			o.TLSCertCB = certCB
+		}
+		if rootCAsCB != nil {
+			o.RootCAsCB = rootCAsCB
+		}
+		o.Secure = true
+		_, err := (&Options{TLSCertCB: certCB, RootCAsCB: rootCAsCB}).tlsConfig("")
+		return err
+	}
+}
+
+func (o *Options) wantsTLS() bool {
+	return o.Secure || o.TLSHandshakeFirst || o.TLSConfig != nil || o.TLSCertCB != nil || o.RootCAsCB != nil
+}
+
+func (o *Options) tlsConfig(serverName string) (config *tls.Config, err error) {
+	if config = o.TLSConfig.Clone(); config == nil {
+		config = new(tls.Config)
+	}
+	if config.ServerName == "" {
+		config.ServerName = serverName
+	}
+	if o.TLSCertCB != nil {
+		cert, err := o.TLSCertCB()
+		if err != nil {
+			return nil, err
+		}
+		config.Certificates = []tls.Certificate{cert}
+	}
+	if o.RootCAsCB != nil {
+		config.RootCAs, err = o.RootCAsCB()
+	}
+	return config, err
+}
+
+func (l *link) startTLS(config *tls.Config) error {
+	secure, err := transport.StartTLS(l.raw, config)
+	if refusal, ok := errors.AsType[*transport.ClearTextError](err); ok {
+		return newServerError(l.server.String(), refusal.Text)
+	}
+	if err != nil {
+		return l.transportError("handshake", fmt.Errorf("%w: %w", ErrTLS, err))
+	}
+	l.secure, l.conn = secure, secure
+	return nil
+}
+
+// upgradeToTLS starts TLS behind the greeting. Whatever else came in clear must
+// not be taken for something that the verified server said.
+func (l *link) upgradeToTLS(config *tls.Config) error {
+	if l.parser.Buffered() > 0 {
+		_, err := l.readOp()
+		if err == nil {
+			err = &ProtocolError{Server: l.server.String(), Err: errors.New("clear text between INFO and TLS")}
+		}
+		return err
+	}
+	return l.startTLS(config)
+}
+
+// TLSConnectionState returns the TLS state of the present link.
+func (nc *Conn) TLSConnectionState() (tls.ConnectionState, error) {
+	switch l := nc.currentLink(); {
+	case l == nil:
+		return tls.ConnectionState{}, ErrDisconnected
+	case l.secure == nil:
+		return tls.ConnectionState{}, ErrConnectionNotTLS
+	default:
+		return l.secure.ConnectionState(), nil
+	}
+}

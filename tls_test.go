@@ -1,0 +1,150 @@
+package hawser_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+)
+
+func requireSecure(t *testing.T, nc *testkit.Client) {
+	t.Helper()
+	require.NotEmpty(t, must(nc.TLSConnectionState()).VerifiedChains)
+	nc.Echo(t, "echo")
+	require.Len(t, must(nc.Request("echo", make([]byte, 100_000), patience)).Data, 100_000)
+}
+
+func TestTLSInEveryMode(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	cert, client, roots := hawsertest.TLS(ca.Issue()), ca.Issue(), hawser.RootCAs(ca.CAFile())
+	required, optional := hawsertest.NewServer(t, cert), hawsertest.NewServer(t, cert, hawsertest.TLSOptional())
+	first, mutual := hawsertest.NewServer(t, cert, hawsertest.TLSFirst()), hawsertest.NewServer(t, cert, hawsertest.VerifyClients(ca))
+
+	nc := connect(t, required.URL(), roots)
+	require.True(t, nc.TLSRequired())
+	requireSecure(t, nc)
+	requireSecure(t, connect(t, optional.URL(), hawser.Secure(&tls.Config{RootCAs: ca.Pool()})))
+	require.Equal(t, hawser.ErrConnectionNotTLS, errOf(connect(t, optional.URL()).TLSConnectionState()))
+	requireSecure(t, connect(t, first.URL(), roots, hawser.TLSHandshakeFirst()))
+	requireSecure(t, connect(t, mutual.URL(), roots, hawser.ClientCert(client.CertFile, client.KeyFile)))
+	requireSecure(t, connect(t, mutual.URL(), hawser.ClientTLSConfig(
+		func() (tls.Certificate, error) { return tls.LoadX509KeyPair(client.CertFile, client.KeyFile) },
+		func() (*x509.CertPool, error) { return ca.Pool(), nil })))
+
+	for want, err := range map[string]error{
+		"unknown authority":    errOf(hawser.Connect(required.URL(), hawser.Timeout(patience))),
+		"certificate required": errOf(hawser.Connect(mutual.URL(), roots, hawser.Timeout(patience))),
+		"does not look like":   errOf(hawser.Connect(required.URL(), roots, hawser.TLSHandshakeFirst(), hawser.Timeout(patience))),
+	} {
+		require.ErrorIs(t, err, hawser.ErrTLS)
+		require.ErrorContains(t, err, want)
+		require.False(t, hawser.Retryable(err))
+	}
+	require.ErrorContains(t, errOf(hawser.Connect(first.URL(), roots, hawser.Timeout(time.Second))), "TLSHandshakeFirst?")
+}
+
+func TestBadTLSOptionsNameTheCause(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	pair := ca.Issue()
+	apply := func(opt hawser.Option) error { return opt(new(hawser.Options)) }
+	require.Equal(t, hawser.ErrMultipleTLSConfigs, apply(hawser.Secure(nil, nil)))
+	require.Equal(t, hawser.ErrClientCertOrRootCAsRequired, apply(hawser.ClientTLSConfig(nil, nil)))
+	require.ErrorIs(t, apply(hawser.RootCAs("missing.pem")), os.ErrNotExist)
+	require.ErrorContains(t, apply(hawser.RootCAs(pair.KeyFile)), pair.KeyFile)
+	require.ErrorContains(t, apply(hawser.ClientCert(ca.CAFile(), pair.KeyFile)), pair.KeyFile)
+	require.NotContains(t, apply(hawser.ClientCert(pair.CertFile, string(must(os.ReadFile(pair.KeyFile))))).Error(), "PRIVATE")
+}
+
+func TestCertificatesAreReadAgainForEachLink(t *testing.T) {
+	t.Parallel()
+	before, after := hawsertest.NewAuthority(t), hawsertest.NewAuthority(t)
+	server := hawsertest.NewServer(t, hawsertest.TLS(before.Issue()), hawsertest.VerifyClients(before))
+	client, renewed := before.Issue(), after.Issue()
+	nc := connect(t, server.URL(), hawser.RootCAs(before.CAFile()), hawser.ClientCert(client.CertFile, client.KeyFile))
+
+	require.NoError(t, server.Restart(hawsertest.TLS(after.Issue()), hawsertest.VerifyClients(after)))
+	nc.Reports.Until(t, func(all []testkit.Report) bool { return len(testkit.Matching(all, hawser.ErrTLS)) >= 3 })
+	for from, to := range map[string]string{after.CAFile(): before.CAFile(), renewed.CertFile: client.CertFile, renewed.KeyFile: client.KeyFile} {
+		require.NoError(t, os.Rename(from, to))
+	}
+	nc.Reconnects.Await(t, 1)
+	requireSecure(t, nc)
+}
+
+func TestFailedConnectNamesABadCertificateAndARefusedPort(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	misnamed, dead := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue("other.test"))), deadServer(t)
+	err := errOf(hawser.Connect(misnamed.URL()+","+dead.URL(), hawser.RootCAs(ca.CAFile()), hawser.Timeout(patience)))
+	require.Regexp(t, misnamed.URL()+"[^;]*certificate", err)
+	require.Regexp(t, dead.URL()+"[^;]*refused", err)
+}
+
+func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
+	t.Parallel()
+	ca, plain := hawsertest.NewAuthority(t), hawsertest.NewServer(t)
+	var wire tap
+	secret := hawser.UserInfo("u", "s3cret")
+	for _, ask := range []hawser.Option{
+		hawser.Secure(), hawser.RootCAs(ca.CAFile()),
+		func(o *hawser.Options) error { o.TLSConfig = new(tls.Config); return nil },
+		func(o *hawser.Options) error { o.Servers = append(o.Servers, "tls://"+plain.Addr()); return nil },
+	} {
+		require.Equal(t, hawser.ErrSecureConnWanted, errOf(hawser.Connect(plain.URL(), ask, secret, wire.option())))
+	}
+	require.Empty(t, wire.bytes())
+
+	// Nor to a server that it has only been told of.
+	secure := hawsertest.NewCluster(t, 2, hawsertest.TLS(ca.Issue())).Servers()
+	var dials testkit.Log[string]
+	nc := connect(t, secure[0].URL(), hawser.RootCAs(ca.CAFile()), secret, hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {
+		if dials.Add(address); address == secure[1].Addr() {
+			address = plain.Addr() // an impostor
+		}
+		return wire.Dial(network, address)
+	})))
+	require.NoError(t, secure[0].Kill())
+	nc.AwaitError(t, hawser.ErrSecureConnWanted)
+	require.Contains(t, dials.All(), secure[1].Addr())
+	require.NotContains(t, wire.bytes(), "s3cret")
+	require.NotContains(t, wire.bytes(), "CONNECT")
+}
+
+func TestClearTextAroundTheTLSHandshake(t *testing.T) {
+	t.Parallel()
+	const info, throttled = "INFO {\"tls_required\":true}\r\n", "-ERR 'Connection throttling is active. Please try again later.'\r\n"
+	for want, script := range map[string]func(*peer){
+		"clear text between": func(p *peer) { p.send(info + "PONG\r\nPONG\r\n"); p.ignore() },
+		"throttling":         func(p *peer) { p.send(info + throttled); p.ignore() },
+		"try again later":    func(p *peer) { p.send(info); go p.ignore(); p.send(throttled) },
+	} {
+		err := errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) { script(p); <-t.Context().Done() })))
+		require.ErrorContains(t, err, want)
+		require.True(t, hawser.Retryable(err))
+	}
+}
+
+func TestFailoverVerifiesAPeerAdvertisedByIPAgainstTheSeedsName(t *testing.T) {
+	t.Parallel()
+	for scheme, addr := range map[string]func(*hawsertest.Server) string{"tls": (*hawsertest.Server).Addr, "wss": (*hawsertest.Server).WebSocketAddr} {
+		ca := hawsertest.NewAuthority(t)
+		servers := hawsertest.NewCluster(t, 2, hawsertest.TLS(ca.Issue("nats.test")), hawsertest.WebSocket()).Servers()
+		seed := scheme + "://" + strings.Replace(addr(servers[0]), "127.0.0.1", "nats.test", 1)
+		nc := connect(t, seed, hawser.RootCAs(ca.CAFile()), newFakeDNS("127.0.0.1").option())
+		require.NoError(t, servers[0].Kill())
+		nc.Reconnects.Await(t, 1)
+		require.Equal(t, scheme+"://"+addr(servers[1]), nc.ConnectedUrl())
+		require.Equal(t, "nats.test", must(nc.TLSConnectionState()).ServerName)
+	}
+}
