@@ -499,3 +499,40 @@ func TestOrderedSetUpEndsWithItsContext(t *testing.T) {
 	require.True(t, errors.Is(errOf(r.SubscribeOrderedSync(ctx, hawser.OrderedConfig{Stream: "S"})), context.DeadlineExceeded))
 	require.Equal(t, 1, r.NumSubscriptions())
 }
+
+func TestOrderedNeedsOnlyTheDocumentedPermissions(t *testing.T) {
+	r := newStreamRig(t, "", permissions(`subscribe: "_INBOX.>", publish: [
+		"$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.S", "$JS.API.CONSUMER.CREATE.S.>", "$JS.API.CONSUMER.DELETE.S.*", "$JS.FC.>"]`))
+	r.store("s.a", 0, 300, 20_000)
+	r.proxy.DropNext(hawsertest.ToClient, deliveryOf(10))
+	r.read(hawser.OrderedConfig{Subjects: []string{"s.a"}}).expect(t, span(0, 300))
+	require.Empty(t, r.Finish(t))
+}
+
+func TestOrderedFromNewNeedsNoStreamInfo(t *testing.T) {
+	r := newStreamRig(t, "", permissions(`publish: {deny: "$JS.API.STREAM.INFO.>"}`))
+	r.store("s.a", 1, 4, 0)
+	rd := r.read(hawser.OrderedConfig{Subjects: []string{"s.a"}, Start: hawser.FromNew()})
+	r.outage(t)
+	r.store("s.a", 4, 7, 0)
+	r.restore(t)
+	rd.expect(t, span(4, 7))
+}
+
+func TestOrderedNamesWhatRetentionRemovedFromASnapshot(t *testing.T) {
+	r := newStreamRig(t, `,"max_msgs":5`)
+	for i, subject := range strings.Split("ababc", "") {
+		r.store("s."+subject, i+1, i+2, 0)
+	}
+	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool { return !isDelivery(f) || deliveryOf(3)(f) })
+	rd := r.read(hawser.OrderedConfig{Subjects: []string{"s.c", "s.b", "s.a"}, Start: hawser.FromLastPerSubject(), Heartbeat: noBeat})
+	rd.expect(t, []int{3})
+	r.outage(t)
+	r.proxy.Filter(hawsertest.ToClient, nil)
+	r.store("s.a", 6, 10, 0)
+	r.restore(t)
+
+	rd.expect(t, []int{3, 5, 6, 7, 8, 9})
+	gone := &hawser.SequencesGoneError{Stream: "S", First: 4, Last: 4}
+	require.Equal(t, []hawser.OrderedReset{{Reason: gone, ResumeSequence: 5}}, rd.resets.All())
+}

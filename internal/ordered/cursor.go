@@ -45,7 +45,7 @@ type verdict uint8
 
 const (
 	hand   verdict = iota
-	skip           // handed over before
+	skip           // it brings nothing to hand over
 	gap            // something earlier is missing
 	reopen         // nothing is missing, but this consumer would skip messages
 )
@@ -62,7 +62,8 @@ type cursor struct {
 	snapshotTaken bool
 	snapshotEnd   uint64 // the stream's last sequence just before that
 	// The repeated snapshot reaches past snapshotEnd, and there leaves out
-	// updates that an unbroken consumer would have delivered.
+	// updates that an unbroken consumer would have delivered. So its consumer
+	// is good only up to snapshotEnd.
 	lapped bool
 }
 
@@ -82,6 +83,22 @@ func (c *cursor) position() Position {
 	return Position{Policy: FromSequence, Sequence: c.next}
 }
 
+// needsEnd reports whether fixEnd must come before the next consumer is made.
+func (c *cursor) needsEnd() bool {
+	return c.start.Policy == FromNew || c.inSnapshot && !c.snapshotTaken
+}
+
+// fixEnd takes the stream's last sequence, which divides old from new.
+func (c *cursor) fixEnd(last uint64) {
+	if c.inSnapshot {
+		c.snapshotEnd = last
+		return
+	}
+	// A cluster node that restarts makes its consumers again from their
+	// configuration, unseen, and "new" would then mean something else.
+	c.start = Position{Policy: FromSequence, Sequence: last + 1}
+}
+
 // opened begins on a consumer made at position, and returns the sequences that
 // the stream no longer has. before and after are the stream's state around the
 // creation, or nil if it cannot be had.
@@ -89,13 +106,9 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	c.received, c.lapped = 0, false
 	untouched := consumer.Delivered == 0
 	switch {
-	case c.inSnapshot:
-		c.openedSnapshot(consumer, after)
 	case c.next == 0 && untouched:
-		// "New" and "last" would mean something else by the next time.
-		c.next = consumer.StreamSeq + 1
-	case c.next == 0 && c.start.Policy == FromNew && before != nil:
-		c.next = before.Last + 1
+		// "Last" would mean something else by the next time.
+		c.next = max(consumer.StreamSeq+1, c.start.Sequence)
 	case c.next > 0 && before != nil:
 		first := before.First
 		if untouched {
@@ -106,6 +119,9 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 			gone, c.next = Range{c.next, first - 1}, first
 		}
 	}
+	if c.inSnapshot {
+		c.openedSnapshot(consumer, after)
+	}
 	return gone
 }
 
@@ -114,10 +130,12 @@ func (c *cursor) openedSnapshot(consumer Consumer, after *Stream) {
 	case c.snapshotTaken:
 		c.lapped = after == nil || after.Last > c.snapshotEnd
 	case consumer.Delivered == 0 && consumer.Pending == 0:
-		c.inSnapshot, c.next = false, c.snapshotEnd+1
+		c.leaveSnapshot()
 	}
 	c.snapshotTaken = true
 }
+
+func (c *cursor) leaveSnapshot() { c.inSnapshot, c.next = false, max(c.next, c.snapshotEnd+1) }
 
 // admit judges a delivery, and moves past it if it is to be handed over. Only the
 // consumer sequence shows a gap: stream sequences skip for good reasons.
@@ -127,12 +145,10 @@ func (c *cursor) admit(d Delivery) verdict {
 	}
 	c.received++
 	if c.lapped && d.StreamSeq > c.snapshotEnd {
-		c.inSnapshot, c.next = false, c.snapshotEnd+1
+		c.leaveSnapshot()
 		return reopen
 	}
-	if d.Pending == 0 {
-		c.inSnapshot, c.lapped = false, false
-	} else if d.StreamSeq >= c.snapshotEnd {
+	if d.Pending == 0 || d.StreamSeq >= c.snapshotEnd {
 		c.inSnapshot = false
 	}
 	if d.StreamSeq < c.next {
@@ -142,15 +158,19 @@ func (c *cursor) admit(d Delivery) verdict {
 	return hand
 }
 
-// heartbeat returns false if the server has sent more than was received. An
-// idle consumer has also passed all that its filter leaves out, up to lastStream.
-func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) bool {
-	if lastConsumer > c.received {
-		return false
+// heartbeat finds a gap if the server has sent more than was received, or has
+// begun to count again. An idle consumer has also passed all that its filter
+// leaves out, up to lastStream.
+func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
+	switch {
+	case lastConsumer != c.received:
+		return gap
+	case !idle:
+	case c.lapped && lastStream > c.snapshotEnd:
+		c.leaveSnapshot()
+		return reopen
+	default:
+		c.inSnapshot, c.next = false, max(c.next, lastStream+1)
 	}
-	if idle && lastConsumer == c.received {
-		c.inSnapshot, c.lapped = false, false
-		c.next = max(c.next, lastStream+1)
-	}
-	return true
+	return skip
 }

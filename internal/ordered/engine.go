@@ -30,6 +30,9 @@ var (
 	ErrLinkLost     = errors.New("the link was lost")
 )
 
+// errUnsettled does not match ErrStreamReplaced, which the next attempt reports.
+var errUnsettled = errors.New("the stream was replaced while its consumer was being made")
+
 const (
 	minBackoff = 50 * time.Millisecond
 	maxBackoff = 2 * time.Second
@@ -42,7 +45,7 @@ const (
 // time and without its lock.
 type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
-	// room for more messages.
+	// room for more messages. It fails only if the Source has ended, or ctx has.
 	Sync(ctx context.Context) error
 	// Stream returns the state of the stream.
 	Stream(ctx context.Context) (Stream, error)
@@ -93,7 +96,7 @@ type Engine struct {
 	wanted     bool  // a reset is due
 	reason     error // why; nil if the application need not hear of it
 	broken     bool  // nothing more from this consumer may be handed over
-	progressed bool  // this consumer has shown that it works
+	progressed bool  // this consumer has brought something new, or has nothing to bring
 }
 
 // New returns an Engine. Call Open, and then Run.
@@ -104,19 +107,12 @@ func New(source Source, cfg Config) *Engine {
 // Admit reports whether a delivery is to be handed over, and if so moves the cursor.
 func (e *Engine) Admit(d Delivery) bool {
 	e.mu.Lock()
-	v := gap
-	if !e.broken {
-		switch v = e.cursor.admit(d); v {
-		case gap:
-			e.want(ErrGap, true)
-		case reopen:
-			e.progressed = true
-			e.want(nil, true)
-		default:
-			e.progressed = true
-		}
+	defer e.mu.Unlock()
+	if e.broken {
+		return false
 	}
-	e.mu.Unlock()
+	v := e.cursor.admit(d)
+	e.act(v, v == hand)
 	return v == hand
 }
 
@@ -125,12 +121,19 @@ func (e *Engine) Admit(d Delivery) bool {
 func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	switch {
-	case e.broken:
-	case e.cursor.heartbeat(lastConsumer, lastStream, idle):
-		e.progressed = true
-	default:
+	if !e.broken {
+		v := e.cursor.heartbeat(lastConsumer, lastStream, idle)
+		e.act(v, v != gap)
+	}
+}
+
+func (e *Engine) act(v verdict, progress bool) {
+	e.progressed = e.progressed || progress || v == reopen
+	switch v {
+	case gap:
 		e.want(ErrGap, true)
+	case reopen:
+		e.want(nil, true)
 	}
 }
 
@@ -165,7 +168,13 @@ func (e *Engine) Run(ctx context.Context) {
 			fruitless = 0
 		}
 		e.untold = e.reason
+		broken := e.broken
 		e.mu.Unlock()
+		if broken {
+			// All that it sent during the waits below would be thrown away, and
+			// an interest stream would not have it again.
+			e.source.Retire()
+		}
 
 		for limit := minAttempt; ; {
 			if !sleep(ctx, backoff(fruitless)) || e.source.Sync(ctx) != nil {
@@ -255,7 +264,7 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 		}
 		e.created = before.Created
 	}
-	if err := e.findSnapshotEnd(ctx, before); err != nil {
+	if err := e.findEnd(ctx, before); err != nil {
 		return nil, err
 	}
 	consumer, err := e.source.Open(ctx, e.cursor.position())
@@ -272,7 +281,7 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	if after == nil {
 		before = nil
 	} else if !after.Created.Equal(before.Created) {
-		return nil, ErrStreamReplaced
+		return nil, errUnsettled
 	}
 
 	if gone := e.cursor.opened(consumer, before, after); gone != (Range{}) {
@@ -287,18 +296,20 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	return reset, nil
 }
 
-// findSnapshotEnd notes where the stream ends before a snapshot is taken.
+// findEnd tells the cursor where the stream ends, if its start depends on that.
 // Without stream info, a consumer of new messages tells.
-func (e *Engine) findSnapshotEnd(ctx context.Context, s *Stream) error {
+func (e *Engine) findEnd(ctx context.Context, s *Stream) error {
 	switch {
-	case !e.cursor.inSnapshot || e.cursor.snapshotTaken:
+	case !e.cursor.needsEnd():
 	case s != nil:
-		e.cursor.snapshotEnd = s.Last
+		e.cursor.fixEnd(s.Last)
 	default:
 		probe, err := e.source.Open(ctx, Position{Policy: FromNew})
 		e.source.Retire()
-		e.cursor.snapshotEnd = probe.StreamSeq
-		return err
+		if err != nil {
+			return err
+		}
+		e.cursor.fixEnd(probe.StreamSeq)
 	}
 	return nil
 }

@@ -1,0 +1,348 @@
+package ordered_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/hawser/hawser/internal/ordered"
+	_ "github.com/hawser/hawser/internal/testseed"
+)
+
+const (
+	modelBeat = 5 * time.Second
+	// A tick outlasts any backoff, whose jitter so cannot change a run.
+	tick = 3 * time.Second
+)
+
+var errRefused = errors.New("refused")
+
+// An account is what the application is owed from one stream.
+type account struct {
+	stream  *stream
+	owed    selection
+	allowed uint64          // later messages may come though they are not owed
+	settled uint64          // the last sequence handed over or called gone
+	excused map[uint64]bool // may be missing without a word
+}
+
+// settleThrough requires that nothing is still owed up to seq.
+func (a *account) settleThrough(t *rapid.T, seq uint64) {
+	for _, owed := range a.stream.selected(a.owed) {
+		outdated := slices.Contains(a.owed.listed, owed) && a.stream.superseded(owed)
+		if owed > a.settled && owed <= seq && !a.excused[owed] && !outdated {
+			t.Fatalf("sequence %d was skipped", owed)
+		}
+	}
+	a.settled = max(a.settled, seq)
+}
+
+func (a *account) hand(t *rapid.T, from *stream, seq uint64) {
+	require.Same(t, a.stream, from, "a message of another stream came unannounced")
+	require.Greater(t, seq, a.settled, "repeated or out of order")
+	require.True(t, seq > a.allowed || slices.Contains(a.stream.selected(a.owed), seq), "sequence %d was not asked for", seq)
+	a.settleThrough(t, seq-1)
+	a.settled = seq
+}
+
+func (a *account) lose(t *rapid.T, r goneError) {
+	require.True(t, a.settled < r.First && r.First <= r.Last && r.Last <= a.stream.trimmed, "%v, with %d settled and %d trimmed", r, a.settled, a.stream.trimmed)
+	a.settleThrough(t, r.First-1)
+	a.settled = r.Last
+}
+
+// A world is an Engine between a model server and the application's account.
+type world struct {
+	t      *rapid.T
+	engine *ordered.Engine
+	calls  relay
+	start  ordered.Position
+	hidden bool // stream info is denied
+
+	stream   *stream
+	waiting  *call // an API call that has no answer yet
+	consumer *consumer
+	live     bool
+
+	began    uint64 // the stream's last sequence when the application subscribed
+	atCreate stream // as it was when the newest consumer was made
+	account  *account
+	reported []error
+	told     []error
+}
+
+// run serves the Engine until it waits for an answer or for trouble.
+func (w *world) run() {
+	for c := w.calls.next(); c != nil; c = w.calls.next() {
+		w.waiting = nil
+		switch c.method {
+		case streamCall, openCall:
+			w.waiting = c
+			continue
+		case retireCall:
+			w.consumer, w.live = nil, false
+		case resumeCall:
+			w.resume(c.reset)
+		case reportCall:
+			w.reported = append(w.reported, c.reported)
+		}
+		close(c.done)
+	}
+}
+
+func (w *world) resume(reset *ordered.Reset) {
+	require.NotNil(w.t, w.consumer)
+	w.live = true
+	if reset != nil && reset.Reason == ordered.ErrStreamReplaced {
+		require.True(w.t, w.account == nil || w.account.stream != w.consumer.stream || w.account.settled == 0, "the stream is the same")
+		w.account = w.offer(w.consumer.stream, ordered.Position{})
+	}
+	if w.account == nil {
+		w.account = w.offer(w.consumer.stream, w.start)
+	}
+	if reset == nil {
+		return
+	}
+	w.told = append(w.told, reset.Reason)
+	if r, ok := errors.AsType[goneError](reset.Reason); ok {
+		w.account.lose(w.t, r)
+	}
+	if reset.Next > 0 {
+		w.account.settleThrough(w.t, reset.Next-1)
+	}
+}
+
+// offer opens the account for a start, whose meaning the first consumer fixes.
+func (w *world) offer(s *stream, start ordered.Position) *account {
+	a := &account{stream: s, owed: w.atCreate.resolve(start), excused: map[uint64]bool{}}
+	a.allowed = a.owed.from
+	switch start.Policy {
+	case ordered.FromSequence:
+		a.owed.from, a.allowed = start.Sequence, start.Sequence
+		w.excuseUnseenTrim(a)
+	case ordered.FromNew, ordered.FromLastPerSubject:
+		a.allowed = w.began // "now" is any moment of the set-up
+	}
+	return a
+}
+
+func (w *world) excuseUnseenTrim(a *account) {
+	for seq := uint64(1); w.hidden && a != nil && seq <= w.atCreate.trimmed; seq++ {
+		a.excused[seq] = true
+	}
+}
+
+// answer ends the API call that waits, if there is one.
+func (w *world) answer(err error) {
+	c := w.waiting
+	switch {
+	case c == nil:
+		return
+	case err != nil:
+		c.err = err
+	case c.method == streamCall && w.hidden:
+		c.err = ordered.ErrStreamHidden
+	case c.method == streamCall:
+		c.stream = w.stream.state()
+	default:
+		require.Nil(w.t, w.consumer, "the last consumer was not retired")
+		w.consumer, w.atCreate = &consumer{stream: w.stream, left: w.stream.resolve(c.at)}, *w.stream
+		c.consumer = w.consumer.info()
+		w.excuseUnseenTrim(w.account)
+	}
+	w.waiting = nil
+	close(c.done)
+	w.run()
+}
+
+func (w *world) send() {
+	if c := w.consumer; c != nil && !c.dead {
+		c.send()
+	}
+}
+
+func (w *world) takeFrame() (f frame, ok bool) {
+	if c := w.consumer; w.live && len(c.wire) > 0 {
+		f, c.wire, ok = c.wire[0], c.wire[1:], true
+	}
+	return f, ok
+}
+
+func (w *world) arrive() {
+	f, ok := w.takeFrame()
+	if !ok {
+		return
+	}
+	for _, seq := range f.passed {
+		w.account.excused[seq] = true
+	}
+	w.engine.Heard()
+	if f.heartbeat {
+		w.engine.Heartbeat(f.ConsumerSeq, f.StreamSeq, !f.stalled)
+	} else if w.engine.Admit(f.Delivery) {
+		w.account.hand(w.t, w.consumer.stream, f.StreamSeq)
+	}
+}
+
+// drop loses a frame. After a lost heartbeat the consumer is still a live one.
+func (w *world) drop() {
+	if f, ok := w.takeFrame(); ok && f.heartbeat {
+		for _, seq := range f.passed {
+			w.account.excused[seq] = true
+		}
+	}
+}
+
+func (w *world) killConsumer() {
+	if w.consumer != nil {
+		w.consumer.dead = true
+	}
+}
+
+func (w *world) loseLink() {
+	if c := w.consumer; c != nil {
+		c.dead, c.wire = true, nil
+		w.engine.Break(ordered.ErrLinkLost)
+	}
+	w.answer(ordered.ErrLinkLost)
+}
+
+func (w *world) publish() {
+	subjects := rapid.SliceOfN(rapid.SampledFrom([]byte("abcd")), 0, 8).Draw(w.t, "subjects")
+	w.stream.subjects = append(w.stream.subjects, subjects...)
+}
+
+func (w *world) trim() {
+	w.stream.trimmed = rapid.Uint64Range(w.stream.trimmed, w.stream.last()).Draw(w.t, "trimmed")
+}
+
+// replace does nothing where stream info is denied, since nothing is promised then.
+func (w *world) replace() {
+	if old := w.stream; !w.hidden {
+		w.killConsumer()
+		w.stream = &stream{created: old.created.Add(time.Second), filter: old.filter, clamps: old.clamps}
+		if w.account == nil {
+			w.began = 0
+		}
+		w.publish()
+	}
+}
+
+func (w *world) finishOpening() {
+	for w.waiting != nil {
+		w.answer(nil)
+	}
+}
+
+var events = map[string]func(*world){
+	"publish":       (*world).publish,
+	"trim":          (*world).trim,
+	"replace":       (*world).replace,
+	"send":          (*world).send,
+	"arrive":        (*world).arrive,
+	"deliver":       func(w *world) { w.send(); w.arrive() },
+	"drop":          func(w *world) { w.send(); w.drop() },
+	"kill consumer": (*world).killConsumer,
+	"lose link":     (*world).loseLink,
+	"answer":        func(w *world) { w.answer(nil) },
+	"answer all":    (*world).finishOpening,
+	"refuse":        func(w *world) { w.answer(errRefused) },
+	"tick":          func(*world) { time.Sleep(tick) },
+	"stall": func(w *world) {
+		if c := w.consumer; c != nil && !c.dead {
+			c.stall()
+		}
+	},
+}
+
+// eventMix repeats the events that make progress, or most runs would make none.
+var eventMix = []string{
+	"deliver", "answer all", "answer", "publish", "drop", "lose link", "trim", "deliver", "tick", "answer", "deliver",
+	"answer all", "send", "arrive", "refuse", "kill consumer", "stall", "replace",
+}
+
+// heal ends the faults, and requires that a last message arrives.
+func (w *world) heal() {
+	for done := false; !done; done = w.stream.last() >= w.start.Sequence {
+		w.stream.subjects = append(w.stream.subjects, 'a')
+	}
+	for range 1000 {
+		w.finishOpening()
+		if a := w.account; w.live && a.stream == w.stream {
+			owed := w.stream.selected(a.owed)
+			if len(owed) == 0 {
+				w.stream.subjects = append(w.stream.subjects, 'a')
+			} else if a.settled >= owed[len(owed)-1] {
+				return
+			}
+		}
+		if w.send(); !w.live || len(w.consumer.wire) == 0 {
+			time.Sleep(tick)
+		} else {
+			w.arrive()
+		}
+		w.run()
+	}
+	w.t.Fatalf("delivery never caught up")
+}
+
+func (w *world) auditReports() {
+	among := func(errs []error, match func(error) bool) []error {
+		return slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return !match(err) })
+	}
+	isGone := func(err error) bool { return errors.As(err, new(goneError)) }
+	require.ElementsMatch(w.t, among(w.told, isGone), among(w.reported, isGone))
+
+	replaced := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamReplaced) })
+	require.LessOrEqual(w.t, int64(len(replaced)), w.stream.created.Unix(), "a replacement was reported twice")
+	require.Equal(w.t, slices.Contains(w.told, ordered.ErrStreamReplaced), len(replaced) > 0)
+
+	warnings := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamHidden) })
+	require.Equal(w.t, w.hidden, len(warnings) > 0)
+	require.LessOrEqual(w.t, len(warnings), 1)
+}
+
+func checkModel(t *rapid.T, policy ordered.Policy) {
+	w := &world{t: t, calls: make(relay), start: ordered.Position{Policy: policy}, hidden: rapid.IntRange(0, 3).Draw(t, "hidden") == 3}
+	w.stream = &stream{
+		created: time.Unix(0, 0),
+		filter:  rapid.SampledFrom([]string{"abcd", "abc", "a"}).Draw(t, "filter"),
+		clamps:  rapid.Bool().Draw(t, "clamps"),
+	}
+	w.publish()
+	w.publish()
+	w.began = w.stream.last()
+	switch policy {
+	case ordered.FromSequence:
+		w.start.Sequence = rapid.Uint64Range(1, w.began+5).Draw(t, "sequence")
+	case ordered.FromTime:
+		w.start.Time = time.Unix(rapid.Int64Range(0, int64(w.began)+5).Draw(t, "time"), 0)
+	}
+	w.engine = ordered.New(w.calls, ordered.Config{Start: w.start, Heartbeat: modelBeat, Gone: gone})
+	defer w.calls.start(w.engine)()
+
+	w.run()
+	// A list of lists, since rapid keeps each one short.
+	episodes := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(eventMix), 1, 20), 1, 20).Draw(t, "events")
+	for _, event := range slices.Concat(episodes...) {
+		events[event](w)
+		w.run()
+	}
+	w.heal()
+	w.auditReports()
+}
+
+func TestEachMessageComesOnceAndInOrderOrIsCalledGone(t *testing.T) {
+	for name, policy := range map[string]ordered.Policy{
+		"first": ordered.FromFirst, "new": ordered.FromNew, "last": ordered.FromLast,
+		"last per subject": ordered.FromLastPerSubject, "sequence": ordered.FromSequence, "time": ordered.FromTime,
+	} {
+		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
+			rapid.SyncTest(t, func(t *rapid.T) { checkModel(t, policy) })
+		}))
+	}
+}
