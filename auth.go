@@ -2,6 +2,12 @@ package hawser
 
 import "net/url"
 
+// AuthTokenHandler returns the token for one attempt to connect.
+type AuthTokenHandler func() string
+
+// UserInfoCB returns the user and password for one attempt to connect.
+type UserInfoCB func() (string, string)
+
 // UserInfo authenticates with a user and password. Credentials in a server's
 // URL take precedence.
 func UserInfo(user, password string) Option {
@@ -24,7 +30,7 @@ func (o *Options) checkAuth() error {
 	case (o.User != "" || o.Password != "") && o.UserInfo != nil:
 		return ErrUserInfoAlreadySet
 	}
-	return nil
+	return o.checkKeys()
 }
 
 // credentials is the part of CONNECT that says who the client is.
@@ -32,6 +38,8 @@ type credentials struct {
 	User     string `json:"user,omitempty"`
 	Password string `json:"pass,omitempty"`
 	Token    string `json:"auth_token,omitempty"`
+	identity
+	Signature string `json:"sig,omitempty"`
 }
 
 // credentialsFor runs before the dial, since a server allows only two seconds
@@ -51,5 +59,7 @@ func (o *Options) credentialsFor(server *url.URL) (credentials, error) {
 		}
 		c.Token = o.TokenHandler()
 	}
-	return c, nil
+	var err error
+	c.identity, err = o.fetchIdentity()
+	return c, err
 }
