@@ -1,0 +1,144 @@
+package hawser
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+)
+
+// FromEnv configures the servers, credentials and TLS from the environment
+// variables of the nats command-line tool. An empty variable counts as unset.
+//
+//	NATS_URL                  servers, in place of the url given to Connect
+//	NATS_USER, NATS_PASSWORD  as for [UserInfo]; a user alone is a token
+//	NATS_TOKEN                as for [Token]
+//	NATS_CREDS                path of a creds file, as for [UserCredentials]
+//	NATS_NKEY                 path of a seed file, as for [NkeyOptionFromSeed]
+//	NATS_JWT, NATS_SEED       the values themselves, as for [UserJWTAndSeed]
+//	NATS_CERT, NATS_KEY       paths, as for [ClientCert]
+//	NATS_CA                   path, as for [RootCAs]
+//
+// What comes before FromEnv among the options is a default, and what follows it
+// has the last word. Any of the variables for credentials replaces all earlier
+// credentials, of whatever kind. Credentials in a server's URL still take
+// precedence over a password or token.
+//
+// The option fails with [ErrInvalidArg] on half a pair, on variables that
+// contradict each other, and on what only the tool can do: NATS_CONTEXT,
+// NATS_SOCKS_PROXY, and references to secrets such as op:// or env://.
+func FromEnv() Option {
+	return func(o *Options) error {
+		if err := checkEnv(); err != nil {
+			return fmt.Errorf("%w: %w", ErrInvalidArg, err)
+		}
+		cleared := false
+		for _, v := range envVariables {
+			value := os.Getenv(v.name)
+			if value == "" {
+				continue
+			}
+			if v.credential && !cleared {
+				o.clearCredentials()
+				cleared = true
+			}
+			if err := v.option(value)(o); err != nil {
+				return fmt.Errorf("%w (from %s)", err, v.name)
+			}
+		}
+		return nil
+	}
+}
+
+// envVariables has the variables that lead to an option. The second of a pair is
+// read with the first.
+var envVariables = []struct {
+	name       string
+	credential bool
+	option     func(value string) Option
+}{
+	{"NATS_URL", false, replaceServers},
+	{"NATS_USER", true, func(user string) Option {
+		if password := os.Getenv("NATS_PASSWORD"); password != "" {
+			return UserInfo(user, password)
+		}
+		return Token(user)
+	}},
+	{"NATS_TOKEN", true, Token},
+	{"NATS_CREDS", true, func(path string) Option { return UserCredentials(trimFileScheme(path)) }},
+	{"NATS_NKEY", true, func(path string) Option {
+		option, err := NkeyOptionFromSeed(trimFileScheme(path))
+		if err != nil {
+			return func(*Options) error { return err }
+		}
+		return option
+	}},
+	{"NATS_JWT", true, func(jwt string) Option {
+		return userInMemory("NATS_JWT", []byte(jwt), "NATS_SEED", []byte(os.Getenv("NATS_SEED")))
+	}},
+	{"NATS_CERT", false, func(path string) Option { return ClientCert(path, os.Getenv("NATS_KEY")) }},
+	{"NATS_CA", false, func(path string) Option { return RootCAs(path) }},
+}
+
+func replaceServers(list string) Option {
+	return func(o *Options) error {
+		if o.Url, o.Servers = "", splitURLs(list); len(o.Servers) == 0 {
+			return fmt.Errorf("%w: the list of servers is empty", ErrInvalidArg)
+		}
+		_, err := o.serverURLs()
+		return err
+	}
+}
+
+func (o *Options) clearCredentials() {
+	o.User, o.Password, o.UserInfo = "", "", nil
+	o.Token, o.TokenHandler = "", nil
+	o.UserJWT, o.Nkey, o.SignatureCB, o.nkeyFile = nil, "", nil, nil
+}
+
+func trimFileScheme(path string) string { return strings.TrimPrefix(path, "file://") }
+
+// secretReference matches the values that the tool looks up elsewhere.
+var secretReference = regexp.MustCompile(`^(?i:(?:op|nsc|env|file)://|data:)`)
+
+// checkEnv names variables in its errors, and never their values.
+func checkEnv() error {
+	isSet := func(name string) bool { return os.Getenv(name) != "" }
+	for _, name := range []string{"NATS_CONTEXT", "NATS_SOCKS_PROXY"} {
+		if isSet(name) {
+			return fmt.Errorf("%s is set, but only the nats tool supports it", name)
+		}
+	}
+	for _, pair := range [][2]string{
+		{"NATS_PASSWORD", "NATS_USER"}, {"NATS_SEED", "NATS_JWT"}, {"NATS_CERT", "NATS_KEY"}, {"NATS_KEY", "NATS_CERT"},
+	} {
+		if isSet(pair[0]) && !isSet(pair[1]) {
+			return fmt.Errorf("%s is set without %s", pair[0], pair[1])
+		}
+	}
+	for _, pair := range [][2]string{
+		{"NATS_USER", "NATS_TOKEN"}, {"NATS_CREDS", "NATS_NKEY"}, {"NATS_CREDS", "NATS_JWT"}, {"NATS_NKEY", "NATS_JWT"},
+	} {
+		if isSet(pair[0]) && isSet(pair[1]) {
+			return fmt.Errorf("%s and %s cannot both be set", pair[0], pair[1])
+		}
+	}
+	for _, name := range []string{"NATS_PASSWORD", "NATS_TOKEN", "NATS_JWT", "NATS_SEED"} {
+		if err := checkNoReference(name, os.Getenv(name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{"NATS_CREDS", "NATS_NKEY"} {
+		if err := checkNoReference(name, trimFileScheme(os.Getenv(name))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkNoReference(name, value string) error {
+	if scheme := secretReference.FindString(value); scheme != "" {
+		return fmt.Errorf("%s starts with %q, which only the nats tool can look up", name, scheme)
+	}
+	return nil
+}
