@@ -59,6 +59,9 @@ func (nc *Conn) close(how closing) {
 		}
 		s.mu.Unlock()
 	}
+	for _, m := range nc.routes.members() {
+		m.ConnClosed()
+	}
 	nc.out.seal() // only now, since subscriptions may have consumers to delete
 	nc.mu.Unlock()
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/workers"
 )
@@ -19,6 +20,7 @@ type Conn struct {
 	// Locks are taken in the order mu, Subscription.mu, routes.mu, out.mu,
 	// replies.mu. None is held over I/O or user code.
 
+	socket
 	opts     *Options        // never changes
 	life     context.Context // ends as closing begins
 	end      context.CancelFunc
@@ -121,6 +123,7 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc.routes.init(&nc.out)
 	nc.replies.init(nc)
 	nc.events.nc = nc
+	bridge.Plug(&nc.socket, bridge.Port[*Msg](port{nc}))
 	return nc
 }
 

@@ -99,6 +99,9 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 	for _, s := range subs {
 		s.beginDrain()
 	}
+	for _, m := range nc.routes.members() {
+		m.ConnDraining()
+	}
 	nc.out.afterInbound(func() {
 		for _, s := range subs {
 			s.endDrain()

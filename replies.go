@@ -45,7 +45,7 @@ type replyTable struct {
 
 	mu      sync.Mutex
 	calls   map[uint64]*call
-	awaited int           // calls that are not chores
+	awaited int           // what a drain waits for: calls that are not chores, and lingerers
 	idle    chan struct{} // closed when that reaches 0
 }
 
@@ -59,7 +59,7 @@ func (t *replyTable) add(c *call) {
 	t.mu.Lock()
 	t.calls[c.id] = c
 	if !c.isChore() {
-		t.awaited++
+		t.await(1)
 	}
 	t.mu.Unlock()
 }
@@ -109,9 +109,12 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 func (t *replyTable) forget(c *call) {
 	delete(t.calls, c.id)
 	if !c.isChore() {
-		t.awaited--
+		t.await(-1)
 	}
-	if t.idle != nil && t.awaited == 0 {
+}
+
+func (t *replyTable) await(more int) {
+	if t.awaited += more; t.idle != nil && t.awaited == 0 {
 		close(t.idle)
 		t.idle = nil
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -56,6 +57,7 @@ type routeTable struct {
 func (t *routeTable) init(out *outbound) {
 	t.out, t.bySID = out, make(map[uint64]*route)
 	t.subs.open = make(map[*Subscription]struct{})
+	t.subs.members = make(map[bridge.Member]struct{})
 }
 
 func (t *routeTable) find(sid uint64) *route {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -53,14 +54,13 @@ func (nc *Conn) QueueSubscribeSyncWithChan(subj, queue string, ch chan *Msg) (*S
 }
 
 func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
-	switch {
-	case nc == nil:
+	if nc == nil {
 		return nil, ErrInvalidConnection
-	case !wire.IsFilter(s.Subject):
-		return nil, ErrBadSubject
-	case s.Queue != "" && !wire.IsWord(s.Queue):
-		return nil, ErrBadQueueName
-	case s.kind != SyncSubscription && s.handler == nil && s.ch == nil:
+	}
+	if err := checkInterest(s.Subject, s.Queue); err != nil {
+		return nil, err
+	}
+	if s.kind != SyncSubscription && s.handler == nil && s.ch == nil {
 		return nil, ErrBadSubscription
 	}
 	s.init(nc)
@@ -68,6 +68,16 @@ func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func checkInterest(subject, queue string) error {
+	switch {
+	case !wire.IsFilter(subject):
+		return ErrBadSubject
+	case queue != "" && !wire.IsWord(queue):
+		return ErrBadQueueName
+	}
+	return nil
 }
 
 // NumSubscriptions returns the number of live subscriptions. The inbox that
@@ -121,7 +131,8 @@ func (nc *Conn) Barrier(f func()) error {
 // subscriptionSet tracks a connection's subscriptions, under routeTable.mu.
 type subscriptionSet struct {
 	open    map[*Subscription]struct{}
-	busy    int           // those that are open, or whose handler still runs
+	members map[bridge.Member]struct{}
+	busy    int           // members, and subscriptions that are open or whose handler still runs
 	idle    chan struct{} // closed when busy reaches 0
 	refusal error         // why no more are accepted
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/jsapi"
 )
 
@@ -92,6 +93,7 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 // client implements JetStream. It does not change once it is made.
 type client struct {
 	nc     *hawser.Conn
+	port   bridge.Port[*hawser.Msg]
 	opts   JetStreamOptions
 	prefix string // of API subjects, with its final dot
 }
@@ -108,7 +110,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
-	return &client{nc: nc, opts: options, prefix: prefix}, nil
+	return &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}, nil
 }
 
 func (js *client) Conn() *hawser.Conn        { return js.nc }

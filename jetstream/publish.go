@@ -81,15 +81,10 @@ func decodePubAck(reply *hawser.Msg) (*PubAck, error) {
 
 // pause waits for d, unless ctx ends or the connection closes first.
 func (js *client) pause(ctx context.Context, d time.Duration) error {
-	closed := js.nc.StatusChanged(hawser.CLOSED)
-	defer js.nc.RemoveStatusListener(closed)
-	if js.nc.IsClosed() {
-		return hawser.ErrConnectionClosed
-	}
 	select {
 	case <-time.After(d):
 		return nil
-	case <-closed:
+	case <-js.port.Life().Done():
 		return hawser.ErrConnectionClosed
 	case <-ctx.Done():
 		return ctx.Err()

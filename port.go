@@ -1,0 +1,124 @@
+package hawser
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// socket hides the name of the embedded type.
+type socket = bridge.Socket[*Msg]
+
+// port implements bridge.Port, where its methods are described.
+type port struct{ nc *Conn }
+
+func (p port) Life() context.Context          { return p.nc.life }
+func (p port) Report(err error)               { p.nc.report(nil, err) }
+func (p port) Go(f func())                    { p.nc.background(f) }
+func (p port) Sync(ctx context.Context) error { return p.nc.flushOnAnyLink(ctx) }
+
+func (p port) Listen(subject, queue string, linkBound bool, to bridge.Receiver[*Msg]) (bridge.Inbox, error) {
+	if err := checkInterest(subject, queue); err != nil {
+		return nil, err
+	}
+	in := &portInbox{nc: p.nc, to: to}
+	r := &in.route
+	r.subject, r.queue, r.linkBound, r.sub, r.to = subject, queue, linkBound, p.nc.replies.sub, in
+	if err := p.nc.routes.listen(r); err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+func (p port) Send(subject, reply string, data []byte) error {
+	if !wire.IsSubject(subject) {
+		return ErrBadSubject
+	}
+	return p.nc.out.publishOwn(&wire.Pub{Subject: subject, Reply: reply, Data: data})
+}
+
+func (p port) Call(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
+	return p.start(m, byUser, done)
+}
+
+func (p port) Chore(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
+	return p.start(m, asChore, done)
+}
+
+func (p port) start(m *Msg, origin origin, done func(*Msg, error)) (bridge.Call, error) {
+	c := &portCall{p.nc, call{origin: origin, done: done}}
+	if err := p.nc.send(&c.call, m, nil, patience{}); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (p port) Join(m bridge.Member) (func(), error) {
+	t := &p.nc.routes
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.subs.refusal != nil {
+		return nil, t.subs.refusal
+	}
+	t.subs.members[m] = struct{}{}
+	t.subs.busy++
+	return sync.OnceFunc(func() {
+		t.mu.Lock()
+		delete(t.subs.members, m)
+		t.mu.Unlock()
+		t.release()
+	}), nil
+}
+
+func (t *routeTable) members() []bridge.Member {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.subs.members))
+}
+
+func (p port) Linger() func() {
+	change := func(by int) {
+		t := &p.nc.replies
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.await(by)
+	}
+	change(1)
+	return func() { change(-1) }
+}
+
+type portCall struct {
+	nc   *Conn
+	call call
+}
+
+func (c *portCall) Cancel() bool { return c.nc.cancel(&c.call) }
+
+type portInbox struct {
+	nc    *Conn
+	route route
+	to    bridge.Receiver[*Msg]
+}
+
+func (in *portInbox) receive(list msgList) {
+	in.to.Receive(func(yield func(*Msg, int) bool) {
+		for m := list.pop(); m != nil && yield(m, int(m.status)); m = list.pop() {
+		}
+	})
+	list.discard()
+}
+
+func (in *portInbox) ended(err error) { in.to.Ended(err) }
+
+func (in *portInbox) Drain() <-chan struct{} {
+	drained := make(chan struct{})
+	in.nc.routes.mute(&in.route)
+	in.nc.out.afterInbound(func() { close(drained) })
+	return drained
+}
+
+func (in *portInbox) Close() { in.nc.routes.remove(&in.route) }
