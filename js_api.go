@@ -147,9 +147,9 @@ func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, nam
 }
 
 // deleteConsumer queues the request and returns. Only a refusal is worth
-// telling: whatever else goes wrong, the server removes a consumer that has had
-// no subscriber for five seconds.
-func (api streamAPI) deleteConsumer(stream, name string, refused func(error)) {
+// telling: whatever else goes wrong, the server removes a consumer that has
+// been inactive for long enough.
+func (nc *Conn) deleteConsumer(prefix, stream, name string, refused func(error)) {
 	answered := make(chan struct{})
 	c := &call{origin: asChore, done: func(_ *Msg, err error) {
 		close(answered)
@@ -157,11 +157,11 @@ func (api streamAPI) deleteConsumer(stream, name string, refused func(error)) {
 			refused(fmt.Errorf("nats: deleting an ordered consumer: %w", err))
 		}
 	}}
-	if api.nc.send(c, &Msg{Subject: api.prefix + "CONSUMER.DELETE." + stream + "." + name}, nil, patience{}) != nil {
+	if nc.send(c, &Msg{Subject: prefix + "CONSUMER.DELETE." + stream + "." + name}, nil, patience{}) != nil {
 		return
 	}
 	go func() {
-		api.nc.awaitUpTo(apiTimeout, answered, nil)
-		api.nc.cancel(c)
+		nc.awaitUpTo(apiTimeout, answered, nil)
+		nc.cancel(c)
 	}()
 }

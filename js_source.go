@@ -53,12 +53,11 @@ type pushConsumer struct {
 	route  route
 
 	// Guarded by the subscription's mu.
-	live      bool    // its messages go to the subscription
-	early     msgList // those that came before that
-	endErr    error   // why its inbox has ended
-	deleted   bool
-	flowReply string // where the server waits for an answer
-	flowAfter int64  // which is due once so many messages have been handed over
+	live    bool    // its messages go to the subscription
+	early   msgList // those that came before that
+	endErr  error   // why its inbox has ended
+	deleted bool
+	flow    jsapi.Flow
 }
 
 // Sync, Stream, Open, Resume, Retire and Report implement ordered.Source.
@@ -192,7 +191,7 @@ func (c *pushConsumer) discard() {
 	src.api.nc.routes.remove(&c.route)
 	c.early.discard()
 	if !c.deleted && !src.deleteDenied.Load() {
-		src.api.deleteConsumer(src.cfg.Stream, c.name, func(err error) {
+		src.api.nc.deleteConsumer(src.api.prefix, src.cfg.Stream, c.name, func(err error) {
 			if !src.deleteDenied.Swap(true) {
 				src.Report(err)
 			}
@@ -239,23 +238,19 @@ func (c *pushConsumer) control(m *Msg) {
 	if m.status != wire.StatusControl {
 		return
 	}
-	reply := m.Reply
 	if beat, ok := jsapi.ParseHeartbeat(m.Header); ok {
 		c.source.engine.Heartbeat(beat.LastConsumer, beat.LastStream, beat.Stalled == "")
-		reply = beat.Stalled // the request itself may have been lost
 	}
-	if s := c.source.sub; reply != c.flowReply && wire.IsSubject(reply) {
-		c.flowReply, c.flowAfter = reply, s.delivered+int64(s.pending.count)
-	}
+	s := c.source.sub
+	c.flow.Note(m.Reply, m.Header, s.delivered+int64(s.pending.count))
 }
 
-// answerFlowControl lets the server go on once the application has reached its
-// request and the pending limits are met. That is how a slow reader slows it.
+// answerFlowControl waits for the pending limits too, which is how they take effect.
 func (c *pushConsumer) answerFlowControl() {
-	if s := c.source.sub; c.flowReply != "" && s.delivered >= c.flowAfter && s.within(amount{}) {
-		// Without a link the consumer is done for anyway.
-		_ = s.nc.out.publishOwn(&wire.Pub{Subject: c.flowReply})
-		c.flowReply = ""
+	if s := c.source.sub; s.within(amount{}) {
+		if reply, due := c.flow.Due(s.delivered); due {
+			_ = s.nc.out.publishOwn(&wire.Pub{Subject: reply}) // without a link the consumer is done for anyway
+		}
 	}
 }
 

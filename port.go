@@ -49,6 +49,10 @@ func (p port) Chore(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
 	return p.start(m, asChore, done)
 }
 
+func (p port) DeleteConsumer(apiPrefix, stream, name string, denied func(error)) {
+	p.nc.deleteConsumer(apiPrefix, stream, name, denied)
+}
+
 func (p port) start(m *Msg, origin origin, done func(*Msg, error)) (bridge.Call, error) {
 	c := &portCall{p.nc, call{origin: origin, done: done}}
 	if err := p.nc.send(&c.call, m, nil, patience{}); err != nil {

@@ -5,9 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
+	"github.com/hawser/hawser/internal/creds"
 	"github.com/hawser/hawser/internal/transport"
 )
 
@@ -53,12 +52,14 @@ func RootCAs(file ...string) Option {
 	return ClientTLSConfig(nil, func() (*x509.CertPool, error) {
 		pool := x509.NewCertPool()
 		for _, name := range file {
-			pem, err := os.ReadFile(name)
+			err := creds.File(name).Use(func(pem []byte) error {
+				if !pool.AppendCertsFromPEM(pem) {
+					return errors.New("holds no certificate")
+				}
+				return nil
+			})
 			if err != nil {
-				return nil, fmt.Errorf("nats: error loading or parsing rootCA file: %w", hidePEM(err))
-			}
-			if !pool.AppendCertsFromPEM(pem) {
-				return nil, fmt.Errorf("nats: failed to parse root certificate from %q", name)
+				return nil, fmt.Errorf("nats: error loading or parsing rootCA file: %w", err)
 			}
 		}
 		return pool, nil
@@ -68,24 +69,18 @@ func RootCAs(file ...string) Option {
 // ClientCert presents the certificate in the given PEM files, which are read
 // again for each attempt to connect.
 func ClientCert(certFile, keyFile string) Option {
-	return ClientTLSConfig(func() (tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-		if _, unreadable := errors.AsType[*os.PathError](err); err != nil && !unreadable {
-			err = fmt.Errorf("%s and %s: %w", certFile, keyFile, err)
-		}
+	return ClientTLSConfig(func() (cert tls.Certificate, err error) {
+		err = creds.File(certFile).Use(func(certPEM []byte) error {
+			return creds.File(keyFile).Use(func(keyPEM []byte) error {
+				cert, err = tls.X509KeyPair(certPEM, keyPEM)
+				return err
+			})
+		})
 		if err != nil {
-			return cert, fmt.Errorf("nats: error loading client certificate: %w", hidePEM(err))
+			return cert, fmt.Errorf("nats: error loading client certificate: %w", err)
 		}
 		return cert, nil
 	}, nil)
-}
-
-// hidePEM keeps a key out of the error when it was passed in place of its path.
-func hidePEM(err error) error {
-	if e, ok := errors.AsType[*os.PathError](err); ok && strings.Contains(e.Path, "-----BEGIN") {
-		return errors.New("PEM text was given where the path of a file belongs")
-	}
-	return err
 }
 
 // ClientTLSConfig fetches the client's certificate, the authorities to trust,

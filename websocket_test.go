@@ -96,7 +96,7 @@ func TestWebSocketRefusalsAreNamed(t *testing.T) {
 	for want, reply := range map[string]string{
 		"302":        "HTTP/1.1 302 Found\r\nLocation: /elsewhere\r\n\r\n",
 		"malformed":  "INFO {}\r\n",
-		"handshake ": "HTTP/1.1 101 OK\r\nX: " + strings.Repeat("x", 1<<20),
+		"handshake": "HTTP/1.1 101 OK\r\nX: " + strings.Repeat("x", 1<<20),
 	} {
 		var requests testkit.Log[string]
 		err := errOf(hawser.Connect(url, scripted(func(p *peer) { requests.Add(p.until("\r\n")); p.send(reply) })))

@@ -47,6 +47,9 @@ type Port[M any] interface {
 	// Chore is Call for a clean-up or a retry. It does not wait for room, it
 	// passes while the connection drains, and no drain waits for it.
 	Chore(m M, done func(M, error)) (Call, error)
+	// DeleteConsumer starts a Chore that deletes an ordered consumer, and tells
+	// only of a denial.
+	DeleteConsumer(apiPrefix, stream, name string, denied func(error))
 
 	// Join makes a drain wait for leave, as it does for a subscription.
 	Join(m Member) (leave func(), err error)

@@ -40,7 +40,7 @@ func findKey(text []byte) (key, error) {
 
 // useKey lends f the key of the seed in s.
 func (s Source) useKey(f func(key) error) error {
-	return s.use(func(text []byte) error { return lendKey(text, f) })
+	return s.Use(func(text []byte) error { return lendKey(text, f) })
 }
 
 func lendKey(text []byte, f func(key) error) error {

@@ -70,11 +70,11 @@ func isContent(path string) bool {
 
 // Check returns an error if the source cannot be read, whatever it holds.
 func (s Source) Check() error {
-	return s.use(func([]byte) error { return nil })
+	return s.Use(func([]byte) error { return nil })
 }
 
-// use lends the source's text to f, and puts its name before any error.
-func (s Source) use(f func(text []byte) error) error {
+// Use lends the source's text to f, and puts its name before any error.
+func (s Source) Use(f func(text []byte) error) error {
 	text, err := s.read()
 	defer clear(text)
 	if err == nil {

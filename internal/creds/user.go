@@ -47,7 +47,7 @@ func (u User) use(f func(key) error) (string, error) {
 		}
 		return f(k)
 	}
-	err := u.jwt.use(func(text []byte) (err error) {
+	err := u.jwt.Use(func(text []byte) (err error) {
 		t, err = findToken(text)
 		if err != nil || u.seed != nil || t.user == "" && !seedKind.occursIn(text) {
 			return err

@@ -11,10 +11,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
 )
 
 // Reasons for a reset.
@@ -34,8 +35,6 @@ var (
 var errUnsettled = errors.New("the stream was replaced while its consumer was being made")
 
 const (
-	minBackoff = 50 * time.Millisecond
-	maxBackoff = 2 * time.Second
 	// An attempt's time doubles whenever it runs out, to suit a slow link.
 	minAttempt = 2 * time.Second
 	maxAttempt = 30 * time.Second
@@ -75,6 +74,8 @@ type Config struct {
 	Heartbeat time.Duration
 	// Gone makes the error for sequences that retention has removed.
 	Gone func(Range) error
+	// MaxAttempts makes Recover fail after so many failures in a row, if positive.
+	MaxAttempts int
 }
 
 // Engine keeps one consumer open. Its methods are safe for concurrent use, and
@@ -86,10 +87,11 @@ type Engine struct {
 	heard  atomic.Int64  // when the consumer last sent anything, since born
 	wake   chan struct{} // signals a change of wanted
 
-	// Owned by the goroutine in Open or Run.
-	created time.Time // identity of the stream; zero until known
-	warned  bool      // that stream info is denied
-	untold  error     // the reason that the next Resume gives
+	// Owned by the goroutine in Open, Run or Recover.
+	fruitless int       // attempts since a consumer last worked
+	created   time.Time // identity of the stream; zero until known
+	warned    bool      // that stream info is denied
+	untold    error     // the reason that the next Resume gives
 
 	mu         sync.Mutex
 	cursor     cursor
@@ -99,7 +101,7 @@ type Engine struct {
 	progressed bool  // this consumer has brought something new, or has nothing to bring
 }
 
-// New returns an Engine. Call Open, and then Run.
+// New returns an Engine. Call Open, and then Run, or Recover whenever it is Due.
 func New(source Source, cfg Config) *Engine {
 	return &Engine{cfg: cfg, source: source, born: time.Now(), wake: make(chan struct{}, 1), cursor: newCursor(cfg.Start)}
 }
@@ -159,45 +161,69 @@ func (e *Engine) want(reason error, broken bool) {
 	}
 }
 
+// Due reports whether the consumer has to be replaced.
+func (e *Engine) Due() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.wanted
+}
+
 // Run replaces the consumer whenever that is needed, until ctx ends.
 func (e *Engine) Run(ctx context.Context) {
-	fruitless := 0 // attempts since a consumer last worked
-	for e.awaitTrouble(ctx) {
-		e.mu.Lock()
-		if e.progressed || errors.Is(e.reason, ErrLinkLost) {
-			fruitless = 0
-		}
-		e.untold = e.reason
-		broken := e.broken
-		e.mu.Unlock()
-		if broken {
-			// All that it sent during the waits below would be thrown away, and
-			// an interest stream would not have it again.
-			e.source.Retire()
-		}
+	for e.awaitTrouble(ctx) && e.Recover(ctx) == nil {
+	}
+}
 
-		for limit := minAttempt; ; {
-			if !sleep(ctx, backoff(fruitless)) || e.source.Sync(ctx) != nil {
-				return
-			}
-			attempt, cancel := context.WithTimeout(ctx, limit)
-			err := e.Open(attempt)
-			cancel()
-			if ctx.Err() != nil {
-				return
-			}
-			if errors.Is(err, ErrLinkLost) {
-				fruitless = 0 // the connection has a backoff of its own
-				continue
-			}
-			fruitless++
-			if err == nil {
-				break
-			}
-			e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
-			if errors.Is(err, context.DeadlineExceeded) {
-				limit = min(2*limit, maxAttempt)
-			}
+// Recover replaces the consumer. If it fails, that stays due.
+func (e *Engine) Recover(ctx context.Context) error {
+	e.mu.Lock()
+	if e.progressed || errors.Is(e.reason, ErrLinkLost) {
+		e.fruitless = 0
+	}
+	if e.untold == nil {
+		e.untold = e.reason
+	}
+	broken := e.broken
+	e.mu.Unlock()
+	if broken {
+		// All that it sent during the waits below would be thrown away, and
+		// an interest stream would not have it again.
+		e.source.Retire()
+	}
+	err := e.retry(ctx)
+	if err != nil {
+		e.Break(nil)
+	}
+	return err
+}
+
+func (e *Engine) retry(ctx context.Context) error {
+	for limit, failures := minAttempt, 0; ; {
+		if err := backoff.Wait(ctx, e.fruitless); err != nil {
+			return err
+		}
+		if err := e.source.Sync(ctx); err != nil {
+			return err
+		}
+		attempt, cancel := context.WithTimeout(ctx, limit)
+		err := e.Open(attempt)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, ErrLinkLost):
+			e.fruitless = 0 // the connection has a backoff of its own
+			continue
+		}
+		if e.fruitless++; err == nil {
+			return nil
+		}
+		if failures++; failures == e.cfg.MaxAttempts {
+			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
+		}
+		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
+		if errors.Is(err, context.DeadlineExceeded) {
+			limit = min(2*limit, maxAttempt)
 		}
 	}
 }
@@ -208,10 +234,7 @@ func (e *Engine) awaitTrouble(ctx context.Context) bool {
 	patience := e.cfg.Heartbeat * 5 / 2
 	left := func() time.Duration { return time.Duration(e.heard.Load()) + patience - time.Since(e.born) }
 	for ctx.Err() == nil {
-		e.mu.Lock()
-		wanted := e.wanted
-		e.mu.Unlock()
-		if wanted {
+		if e.Due() {
 			return true
 		}
 		var silence <-chan time.Time
@@ -325,20 +348,4 @@ func (e *Engine) stream(ctx context.Context) (*Stream, error) {
 		e.source.Report(err)
 	}
 	return nil, nil
-}
-
-func backoff(failures int) time.Duration {
-	if failures == 0 {
-		return 0
-	}
-	d := min(minBackoff<<min(failures-1, 10), maxBackoff)
-	return d/2 + rand.N(d/2)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
