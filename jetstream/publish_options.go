@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"maps"
 	"strconv"
 	"time"
 
@@ -14,19 +15,25 @@ const (
 )
 
 // PublishOpt changes one publish.
+//
+// One that the servers are too old for fails the publish with an error that
+// names it and matches [errors.ErrUnsupported]. To find that out, the first
+// publish on each link with an option newer than server 2.10 waits for an API
+// request, even if it is async.
 type PublishOpt func(*pubOpts) error
 
 type pubOpts struct {
-	header        hawser.Header // never the caller's map
-	retryWait     time.Duration
-	retryAttempts int
+	publication
+	copied bool // msg and its header are no longer the caller's
 }
 
 func (o *pubOpts) set(key, value string) {
-	if o.header == nil {
-		o.header = hawser.Header{}
+	if !o.copied {
+		header := make(hawser.Header, len(o.msg.Header)+1)
+		maps.Copy(header, o.msg.Header) // Set replaces values, so the slices can be shared
+		o.msg, o.copied = &hawser.Msg{Subject: o.msg.Subject, Header: header, Data: o.msg.Data}, true
 	}
-	o.header.Set(key, value)
+	o.msg.Header.Set(key, value)
 }
 
 // withHeader sets a header, unless value is empty.
@@ -49,13 +56,13 @@ func refuse(reason string) PublishOpt {
 func WithMsgID(id string) PublishOpt { return withHeader(MsgIDHeader, id) }
 
 // WithMsgTTL removes the message once it is so old; zero or less sets no limit.
-// The stream needs AllowMsgTTL, and the server demands a second or more. A 2.10
-// server stores the header and does not act on it.
+// It needs server 2.11, which demands a second or more, and AllowMsgTTL on the
+// stream.
 func WithMsgTTL(dur time.Duration) PublishOpt {
 	if dur <= 0 {
 		return withHeader(MsgTTLHeader, "")
 	}
-	return withHeader(MsgTTLHeader, dur.String())
+	return newIn(release2_11, "WithMsgTTL", withHeader(MsgTTLHeader, dur.String()))
 }
 
 // WithExpectStream makes any other stream refuse the message. With "" any will do.
@@ -79,17 +86,16 @@ func WithExpectLastSequencePerSubject(seq uint64) PublishOpt {
 }
 
 // WithExpectLastSequenceForSubject is [WithExpectLastSequencePerSubject] for
-// another subject, which may have wildcards. It needs server 2.11: an older one
-// tests the message's own subject.
+// another subject, which may have wildcards. It needs server 2.11.
 func WithExpectLastSequenceForSubject(seq uint64, subject string) PublishOpt {
 	if subject == "" {
 		return refuse("subject cannot be empty")
 	}
-	return func(o *pubOpts) error {
+	return newIn(release2_11, "WithExpectLastSequenceForSubject", func(o *pubOpts) error {
 		o.set(ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
 		o.set(ExpectedLastSubjSeqSubjHeader, subject)
 		return nil
-	}
+	})
 }
 
 // WithRetryAttempts sets how often the message is sent again while no stream
@@ -100,7 +106,7 @@ func WithRetryAttempts(num int) PublishOpt {
 		return refuse("retry attempts cannot be negative")
 	}
 	return func(o *pubOpts) error {
-		o.retryAttempts = num
+		o.retries = num
 		return nil
 	}
 }

@@ -15,10 +15,10 @@ const (
 // down to the second. When a schedule fires, the stream stores a copy of it
 // under the subject of [WithScheduleTarget].
 //
-// The stream needs AllowMsgSchedules. A server before 2.12 stores the headers
-// and does not act on them.
+// Schedules need AllowMsgSchedules on the stream, and server 2.12. Intervals,
+// cron lines, time zones, sources and rollups need 2.14.
 func WithScheduleAt(t time.Time) PublishOpt {
-	return withHeader(ScheduleHeader, "@at "+t.UTC().Format(time.RFC3339))
+	return newIn(release2_12, "WithScheduleAt", withHeader(ScheduleHeader, "@at "+t.UTC().Format(time.RFC3339)))
 }
 
 // WithScheduleEvery is like [WithScheduleAt], but fires every d, which is a
@@ -27,32 +27,32 @@ func WithScheduleEvery(d time.Duration) PublishOpt {
 	if d < time.Second {
 		return refuse("schedule interval must be at least 1s")
 	}
-	return withHeader(ScheduleHeader, "@every "+d.String())
+	return newIn(release2_14, "WithScheduleEvery", withHeader(ScheduleHeader, "@every "+d.String()))
 }
 
 // WithScheduleCron is like [WithScheduleAt], but fires whenever expr matches.
 // That is a cron line with a leading field for seconds, or a constant such as
 // [ScheduleDaily].
 func WithScheduleCron(expr string) PublishOpt {
-	return withScheduleHeader(ScheduleHeader, expr, "cron expression")
+	return newIn(release2_14, "WithScheduleCron", withScheduleHeader(ScheduleHeader, expr, "cron expression"))
 }
 
 // WithScheduleTimeZone names the IANA zone, such as "Europe/Oslo", in which
 // [WithScheduleCron] is read. Other schedules cannot have one.
 func WithScheduleTimeZone(zone string) PublishOpt {
-	return withScheduleHeader(ScheduleTimeZoneHeader, zone, "schedule time zone")
+	return newIn(release2_14, "WithScheduleTimeZone", withScheduleHeader(ScheduleTimeZoneHeader, zone, "schedule time zone"))
 }
 
 // WithScheduleTarget names the subject, in the same stream, of the messages
 // that a schedule makes. Every schedule needs one.
 func WithScheduleTarget(subject string) PublishOpt {
-	return withScheduleHeader(ScheduleTargetHeader, subject, "schedule target subject")
+	return newIn(release2_12, "WithScheduleTarget", withScheduleHeader(ScheduleTargetHeader, subject, "schedule target subject"))
 }
 
 // WithScheduleSource makes a schedule copy whatever is then the latest message
 // on subject, instead of itself.
 func WithScheduleSource(subject string) PublishOpt {
-	return withScheduleHeader(ScheduleSourceHeader, subject, "schedule source subject")
+	return newIn(release2_14, "WithScheduleSource", withScheduleHeader(ScheduleSourceHeader, subject, "schedule source subject"))
 }
 
 // WithScheduleTTL is [WithMsgTTL] for the messages that a schedule makes.
@@ -60,16 +60,20 @@ func WithScheduleTTL(d time.Duration) PublishOpt {
 	if d <= 0 {
 		return refuse("schedule TTL must be greater than 0")
 	}
-	return withHeader(ScheduleTTLHeader, d.String())
+	return newIn(release2_12, "WithScheduleTTL", withHeader(ScheduleTTLHeader, d.String()))
 }
 
 // WithScheduleTTLNever exempts the messages that a schedule makes from the
 // stream's MaxAge. The stream needs AllowMsgTTL.
-func WithScheduleTTLNever() PublishOpt { return withHeader(ScheduleTTLHeader, "never") }
+func WithScheduleTTLNever() PublishOpt {
+	return newIn(release2_12, "WithScheduleTTLNever", withHeader(ScheduleTTLHeader, "never"))
+}
 
 // WithScheduleRollup lets each message that a schedule makes replace the
 // earlier ones on its subject.
-func WithScheduleRollup() PublishOpt { return withHeader(ScheduleRollupHeader, MsgRollupSubject) }
+func WithScheduleRollup() PublishOpt {
+	return newIn(release2_14, "WithScheduleRollup", withHeader(ScheduleRollupHeader, MsgRollupSubject))
+}
 
 // withScheduleHeader sets a header whose value, called what, must not be empty.
 func withScheduleHeader(key, value, what string) PublishOpt {

@@ -87,7 +87,7 @@ func TestScheduledMessageIsDelivered(t *testing.T) {
 }
 
 func TestOptionsOnTheWire(t *testing.T) {
-	nc := connect(t, hawsertest.NewServer(t).URL())
+	nc := connect(t, hawsertest.NewServer(t, hawsertest.Version("v2.15.3")).URL())
 	js := must(jetstream.New(nc))
 	seen := make(chan hawser.Header, 1)
 	must(nc.Subscribe("spy", func(m *hawser.Msg) {
@@ -118,8 +118,11 @@ func TestBadPublishSendsNothing(t *testing.T) {
 		jetstream.WithRetryAttempts(-1), jetstream.WithRetryWait(0), jetstream.WithExpectLastSequenceForSubject(1, ""),
 		jetstream.WithScheduleEvery(time.Millisecond), jetstream.WithScheduleTTL(0), jetstream.WithScheduleCron(""),
 		jetstream.WithScheduleTarget(""), jetstream.WithScheduleSource(""), jetstream.WithScheduleTimeZone(""),
+		jetstream.WithStallWait(0),
 	} {
 		_, err := js.Publish(t.Context(), "orders.new", nil, opt)
+		require.ErrorIs(t, err, jetstream.ErrInvalidOption, i)
+		_, err = js.PublishAsync("orders.new", nil, opt)
 		require.ErrorIs(t, err, jetstream.ErrInvalidOption, i)
 	}
 	_, err := js.Publish(t.Context(), "orders new", nil)
@@ -129,6 +132,20 @@ func TestBadPublishSendsNothing(t *testing.T) {
 	var noContext context.Context
 	_, err = js.Publish(noContext, "orders.new", nil)
 	require.Same(t, hawser.ErrInvalidContext, err)
+	_, err = js.Publish(t.Context(), "orders.new", nil, jetstream.WithStallWait(time.Second))
+	require.EqualError(t, err, "nats: invalid jetstream option: stall wait cannot be set to sync publish")
+
+	_, err = js.PublishAsync("orders new", nil)
+	require.Same(t, hawser.ErrBadSubject, err)
+	_, err = js.PublishAsync("orders.new", make([]byte, nc.MaxPayload()+1))
+	require.Same(t, hawser.ErrMaxPayload, err)
+	_, err = js.PublishMsgAsync(nil)
+	require.Same(t, hawser.ErrInvalidMsg, err)
+	_, err = js.PublishMsgAsync(&hawser.Msg{Subject: "orders.new", Reply: "mine"})
+	require.Same(t, jetstream.ErrAsyncPublishReplySubjectSet, err)
+	_, err = jetstream.New(nc, jetstream.WithPublishAsyncMaxPending(0))
+	require.ErrorIs(t, err, jetstream.ErrInvalidOption)
+	requireWindowEmpty(t, js)
 	require.Zero(t, nc.Stats().OutMsgs)
 }
 
