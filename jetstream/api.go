@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/jsapi"
@@ -21,12 +22,42 @@ func (js *client) bound(ctx context.Context) (context.Context, context.CancelFun
 	return context.WithTimeout(ctx, js.opts.DefaultTimeout)
 }
 
+// boundToHalf bounds a request that only prepares another, so that one which
+// gets no answer leaves time for the other.
+func (js *client) boundToHalf(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx == nil {
+		return js.bound(ctx)
+	}
+	left := js.opts.DefaultTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		left = min(left, time.Until(deadline))
+	}
+	return context.WithTimeout(ctx, left/2)
+}
+
 // call makes one API request. The endpoint is its subject without the prefix.
 func call[Reply, Request any](ctx context.Context, js *client, endpoint string, request Request) (*Reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
+	reply, err := js.request(ctx, endpoint, body)
+	if err != nil {
+		return nil, err
+	}
+	return decode[Reply](reply)
+}
+
+// ask is call for the endpoints that take no body.
+func ask[Reply any](ctx context.Context, js *client, endpoint string) (*Reply, error) {
+	reply, err := js.request(ctx, endpoint, nil)
+	if err != nil {
+		return nil, err
+	}
+	return decode[Reply](reply)
+}
+
+func (js *client) request(ctx context.Context, endpoint string, body []byte) (*hawser.Msg, error) {
 	ctx, cancel := js.bound(ctx)
 	defer cancel()
 
@@ -41,7 +72,7 @@ func call[Reply, Request any](ctx context.Context, js *client, endpoint string, 
 	if trace != nil && trace.ResponseReceived != nil {
 		trace.ResponseReceived(subject, reply.Data, reply.Header)
 	}
-	return decode[Reply](reply)
+	return reply, nil
 }
 
 // decode reads a reply. Its error is an *APIError, or else matches
@@ -55,4 +86,28 @@ func decode[Reply any](reply *hawser.Msg) (*Reply, error) {
 		return nil, &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
 	}
 	return nil, fmt.Errorf("%w: %w", ErrInvalidJetStreamResponse, errors.Unwrap(err))
+}
+
+// outcome is the reply to a request that only changes something.
+type outcome struct {
+	Success bool `json:"success"`
+}
+
+// succeeded reduces an outcome to an error.
+func succeeded(reply *outcome, err error) error {
+	if err == nil && !reply.Success {
+		return ErrInvalidJetStreamResponse
+	}
+	return err
+}
+
+// bare returns the first of sentinels that err matches, or else err. Each call
+// names those that nats.go returns in the same place, since programs use ==.
+func bare(err error, sentinels ...error) error {
+	for _, sentinel := range sentinels {
+		if errors.Is(err, sentinel) {
+			return sentinel
+		}
+	}
+	return err
 }

@@ -12,6 +12,8 @@ type enum[E ~int | ~uint8] struct {
 	unknown string   // what String gives for any other value
 	names   []string // for String
 	words   []string // in JSON
+
+	zeroAlias string // another word for the zero value, read but never written
 }
 
 func (e *enum[E]) has(v E) bool { return v >= 0 && int(v) < len(e.words) }
@@ -34,6 +36,9 @@ func (e *enum[E]) unmarshal(data []byte, v *E) error {
 	var word string
 	err := json.Unmarshal(data, &word)
 	i := slices.Index(e.words, strings.ToLower(word))
+	if e.zeroAlias != "" && word == e.zeroAlias {
+		i = 0
+	}
 	if err != nil || i < 0 {
 		return fmt.Errorf("nats: %.64s is not a valid %T; want one of %q", data, *v, e.words)
 	}

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -24,7 +25,13 @@ type JetStream interface {
 	// Options returns a copy of the options in use.
 	Options() JetStreamOptions
 
+	// AccountInfo reports the account's usage and limits. Where there is no
+	// JetStream, it returns ErrJetStreamNotEnabled or
+	// ErrJetStreamNotEnabledForAccount.
+	AccountInfo(ctx context.Context) (*AccountInfo, error)
+
 	StreamManager
+	StreamConsumerManager
 	Publisher
 }
 
@@ -34,6 +41,8 @@ type JetStreamOptions struct {
 	Domain         string        // as given to NewWithDomain
 	DefaultTimeout time.Duration // WithDefaultTimeout
 	ClientTrace    *ClientTrace  // WithClientTrace
+
+	async asyncOpts
 }
 
 // JetStreamOpt changes [JetStreamOptions].
@@ -96,6 +105,7 @@ type client struct {
 	port   bridge.Port[*hawser.Msg]
 	opts   JetStreamOptions
 	prefix string // of API subjects, with its final dot
+	pub    *publisher
 }
 
 func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (JetStream, error) {
@@ -110,7 +120,9 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
-	return &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}, nil
+	js := &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}
+	js.pub = newPublisher(js)
+	return js, nil
 }
 
 func (js *client) Conn() *hawser.Conn        { return js.nc }

@@ -48,3 +48,17 @@ func requireCode(t *testing.T, want jetstream.ErrorCode, err error) {
 	require.ErrorAs(t, err, &refusal)
 	require.Equal(t, want, refusal.ErrorCode, refusal.Description)
 }
+
+// errorOf drops the result of a call that is meant to fail.
+func errorOf[T any](_ T, err error) error { return err }
+
+// filledOrders creates a stream with a message on "orders.<key>" for each key,
+// which is also its data.
+func filledOrders(t *testing.T, js jetstream.JetStream, cfg jetstream.StreamConfig, keys ...string) jetstream.Stream {
+	t.Helper()
+	s := must(js.CreateStream(t.Context(), cfg))
+	for _, key := range keys {
+		must(js.Publish(t.Context(), "orders."+key, []byte(key)))
+	}
+	return s
+}

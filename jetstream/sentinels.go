@@ -41,6 +41,10 @@ var (
 	ErrServerShutdown           = transient("server shutdown")
 )
 
+// ErrIncompleteList says that a list lacks entries, such as those of servers
+// that are down. It has no counterpart in nats.go.
+var ErrIncompleteList = transient("incomplete list")
+
 // Errors about streams. Those that end in NotSupported concern servers before
 // 2.10, and are never returned.
 var (

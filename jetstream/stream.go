@@ -2,129 +2,118 @@ package jetstream
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
-
-	"github.com/hawser/hawser/internal/jsapi"
+	"maps"
+	"sync/atomic"
 )
 
-// StreamManager is the part of [JetStream] that manages streams.
-type StreamManager interface {
-	// CreateStream creates a stream. If one of that name exists, it succeeds
-	// when the configurations agree, and else returns ErrStreamNameAlreadyInUse.
-	// Without JetStream on the server, it returns hawser.ErrNoResponders.
-	//
-	// Servers before 2.12 drop the settings that they do not know. The stream
-	// then exists without them, and the error names them and matches
-	// errors.ErrUnsupported.
-	CreateStream(ctx context.Context, cfg StreamConfig) (Stream, error)
-}
-
-// Stream is a handle on one stream.
+// Stream is a handle on one stream. It is safe for concurrent use.
 type Stream interface {
-	// CachedInfo returns the server's latest report, without asking for another.
+	ConsumerManager
+
+	// Info asks the server for a report, or returns ErrStreamNotFound.
+	Info(ctx context.Context, opts ...StreamInfoOpt) (*StreamInfo, error)
+
+	// CachedInfo returns the latest report that this handle got, without its
+	// State.Subjects. It sends nothing.
 	CachedInfo() *StreamInfo
+
+	// Purge removes all messages, or those that opts select.
+	Purge(ctx context.Context, opts ...StreamPurgeOpt) error
+
+	// GetMsg reads the message with the given sequence, or returns ErrMsgNotFound.
+	//
+	// If CachedInfo has AllowDirect, any replica may answer, even one that lags.
+	// The message then has the headers StreamHeader, SubjectHeader, SequenceHeader
+	// and TimeStampHeaer too, and a deleted stream gives hawser.ErrNoResponders.
+	GetMsg(ctx context.Context, seq uint64, opts ...GetMsgOpt) (*RawStreamMsg, error)
+
+	// GetLastMsgForSubject is GetMsg for the latest message on subject, which
+	// may have wildcards.
+	GetLastMsgForSubject(ctx context.Context, subject string) (*RawStreamMsg, error)
+
+	// DeleteMsg removes one message, whose bytes may stay on disk for a time. A
+	// refusal matches ErrMsgDeleteUnsuccessful, and wraps the server's APIError.
+	DeleteMsg(ctx context.Context, seq uint64) error
+
+	// SecureDeleteMsg is DeleteMsg that also overwrites the bytes, and is slower.
+	SecureDeleteMsg(ctx context.Context, seq uint64) error
 }
 
 type stream struct {
-	info *StreamInfo
+	js   *client
+	name string // valid
+	info atomic.Pointer[StreamInfo]
 }
 
-func (s *stream) CachedInfo() *StreamInfo { return s.info }
+// StreamInfoOpt asks [Stream.Info] for more detail.
+type StreamInfoOpt func(*streamInfoRequest) error
 
-func (js *client) CreateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
-	if err := checkStreamName(cfg.Name); err != nil {
-		return nil, err
-	}
-	cfg, err := resolveDomains(cfg)
-	if err != nil {
-		return nil, err
-	}
-	info, err := call[StreamInfo](ctx, js, "STREAM.CREATE."+cfg.Name, cfg)
-	switch {
-	case errors.Is(err, ErrStreamNameAlreadyInUse):
-		return nil, ErrStreamNameAlreadyInUse
-	case err != nil:
-		return nil, err
-	case info.Config.Name == "":
-		return nil, ErrInvalidJetStreamResponse
-	}
-	if err := checkHonored(&cfg, &info.Config); err != nil {
-		return nil, err
-	}
-	return &stream{info: info}, nil
+type streamInfoRequest struct {
+	Offset         int    `json:"offset,omitempty"` // into the subjects
+	DeletedDetails bool   `json:"deleted_details,omitempty"`
+	SubjectsFilter string `json:"subjects_filter,omitempty"`
 }
 
-func checkStreamName(name string) error {
-	switch {
-	case name == "":
-		return ErrStreamNameRequired
-	case !jsapi.IsName(name):
-		return fmt.Errorf("%w: %q", ErrInvalidStreamName, name)
-	}
-	return nil
-}
-
-// resolveDomains returns cfg with the Domain of each source spelt as the
-// External that servers understand. What cfg points to is left alone.
-func resolveDomains(cfg StreamConfig) (_ StreamConfig, err error) {
-	if cfg.Mirror, err = resolveDomain(cfg.Mirror); err != nil {
-		return cfg, err
-	}
-	cfg.Sources = slices.Clone(cfg.Sources)
-	for i, source := range cfg.Sources {
-		if source == nil {
-			return cfg, invalidOption(fmt.Sprintf("source %d is nil", i))
-		}
-		if cfg.Sources[i], err = resolveDomain(source); err != nil {
-			return cfg, err
-		}
-	}
-	return cfg, nil
-}
-
-func resolveDomain(source *StreamSource) (*StreamSource, error) {
-	if source == nil || source.Domain == "" {
-		return source, nil
-	}
-	if source.External != nil {
-		return nil, errors.New("nats: domain and external are both set")
-	}
-	prefix, err := jsapi.Prefix(source.Domain, "")
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
-	}
-	resolved := *source
-	resolved.External = &ExternalStream{APIPrefix: strings.TrimSuffix(prefix, ".")}
-	return &resolved, nil
-}
-
-// checkHonored fails if the server dropped a setting that is newer than 2.10.
-func checkHonored(asked, got *StreamConfig) error {
-	var dropped []string
-	check := func(field string, asked, got bool) {
-		if asked && !got {
-			dropped = append(dropped, field)
-		}
-	}
-	check("AllowMsgTTL", asked.AllowMsgTTL, got.AllowMsgTTL)
-	check("SubjectDeleteMarkerTTL", asked.SubjectDeleteMarkerTTL > 0, got.SubjectDeleteMarkerTTL > 0)
-	check("AllowMsgCounter", asked.AllowMsgCounter, got.AllowMsgCounter)
-	check("AllowAtomicPublish", asked.AllowAtomicPublish, got.AllowAtomicPublish)
-	check("AllowMsgSchedules", asked.AllowMsgSchedules, got.AllowMsgSchedules)
-	check("PersistMode", asked.PersistMode != DefaultPersistMode, got.PersistMode != DefaultPersistMode)
-	check("AllowBatchPublish", asked.AllowBatchPublish, got.AllowBatchPublish)
-	check("StreamSource.Consumer", asked.copiesThroughConsumer(), got.copiesThroughConsumer())
-	if dropped == nil {
+// WithDeletedDetails says whether to fill State.Deleted.
+func WithDeletedDetails(deletedDetails bool) StreamInfoOpt {
+	return func(r *streamInfoRequest) error {
+		r.DeletedDetails = deletedDetails
 		return nil
 	}
-	return fmt.Errorf("nats: %w: stream %q exists, but its server ignored %s",
-		errors.ErrUnsupported, asked.Name, strings.Join(dropped, ", "))
 }
 
-func (cfg *StreamConfig) copiesThroughConsumer() bool {
-	named := func(source *StreamSource) bool { return source != nil && source.Consumer != nil }
-	return named(cfg.Mirror) || slices.ContainsFunc(cfg.Sources, named)
+// WithSubjectFilter fills State.Subjects with all the subjects that match.
+// That takes a request for each 100,000, and they do not form a snapshot.
+func WithSubjectFilter(subject string) StreamInfoOpt {
+	return func(r *streamInfoRequest) error {
+		r.SubjectsFilter = subject
+		return checkOptionalFilter(subject)
+	}
+}
+
+func (s *stream) CachedInfo() *StreamInfo { return s.info.Load() }
+
+func (s *stream) Info(ctx context.Context, opts ...StreamInfoOpt) (*StreamInfo, error) {
+	var request streamInfoRequest
+	if err := apply(&request, opts); err != nil {
+		return nil, err
+	}
+	info, err := s.js.streamInfo(ctx, s.name, request)
+	if err != nil {
+		return nil, err
+	}
+	cached := *info
+	cached.State.Subjects = nil // can be huge, and a handle lives long
+	s.info.Store(&cached)
+	return info, nil
+}
+
+// streamInfo gets a report, with every page of its subjects.
+func (js *client) streamInfo(ctx context.Context, name string, request streamInfoRequest) (*StreamInfo, error) {
+	type infoPage struct {
+		StreamInfo
+		Total int `json:"total"`
+	}
+	var info *StreamInfo
+	for {
+		page, err := call[infoPage](ctx, js, "STREAM.INFO."+name, request)
+		switch {
+		case err != nil:
+			return nil, bare(err, ErrStreamNotFound)
+		case page.Config.Name == "":
+			return nil, ErrInvalidJetStreamResponse
+		case len(page.State.Subjects) == 0 && request.Offset < page.Total:
+			return nil, fmt.Errorf("%w: got %d of %d subjects", ErrIncompleteList, request.Offset, page.Total)
+		case info == nil:
+			info = &page.StreamInfo
+		default:
+			maps.Copy(info.State.Subjects, page.State.Subjects)
+		}
+		request.Offset += len(page.State.Subjects)
+		if request.Offset >= page.Total {
+			return info, nil
+		}
+		request.DeletedDetails = false // came with the first page
+	}
 }

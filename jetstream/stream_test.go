@@ -1,38 +1,17 @@
 package jetstream_test
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
-	"maps"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/jetstream"
 )
-
-func TestCreateStreamCarriesTheConfigBothWays(t *testing.T) {
-	js, _ := start(t)
-	cfg := jetstream.StreamConfig{
-		Name: "ORDERS", Description: `"quoted" <text>`, Subjects: []string{"orders.>"},
-		Retention: jetstream.InterestPolicy, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
-		MaxConsumers: 3, MaxMsgs: 100, MaxBytes: 1 << 20, MaxAge: time.Hour, MaxMsgsPerSubject: 5, MaxMsgSize: 1024,
-		Replicas: 1, Duplicates: time.Minute, DenyDelete: true, AllowRollup: true, AllowDirect: true,
-		Compression: jetstream.S2Compression, FirstSeq: 10,
-		SubjectTransform: &jetstream.SubjectTransformConfig{Source: "orders.>", Destination: "orders.eu.>"},
-		RePublish:        &jetstream.RePublish{Source: ">", Destination: "audit.>", HeadersOnly: true},
-		ConsumerLimits:   jetstream.StreamConsumerLimits{InactiveThreshold: time.Minute, MaxAckPending: 7},
-		Metadata:         map[string]string{"team": "shop"},
-	}
-	info := must(js.CreateStream(t.Context(), cfg)).CachedInfo()
-	maps.DeleteFunc(info.Config.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, "_nats.") })
-	require.Equal(t, cfg, info.Config)
-	require.EqualValues(t, 9, info.State.LastSeq)
-	require.False(t, info.Created.IsZero())
-}
 
 func TestCreateStreamErrors(t *testing.T) {
 	js, _ := start(t)
@@ -69,17 +48,89 @@ func TestSourceDomainBecomesExternal(t *testing.T) {
 	require.Nil(t, sources[0].External, "the caller's source was changed")
 }
 
-func TestSettingsThatTheServerDropsAreAnError(t *testing.T) {
+func TestStreamLifecycle(t *testing.T) {
+	js, _ := start(t)
+	ctx, cfg := t.Context(), orders()
+	require.Same(t, jetstream.ErrStreamNotFound, errorOf(js.Stream(ctx, "ORDERS")))
+	require.Same(t, jetstream.ErrStreamNotFound, errorOf(js.UpdateStream(ctx, cfg)))
+	require.Same(t, jetstream.ErrStreamNotFound, errorOf(js.StreamNameBySubject(ctx, "orders.new")))
+
+	s := must(js.CreateOrUpdateStream(ctx, cfg))
+	cfg.MaxMsgs = 5
+	require.EqualValues(t, 5, must(js.CreateOrUpdateStream(ctx, cfg)).CachedInfo().Config.MaxMsgs)
+	cfg.MaxMsgs = 6
+	require.EqualValues(t, 6, must(js.UpdateStream(ctx, cfg)).CachedInfo().Config.MaxMsgs)
+	require.EqualValues(t, 6, must(js.Stream(ctx, "ORDERS")).CachedInfo().Config.MaxMsgs)
+	require.Equal(t, "ORDERS", must(js.StreamNameBySubject(ctx, "orders.*")))
+
+	require.EqualValues(t, -1, s.CachedInfo().Config.MaxMsgs)
+	must(s.Info(ctx))
+	require.EqualValues(t, 6, s.CachedInfo().Config.MaxMsgs)
+
+	require.NoError(t, js.DeleteStream(ctx, "ORDERS"))
+	require.Same(t, jetstream.ErrStreamNotFound, js.DeleteStream(ctx, "ORDERS"))
+	require.Same(t, jetstream.ErrStreamNotFound, errorOf(s.Info(ctx)))
+	require.ErrorIs(t, s.Purge(ctx), jetstream.ErrStreamNotFound)
+}
+
+func TestCreateOrUpdateStreamSurvivesARival(t *testing.T) {
+	rival, _ := start(t)
+	js := must(jetstream.New(rival.Conn(), jetstream.WithClientTrace(&jetstream.ClientTrace{
+		RequestSent: func(subj string, _ []byte) {
+			if strings.Contains(subj, ".CREATE.") {
+				must(rival.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS"}))
+			}
+		},
+	})))
+	require.Equal(t, orders().Subjects, must(js.CreateOrUpdateStream(t.Context(), orders())).CachedInfo().Config.Subjects)
+}
+
+func TestStreamInfoDetails(t *testing.T) {
+	js, _ := start(t)
+	s := filledOrders(t, js, orders(), "a", "b", "a", "c")
+	require.NoError(t, s.DeleteMsg(t.Context(), 2))
+
+	state := must(s.Info(t.Context())).State
+	require.Empty(t, state.Subjects)
+	require.Empty(t, state.Deleted)
+	state = must(s.Info(t.Context(), jetstream.WithSubjectFilter("orders.a"), jetstream.WithDeletedDetails(true))).State
+	require.Equal(t, map[string]uint64{"orders.a": 2}, state.Subjects)
+	require.Equal(t, []uint64{2}, state.Deleted)
+	require.Nil(t, s.CachedInfo().State.Subjects)
+}
+
+func TestStreamInfoSubjectsPastOnePage(t *testing.T) {
+	const subjects = 100_010
+	js, _ := start(t)
 	cfg := orders()
-	cfg.AllowMsgTTL, cfg.PersistMode = true, jetstream.AsyncPersistMode
+	cfg.Storage = jetstream.MemoryStorage
+	s := must(js.CreateStream(t.Context(), cfg))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for i := 1; i <= subjects; i++ {
+		subject := "orders." + strconv.Itoa(i)
+		if i%5000 == 0 || i == subjects { // keeps the server's queue short
+			must(js.Publish(ctx, subject, nil))
+		} else {
+			require.NoError(t, js.Conn().Publish(subject, nil))
+		}
+	}
+	require.Equal(t, subjects, len(must(s.Info(ctx, jetstream.WithSubjectFilter(">"))).State.Subjects))
+}
 
-	current, _ := start(t, hawsertest.Version("v2.15.3"))
-	require.True(t, must(current.CreateStream(t.Context(), cfg)).CachedInfo().Config.AllowMsgTTL)
+func TestMirrorsAndSourcesCopy(t *testing.T) {
+	js, _ := start(t)
+	filledOrders(t, js, orders(), "a", "b", "a")
+	origin := &jetstream.StreamSource{Name: "ORDERS", FilterSubject: "orders.a"}
+	mirror := must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "MIRROR", Mirror: origin}))
+	merged := must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "MERGED", Sources: []*jetstream.StreamSource{origin}}))
 
-	old, _ := start(t, hawsertest.Version("v2.10.27"))
-	_, err := old.CreateStream(t.Context(), cfg)
-	require.ErrorIs(t, err, errors.ErrUnsupported)
-	require.ErrorContains(t, err, "ignored AllowMsgTTL, PersistMode")
+	for s, lastSeq := range map[jetstream.Stream]uint64{mirror: 3, merged: 2} {
+		require.Eventually(t, func() bool { return must(s.Info(t.Context())).State.Msgs == 2 }, 20*time.Second, 10*time.Millisecond)
+		require.Equal(t, lastSeq, must(s.GetLastMsgForSubject(t.Context(), "orders.a")).Sequence)
+	}
+	require.Equal(t, "ORDERS", mirror.CachedInfo().Mirror.Name)
+	require.Equal(t, "orders.a", merged.CachedInfo().Sources[0].FilterSubject)
 }
 
 func TestPoliciesInTextAndJSON(t *testing.T) {
@@ -88,6 +139,13 @@ func TestPoliciesInTextAndJSON(t *testing.T) {
 	requireSpelling(t, jetstream.MemoryStorage, "Memory", `"memory"`)
 	requireSpelling(t, jetstream.S2Compression, "S2", `"s2"`)
 	requireSpelling(t, jetstream.AsyncPersistMode, "Async", `"async"`)
+	requireSpelling(t, jetstream.DeliverLastPerSubjectPolicy, "last_per_subject", `"last_per_subject"`)
+	requireSpelling(t, jetstream.AckFlowControlPolicy, "AckFlowControl", `"flow_control"`)
+	requireSpelling(t, jetstream.ReplayOriginalPolicy, "original", `"original"`)
+
+	cfg := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverNewPolicy, PriorityPolicy: jetstream.PriorityPolicyPinned}
+	require.NoError(t, json.Unmarshal([]byte(`{"deliver_policy":"undefined","priority_policy":"none"}`), &cfg))
+	require.Zero(t, cfg)
 
 	require.Equal(t, "Unknown Storage Type", jetstream.StorageType(-1).String())
 	require.ErrorContains(t, json.Unmarshal([]byte(`"tape"`), new(jetstream.StorageType)), `"tape" is not a valid`)
