@@ -7,7 +7,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -74,7 +73,7 @@ func run(url string, orders int) error {
 	if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".orders"}}); err != nil {
 		return fmt.Errorf("creating a stream, which needs a server with JetStream: %w", err)
 	}
-	defer deleteStream(nc, name)
+	defer deleteStream(js, name)
 
 	// A small service. If a reply is lost, its caller asks again.
 	_, err = nc.Subscribe(name+".price", func(m *hawser.Msg) { _ = m.Respond([]byte("9.99")) })
@@ -168,11 +167,9 @@ func concurrently(n int, place func(int) error) error {
 	return context.Cause(ctx)
 }
 
-func deleteStream(nc *hawser.Conn, name string) {
-	reply, err := nc.Request(jetstream.DefaultAPIPrefix+"STREAM.DELETE."+name, nil, 5*time.Second)
-	if err != nil {
+// deleteStream has a context of its own, so that it also runs after an interrupt.
+func deleteStream(js jetstream.JetStream, name string) {
+	if err := js.DeleteStream(context.Background(), name); err != nil {
 		log.Printf("stream %s may be left behind: %v", name, err)
-	} else if !bytes.Contains(reply.Data, []byte(`"success":true`)) {
-		log.Printf("stream %s is left behind: %s", name, reply.Data)
 	}
 }
