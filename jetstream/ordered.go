@@ -1,0 +1,226 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/ordered"
+)
+
+// OrderedConsumerConfig describes a consumer that delivers each stored message
+// once and in order, and needs no acks. The library replaces it on the server
+// whenever a delivery goes missing.
+//
+// It serves one call at a time, and either fetches or Consume and Messages.
+// Each call goes on behind the last message that the one before handed over.
+// hawser.ErrStreamReplaced and *hawser.SequencesGoneError are reported like its
+// other trouble, and delivery goes on.
+type OrderedConsumerConfig struct {
+	FilterSubjects    []string      `json:"filter_subjects,omitempty"`
+	DeliverPolicy     DeliverPolicy `json:"deliver_policy"`
+	OptStartSeq       uint64        `json:"opt_start_seq,omitempty"`  // for DeliverByStartSequencePolicy
+	OptStartTime      *time.Time    `json:"opt_start_time,omitempty"` // for DeliverByStartTimePolicy
+	ReplayPolicy      ReplayPolicy  `json:"replay_policy"`
+	InactiveThreshold time.Duration `json:"inactive_threshold,omitempty"` // default five minutes
+	HeadersOnly       bool          `json:"headers_only,omitempty"`
+
+	// MaxResetAttempts ends a call after so many failures in a row to replace the
+	// consumer. By default there is no limit.
+	MaxResetAttempts int
+
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	NamePrefix string            `json:"-"` // names are this, "_" and a count; default a unique id
+}
+
+func (cfg *OrderedConsumerConfig) start() (ordered.Position, error) {
+	policy := slices.Index(deliverPolicyOf[:], cfg.DeliverPolicy)
+	at := ordered.Position{Policy: ordered.Policy(policy), Sequence: cfg.OptStartSeq}
+	if cfg.OptStartTime != nil {
+		at.Time = *cfg.OptStartTime
+	}
+	if cfg.DeliverPolicy == DeliverAllPolicy && at.Sequence > 0 {
+		at.Policy = ordered.FromSequence // nats.go reads it so
+	}
+	switch {
+	case policy < 0:
+		return at, invalidOption("unknown DeliverPolicy")
+	case (at.Policy == ordered.FromTime) != (cfg.OptStartTime != nil):
+		return at, invalidOption("OptStartTime and DeliverByStartTimePolicy need each other")
+	case at.Policy != ordered.FromSequence && at.Sequence > 0:
+		return at, invalidOption("OptStartSeq needs DeliverByStartSequencePolicy")
+	case at.Policy == ordered.FromSequence && at.Sequence == 0:
+		return ordered.Position{}, nil
+	}
+	return at, nil
+}
+
+type orderedConsumer struct {
+	pullAPI
+	source *orderedSource
+	engine *ordered.Engine
+	noPin  atomic.Pointer[string]
+
+	mu      sync.Mutex
+	last    *session // the latest call
+	fetches bool     // what kind of call that was
+
+	// unread is what a stopped call had admitted and not handed over. It passes
+	// from one session's end to the next one's supply.
+	unread []*message
+}
+
+func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg OrderedConsumerConfig) (Consumer, error) {
+	if ctx == nil {
+		return nil, hawser.ErrInvalidContext
+	}
+	start, err := cfg.start()
+	if err = cmp.Or(checkStreamName(stream), err); err != nil {
+		return nil, err
+	}
+	cfg.FilterSubjects, cfg.Metadata = slices.Clone(cfg.FilterSubjects), maps.Clone(cfg.Metadata)
+	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, nuid.Next())
+
+	c := &orderedConsumer{source: &orderedSource{stream: stream, cfg: cfg}}
+	c.source.js, c.pullAPI = js, pullAPI{js, c}
+	c.engine = ordered.New(c.source, ordered.Config{
+		Start: start, MaxAttempts: cfg.MaxResetAttempts,
+		Gone: func(r ordered.Range) error {
+			return &hawser.SequencesGoneError{Stream: stream, First: r.First, Last: r.Last}
+		},
+	})
+	ctx, cancel := js.bound(ctx)
+	defer cancel()
+	for err = c.engine.Open(ctx); errors.Is(err, ordered.ErrLinkLost); {
+		err = c.engine.Open(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *orderedConsumer) CachedInfo() *ConsumerInfo { return c.source.CachedInfo() }
+
+func (c *orderedConsumer) Info(ctx context.Context) (*ConsumerInfo, error) {
+	if c.source.live.Load() == nil {
+		return nil, ErrOrderedConsumerNotCreated
+	}
+	return c.source.Info(ctx)
+}
+
+func (c *orderedConsumer) run(s *session, plan pullPlan) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	previous := c.last
+	switch {
+	case previous == nil:
+	case c.fetches && !plan.isFetch():
+		return ErrOrderConsumerUsedAsFetch
+	case !c.fetches && plan.isFetch():
+		return ErrOrderConsumerUsedAsConsume
+	case !previous.isWindingUp():
+		return ErrOrderedConsumerConcurrentRequests
+	}
+
+	supply := func() error { return s.fetchOutcome(c.fetch(s, plan)) }
+	if !plan.isFetch() {
+		supply = func() error { return c.consume(s, plan) }
+	}
+	err := s.start(func() func() error {
+		return func() error {
+			if previous != nil {
+				<-previous.done
+			}
+			c.source.session.Store(s)
+			return supply()
+		}
+	})
+	if err == nil {
+		c.last, c.fetches = s, plan.isFetch()
+	}
+	return err
+}
+
+// isWindingUp reports whether s will take no more messages.
+func (s *session) isWindingUp() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.wanted.Err() != nil || s.batch != nil && s.held.msgs == cap(s.batch)
+}
+
+// pullOnce replaces the consumer if that is due, and pulls until trouble comes.
+// It returns the trouble, which the next call mends, or the failure to replace.
+func (c *orderedConsumer) pullOnce(ctx context.Context, s *session, plan pullPlan) (trouble, failure error) {
+	if c.engine.Due() {
+		if err := c.engine.Recover(ctx); err != nil {
+			return nil, err
+		}
+	}
+	switch trouble = s.startPull(c.CachedInfo(), plan, &c.noPin, c.engine).wait(); {
+	case trouble == hawser.ErrDisconnected:
+		c.engine.Break(ordered.ErrLinkLost)
+	case trouble == ErrMaxBytesExceeded, isTerminal(trouble) && trouble != ErrConsumerDeleted:
+		return nil, trouble // no other consumer would do better
+	case trouble != nil:
+		c.engine.Break(trouble)
+	}
+	return trouble, nil
+}
+
+func (c *orderedConsumer) consume(s *session, plan pullPlan) error {
+	defer c.engine.Break(nil)
+	defer c.source.Retire()
+	c.takeOver(s)
+	for s.wanted.Err() == nil {
+		if _, failure := c.pullOnce(s.wanted, s, plan); failure != nil && s.wanted.Err() == nil {
+			return failure
+		}
+	}
+	return nil
+}
+
+// takeOver gives s what the call before left unread.
+func (c *orderedConsumer) takeOver(s *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(c.unread) > 0 && s.quota > 0 {
+		s.accept(c.unread[0])
+		c.unread = c.unread[1:]
+	}
+	s.onStop = c.source.Retire // at once, in case the connection closes next
+	s.onEnd = func(unread []*message) { c.unread = slices.Concat(unread, c.unread) }
+	s.wake()
+}
+
+func (c *orderedConsumer) fetch(s *session, plan pullPlan) error {
+	ctx, cancel := context.WithDeadline(s.wanted, plan.deadline.Add(expiryGrace))
+	defer cancel()
+	for {
+		trouble, failure := c.pullOnce(ctx, s, plan)
+		if failure != nil {
+			return fmt.Errorf("%w: %w", ErrOrderedConsumerReset, failure)
+		}
+		if trouble == nil && !s.isWindingUp() {
+			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.
+			if info, err := c.source.Info(ctx); err == nil {
+				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, false)
+			}
+		}
+		if s.isWindingUp() || !c.engine.Due() {
+			return nil
+		}
+		if time.Now().After(plan.deadline) {
+			return cmp.Or(trouble, error(ErrOrderedConsumerReset))
+		}
+	}
+}

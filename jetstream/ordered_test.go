@@ -1,0 +1,145 @@
+package jetstream_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+var quickBeat = jetstream.PullHeartbeat(200 * time.Millisecond)
+
+func TestOrderedConsumeRidesOutEveryTrouble(t *testing.T) {
+	b := newBench(t)
+	c := b.ordered(jetstream.OrderedConsumerConfig{NamePrefix: "reader", Metadata: map[string]string{"k": "v"}})
+	require.Equal(t, []string{"reader_1", "v"}, []string{c.CachedInfo().Name, c.CachedInfo().Config.Metadata["k"]})
+	got := consume(t, c, quickBeat, jetstream.PullMaxMessages(8))
+	for i, trouble := range []func(){
+		func() { b.drop(5) },
+		func() { b.drop(39) }, // the tail
+		b.proxy.Cut,
+		b.restart,
+		func() { require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", must(c.Info(b.ctx)).Name)) },
+	} {
+		trouble()
+		b.store(i*20, i*20+20, 0)
+		got.expect(t, upTo(0, i*20+20))
+	}
+	require.NoError(t, b.Shutdown(b.ctx))
+	b.awaitConsumers(0)
+}
+
+func TestOrderedCallGoesOnBehindTheOneBefore(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 100, 0)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	for i := 0; i < 100; i += 10 {
+		it := must(c.Messages())
+		require.Equal(t, jetstream.ErrOrderedConsumerConcurrentRequests, failure(c.Messages()))
+		for _, want := range upTo(i, i+10) {
+			require.Equal(t, want, numberOf(must(it.Next())))
+		}
+		it.Stop()
+	}
+	require.Equal(t, jetstream.ErrOrderConsumerUsedAsConsume, failure(c.Next()))
+	b.awaitConsumers(0)
+}
+
+func TestOrderedFetchNeitherRepeatsNorSkips(t *testing.T) {
+	b := newBench(t)
+	c := b.ordered(jetstream.OrderedConsumerConfig{InactiveThreshold: time.Hour})
+	b.store(0, 30, 0)
+	b.drop(3)
+	require.Equal(t, upTo(0, 10), must(fetched(c.Fetch(10))))
+	b.drop(19) // the last of its batch
+	require.Equal(t, upTo(10, 20), must(fetched(c.FetchNoWait(10))))
+	b.drop(29) // the last of the stream
+	require.Equal(t, upTo(20, 30), must(fetched(c.FetchNoWait(100))))
+
+	waiting := must(c.Fetch(2))
+	require.Equal(t, jetstream.ErrOrderedConsumerConcurrentRequests, failure(c.Fetch(1)))
+	b.restart()
+	b.store(30, 33, 0)
+	require.Equal(t, upTo(30, 32), must(fetched(waiting, nil)))
+	require.Equal(t, 32, numberOf(must(c.Next())))
+	require.Equal(t, hawser.ErrTimeout, failure(c.Next(briefly)))
+	require.Equal(t, jetstream.ErrOrderConsumerUsedAsFetch, failure(c.Messages()))
+	b.awaitConsumers(1)
+}
+
+func TestOrderedStartPositions(t *testing.T) {
+	b := newBench(t)
+	b.store(1, 3, 0)
+	mid := time.Now()
+	must(b.admin.Publish(b.ctx, "orders.b", []byte("3")))
+	b.store(4, 6, 0)
+	starts := map[*jetstream.OrderedConsumerConfig][]int{
+		{DeliverPolicy: jetstream.DeliverNewPolicy}:                             {6},
+		{DeliverPolicy: jetstream.DeliverLastPolicy}:                            {5, 6},
+		{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy}:                  {3, 5, 6},
+		{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 4}: {4, 5, 6},
+		{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &mid}: {3, 4, 5, 6},
+		{FilterSubjects: []string{"orders.b", "orders.c"}}:                      {3},
+	}
+	consumers := map[jetstream.Consumer][]int{}
+	for cfg, want := range starts {
+		consumers[b.ordered(*cfg)] = want
+	}
+	b.restart() // each is made anew before its first message
+	must(b.admin.Publish(b.ctx, "orders.d", []byte("6")))
+	require.NoError(t, b.Flush())
+	for c, want := range consumers {
+		got := must(fetched(c.Fetch(1)))
+		require.Equal(t, want, append(got, must(fetched(c.FetchNoWait(10)))...))
+	}
+
+	require.Empty(t, must(b.ordered(jetstream.OrderedConsumerConfig{HeadersOnly: true}).Next()).Data())
+	require.ErrorIs(t, failure(b.js.OrderedConsumer(b.ctx, "ORDERS", jetstream.OrderedConsumerConfig{OptStartTime: &mid})), jetstream.ErrInvalidOption)
+	require.Equal(t, jetstream.ErrStreamNotFound, failure(b.js.OrderedConsumer(b.ctx, "NONE", jetstream.OrderedConsumerConfig{})))
+}
+
+func TestOrderedTellsOfAReplacedOrTrimmedStream(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 5, 0)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	got := consume(t, c, quickBeat)
+	got.expect(t, upTo(0, 5))
+	require.NoError(t, b.admin.DeleteStream(b.ctx, "ORDERS"))
+	cfg := orders()
+	cfg.MaxMsgs, cfg.ConsumerLimits.InactiveThreshold = 3, time.Minute
+	must(b.admin.CreateStream(b.ctx, cfg))
+	b.store(5, 7, 0)
+	got.expect(t, upTo(0, 7))
+	require.Contains(t, got.errs.All(), hawser.ErrStreamReplaced)
+	got.Stop()
+
+	b.store(7, 12, 0)
+	got = consume(t, c)
+	got.expect(t, upTo(9, 12))
+	require.Equal(t, []error{&hawser.SequencesGoneError{Stream: "ORDERS", First: 3, Last: 4}}, got.errs.All())
+}
+
+func TestOrderedGivesUpAfterMaxResetAttempts(t *testing.T) {
+	b := newBench(t)
+	got := consume(t, b.ordered(jetstream.OrderedConsumerConfig{MaxResetAttempts: 3}), quickBeat)
+	require.NoError(t, b.admin.DeleteStream(b.ctx, "ORDERS"))
+	testkit.Receive(t, got.Closed())
+	require.Len(t, got.errs.All(), 3)
+	require.ErrorIs(t, got.errs.All()[2], jetstream.ErrStreamNotFound)
+}
+
+func TestOrderedCarriesOnWithoutStreamInfo(t *testing.T) {
+	b := newBench(t, hawsertest.Config(`no_auth_user: u
+		authorization { users: [{user: u, password: p, permissions: {publish: {deny: "$JS.API.STREAM.INFO.>"}}}] }`))
+	got := consume(t, b.ordered(jetstream.OrderedConsumerConfig{}))
+	b.drop(2)
+	b.store(0, 10, 0)
+	got.expect(t, upTo(0, 10))
+	require.Empty(t, got.errs.All())
+	require.ErrorContains(t, b.LastError(), "will go unnoticed")
+}

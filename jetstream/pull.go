@@ -1,0 +1,274 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/ordered"
+)
+
+// expiryGrace is how late the server may be in saying that a request has ended.
+const expiryGrace = time.Second
+
+// A pull keeps a session supplied from one consumer, over one inbox, until
+// anything goes wrong. Then its account of what the server owes is worthless,
+// and a new pull takes its place. Fetch, Next, Messages and Consume all use it.
+type pull struct {
+	s       *session
+	plan    pullPlan
+	subject string
+	inbox   string // a reply subject is this and the number of the request
+	pin     *atomic.Pointer[string]
+	engine  *ordered.Engine // nil unless the consumer is ordered
+	result  chan error      // takes the first reason to end
+
+	// Guarded by s.mu.
+	in      bridge.Inbox
+	over    bool // it asks for no more
+	closed  bool // it takes no more
+	owed    amount
+	last    nextRequest
+	asked   int       // requests so far
+	got     int       // deliveries since the last request
+	needAll bool      // the next message is too large for a partly full buffer
+	worked  bool      // the consumer has shown that it lives
+	due     time.Time // when silence becomes an error, if anything is owed
+}
+
+// startPull makes the first request. Its errors come from wait.
+func (s *session) startPull(info *ConsumerInfo, plan pullPlan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
+	p := &pull{
+		s: s, plan: plan.within(&info.Config), pin: pin, engine: engine, result: make(chan error, 1),
+		subject: s.js.prefix + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name, inbox: s.js.nc.NewInbox() + ".",
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	if p.in, err = s.js.port.Listen(p.inbox+"*", "", true, p); err != nil {
+		p.end(err)
+		return p
+	}
+	s.feed = p
+	p.advance()
+	return p
+}
+
+// wait returns why the pull has ended: nil if the session wants no more.
+func (p *pull) wait() error {
+	err := p.watch()
+	s := p.s
+	s.mu.Lock()
+	p.over = true
+	// What is on its way would otherwise come again only after its AckWait.
+	linger := p.in != nil && p.owed.msgs > 0 && (!p.plan.isFetch() || s.wanted.Err() != nil)
+	s.mu.Unlock()
+	if linger && s.alive.Err() == nil {
+		select {
+		case <-p.in.Drain():
+		case <-s.alive.Done():
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.halt(true)
+	return err
+}
+
+func (p *pull) watch() error {
+	timer := time.NewTimer(p.untilSilent())
+	defer timer.Stop()
+	for {
+		select {
+		case err := <-p.result:
+			return err
+		case <-p.s.wanted.Done():
+			return nil
+		case <-timer.C:
+		}
+		if p.untilSilent() <= 0 {
+			// The round trip lets a backlog on the link arrive first.
+			ctx, cancel := p.s.wanted, context.CancelFunc(func() {})
+			if p.plan.isFetch() {
+				ctx, cancel = context.WithTimeout(ctx, expiryGrace)
+			}
+			_ = p.s.js.port.Sync(ctx) // a lost link ends the pull by itself
+			cancel()
+			if p.untilSilent() <= 0 && len(p.result) == 0 && p.s.wanted.Err() == nil {
+				return ErrNoHeartbeat
+			}
+		}
+		timer.Reset(p.untilSilent())
+	}
+}
+
+// untilSilent returns when to look again, which is no later than any deadline
+// that is set meanwhile.
+func (p *pull) untilSilent() time.Duration {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	wait := patienceFor(p.last.Heartbeat)
+	if p.owed.msgs > 0 {
+		wait = min(wait, time.Until(p.due))
+	}
+	return wait
+}
+
+// patienceFor is two heartbeats, and a little for one that is just on time.
+func patienceFor(heartbeat time.Duration) time.Duration {
+	if heartbeat == 0 {
+		return expiryGrace
+	}
+	return 2*heartbeat + min(heartbeat/2, expiryGrace/2)
+}
+
+func (p *pull) Ended(err error) {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	p.owed = amount{}
+	p.end(err)
+}
+
+func (p *pull) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
+	s := p.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for m, status := range msgs {
+		switch {
+		case p.closed:
+			return
+		case m.Reply != "": // a stored message can carry any status
+			p.take(m)
+		case !p.over:
+			p.status(status, m)
+		}
+	}
+	if due := time.Now().Add(patienceFor(p.last.Heartbeat)); due.After(p.due) || p.plan.noWait {
+		p.due = due
+	}
+	p.advance()
+	s.wake()
+}
+
+// The methods below need s.mu.
+
+func (p *pull) end(err error) {
+	if !p.over {
+		p.over = true
+		p.result <- err
+	}
+}
+
+func (p *pull) halt(discard bool) {
+	p.over, p.closed = true, p.closed || discard
+	switch {
+	case p.in == nil:
+	case p.closed:
+		p.in.Close()
+	default:
+		p.in.Drain()
+	}
+}
+
+func (p *pull) take(raw *hawser.Msg) {
+	s := p.s
+	m := s.slab.wrap(s.js, raw)
+	p.got, p.worked, p.needAll = p.got+1, true, false
+	p.repaid(amount{1, int(m.size)})
+	if raw.Header != nil {
+		if id := raw.Header.Get("Nats-Pin-Id"); id != "" && id != p.last.PinID {
+			p.pin.Store(&id)
+		}
+	}
+	switch {
+	case s.quota == 0 || s.batch != nil && s.held.msgs == cap(s.batch) || s.held.msgs > 2*maxBatch:
+		// More than was asked for. Unacknowledged, it will come again.
+	case p.engine == nil || p.admit(raw):
+		s.accept(m)
+	}
+}
+
+func (p *pull) admit(m *hawser.Msg) bool {
+	ack, _ := jsapi.ParseAck(m.Reply) // the zero value shows as a gap
+	if p.engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}) {
+		return true
+	}
+	p.endIfResetIsDue()
+	return false
+}
+
+func (p *pull) endIfResetIsDue() {
+	if p.engine.Due() {
+		p.end(ErrOrderedConsumerReset)
+	}
+}
+
+// repaid lowers the debt. A request ends as soon as either of its parts is used up.
+func (p *pull) repaid(a amount) {
+	p.owed = amount{p.owed.msgs - a.msgs, p.owed.bytes - a.bytes}
+	if p.owed.msgs <= 0 || p.last.MaxBytes > 0 && p.owed.bytes <= 0 {
+		p.owed = amount{}
+	}
+}
+
+// advance asks for more if the plan says so.
+func (p *pull) advance() {
+	s, plan := p.s, &p.plan
+	if s.held.msgs+p.owed.msgs > plan.low.msgs || p.over || s.dormant || p.owed.msgs > 0 && !plan.overlap {
+		return
+	}
+	room := amount{msgs: min(plan.buffer.msgs-s.held.msgs, s.quota) - p.owed.msgs}
+	if plan.buffer.bytes > 0 {
+		if room.bytes = plan.buffer.bytes - s.held.bytes; room.bytes <= 0 || s.held.bytes > plan.low.bytes {
+			room.msgs = 0
+		}
+	}
+	switch {
+	case room.msgs <= 0 && plan.isFetch():
+		p.end(nil)
+	case room.msgs > 0 && (!p.needAll || s.held.msgs == 0) && s.wanted.Err() == nil:
+		p.ask(room)
+	}
+}
+
+func (p *pull) ask(room amount) {
+	plan, now := &p.plan, time.Now()
+	r := nextRequest{
+		Batch: tighter(room.msgs, plan.perPull.msgs), MaxBytes: tighter(room.bytes, plan.perPull.bytes),
+		Expires: plan.expiry, NoWait: plan.noWait, pullPriority: plan.priority,
+	}
+	if id := p.pin.Load(); id != nil {
+		r.PinID = *id
+	}
+	if plan.isFetch() {
+		r.Expires = min(r.Expires, max(plan.deadline.Sub(now), time.Millisecond))
+	}
+	wait := r.Expires + expiryGrace
+	if r.Heartbeat = min(plan.heartbeat, r.Expires/2); r.Heartbeat < minHeartbeat || r.NoWait {
+		r.Heartbeat = 0
+	} else {
+		wait = patienceFor(r.Heartbeat)
+	}
+	if r.NoWait {
+		r.Expires = 0
+	}
+
+	body, err := json.Marshal(r)
+	if err == nil {
+		err = p.s.js.port.Send(p.subject, p.inbox+strconv.Itoa(p.asked+1), body)
+	}
+	if err != nil {
+		p.end(err)
+		return
+	}
+	if p.owed.msgs == 0 || r.Heartbeat == 0 {
+		p.due = now.Add(wait)
+	}
+	p.owed, p.last, p.asked, p.got = amount{p.owed.msgs + r.Batch, r.MaxBytes}, r, p.asked+1, 0
+}

@@ -1,0 +1,240 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/fifo"
+)
+
+// amount is a number of messages and their bytes.
+type amount struct{ msgs, bytes int }
+
+func (a *amount) add(m *message) { a.msgs, a.bytes = a.msgs+1, a.bytes+int(m.size) }
+
+// A feed brings a session its messages. Its methods need session.mu.
+type feed interface {
+	// advance follows each step of the application.
+	advance()
+	// halt unsubscribes. Unless discard is set, what is on its way still arrives.
+	halt(discard bool)
+}
+
+// A session is one call of Consume, Messages or Fetch: it holds the messages
+// between a feed and the application, and takes part in the connection's drain.
+//
+// One goroutine, the supply, keeps a feed going and deals with its trouble.
+type session struct {
+	js    *client
+	label string // names the consumer in errors
+
+	// At most one of these is set; with neither, Next takes the messages.
+	handler MessageHandler
+	batch   chan Msg // has room for all that is pulled
+
+	onError ConsumeErrHandlerFunc
+	onStop  func()           // called under mu when the session is stopped
+	onEnd   func([]*message) // called under mu at the end, with what was not handed over
+
+	alive  context.Context // ends on Stop
+	wanted context.Context // ends on Drain too, and when the quota has arrived
+	kill   context.CancelFunc
+	enough context.CancelFunc
+	leave  func()
+	ready  chan struct{} // tells one caller of Next to look again
+	done   chan struct{}
+
+	mu       sync.Mutex
+	feed     feed
+	slab     msgSlab
+	queue    fifo.Queue[*message]
+	held     amount // in the queue and in hand; for a batch, all that has arrived
+	inHand   amount // the message that the application is working on
+	handed   int64
+	quota    int  // how many more may arrive
+	dormant  bool // nothing is pulled before the first call of Next
+	running  bool // the handler is being called
+	stopped  bool
+	supplied bool // the supply has returned
+	ended    bool
+	notice   error // trouble that Next has yet to tell
+	endErr   error // why it ended, unless the application asked for that
+}
+
+func (js *client) newSession(parent context.Context, stream, consumer string) *session {
+	s := &session{
+		js: js, label: fmt.Sprintf("consumer %q of stream %q", consumer, stream),
+		ready: make(chan struct{}, 1), done: make(chan struct{}), quota: math.MaxInt,
+	}
+	s.alive, s.kill = context.WithCancel(parent)
+	s.wanted, s.enough = context.WithCancel(s.alive)
+	return s
+}
+
+// start calls prepare, and then runs the supply that it returns. The supply's
+// error is why no more messages can come.
+func (s *session) start(prepare func() (supply func() error)) (err error) {
+	s.mu.Lock()
+	s.leave, err = s.js.port.Join((*member)(s))
+	s.mu.Unlock()
+	if err != nil {
+		s.kill()
+		return err
+	}
+	supply := prepare()
+	s.js.port.Go(func() {
+		err := supply()
+		s.mu.Lock()
+		if s.stopped {
+			err = s.endErr
+		}
+		s.endErr = err
+		s.mu.Unlock()
+		if err != nil && s.handler != nil {
+			s.report(err)
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.supplied = true
+		s.settle()
+	})
+	return nil
+}
+
+// report tells of trouble. Only the supply calls it.
+func (s *session) report(err error) {
+	switch {
+	case s.onError != nil && err == hawser.ErrConnectionClosed:
+		s.onError(s, ErrConnectionClosed)
+	case s.onError != nil:
+		s.onError(s, err)
+	case err != hawser.ErrConnectionClosed:
+		s.reportToConn(err)
+	}
+}
+
+func (s *session) reportToConn(err error) { s.js.port.Report(fmt.Errorf("nats: %s: %w", s.label, err)) }
+
+func (s *session) Closed() <-chan struct{} { return s.done }
+
+func (s *session) Stop() { s.stop(nil) }
+
+func (s *session) stop(reason error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped || s.ended {
+		return
+	}
+	s.stopped, s.endErr = true, reason
+	s.kill()
+	if s.feed != nil {
+		s.feed.halt(true)
+	}
+	if s.onStop != nil {
+		s.onStop()
+	}
+	s.signal()
+	s.settle()
+}
+
+func (s *session) Drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.enough()
+	if s.feed != nil {
+		s.feed.halt(false)
+	}
+}
+
+// member is a session as the connection sees it.
+type member session
+
+func (m *member) ConnDraining() { (*session)(m).Drain() }
+func (m *member) ConnClosed()   { (*session)(m).stop(hawser.ErrConnectionClosed) }
+
+// The methods below need s.mu.
+
+// accept takes a message from the feed, which calls wake after the last.
+func (s *session) accept(m *message) {
+	s.held.add(m)
+	if s.batch != nil {
+		s.batch <- m
+	} else {
+		s.queue.Push(m)
+	}
+	if s.quota--; s.quota == 0 {
+		s.enough()
+	}
+}
+
+func (s *session) wake() {
+	switch {
+	case s.queue.Len() == 0:
+	case s.handler == nil:
+		s.signal()
+	case !s.running:
+		s.running = true
+		s.js.port.Go(s.deliver)
+	}
+}
+
+func (s *session) signal() {
+	select {
+	case s.ready <- struct{}{}:
+	default:
+	}
+}
+
+// take returns the next message, or nil. Only now does the one before count as
+// done, so that a buffer of one prefetches nothing.
+func (s *session) take() (m *message) {
+	s.held.msgs, s.held.bytes, s.inHand = s.held.msgs-s.inHand.msgs, s.held.bytes-s.inHand.bytes, amount{}
+	if s.stopped {
+		return nil
+	}
+	if s.queue.Len() > 0 {
+		m = s.queue.Pop()
+		s.inHand.add(m)
+		s.handed++
+	}
+	if s.feed != nil {
+		s.feed.advance()
+	}
+	return m
+}
+
+func (s *session) deliver() {
+	for {
+		s.mu.Lock()
+		m := s.take()
+		if m == nil {
+			s.running = false
+			s.settle()
+			s.mu.Unlock()
+			return
+		}
+		s.mu.Unlock()
+		s.handler(m)
+	}
+}
+
+// settle ends a session that has nothing left to do.
+func (s *session) settle() {
+	if s.ended || !s.supplied || s.running || s.queue.Len() > 0 && !s.stopped {
+		return
+	}
+	s.ended = true
+	s.kill()
+	if s.onEnd != nil {
+		s.onEnd(s.queue.Items())
+	}
+	s.queue, s.feed = fifo.Queue[*message]{}, nil
+	if s.batch != nil {
+		close(s.batch)
+	}
+	close(s.done)
+	s.leave()
+}
