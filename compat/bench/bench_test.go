@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -44,6 +46,23 @@ func TestShortCountFails(t *testing.T) {
 		_, err := pace(time.Second, time.Minute, func() error { return nil }, batches)
 		require.EqualError(t, err, "short count: only 1 of 9 batches arrived whole")
 	})
+}
+
+func TestGapFails(t *testing.T) {
+	reader := func(_ context.Context, handle func([]byte)) (func() error, error) {
+		for _, n := range []int{1, 2, 4} {
+			handle(numbered(n, 128))
+		}
+		return func() error { return nil }, nil
+	}
+	require.NoError(t, replay(reader, 2, 128))
+	require.EqualError(t, replay(reader, 4, 128), "gap: message 3 is missing or damaged")
+}
+
+func TestBatchesTakeSubjectsInTurn(t *testing.T) {
+	w := workload{size: 1, subjects: 5000}
+	next := w.batches()
+	require.Equal(t, w.frames(3*feedBatch), slices.Concat(next(), next(), next()))
 }
 
 func TestCellsHoldMediansAndRatios(t *testing.T) {

@@ -1,12 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"time"
-
-	"github.com/nats-io/nats.go"
-
-	"github.com/hawser/hawser"
 )
 
 // A contender is what a measurement measures.
@@ -35,85 +32,39 @@ type client struct {
 	conn
 	// publisher returns a function that publishes one and the same Msg.
 	publisher func(header map[string][]string, data []byte) func() error
-	subscribe func(handle func(header map[string][]string, data []byte)) error
+	subscribe func(subject string, handle func(header map[string][]string, data []byte)) error
 	// echo answers requests with their data. A failure shows as a timeout.
 	echo       func() error
 	request    func(data []byte) ([]byte, error)
 	reconnects func() uint64
+	jetStream  func() (*streamClient, error)
 }
 
-func dialHawser(addr string) (*client, error) {
-	nc, err := hawser.Connect(addr)
-	if err != nil {
-		return nil, err
-	}
-	return &client{
-		conn: nc,
-		publisher: func(header map[string][]string, data []byte) func() error {
-			msg := &hawser.Msg{Subject: subject, Header: header, Data: data}
-			return func() error { return nc.PublishMsg(msg) }
-		},
-		subscribe: func(handle func(map[string][]string, []byte)) error {
-			return errorOf(nc.Subscribe(subject, func(m *hawser.Msg) { handle(m.Header, m.Data) }))
-		},
-		echo: func() error {
-			return errorOf(nc.Subscribe(subject, func(m *hawser.Msg) { _ = m.Respond(m.Data) }))
-		},
-		request: func(data []byte) ([]byte, error) {
-			reply, err := nc.Request(subject, data, patience)
-			if err != nil {
-				return nil, err
-			}
-			return reply.Data, nil
-		},
-		reconnects: func() uint64 { return nc.Stats().Reconnects },
-	}, nil
+// A streamClient is the JetStream side of a client.
+type streamClient struct {
+	// publishAll publishes what next yields until that is nil, and checks every ack.
+	publishAll                                      func(ctx context.Context, next func() []byte) error
+	subscribeOrdered, consumeOrdered, consumeAndAck streamReader
 }
 
-func dialNATS(addr string) (*client, error) {
-	nc, err := nats.Connect(addr)
-	if err != nil {
-		return nil, err
-	}
-	return &client{
-		conn: nc,
-		publisher: func(header map[string][]string, data []byte) func() error {
-			msg := &nats.Msg{Subject: subject, Header: header, Data: data}
-			return func() error { return nc.PublishMsg(msg) }
-		},
-		subscribe: func(handle func(map[string][]string, []byte)) error {
-			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { handle(m.Header, m.Data) }))
-		},
-		echo: func() error {
-			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { _ = m.Respond(m.Data) }))
-		},
-		request: func(data []byte) ([]byte, error) {
-			reply, err := nc.Request(subject, data, patience)
-			if err != nil {
-				return nil, err
-			}
-			return reply.Data, nil
-		},
-		reconnects: func() uint64 { return nc.Stats().Reconnects },
-	}, nil
-}
+// A streamReader starts to hand the stream's payloads to handle, from the first.
+type streamReader func(ctx context.Context, handle func(data []byte)) (stop func() error, err error)
 
 func errorOf[T any](_ T, err error) error { return err }
 
 // A rig holds what a workload uses in one measurement.
 type rig struct {
-	addr      string
-	contender contender
-	latency   histogram
-	closers   []func() error
+	job
+	latency histogram
+	closers []func() error
 }
 
 func (r *rig) connect() (*client, error) {
 	dial := dialHawser
-	if r.contender == natsClient {
+	if r.Contender == natsClient {
 		dial = dialNATS
 	}
-	c, err := dial(r.addr)
+	c, err := dial(r.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -125,6 +76,14 @@ func (r *rig) connect() (*client, error) {
 		return c.LastError() // such as a slow consumer
 	})
 	return c, nil
+}
+
+func (r *rig) connectJetStream() (*streamClient, error) {
+	c, err := r.connect()
+	if err != nil {
+		return nil, err
+	}
+	return c.jetStream()
 }
 
 // close closes all connections, and fails if any has had trouble.

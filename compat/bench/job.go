@@ -26,7 +26,7 @@ const (
 type job struct {
 	Workload  string
 	Contender contender
-	Addr      string
+	Server    endpoint
 	Duration  time.Duration
 	Profile   string // the file for a CPU profile, if one is wanted
 }
@@ -68,13 +68,13 @@ func (j job) spawn(w workload) (res result, err error) {
 func (j job) serve(w workload, output io.Reader) (res result, err error) {
 	feed := func() error { return errors.New("this workload is not fed") }
 	if w.kind == receiving {
-		feeder, err := dialSocket(j.Addr)
+		feeder, err := dialSocket(j.Server.Addr)
 		if err != nil {
 			return res, err
 		}
 		defer feeder.Close()
-		batch := w.frames(feedBatch)
-		feed = func() error { return feeder.send(batch) }
+		nextBatch := w.batches()
+		feed = func() error { return feeder.send(nextBatch()) }
 	}
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if lines.Text() != feedLine {

@@ -5,7 +5,8 @@
 // Both clients use their default options and the same real server. Each
 // measurement has a process of its own, which warms up for a fifth of the
 // duration. Within a round the clients take turns, and the order is reversed
-// from round to round. A dropped or missing message fails the run.
+// from round to round. A dropped or missing message, or a gap,
+// fails the run.
 package main
 
 import (
@@ -20,8 +21,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/hawser/hawser/hawsertest"
 )
 
 // maxDuration keeps a measurement shorter than the server's patience with a
@@ -67,32 +66,32 @@ func run(s settings, out, progress io.Writer) error {
 			return err
 		}
 	}
-	server, err := hawsertest.StartServer()
-	if err != nil {
-		return err
-	}
-	defer server.Close()
 
 	var rows []row
 	for _, w := range chosen {
 		fmt.Fprintln(progress, "measuring", w.title)
-		r, err := compare(w, s, server.Addr())
+		r, err := compare(w, s)
 		if err != nil {
 			return err
 		}
 		rows = append(rows, r)
 	}
-	return report(out, s, server.Version(), rows)
+	return report(out, s, rows)
 }
 
-// compare runs all rounds of one workload.
-func compare(w workload, s settings, addr string) (row, error) {
-	r := row{title: w.title, results: map[contender][]result{}}
+// compare runs all rounds of one workload, on a server of its own.
+func compare(w workload, s settings) (row, error) {
+	server, err := w.startServer(s.duration)
+	if err != nil {
+		return row{}, fmt.Errorf("%s: %w", w.name, err)
+	}
+	defer server.Close()
+	r := row{title: w.title, serverVersion: server.Version(), results: map[contender][]result{}}
 	order := []contender{hawserClient, natsClient}
 	if w.kind == publishing {
 		order = append(order, bareSocket)
 	}
-	j := job{Workload: w.name, Addr: addr, Duration: s.duration}
+	j := job{Workload: w.name, Server: server.endpoint, Duration: s.duration}
 	for range s.rounds {
 		for _, j.Contender = range order {
 			res, err := j.spawn(w)
@@ -107,7 +106,7 @@ func compare(w workload, s settings, addr string) (row, error) {
 		return r, nil
 	}
 	j.Contender, j.Profile = hawserClient, filepath.Join(s.profileDir, w.name+".pprof")
-	_, err := j.spawn(w)
+	_, err = j.spawn(w)
 	return r, err
 }
 

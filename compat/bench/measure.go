@@ -18,7 +18,7 @@ type result struct {
 
 // measure runs w in this process.
 func measure(j job, w workload) (res result, err error) {
-	r := &rig{addr: j.Addr, contender: j.Contender}
+	r := &rig{job: j}
 	defer func() { err = errors.Join(err, r.close()) }()
 	work, err := w.prepare(r)
 	if err != nil {

@@ -26,7 +26,7 @@ func (w workload) preparePublish(r *rig) (work, error) {
 
 // prepareSocket sends the same frames as preparePublish, from one goroutine.
 func (w workload) prepareSocket(r *rig) (work, error) {
-	s, err := dialSocket(r.addr)
+	s, err := dialSocket(r.Server.Addr)
 	if err != nil {
 		return nil, err
 	}

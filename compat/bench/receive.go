@@ -19,8 +19,12 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 		return nil, err
 	}
 	batches := make(chan struct{}, feedWindow)
+	filter := subject
+	if w.subjects > 0 {
+		filter += ".*"
+	}
 	intact := 0 // owned by the handler
-	err = c.subscribe(func(header map[string][]string, data []byte) {
+	err = c.subscribe(filter, func(header map[string][]string, data []byte) {
 		if len(data) != w.size || len(header) != len(w.header) {
 			return // shows as a short count
 		}

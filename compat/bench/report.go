@@ -11,15 +11,16 @@ import (
 
 // A row holds all rounds of one workload.
 type row struct {
-	title   string
-	results map[contender][]result
+	title         string
+	serverVersion string
+	results       map[contender][]result
 }
 
 const tableHead = `| Workload | Messages/s | Ratio | Bare socket, messages/s | CPU ns/message | Ratio | Allocs/message | p50 µs | p99 µs |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|
 `
 
-func report(out io.Writer, s settings, serverVersion string, rows []row) error {
+func report(out io.Writer, s settings, rows []row) error {
 	text := tableHead
 	for _, r := range rows {
 		text += "| " + strings.Join(r.cells(), " | ") + " |\n"
@@ -27,7 +28,7 @@ func report(out io.Writer, s settings, serverVersion string, rows []row) error {
 	_, err := fmt.Fprintf(out, `%s
 Each pair is Hawser / nats.go, as medians of %d × %v. A ratio above 1 favors Hawser. Payloads have 128 B unless stated.
 nats.go %s, nats-server %s, %s, %s/%s, %d CPUs.
-`, text, s.rounds, s.duration, natsVersion(), serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+`, text, s.rounds, s.duration, natsVersion(), rows[0].serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	return err
 }
 

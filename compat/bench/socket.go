@@ -2,10 +2,10 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -56,16 +56,35 @@ func (s *socket) flush() error {
 }
 
 // frames returns n publishes of the workload's message, as they go on the wire.
+// They take its subjects in turn, and all have the same length.
 func (w workload) frames(n int) []byte {
-	if w.header == nil {
-		return bytes.Repeat(fmt.Appendf(nil, "PUB %s %d\r\n%s\r\n", subject, w.size, w.payload()), n)
-	}
-	block := "NATS/1.0\r\n"
-	for key, values := range w.header {
-		for _, value := range values {
-			block += key + ": " + value + "\r\n"
+	verb, sizes, block := "PUB", strconv.Itoa(w.size), ""
+	if w.header != nil {
+		block = "NATS/1.0\r\n"
+		for key, values := range w.header {
+			for _, value := range values {
+				block += key + ": " + value + "\r\n"
+			}
 		}
+		block += "\r\n"
+		verb, sizes = "HPUB", fmt.Sprint(len(block), len(block)+w.size)
 	}
-	block += "\r\n"
-	return bytes.Repeat(fmt.Appendf(nil, "HPUB %s %d %d\r\n%s%s\r\n", subject, len(block), len(block)+w.size, block, w.payload()), n)
+	var frames []byte
+	subjects, payload := w.subjectNames(), w.payload()
+	for i := range n {
+		frames = fmt.Appendf(frames, "%s %s %s\r\n%s%s\r\n", verb, subjects[i%len(subjects)], sizes, block, payload)
+	}
+	return frames
+}
+
+// batches returns a function that yields feedBatch frames, each time from the
+// subject where it left off.
+func (w workload) batches() func() []byte {
+	subjects, size := max(w.subjects, 1), len(w.frames(1))
+	frames, first := w.frames(subjects+feedBatch), 0
+	return func() []byte {
+		batch := frames[first*size:][:feedBatch*size]
+		first = (first + feedBatch) % subjects
+		return batch
+	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,8 @@ const (
 	publishing kind = iota // to a subject with no subscriber
 	receiving              // in a handler, from the parent process
 	requesting             // with the responder on a second connection of the same process
+	storing                // in a stream, with async publishes
+	replaying              // a stream that the parent process has filled
 )
 
 // A workload is one row of the table.
@@ -25,6 +28,9 @@ type workload struct {
 	size        int // of the payload
 	header      map[string][]string
 	goroutines  int // that publish or request
+	subjects    int // distinct ones, if more than the usual one
+	tls         bool
+	reader      func(*streamClient) streamReader // that replays
 }
 
 var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, "Trace-Id": {"4bf92f3577b34da6"}}
@@ -36,8 +42,17 @@ var workloads = []workload{
 	{name: "pub-headers", title: "publish with 2 headers", kind: publishing, size: 128, header: twoHeaders, goroutines: 1},
 	{name: "recv", title: "receive", kind: receiving, size: 128},
 	{name: "recv-headers", title: "receive with 2 headers", kind: receiving, size: 128, header: twoHeaders},
+	{name: "recv-subjects", title: "receive over 10,000 subjects", kind: receiving, size: 128, subjects: 10_000},
+	{name: "recv-tls", title: "receive over TLS", kind: receiving, size: 128, tls: true},
 	{name: "req", title: "request and reply, serial", kind: requesting, size: 128, goroutines: 1},
 	{name: "req-64", title: "request and reply, 64 callers", kind: requesting, size: 128, goroutines: 64},
+	{name: "js-pub", title: "JetStream async publish", kind: storing, size: 128},
+	{name: "js-ordered-sub", title: "ordered replay, subscription", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.subscribeOrdered }},
+	{name: "js-ordered-consume", title: "ordered replay, Consume", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.consumeOrdered }},
+	{name: "js-consume", title: "Consume with acks", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.consumeAndAck }},
 }
 
 // work keeps a prepared workload busy for about d, and returns once all its
@@ -46,17 +61,33 @@ type work func(d time.Duration) (messages int, err error)
 
 func (w workload) prepare(r *rig) (work, error) {
 	switch {
-	case r.contender == bareSocket:
+	case r.Contender == bareSocket:
 		return w.prepareSocket(r)
 	case w.kind == publishing:
 		return w.preparePublish(r)
 	case w.kind == receiving:
 		return w.prepareReceive(r)
+	case w.kind == storing:
+		return w.prepareStore(r)
+	case w.kind == replaying:
+		return w.prepareReplay(r)
 	}
 	return w.prepareRequest(r)
 }
 
 func (w workload) payload() []byte { return bytes.Repeat([]byte{'x'}, w.size) }
+
+// subjectNames returns the workload's subjects, which are all of one length.
+func (w workload) subjectNames() []string {
+	if w.subjects == 0 {
+		return []string{subject}
+	}
+	names := make([]string, w.subjects)
+	for i := range names {
+		names[i] = fmt.Sprintf("%s.%06d", subject, i)
+	}
+	return names
+}
 
 // repeat calls step over and over from each of so many goroutines until d has
 // passed, and returns the number of calls.
