@@ -15,6 +15,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// Children come through here too, so they see the same small workloads.
+	for i := range workloads {
+		w := &workloads[i]
+		w.subjects, w.connections, w.messages, w.calm = w.subjects/100, w.connections/10, w.messages/32, w.calm/1000
+	}
 	runJobIfChild()
 	goleak.VerifyTestMain(m)
 }
@@ -24,13 +29,19 @@ func TestEveryWorkloadRuns(t *testing.T) {
 	var out strings.Builder
 	s := settings{rounds: 1, duration: 5 * time.Millisecond}
 	require.NoError(t, run(s, &out, io.Discard))
-	for _, w := range workloads {
+	for _, w := range throughputs {
 		require.Regexp(t, `\| `+w.title+` \| [1-9]\d* / [1-9]\d* \|`, out.String())
 	}
+	for _, w := range costs {
+		for _, figure := range w.figures {
+			require.Regexp(t, `\| `+w.title+": "+figure+` \| -?\d+ \| -?\d+ \|`, out.String())
+		}
+	}
 
-	s.workloads, s.profileDir = "^req$", t.TempDir()
+	s.workloads, s.profileDir = "^(req|subscribe-10k)$", t.TempDir()
 	require.NoError(t, run(s, io.Discard, io.Discard))
 	require.FileExists(t, filepath.Join(s.profileDir, "req.pprof"))
+	require.FileExists(t, filepath.Join(s.profileDir, "subscribe-10k.pprof"))
 }
 
 func TestBadSettings(t *testing.T) {
@@ -72,6 +83,15 @@ func TestCellsHoldMediansAndRatios(t *testing.T) {
 		bareSocket:   {{Rate: 1000}},
 	}}
 	require.Equal(t, []string{"w", "300 / 150", "2.00", "1000", "20 / 60", "3.00", "0.00 / 3.00", "", ""}, r.cells())
+}
+
+func TestFigureCellsHoldMediansAndRatios(t *testing.T) {
+	r := row{title: "w", figures: []string{"bytes", "goroutines"}, results: map[contender][]result{
+		hawserClient: {{Figures: []float64{10, 0}}, {Figures: []float64{30, 0}}},
+		natsClient:   {{Figures: []float64{80, 7}}},
+	}}
+	require.Equal(t, []string{"w: bytes", "20", "80", "4.00"}, r.figureCells(0))
+	require.Equal(t, []string{"w: goroutines", "0", "7", ""}, r.figureCells(1))
 }
 
 func TestQuantiles(t *testing.T) {

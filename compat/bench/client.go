@@ -33,6 +33,10 @@ type client struct {
 	// publisher returns a function that publishes one and the same Msg.
 	publisher func(header map[string][]string, data []byte) func() error
 	subscribe func(subject string, handle func(header map[string][]string, data []byte)) error
+	// sample subscribes, and holds each Msg that keep accepts until release.
+	sample func(keep func() bool) (release func(), err error)
+	// listen subscribes a handler that does nothing, and so costs no closure.
+	listen func(subject string) error
 	// echo answers requests with their data. A failure shows as a timeout.
 	echo       func() error
 	request    func(data []byte) ([]byte, error)

@@ -25,6 +25,11 @@ func dialNATS(at endpoint) (*client, error) {
 		subscribe: func(subject string, handle func(map[string][]string, []byte)) error {
 			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { handle(m.Header, m.Data) }))
 		},
+		sample: func(keep func() bool) (func(), error) {
+			var kept shelf[nats.Msg]
+			return kept.clear, errorOf(nc.Subscribe(subject, func(m *nats.Msg) { kept.offer(m, keep) }))
+		},
+		listen: func(subject string) error { return errorOf(nc.Subscribe(subject, func(*nats.Msg) {})) },
 		echo: func() error {
 			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { _ = m.Respond(m.Data) }))
 		},

@@ -1,12 +1,12 @@
-// Bench measures Hawser beside nats.go, and prints a Markdown table.
+// Bench measures Hawser beside nats.go, and prints two Markdown tables: one of
+// throughput, and one of memory and of cost at scale.
 //
 //	go run ./bench [-workloads regexp] [-rounds n] [-duration d] [-cpuprofile folder]
 //
 // Both clients use their default options and the same real server. Each
-// measurement has a process of its own, which warms up for a fifth of the
-// duration. Within a round the clients take turns, and the order is reversed
-// from round to round. A dropped or missing message, or a gap,
-// fails the run.
+// measurement has a process of its own, and a timed one warms up for a fifth of
+// the duration. Within a round the clients take turns, and the order is reversed
+// from round to round. A drop, a gap or a short count fails the run.
 package main
 
 import (
@@ -39,7 +39,7 @@ func main() {
 	var s settings
 	flag.StringVar(&s.workloads, "workloads", "", "run only those that match this `regexp`, of: "+workloadNames())
 	flag.IntVar(&s.rounds, "rounds", 5, "measurements of each client for each workload")
-	flag.DurationVar(&s.duration, "duration", time.Second, "length of one measurement")
+	flag.DurationVar(&s.duration, "duration", time.Second, "length of one timed measurement")
 	flag.StringVar(&s.profileDir, "cpuprofile", "", "profile Hawser in one more run, which is not counted, into `folder`/WORKLOAD.pprof")
 	flag.Parse()
 	log.SetFlags(0)
@@ -86,7 +86,7 @@ func compare(w workload, s settings) (row, error) {
 		return row{}, fmt.Errorf("%s: %w", w.name, err)
 	}
 	defer server.Close()
-	r := row{title: w.title, serverVersion: server.Version(), results: map[contender][]result{}}
+	r := row{title: w.title, figures: w.figures, serverVersion: server.Version(), results: map[contender][]result{}}
 	order := []contender{hawserClient, natsClient}
 	if w.kind == publishing {
 		order = append(order, bareSocket)

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,22 +19,27 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 		return nil, err
 	}
 	batches := make(chan struct{}, feedWindow)
-	filter := subject
-	if w.subjects > 0 {
-		filter += ".*"
-	}
-	intact := 0 // owned by the handler
-	err = c.subscribe(filter, func(header map[string][]string, data []byte) {
+	var intact atomic.Int64
+	handle := func(header map[string][]string, data []byte) {
 		if len(data) != w.size || len(header) != len(w.header) {
 			return // shows as a short count
 		}
-		if intact++; intact%feedBatch == 0 {
+		if intact.Add(1)%feedBatch == 0 {
 			batches <- struct{}{}
 		}
-	})
+	}
+	filters := w.subjectNames()
+	if w.subjects > 0 && !w.subscribeEach {
+		filters = []string{subject + ".*"}
+	}
+	for _, filter := range filters {
+		if err := c.subscribe(filter, handle); err != nil {
+			return nil, err
+		}
+	}
 	return func(d time.Duration) (int, error) {
 		return pace(d, patience, askParent, batches)
-	}, errors.Join(err, c.FlushTimeout(patience))
+	}, c.FlushTimeout(patience)
 }
 
 // pace keeps the window full for d, and then waits for all that it asked for.

@@ -12,24 +12,56 @@ import (
 // A row holds all rounds of one workload.
 type row struct {
 	title         string
+	figures       []string
 	serverVersion string
 	results       map[contender][]result
 }
 
-const tableHead = `| Workload | Messages/s | Ratio | Bare socket, messages/s | CPU ns/message | Ratio | Allocs/message | p50 µs | p99 µs |
+const throughputHead = `| Workload | Messages/s | Ratio | Bare socket, messages/s | CPU ns/message | Ratio | Allocs/message | p50 µs | p99 µs |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|
 `
 
+const costHead = `| Measurement | Hawser | nats.go | Ratio |
+|---|--:|--:|--:|
+`
+
 func report(out io.Writer, s settings, rows []row) error {
-	text := tableHead
+	var throughput, cost [][]string
 	for _, r := range rows {
-		text += "| " + strings.Join(r.cells(), " | ") + " |\n"
+		if r.figures == nil {
+			throughput = append(throughput, r.cells())
+		}
+		for i := range r.figures {
+			cost = append(cost, r.figureCells(i))
+		}
 	}
-	_, err := fmt.Fprintf(out, `%s
-Each pair is Hawser / nats.go, as medians of %d × %v. A ratio above 1 favors Hawser. Payloads have 128 B unless stated.
+	text := table(throughputHead, throughput) + table(costHead, cost)
+	_, err := fmt.Fprintf(out, `%sFigures are medians of %d × %v, and each pair is Hawser / nats.go. A ratio above 1 favors Hawser. Payloads have 128 B unless stated.
+Memory is heap in use plus stacks, after garbage collection.
 nats.go %s, nats-server %s, %s, %s/%s, %d CPUs.
 `, text, s.rounds, s.duration, natsVersion(), rows[0].serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	return err
+}
+
+// table returns nothing for no lines.
+func table(head string, lines [][]string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	for _, cells := range lines {
+		head += "| " + strings.Join(cells, " | ") + " |\n"
+	}
+	return head + "\n"
+}
+
+func (r row) figureCells(i int) []string {
+	figure := func(res result) float64 { return res.Figures[i] }
+	ours, theirs := median(r.results[hawserClient], figure), median(r.results[natsClient], figure)
+	ratio := ""
+	if ours > 0 && theirs > 0 {
+		ratio = fmt.Sprintf("%.2f", theirs/ours)
+	}
+	return []string{r.title + ": " + r.figures[i], fmt.Sprintf("%.0f", ours), fmt.Sprintf("%.0f", theirs), ratio}
 }
 
 func (r row) cells() []string {
@@ -55,21 +87,22 @@ func pair(decimals int, ours, theirs float64) string {
 
 // medians takes the median of each figure by itself.
 func medians(results []result) result {
-	median := func(figure func(result) float64) float64 {
-		var values []float64
-		for _, r := range results {
-			values = append(values, figure(r))
-		}
-		slices.Sort(values)
-		return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
-	}
 	return result{
-		Rate:   median(func(r result) float64 { return r.Rate }),
-		CPU:    median(func(r result) float64 { return r.CPU }),
-		Allocs: median(func(r result) float64 { return r.Allocs }),
-		P50:    median(func(r result) float64 { return r.P50 }),
-		P99:    median(func(r result) float64 { return r.P99 }),
+		Rate:   median(results, func(r result) float64 { return r.Rate }),
+		CPU:    median(results, func(r result) float64 { return r.CPU }),
+		Allocs: median(results, func(r result) float64 { return r.Allocs }),
+		P50:    median(results, func(r result) float64 { return r.P50 }),
+		P99:    median(results, func(r result) float64 { return r.P99 }),
 	}
+}
+
+func median(results []result, figure func(result) float64) float64 {
+	var values []float64
+	for _, r := range results {
+		values = append(values, figure(r))
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
 // natsVersion returns the release of nats.go that this program was built with.

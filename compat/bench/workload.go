@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,9 +20,10 @@ const (
 	requesting             // with the responder on a second connection of the same process
 	storing                // in a stream, with async publishes
 	replaying              // a stream that the parent process has filled
+	probing                // with no help from the parent process
 )
 
-// A workload is one row of the table.
+// A workload is one row of the first table, or a few of the second.
 type workload struct {
 	name, title string
 	kind        kind
@@ -31,11 +33,24 @@ type workload struct {
 	subjects    int // distinct ones, if more than the usual one
 	tls         bool
 	reader      func(*streamClient) streamReader // that replays
+
+	subscribeEach bool          // subject, in place of one wildcard
+	connections   int           // that idle
+	messages      int           // that a probe handles
+	calm          time.Duration // that follows a burst
+
+	// figures titles its rows in the second table, and probe measures them.
+	// Without a probe, the one figure is the CPU time per message.
+	figures []string
+	probe   func(workload, *rig) ([]float64, error)
 }
 
 var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, "Trace-Id": {"4bf92f3577b34da6"}}
 
-var workloads = []workload{
+var workloads = slices.Concat(throughputs, costs)
+
+// throughputs make the first table.
+var throughputs = []workload{
 	{name: "pub", title: "publish, 1 goroutine", kind: publishing, size: 128, goroutines: 1},
 	{name: "pub-8", title: "publish, 8 goroutines", kind: publishing, size: 128, goroutines: 8},
 	{name: "pub-16k", title: "publish 16 KiB", kind: publishing, size: 16 << 10, goroutines: 1},
