@@ -34,7 +34,7 @@ type client struct {
 	publisher func(header map[string][]string, data []byte) func() error
 	subscribe func(subject string, handle func(header map[string][]string, data []byte)) error
 	// sample subscribes, and holds each Msg that keep accepts until release.
-	sample func(keep func() bool) (release func(), err error)
+	sample func(keep func(data []byte) bool) (release func(), err error)
 	// listen subscribes a handler that does nothing, and so costs no closure.
 	listen func(subject string) error
 	// echo answers requests with their data. A failure shows as a timeout.

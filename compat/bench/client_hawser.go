@@ -25,9 +25,9 @@ func dialHawser(at endpoint) (*client, error) {
 		subscribe: func(subject string, handle func(map[string][]string, []byte)) error {
 			return errorOf(nc.Subscribe(subject, func(m *hawser.Msg) { handle(m.Header, m.Data) }))
 		},
-		sample: func(keep func() bool) (func(), error) {
+		sample: func(keep func([]byte) bool) (func(), error) {
 			var kept shelf[hawser.Msg]
-			return kept.clear, errorOf(nc.Subscribe(subject, func(m *hawser.Msg) { kept.offer(m, keep) }))
+			return kept.clear, errorOf(nc.Subscribe(subject, func(m *hawser.Msg) { kept.offer(m, m.Data, keep) }))
 		},
 		listen: func(subject string) error { return errorOf(nc.Subscribe(subject, func(*hawser.Msg) {})) },
 		echo: func() error {

@@ -25,9 +25,9 @@ func dialNATS(at endpoint) (*client, error) {
 		subscribe: func(subject string, handle func(map[string][]string, []byte)) error {
 			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { handle(m.Header, m.Data) }))
 		},
-		sample: func(keep func() bool) (func(), error) {
+		sample: func(keep func([]byte) bool) (func(), error) {
 			var kept shelf[nats.Msg]
-			return kept.clear, errorOf(nc.Subscribe(subject, func(m *nats.Msg) { kept.offer(m, keep) }))
+			return kept.clear, errorOf(nc.Subscribe(subject, func(m *nats.Msg) { kept.offer(m, m.Data, keep) }))
 		},
 		listen: func(subject string) error { return errorOf(nc.Subscribe(subject, func(*nats.Msg) {})) },
 		echo: func() error {

@@ -62,7 +62,8 @@ func (w workload) idleSubscriptions(r *rig) ([]float64, error) {
 	return []float64{grown.memory / float64(len(subjects)), grown.goroutines}, err
 }
 
-// keptMessages measures what is freed by letting go of the messages kept.
+// keptMessages measures what is freed by letting go of the messages kept. A
+// Msg may pin far more than its Data does, so it measures both.
 func (w workload) keptMessages(r *rig) ([]float64, error) {
 	c, err := r.connect()
 	if err != nil {
@@ -70,11 +71,17 @@ func (w workload) keptMessages(r *rig) ([]float64, error) {
 	}
 	batches := make(chan struct{}, 1)
 	count := 0 // owned by the handler
-	release, err := c.sample(func() bool {
-		if count++; count%feedBatch == 0 {
+	payloads := make([][]byte, 0, w.messages/keepOneIn)
+	release, err := c.sample(func(data []byte) bool {
+		count++
+		keep := count%keepOneIn == 0
+		if keep {
+			payloads = append(payloads, data)
+		}
+		if count%feedBatch == 0 {
 			batches <- struct{}{}
 		}
-		return count%keepOneIn == 0
+		return keep
 	})
 	if err := errors.Join(err, c.FlushTimeout(patience)); err != nil {
 		return nil, err
@@ -84,10 +91,13 @@ func (w workload) keptMessages(r *rig) ([]float64, error) {
 			return nil, err
 		}
 	}
-	holding := readFootprint()
+	withMsgs := readFootprint()
 	release()
-	pinned, kept := holding.minus(readFootprint()), float64(w.messages/keepOneIn)
-	return []float64{pinned.memory / kept, pinned.live / kept}, nil
+	withData := readFootprint()
+	clear(payloads)
+	bare := readFootprint()
+	msgs, data, n := withMsgs.minus(bare), withData.minus(bare), float64(len(payloads))
+	return []float64{msgs.memory / n, msgs.live / n, data.memory / n, data.live / n}, nil
 }
 
 // A shelf keeps messages alive. It is safe for concurrent use.
@@ -96,10 +106,10 @@ type shelf[Msg any] struct {
 	msgs []*Msg
 }
 
-func (s *shelf[Msg]) offer(m *Msg, keep func() bool) {
+func (s *shelf[Msg]) offer(m *Msg, data []byte, keep func([]byte) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if keep() {
+	if keep(data) {
 		s.msgs = append(s.msgs, m)
 	}
 }
