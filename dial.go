@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -82,7 +83,7 @@ func (o *Options) netDialer() *net.Dialer {
 
 func (a *attempt) dial(ctx context.Context, address string) (net.Conn, error) {
 	o := a.opts
-	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(o.netDialer().Timeout, o.Timeout))
 	defer cancel()
 	switch {
 	case o.InProcessServer != nil:

@@ -261,7 +261,7 @@ func (c *pushConsumer) ended(err error) {
 	if src.current != c {
 		return
 	}
-	if err == ErrDisconnected {
+	if errors.Is(err, ErrDisconnected) {
 		err = errLinkLost
 	}
 	c.endErr = err

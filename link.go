@@ -101,6 +101,9 @@ func (l *link) failure() error {
 	return l.cause
 }
 
+// isLeftInOrder needs Conn.mu.
+func (l *link) isLeftInOrder() bool { return l.successor != nil && l.failure() == nil }
+
 // fill reads once into the parser. An error that comes with bytes is left for
 // the next read to repeat, so that they are parsed first.
 func (l *link) fill() (int, error) {

@@ -54,7 +54,7 @@ func (nc *Conn) migrate(old *link) {
 	release := nc.out.hold(&nc.out.requestHolds)
 	defer release()
 	nc.awaitUpTo(migrateReplyWait, nc.replies.whenIdle(), old.done)
-	nc.routes.leaveQueueGroups(old)
+	nc.routes.stopWork(old)
 	nc.leave(old, migrateConfirmWait)
 }
 

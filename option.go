@@ -27,10 +27,11 @@ func DontRandomize() Option { return set(func(o *Options) { o.NoRandomize = true
 // Timeout bounds the dial to one server, and then again its handshake.
 func Timeout(t time.Duration) Option { return set(func(o *Options) { o.Timeout = t }) }
 
-// Dialer sets the net.Dialer to use.
+// Dialer sets the net.Dialer to use. Its Timeout, if set, bounds the dial.
 func Dialer(dialer *net.Dialer) Option { return set(func(o *Options) { o.Dialer = dialer }) }
 
-// SetCustomDialer opens connections through dialer. It takes precedence over [Dialer].
+// SetCustomDialer opens connections through dialer. It takes precedence over
+// [Dialer]. A call that outlasts [Timeout] is abandoned, and its connection closed.
 func SetCustomDialer(dialer CustomDialer) Option {
 	return set(func(o *Options) { o.CustomDialer = dialer })
 }

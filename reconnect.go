@@ -84,7 +84,7 @@ func (nc *Conn) linkEnded(l *link) {
 func (nc *Conn) reconnect(o *outage) {
 	for ; len(nc.usableServers()) > 0; o.rounds++ {
 		if chosen, delay := nc.chosenServer(); chosen != nil {
-			if !nc.pause(max(delay, time.Millisecond)) || nc.try(o, chosen) {
+			if !nc.pause(max(delay, time.Duration(min(o.rounds, 1))*minLinkSpacing)) || nc.try(o, chosen) {
 				return
 			}
 			continue

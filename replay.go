@@ -139,7 +139,7 @@ func (o *outbound) detach(l *link, cause error, left *leftovers) {
 		}
 		return nil
 	})
-	if l.successor != nil && l.failure() == nil {
+	if l.isLeftInOrder() {
 		return // the inbox is back in a moment, and a slow reply will find it
 	}
 	// The reply to a confirmed request may have been sent to the dead link.

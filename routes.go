@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -173,14 +174,15 @@ func (t *routeTable) attach(l *link) *leftovers {
 	return left
 }
 
-// leaveQueueGroups stops the queue work that comes by l. The next link takes it up again.
-func (t *routeTable) leaveQueueGroups(l *link) {
+// stopWork stops what comes by l and could go elsewhere or wait: queue work and
+// the deliveries of consumers. The next link takes it up again.
+func (t *routeTable) stopWork(l *link) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.out.mu.Lock()
 	defer t.out.mu.Unlock()
 	for _, r := range t.bySID {
-		if r.listening && r.queue != "" && t.out.link == l {
+		if r.listening && (r.queue != "" || r.linkBound) && t.out.link == l {
 			t.out.appendRaw(wire.AppendUnsub(nil, r.sid, 0))
 		}
 	}
@@ -190,11 +192,14 @@ func (t *routeTable) leaveQueueGroups(l *link) {
 func (t *routeTable) detach(l *link, cause error) *leftovers {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	left := new(leftovers)
+	left, reason := new(leftovers), ErrDisconnected
+	if l.isLeftInOrder() {
+		reason = fmt.Errorf("%w: %w", ErrDisconnected, bridge.ErrMoved)
+	}
 	for _, r := range t.bySID {
 		if r.linkBound {
 			t.forget(r)
-			left.endRoute(r, ErrDisconnected)
+			left.endRoute(r, reason)
 		}
 	}
 	t.out.detach(l, cause, left)

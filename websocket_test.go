@@ -94,8 +94,8 @@ func TestWebSocketRefusalsAreNamed(t *testing.T) {
 	require.ErrorIs(t, err, hawser.ErrAuthorization)
 
 	for want, reply := range map[string]string{
-		"302":        "HTTP/1.1 302 Found\r\nLocation: /elsewhere\r\n\r\n",
-		"malformed":  "INFO {}\r\n",
+		"302":       "HTTP/1.1 302 Found\r\nLocation: /elsewhere\r\n\r\n",
+		"malformed": "INFO {}\r\n",
 		"handshake": "HTTP/1.1 101 OK\r\nX: " + strings.Repeat("x", 1<<20),
 	} {
 		var requests testkit.Log[string]

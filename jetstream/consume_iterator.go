@@ -10,7 +10,8 @@ import (
 )
 
 // MessagesContext iterates over the messages of a consumer. It is safe for
-// concurrent use.
+// concurrent use. The connection's Shutdown waits until its buffer has been read,
+// and the last message has been acknowledged or Next is called again.
 type MessagesContext interface {
 	// Next waits for a message, by default without limit.
 	//
@@ -31,28 +32,44 @@ type NextOpt interface{ configureNext(nextOpts) nextOpts }
 type nextOpts struct {
 	ctx     context.Context
 	timeout time.Duration
+
+	hasContext, hasTimeout bool
 }
 
 func (o nextOpts) configureNext(all nextOpts) nextOpts {
-	if o.ctx != nil {
-		all.ctx = o.ctx
+	if o.hasContext {
+		all.ctx, all.hasContext = o.ctx, true
 	} else {
-		all.timeout = o.timeout
+		all.timeout, all.hasTimeout = o.timeout, true
 	}
 	return all
 }
 
+func (o nextOpts) check() error {
+	switch {
+	case o.hasTimeout && o.timeout <= 0:
+		return invalidOption("timeout value must be greater than 0")
+	case !o.hasContext:
+		return nil
+	case o.hasTimeout:
+		return invalidOption("cannot specify both NextMaxWait and NextContext")
+	case o.ctx == nil:
+		return hawser.ErrInvalidContext
+	}
+	return o.ctx.Err()
+}
+
 // NextMaxWait makes Next give up with hawser.ErrTimeout after so long.
-func NextMaxWait(timeout time.Duration) NextOpt { return nextOpts{timeout: timeout} }
+func NextMaxWait(timeout time.Duration) NextOpt { return nextOpts{timeout: timeout, hasTimeout: true} }
 
 // NextContext makes Next give up when ctx ends. It excludes [NextMaxWait].
-func NextContext(ctx context.Context) NextOpt { return nextOpts{ctx: ctx} }
+func NextContext(ctx context.Context) NextOpt { return nextOpts{ctx: ctx, hasContext: true} }
 
 var errIteratorConnClosed = fmt.Errorf("%w: %w", ErrMsgIteratorClosed, errors.Join(ErrConnectionClosed, hawser.ErrConnectionClosed))
 
 // asIterator makes s one that Next reads. Trouble that stalls it is told there.
-func (s *session) asIterator(tellSilence bool) {
-	s.dormant = true
+func (s *session) asIterator(tellSilence, awaitsAcks bool) {
+	s.dormant, s.awaitsAcks = true, awaitsAcks
 	s.onError = func(_ ConsumeContext, err error) {
 		if err != ErrMaxBytesExceeded && (err != ErrNoHeartbeat || !tellSilence) {
 			s.reportToConn(err)
@@ -68,16 +85,18 @@ func (s *session) asIterator(tellSilence bool) {
 func (s *session) Next(opts ...NextOpt) (Msg, error) {
 	var o nextOpts
 	for _, opt := range opts {
-		o = opt.configureNext(o)
+		if opt != nil {
+			o = opt.configureNext(o)
+		}
+	}
+	if err := o.check(); err != nil {
+		return nil, err
 	}
 	var (
 		cancelled <-chan struct{}
 		expired   <-chan time.Time
 	)
 	if o.ctx != nil {
-		if o.timeout > 0 {
-			return nil, invalidOption("cannot specify both NextMaxWait and NextContext")
-		}
 		cancelled = o.ctx.Done()
 	}
 	for {
@@ -104,6 +123,9 @@ func (s *session) poll() (Msg, error) {
 	defer s.mu.Unlock()
 	s.dormant = false
 	m := s.take()
+	if s.awaitsAcks {
+		s.unacked = m
+	}
 	s.settle()
 	if s.queue.Len() > 0 || s.stopped {
 		s.signal() // for the next caller that waits
@@ -123,4 +145,13 @@ func (s *session) poll() (Msg, error) {
 		err = ErrMsgIteratorClosed
 	}
 	return nil, err
+}
+
+func (s *session) acked(m *message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unacked == m {
+		s.unacked = nil
+		s.settle()
+	}
 }

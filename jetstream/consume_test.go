@@ -3,7 +3,9 @@ package jetstream_test
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -331,4 +333,89 @@ func TestPriorityGroups(t *testing.T) {
 	standby.expect(t, upTo(10, 11))
 	b.store(11, 12, 0)
 	require.Equal(t, jetstream.ErrPinIDMismatch, holder.errs.Await(t, 1)[0])
+}
+
+func TestMessageThatComesAfterMissedHeartbeatsIsNotLost(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 1, 0)
+	time.Sleep(time.Second) // the gap that the replay repeats, without heartbeats
+	b.store(1, 3, 0)
+	named := b.consumer(jetstream.ConsumerConfig{ReplayPolicy: jetstream.ReplayOriginalPolicy, AckPolicy: jetstream.AckNonePolicy})
+	got := consume(t, named, quickBeat)
+	got.expect(t, upTo(0, 3))
+	require.Contains(t, got.errs.All(), jetstream.ErrNoHeartbeat)
+
+	// A heartbeat in the gap names the delayed message as if it had been sent.
+	ordered := b.ordered(jetstream.OrderedConsumerConfig{ReplayPolicy: jetstream.ReplayOriginalPolicy})
+	got = consume(t, ordered, jetstream.PullHeartbeat(500*time.Millisecond))
+	testkit.Eventually(t, "all have come", func() bool { _, _ = ordered.Info(b.ctx); return len(got.got.All()) > 1 })
+	got.expect(t, upTo(0, 3))
+}
+
+func TestNextHeedsItsContextAndShutdownItsLastAck(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 2, 0)
+	it := must(b.consumer(jetstream.ConsumerConfig{}).Messages())
+	require.NoError(t, must(it.Next(nil)).Ack())
+	ended, cancel := context.WithCancel(b.ctx)
+	cancel()
+	require.Equal(t, context.Canceled, failure(it.Next(jetstream.NextContext(ended))))
+	require.ErrorIs(t, failure(it.Next(jetstream.NextMaxWait(-1))), jetstream.ErrInvalidOption)
+
+	last := must(it.Next())
+	require.NoError(t, b.Drain())
+	for range 20 {
+		require.NoError(t, b.Flush())
+	}
+	require.NoError(t, last.Ack())
+	testkit.Receive(t, b.Closed)
+	require.Empty(t, b.Reports.All())
+}
+
+func TestFetchAndConsumeFollowAMoveFromALameDuck(t *testing.T) {
+	t.Parallel()
+	server, ctx := hawsertest.NewServer(t, hawsertest.JetStream()), testkit.Context(t)
+	// One server plays both nodes, since only the first link is told of the lame duck.
+	var links atomic.Int64
+	warn := make(chan struct{})
+	nc := testkit.Connect(t, server.URL(), hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		if links.Add(1) == 1 {
+			conn = &lameConn{Conn: conn, warn: warn}
+		}
+		return conn, err
+	})))
+	js := must(jetstream.New(nc.Conn))
+	stream := must(js.CreateStream(ctx, orders()))
+	batch := must(must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{})).Fetch(1))
+	got := consume(t, must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{})))
+	require.NoError(t, nc.Flush())
+	close(warn)
+	require.NoError(t, nc.Flush())
+	nc.Reconnects.Await(t, 1)
+	must(js.Publish(ctx, "orders.a", []byte("0")))
+	require.Equal(t, []int{0}, must(fetched(batch, nil)))
+	got.expect(t, []int{0})
+	require.Empty(t, got.errs.All())
+}
+
+type dialFunc func(network, address string) (net.Conn, error)
+
+func (f dialFunc) Dial(network, address string) (net.Conn, error) { return f(network, address) }
+
+// lameConn disguises its server's id, and once warned adds the notice to a PONG.
+type lameConn struct {
+	net.Conn
+	warn chan struct{}
+}
+
+func (c *lameConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b[:len(b)/2])
+	text := strings.Replace(string(b[:n]), `"server_id":"N`, `"server_id":"X`, 1)
+	select {
+	case <-c.warn:
+		text = strings.Replace(text, "PONG\r\n", "PONG\r\nINFO {\"ldm\":true}\r\n", 1)
+	default:
+	}
+	return copy(b, text), err
 }

@@ -81,7 +81,6 @@ func (a pullAPI) Next(opts ...FetchOpt) (Msg, error) {
 		return nil, err
 	}
 	m := <-batch.Messages()
-	<-batch.Messages() // its close says that an ordered consumer is free again
 	switch err := batch.Error(); {
 	case m != nil:
 		return m, nil
@@ -125,7 +124,7 @@ func (a pullAPI) Messages(opts ...PullMessagesOpt) (MessagesContext, error) {
 		return nil, err
 	}
 	s, err := a.begin(context.Background(), o.pullPlan, func(s *session) {
-		s.asIterator(!o.hideSilence)
+		s.asIterator(!o.hideSilence, a.puller.CachedInfo().Config.AckPolicy != AckNonePolicy)
 		s.quota = tighter(s.quota, o.stopAfter)
 	})
 	if err != nil {
@@ -199,28 +198,32 @@ func (js *client) newConsumer(info *ConsumerInfo) Consumer {
 
 func (c *namedConsumer) run(s *session, plan pullPlan) error {
 	return s.start(func() func() error {
-		restart := func() *pull { return s.startPull(c.CachedInfo(), plan, &c.pin, nil) }
-		first := restart()
+		p := s.startPull(c.CachedInfo(), plan, &c.pin, nil)
 		if plan.isFetch() {
-			return func() error { return s.fetchOutcome(fetchOnce(s, first, restart)) }
+			return func() error { return s.fetchOutcome(c.fetchOnce(s, p)) }
 		}
-		return func() error { return c.keepPulling(s, first, restart) }
+		return func() error { return c.keepPulling(s, p) }
 	})
 }
 
-// fetchOnce waits for a link only if it has not had one.
-func fetchOnce(s *session, p *pull, restart func() *pull) error {
+// fetchOnce waits for a link only if it has not had one, or left it on purpose.
+func (c *namedConsumer) fetchOnce(s *session, p *pull) (err error) {
+	defer func() { p.finish(err != nil) }()
 	for {
-		if err := p.wait(); err != hawser.ErrDisconnected || p.asked > 0 {
+		err = p.watch()
+		s.mu.Lock()
+		cutOff := p.asked > p.stale && !p.moved
+		s.mu.Unlock()
+		if err != hawser.ErrDisconnected || cutOff {
 			return err
 		}
-		ctx, cancel := context.WithDeadline(s.wanted, p.plan.deadline)
-		err := s.js.port.Sync(ctx)
+		ctx, cancel := context.WithDeadline(s.wanted, p.wish.deadline)
+		err = s.js.port.Sync(ctx)
 		cancel()
 		if err != nil {
 			return hawser.ErrDisconnected
 		}
-		p = restart()
+		p.begin(c.CachedInfo())
 	}
 }
 
@@ -239,10 +242,11 @@ func (s *session) fetchOutcome(err error) error {
 	return err
 }
 
-func (c *namedConsumer) keepPulling(s *session, p *pull, restart func() *pull) error {
+func (c *namedConsumer) keepPulling(s *session, p *pull) error {
+	defer p.finish(false)
 	for failures := 0; ; failures++ {
-		err := p.wait()
-		if p.worked || err == hawser.ErrDisconnected {
+		err := p.watch()
+		if p.hasWorked() || err == hawser.ErrDisconnected {
 			failures = 0
 		}
 		switch {
@@ -261,6 +265,6 @@ func (c *namedConsumer) keepPulling(s *session, p *pull, restart func() *pull) e
 		if backoff.Wait(s.wanted, failures) != nil || s.js.port.Sync(s.wanted) != nil {
 			return nil
 		}
-		p = restart()
+		p.begin(c.CachedInfo())
 	}
 }

@@ -1,7 +1,6 @@
-// Package jetstream stores messages in the streams of a NATS server. It has
-// the names and signatures of nats.go's package of the same name, and covers
-// creating streams and publishing to them. To read a stream, use
-// [hawser.Conn.SubscribeOrdered].
+// Package jetstream stores messages in the streams of a NATS server, and reads
+// them through consumers. It has the names and signatures of nats.go's package
+// of the same name.
 //
 // A [PubAck] says that a stream has the message. After a timeout or
 // [hawser.ErrDisconnected] it may or may not have it. Give each message an id

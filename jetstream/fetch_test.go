@@ -130,3 +130,11 @@ func TestEveryKindOfAck(t *testing.T) {
 	require.NoError(t, m.DoubleAck(b.ctx))
 	testkit.Eventually(t, "all are settled", func() bool { return b.info().NumAckPending == 0 })
 }
+
+func TestFetchNoWaitAtMaxAckPendingIsEmpty(t *testing.T) {
+	b := newBench(t)
+	c := b.consumer(jetstream.ConsumerConfig{MaxAckPending: 1})
+	b.store(0, 2, 0)
+	must(c.Next())
+	require.Empty(t, must(fetched(c.FetchNoWait(1))))
+}

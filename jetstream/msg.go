@@ -71,7 +71,7 @@ var (
 
 type message struct {
 	*hawser.Msg
-	js      *client
+	session *session
 	size    int32 // as the server charges it against max_bytes
 	settled atomic.Bool
 }
@@ -119,9 +119,9 @@ func (m *message) InProgress() error {
 
 func (m *message) DoubleAck(ctx context.Context) error {
 	return m.settleBy(func() error {
-		ctx, cancel := m.js.bound(ctx)
+		ctx, cancel := m.session.js.bound(ctx)
 		defer cancel()
-		_, err := m.js.nc.RequestWithContext(ctx, m.Msg.Reply, ackBody)
+		_, err := m.session.js.nc.RequestWithContext(ctx, m.Msg.Reply, ackBody)
 		return err
 	})
 }
@@ -138,6 +138,8 @@ func (m *message) settleBy(send func() error) error {
 	err := send()
 	if err != nil {
 		m.settled.Store(false)
+	} else if m.session.awaitsAcks {
+		m.session.acked(m)
 	}
 	return err
 }
@@ -149,7 +151,7 @@ type msgSlab struct {
 	size int
 }
 
-func (s *msgSlab) wrap(js *client, raw *hawser.Msg) (m *message) {
+func (s *msgSlab) wrap(owner *session, raw *hawser.Msg) (m *message) {
 	const maxSlab, smallMsg = 16, 640
 	size := raw.Size()
 	if size > smallMsg {
@@ -161,6 +163,6 @@ func (s *msgSlab) wrap(js *client, raw *hawser.Msg) (m *message) {
 		}
 		m, s.free = &s.free[0], s.free[1:]
 	}
-	m.Msg, m.js, m.size = raw, js, int32(size)
+	m.Msg, m.session, m.size = raw, owner, int32(size)
 	return m
 }

@@ -74,8 +74,9 @@ type orderedConsumer struct {
 	last    *session // the latest call
 	fetches bool     // what kind of call that was
 
-	// unread is what a stopped call had admitted and not handed over. It passes
-	// from one session's end to the next one's supply.
+	// The call that holds the turn owns the engine, and what earlier calls had
+	// admitted but not handed over when they were stopped.
+	turn   chan struct{}
 	unread []*message
 }
 
@@ -90,7 +91,7 @@ func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg Ordere
 	cfg.FilterSubjects, cfg.Metadata = slices.Clone(cfg.FilterSubjects), maps.Clone(cfg.Metadata)
 	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, nuid.Next())
 
-	c := &orderedConsumer{source: &orderedSource{stream: stream, cfg: cfg}}
+	c := &orderedConsumer{source: &orderedSource{stream: stream, cfg: cfg}, turn: make(chan struct{}, 1)}
 	c.source.js, c.pullAPI = js, pullAPI{js, c}
 	c.engine = ordered.New(c.source, ordered.Config{
 		Start: start, MaxAttempts: cfg.MaxResetAttempts,
@@ -138,10 +139,12 @@ func (c *orderedConsumer) run(s *session, plan pullPlan) error {
 	}
 	err := s.start(func() func() error {
 		return func() error {
-			if previous != nil {
-				<-previous.done
+			select {
+			case c.turn <- struct{}{}:
+			case <-s.alive.Done():
+				return s.alive.Err()
 			}
-			c.source.session.Store(s)
+			c.takeOver(s)
 			return supply()
 		}
 	})
@@ -151,11 +154,15 @@ func (c *orderedConsumer) run(s *session, plan pullPlan) error {
 	return err
 }
 
-// isWindingUp reports whether s will take no more messages.
+// isWindingUp reports whether s will end by itself, and take no more messages.
 func (s *session) isWindingUp() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.wanted.Err() != nil || s.batch != nil && s.held.msgs == cap(s.batch)
+	if s.batch != nil {
+		return s.wanted.Err() != nil || s.held.msgs == cap(s.batch)
+	}
+	// A draining iterator ends only if somebody reads it.
+	return s.stopped || s.wanted.Err() != nil && (s.handler != nil || s.queue.Len() == 0)
 }
 
 // pullOnce replaces the consumer if that is due, and pulls until trouble comes.
@@ -166,13 +173,21 @@ func (c *orderedConsumer) pullOnce(ctx context.Context, s *session, plan pullPla
 			return nil, err
 		}
 	}
-	switch trouble = s.startPull(c.CachedInfo(), plan, &c.noPin, c.engine).wait(); {
+	p := s.startPull(c.CachedInfo(), plan, &c.noPin, c.engine)
+	trouble = p.watch()
+	p.finish(trouble != nil)
+	switch {
+	case trouble == nil:
 	case trouble == hawser.ErrDisconnected:
 		c.engine.Break(ordered.ErrLinkLost)
-	case trouble == ErrMaxBytesExceeded, isTerminal(trouble) && trouble != ErrConsumerDeleted:
+	case trouble == ErrMaxBytesExceeded && plan.isFetch(), isTerminal(trouble) && trouble != ErrConsumerDeleted:
 		return nil, trouble // no other consumer would do better
-	case trouble != nil:
+	default:
 		c.engine.Break(trouble)
+		// One reset that mends it is routine. Trouble from the start is not.
+		if !plan.isFetch() && trouble != ErrConsumerDeleted && (!p.hasWorked() || trouble == ErrMaxBytesExceeded) {
+			s.report(trouble)
+		}
 	}
 	return trouble, nil
 }
@@ -180,7 +195,6 @@ func (c *orderedConsumer) pullOnce(ctx context.Context, s *session, plan pullPla
 func (c *orderedConsumer) consume(s *session, plan pullPlan) error {
 	defer c.engine.Break(nil)
 	defer c.source.Retire()
-	c.takeOver(s)
 	for s.wanted.Err() == nil {
 		if _, failure := c.pullOnce(s.wanted, s, plan); failure != nil && s.wanted.Err() == nil {
 			return failure
@@ -189,16 +203,22 @@ func (c *orderedConsumer) consume(s *session, plan pullPlan) error {
 	return nil
 }
 
-// takeOver gives s what the call before left unread.
+// takeOver gives s the turn until it ends, and what the call before left unread.
 func (c *orderedConsumer) takeOver(s *session) {
+	c.source.session.Store(s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(c.unread) > 0 && s.quota > 0 {
 		s.accept(c.unread[0])
 		c.unread = c.unread[1:]
 	}
-	s.onStop = c.source.Retire // at once, in case the connection closes next
-	s.onEnd = func(unread []*message) { c.unread = slices.Concat(unread, c.unread) }
+	if s.batch == nil {
+		s.onStop = c.source.Retire // at once, in case the connection closes next
+	}
+	s.onEnd = func(unread []*message) {
+		c.unread = slices.Concat(unread, c.unread)
+		<-c.turn
+	}
 	s.wake()
 }
 

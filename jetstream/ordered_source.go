@@ -95,10 +95,10 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 		cfg.FilterSubject = ">" // the policy demands a filter
 	}
 
-	info, err := src.js.putConsumer(ctx, src.stream, cfg, "create")
+	info, err := src.js.putConsumer(ctx, src.stream, cfg, actionCreate)
 	if errors.Is(err, &APIError{ErrorCode: errCodeInactiveThresholdExceeded}) && src.cfg.InactiveThreshold == 0 {
 		cfg.InactiveThreshold = 0 // our default is above the stream's limit
-		info, err = src.js.putConsumer(ctx, src.stream, cfg, "create")
+		info, err = src.js.putConsumer(ctx, src.stream, cfg, actionCreate)
 	}
 	// Only after an open outcome may a consumer exist although creating it failed.
 	if err == nil || err == hawser.ErrDisconnected || ctx.Err() != nil {

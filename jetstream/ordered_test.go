@@ -1,6 +1,9 @@
 package jetstream_test
 
 import (
+	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -129,8 +132,9 @@ func TestOrderedGivesUpAfterMaxResetAttempts(t *testing.T) {
 	got := consume(t, b.ordered(jetstream.OrderedConsumerConfig{MaxResetAttempts: 3}), quickBeat)
 	require.NoError(t, b.admin.DeleteStream(b.ctx, "ORDERS"))
 	testkit.Receive(t, got.Closed())
-	require.Len(t, got.errs.All(), 3)
-	require.ErrorIs(t, got.errs.All()[2], jetstream.ErrStreamNotFound)
+	errs := slices.DeleteFunc(got.errs.All(), func(err error) bool { return !errors.Is(err, jetstream.ErrStreamNotFound) })
+	require.Len(t, errs, 3)
+	require.ErrorContains(t, errs[2], "failed 3 times")
 }
 
 func TestOrderedCarriesOnWithoutStreamInfo(t *testing.T) {
@@ -142,4 +146,26 @@ func TestOrderedCarriesOnWithoutStreamInfo(t *testing.T) {
 	got.expect(t, upTo(0, 10))
 	require.Empty(t, got.errs.All())
 	require.ErrorContains(t, b.LastError(), "will go unnoticed")
+}
+
+func TestOrderedNeverStallsSilently(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 3, 2000)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	got := consume(t, c, jetstream.PullMaxBytes(1000))
+	require.Equal(t, jetstream.ErrMaxBytesExceeded, got.errs.Await(t, 2)[1])
+	got.Stop()
+
+	it := must(c.Messages())
+	require.Equal(t, 0, numberOf(must(it.Next())))
+	testkit.Eventually(t, "all are sent", func() bool { return must(c.Info(b.ctx)).NumPending == 0 })
+	require.NoError(t, b.Flush())
+	it.Drain()
+	require.Equal(t, jetstream.ErrOrderedConsumerConcurrentRequests, failure(c.Messages()), "the drained one is still to be read")
+	it.Stop()
+
+	b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool { return !strings.Contains(f.Subject, ".NEXT.") })
+	got = consume(t, c, quickBeat)
+	got.expect(t, upTo(1, 3))
+	require.Equal(t, jetstream.ErrNoHeartbeat, got.errs.Await(t, 1)[0])
 }

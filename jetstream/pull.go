@@ -3,6 +3,7 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"iter"
 	"strconv"
 	"sync/atomic"
@@ -17,22 +18,29 @@ import (
 // expiryGrace is how late the server may be in saying that a request has ended.
 const expiryGrace = time.Second
 
-// A pull keeps a session supplied from one consumer, over one inbox, until
-// anything goes wrong. Then its account of what the server owes is worthless,
-// and a new pull takes its place. Fetch, Next, Messages and Consume all use it.
+// A pull keeps a session supplied from one consumer. Fetch, Next, Messages and
+// Consume all use it.
+//
+// When anything goes wrong, its account of what the server owes is worthless,
+// and it begins anew. The inbox stays for as long as the link does, since the
+// server may have chosen it for a message that is still to come.
 type pull struct {
-	s       *session
-	plan    pullPlan
-	subject string
-	inbox   string // a reply subject is this and the number of the request
-	pin     *atomic.Pointer[string]
-	engine  *ordered.Engine // nil unless the consumer is ordered
-	result  chan error      // takes the first reason to end
+	s      *session
+	wish   pullPlan // before the consumer's limits
+	pin    *atomic.Pointer[string]
+	engine *ordered.Engine // nil unless the consumer is ordered
+	result chan error      // takes the first reason to end
 
 	// Guarded by s.mu.
-	in      bridge.Inbox
-	over    bool // it asks for no more
-	closed  bool // it takes no more
+	plan    pullPlan
+	subject string
+	inbox   string       // a reply subject is this and the number of the request
+	in      bridge.Inbox // nil without a link
+	stale   int          // requests up to this one are off the account
+	moved   bool         // the link was left on purpose
+	inOrder bool         // heartbeats tell where the consumer is; not so while it times a replay
+	over    bool         // it asks for no more
+	closed  bool         // it takes no more
 	owed    amount
 	last    nextRequest
 	asked   int       // requests so far
@@ -42,45 +50,58 @@ type pull struct {
 	due     time.Time // when silence becomes an error, if anything is owed
 }
 
-// startPull makes the first request. Its errors come from wait.
+// startPull makes the first request. Its errors come from watch.
 func (s *session) startPull(info *ConsumerInfo, plan pullPlan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
-	p := &pull{
-		s: s, plan: plan.within(&info.Config), pin: pin, engine: engine, result: make(chan error, 1),
-		subject: s.js.prefix + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name, inbox: s.js.nc.NewInbox() + ".",
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var err error
-	if p.in, err = s.js.port.Listen(p.inbox+"*", "", true, p); err != nil {
-		p.end(err)
-		return p
-	}
-	s.feed = p
-	p.advance()
+	p := &pull{s: s, wish: plan, pin: pin, engine: engine, result: make(chan error, 1)}
+	p.begin(info)
 	return p
 }
 
-// wait returns why the pull has ended: nil if the session wants no more.
-func (p *pull) wait() error {
-	err := p.watch()
+func (p *pull) begin(info *ConsumerInfo) {
+	s := p.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.wanted.Err() != nil {
+		return
+	}
+	p.plan, p.subject = p.wish.within(&info.Config), s.js.prefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name
+	p.over, p.worked, p.moved, p.owed, p.stale = false, false, false, amount{}, p.asked
+	p.inOrder = info.Config.ReplayPolicy == ReplayInstantPolicy
+	if p.in == nil {
+		var err error
+		p.inbox = s.js.nc.NewInbox() + "."
+		if p.in, err = s.js.port.Listen(p.inbox+"*", "", true, p); err != nil {
+			p.end(err)
+			return
+		}
+	}
+	s.feed = p
+	p.advance()
+}
+
+// finish closes the inbox. It first lets what is on its way arrive, which would
+// otherwise come again only after its AckWait, unless the link is in doubt.
+func (p *pull) finish(linkInDoubt bool) {
 	s := p.s
 	s.mu.Lock()
 	p.over = true
-	// What is on its way would otherwise come again only after its AckWait.
-	linger := p.in != nil && p.owed.msgs > 0 && (!p.plan.isFetch() || s.wanted.Err() != nil)
+	var drained <-chan struct{}
+	if p.in != nil && (p.owed.msgs > 0 || p.stale > 0) && !linkInDoubt {
+		drained = p.in.Drain()
+	}
 	s.mu.Unlock()
-	if linger && s.alive.Err() == nil {
+	if drained != nil {
 		select {
-		case <-p.in.Drain():
+		case <-drained:
 		case <-s.alive.Done():
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.halt(true)
-	return err
 }
 
+// watch returns why the pull has stopped asking: nil if the session wants no more.
 func (p *pull) watch() error {
 	timer := time.NewTimer(p.untilSilent())
 	defer timer.Stop()
@@ -98,13 +119,29 @@ func (p *pull) watch() error {
 			if p.plan.isFetch() {
 				ctx, cancel = context.WithTimeout(ctx, expiryGrace)
 			}
-			_ = p.s.js.port.Sync(ctx) // a lost link ends the pull by itself
+			linkErr := p.s.js.port.Sync(ctx)
 			cancel()
-			if p.untilSilent() <= 0 && len(p.result) == 0 && p.s.wanted.Err() == nil {
-				return ErrNoHeartbeat
-			}
+			p.giveUpIfSilent(linkErr == nil)
 		}
 		timer.Reset(p.untilSilent())
+	}
+}
+
+func (p *pull) hasWorked() bool {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	return p.worked
+}
+
+func (p *pull) giveUpIfSilent(linkWorks bool) {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	switch {
+	case p.owed.msgs == 0 || time.Now().Before(p.due) || p.s.wanted.Err() != nil:
+	case p.plan.noWait && linkWorks:
+		p.end(nil) // a consumer that is paused or at MaxAckPending does not answer
+	default:
+		p.end(ErrNoHeartbeat)
 	}
 }
 
@@ -114,7 +151,7 @@ func (p *pull) untilSilent() time.Duration {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	wait := patienceFor(p.last.Heartbeat)
-	if p.owed.msgs > 0 {
+	if p.owed.msgs > 0 && !p.over {
 		wait = min(wait, time.Until(p.due))
 	}
 	return wait
@@ -131,7 +168,10 @@ func patienceFor(heartbeat time.Duration) time.Duration {
 func (p *pull) Ended(err error) {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
-	p.owed = amount{}
+	p.in, p.owed, p.moved = nil, amount{}, errors.Is(err, bridge.ErrMoved)
+	if p.moved {
+		err = hawser.ErrDisconnected
+	}
 	p.end(err)
 }
 
@@ -149,7 +189,7 @@ func (p *pull) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 			p.status(status, m)
 		}
 	}
-	if due := time.Now().Add(patienceFor(p.last.Heartbeat)); due.After(p.due) || p.plan.noWait {
+	if due := time.Now().Add(patienceFor(p.last.Heartbeat)); due.After(p.due) {
 		p.due = due
 	}
 	p.advance()
@@ -178,7 +218,7 @@ func (p *pull) halt(discard bool) {
 
 func (p *pull) take(raw *hawser.Msg) {
 	s := p.s
-	m := s.slab.wrap(s.js, raw)
+	m := s.slab.wrap(s, raw)
 	p.got, p.worked, p.needAll = p.got+1, true, false
 	p.repaid(amount{1, int(m.size)})
 	if raw.Header != nil {
@@ -256,7 +296,7 @@ func (p *pull) ask(room amount) {
 		wait = patienceFor(r.Heartbeat)
 	}
 	if r.NoWait {
-		r.Expires = 0
+		r.Expires, wait = 0, expiryGrace
 	}
 
 	body, err := json.Marshal(r)

@@ -30,14 +30,18 @@ func (p *pull) status(code int, m *hawser.Msg) {
 	if code == wire.StatusControl {
 		p.worked = true
 		if beat, ok := jsapi.ParseHeartbeat(m.Header); ok && p.engine != nil {
-			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, true)
+			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, p.inOrder)
 			p.endIfResetIsDue()
 		}
 		return
 	}
 
+	request, _ := strconv.Atoi(strings.TrimPrefix(m.Subject, p.inbox))
+	if request <= p.stale {
+		return
+	}
 	// Requests expire in order, so the end of the newest clears any drift.
-	newest := m.Subject == p.inbox+strconv.Itoa(p.asked)
+	newest := request == p.asked
 	if unused, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages")); newest {
 		p.owed = amount{}
 	} else if err == nil && p.plan.overlap {

@@ -153,7 +153,7 @@ func (p *push) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 		case status != 0 && m.Reply == "": // nothing that a push consumer acts on
 		case s.held.msgs < hawser.DefaultSubPendingMsgsLimit && s.held.bytes < hawser.DefaultSubPendingBytesLimit:
 			p.slow = false
-			s.accept(s.slab.wrap(s.js, m))
+			s.accept(s.slab.wrap(s, m))
 		case !p.slow && len(p.trouble) == 0:
 			p.slow = true
 			p.trouble <- hawser.ErrSlowConsumer

@@ -35,9 +35,10 @@ type session struct {
 	handler MessageHandler
 	batch   chan Msg // has room for all that is pulled
 
-	onError ConsumeErrHandlerFunc
-	onStop  func()           // called under mu when the session is stopped
-	onEnd   func([]*message) // called under mu at the end, with what was not handed over
+	awaitsAcks bool // an iterator whose messages need acks
+	onError    ConsumeErrHandlerFunc
+	onStop     func()           // called under mu when the session is stopped
+	onEnd      func([]*message) // called under mu at the end, with what was not handed over
 
 	alive  context.Context // ends on Stop
 	wanted context.Context // ends on Drain too, and when the quota has arrived
@@ -47,21 +48,23 @@ type session struct {
 	ready  chan struct{} // tells one caller of Next to look again
 	done   chan struct{}
 
-	mu       sync.Mutex
-	feed     feed
-	slab     msgSlab
-	queue    fifo.Queue[*message]
-	held     amount // in the queue and in hand; for a batch, all that has arrived
-	inHand   amount // the message that the application is working on
-	handed   int64
-	quota    int  // how many more may arrive
-	dormant  bool // nothing is pulled before the first call of Next
-	running  bool // the handler is being called
-	stopped  bool
-	supplied bool // the supply has returned
-	ended    bool
-	notice   error // trouble that Next has yet to tell
-	endErr   error // why it ended, unless the application asked for that
+	mu           sync.Mutex
+	feed         feed
+	slab         msgSlab
+	queue        fifo.Queue[*message]
+	held         amount // in the queue and in hand; for a batch, all that has arrived
+	inHand       amount // the message that the application is working on
+	handed       int64
+	quota        int  // how many more may arrive
+	dormant      bool // nothing is pulled before the first call of Next
+	running      bool // the handler is being called
+	stopped      bool
+	supplied     bool // the supply has returned
+	ended        bool
+	connDraining bool
+	unacked      *message // the last that Next returned, until it is settled
+	notice       error    // trouble that Next has yet to tell
+	endErr       error    // why it ended, unless the application asked for that
 }
 
 func (js *client) newSession(parent context.Context, stream, consumer string) *session {
@@ -125,7 +128,9 @@ func (s *session) Stop() { s.stop(nil) }
 func (s *session) stop(reason error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.unacked = nil
 	if s.stopped || s.ended {
+		s.settle()
 		return
 	}
 	s.stopped, s.endErr = true, reason
@@ -152,8 +157,14 @@ func (s *session) Drain() {
 // member is a session as the connection sees it.
 type member session
 
-func (m *member) ConnDraining() { (*session)(m).Drain() }
-func (m *member) ConnClosed()   { (*session)(m).stop(hawser.ErrConnectionClosed) }
+func (m *member) ConnDraining() {
+	m.mu.Lock()
+	m.connDraining = true
+	m.mu.Unlock()
+	(*session)(m).Drain()
+}
+
+func (m *member) ConnClosed() { (*session)(m).stop(hawser.ErrConnectionClosed) }
 
 // The methods below need s.mu.
 
@@ -223,9 +234,16 @@ func (s *session) deliver() {
 
 // settle ends a session that has nothing left to do.
 func (s *session) settle() {
-	if s.ended || !s.supplied || s.running || s.queue.Len() > 0 && !s.stopped {
-		return
+	if !s.ended && s.supplied && !s.running && (s.queue.Len() == 0 || s.stopped) {
+		s.end()
 	}
+	// The connection stays open for the ack of an iterator's last message.
+	if s.ended && (s.unacked == nil || !s.connDraining) {
+		s.leave()
+	}
+}
+
+func (s *session) end() {
 	s.ended = true
 	s.kill()
 	if s.onEnd != nil {
@@ -236,5 +254,4 @@ func (s *session) settle() {
 		close(s.batch)
 	}
 	close(s.done)
-	s.leave()
 }

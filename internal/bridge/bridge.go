@@ -6,8 +6,13 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"iter"
 )
+
+// ErrMoved is wrapped, with ErrDisconnected, in the end of a link-bound inbox
+// whose link was left in good order for another.
+var ErrMoved = errors.New("the connection has moved to another server")
 
 // Socket is embedded in the connection. Its only method is unexported, so it
 // does not show there.
