@@ -126,3 +126,12 @@ func TestOrderedReplayAllocations(t *testing.T) {
 		require.NoError(t, sub.Unsubscribe())
 	})
 }
+
+func TestLargePublishAllocations(t *testing.T) {
+	const n = 1 << 15 // the pool of chunks grows to a bound first, and that is not per message
+	nc, data := direct(t), make([]byte, 16<<10)
+	requireAllocs(t, 0, n, func() {
+		shareBurst(t, n, 1, func() error { return nc.Publish("data", data) })
+		require.NoError(t, nc.Flush())
+	})
+}

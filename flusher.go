@@ -3,8 +3,16 @@ package hawser
 import (
 	"math"
 	"net"
+	"runtime"
 	"sync"
 	"time"
+)
+
+// A write costs as much as encoding a hundred small messages, so the flusher
+// lets busy goroutines add to a small batch first.
+const (
+	smallBatch = 16 << 10
+	maxYields  = 4
 )
 
 // flusherState is the part of a link that its flusher shares under outbound.mu.
@@ -14,6 +22,8 @@ type flusherState struct {
 	stopped      bool
 	writing      bool
 	writingSince time.Duration
+	msgsTaken    uint64 // outbound.msgs at the last batch
+	crowded      bool   // that batch had several messages
 }
 
 func (f *flusherState) wakeFlusher() {
@@ -88,6 +98,10 @@ func (o *outbound) nextBatch(l *link, batch [][]byte) ([][]byte, bool) {
 		l.parked = true
 		l.work.Wait()
 	}
+	if l.crowded {
+		o.gather()
+	}
+	l.crowded, l.msgsTaken = o.msgs-l.msgsTaken > 1, o.msgs
 	if l.stopped {
 		return nil, false
 	}
@@ -102,6 +116,16 @@ func (o *outbound) nextBatch(l *link, batch [][]byte) ([][]byte, bool) {
 		o.wakePublishers()
 	}
 	return batch, true
+}
+
+// gather yields for as long as that makes a small batch grow. It never sleeps.
+func (o *outbound) gather() {
+	for i, end := 0, int64(-1); i < maxYields && end != o.queue.End() && o.queue.Unsent() < smallBatch; i++ {
+		end = o.queue.End()
+		o.mu.Unlock()
+		runtime.Gosched()
+		o.mu.Lock()
+	}
 }
 
 func (o *outbound) wrote(l *link, n int64) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,16 +21,17 @@ const (
 
 // outbound is the buffered writer. It belongs to the Conn and outlives links.
 type outbound struct {
-	nc *Conn
+	nc      *Conn
+	wakeUps sync.Pool // of chan struct{}, for waiting
 
 	mu      sync.Mutex
 	queue   outq.Queue
 	link    *link // nil in an outage
 	limits  frameLimits
-	refusal error         // why publishes are no longer accepted
-	sealed  bool          // nor are chores
-	room    chan struct{} // closed when waiting publishers should look again
-	parked  *roundTrip    // flushes that wait for the next link
+	refusal error           // why publishes are no longer accepted
+	sealed  bool            // nor are chores
+	waiting []chan struct{} // publishers that wait for room
+	parked  *roundTrip      // flushes that wait for the next link
 	replay  replayState
 
 	// While these are positive, requests or all publishes wait as if the queue were full.
@@ -154,34 +156,8 @@ func (o *outbound) hold(holds *int) (release func()) {
 
 // makeRoom returns nil once p may be appended. It releases o.mu while it waits.
 func (o *outbound) makeRoom(p *wire.Pub, argsLen int, c *call, wait patience) error {
-	var stuck <-chan time.Time
-	for o.mustWait(c) {
-		if limit := o.nc.opts.FlusherTimeout; stuck == nil && limit > 0 {
-			timer := o.nc.startTimer(limit)
-			defer o.nc.stopTimer(timer)
-			stuck = timer.C
-		}
-		if o.room == nil {
-			o.room = make(chan struct{})
-		}
-		room := o.room
-
-		var err error
-		o.mu.Unlock()
-		select {
-		case <-room:
-		case <-wait.done():
-			err = wait.ctx.Err()
-		case <-wait.expired:
-			err = ErrTimeout
-		case <-stuck:
-			err = fmt.Errorf("%w: the outbound queue stayed full for %v", ErrTimeout, o.nc.opts.FlusherTimeout)
-		}
-		o.mu.Lock()
-		if err == nil {
-			err = o.admit(p, argsLen, c)
-		}
-		if err != nil {
+	if o.mustWait(c) {
+		if err := o.awaitRoom(p, argsLen, c, wait); err != nil {
 			return err
 		}
 	}
@@ -189,6 +165,43 @@ func (o *outbound) makeRoom(p *wire.Pub, argsLen int, c *call, wait patience) er
 		return ErrReconnectBufExceeded
 	}
 	return nil
+}
+
+func (o *outbound) awaitRoom(p *wire.Pub, argsLen int, c *call, wait patience) (err error) {
+	wakeUp, ok := o.wakeUps.Get().(chan struct{})
+	if !ok {
+		wakeUp = make(chan struct{}, 1)
+	}
+	defer o.wakeUps.Put(wakeUp)
+	limit := o.nc.opts.FlusherTimeout
+	if limit <= 0 {
+		limit = never
+	}
+	stuck := o.nc.startTimer(limit)
+	defer o.nc.stopTimer(stuck)
+
+	for err == nil && o.mustWait(c) {
+		o.waiting = append(o.waiting, wakeUp)
+		o.mu.Unlock()
+		select {
+		case <-wakeUp:
+		case <-wait.done():
+			err = wait.ctx.Err()
+		case <-wait.expired:
+			err = ErrTimeout
+		case <-stuck.C:
+			err = fmt.Errorf("%w: the outbound queue stayed full for %v", ErrTimeout, limit)
+		}
+		o.mu.Lock()
+		if err == nil {
+			err = o.admit(p, argsLen, c)
+		} else if i := slices.Index(o.waiting, wakeUp); i >= 0 {
+			o.waiting = slices.Delete(o.waiting, i, i+1)
+		} else {
+			<-wakeUp // it came too late, and must not wake the channel's next user
+		}
+	}
+	return err
 }
 
 func (o *outbound) fitsOutage(size int) bool {
@@ -230,10 +243,10 @@ func (o *outbound) appendRaw(frame []byte) { copy(o.extend(len(frame))[:len(fram
 
 // wakePublishers needs o.mu.
 func (o *outbound) wakePublishers() {
-	if o.room != nil {
-		close(o.room)
-		o.room = nil
+	for _, wakeUp := range o.waiting {
+		wakeUp <- struct{}{}
 	}
+	o.waiting = o.waiting[:0]
 }
 
 // refuse makes publishing fail from now on.

@@ -17,7 +17,7 @@ type row struct {
 	results       map[contender][]result
 }
 
-const throughputHead = `| Workload | Messages/s | Ratio | Bare socket, messages/s | CPU ns/message | Ratio | Allocs/message | p50 µs | p99 µs |
+const throughputHead = `| Workload | Messages/s | Ratio | Bare socket: messages/s, CPU | CPU ns/message | Ratio | Allocs/message | p50 µs | p99 µs |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|
 `
 
@@ -68,7 +68,7 @@ func (r row) cells() []string {
 	ours, theirs := medians(r.results[hawserClient]), medians(r.results[natsClient])
 	limit, p50, p99 := "", "", ""
 	if results := r.results[bareSocket]; results != nil {
-		limit = fmt.Sprintf("%.0f", medians(results).Rate)
+		limit = fmt.Sprintf("%.0f, %.0f", medians(results).Rate, medians(results).CPU)
 	}
 	if ours.P50 > 0 {
 		p50, p99 = pair(0, ours.P50, theirs.P50), pair(0, ours.P99, theirs.P99)

@@ -25,12 +25,12 @@ func (p *Pub) PayloadLen() int { return len(p.Header) + len(p.Data) }
 
 // ArgsLen is the size that a server holds against max_control_line.
 func (p *Pub) ArgsLen() int {
-	n := len(p.Subject) + 1 + digits(p.PayloadLen())
+	n := len(p.Subject) + 1 + digits(uint64(p.PayloadLen()))
 	if p.Reply != "" {
 		n += len(p.Reply) + len(p.Token) + 1
 	}
 	if len(p.Header) > 0 {
-		n += digits(len(p.Header)) + 1
+		n += digits(uint64(len(p.Header))) + 1
 	}
 	return n
 }
@@ -72,9 +72,9 @@ func appendSize(b []byte, n int) []byte {
 	return strconv.AppendInt(b, int64(n), 10)
 }
 
-func digits[N int | uint64](n N) int {
+func digits(n uint64) int {
 	count := 1
-	for ; n >= 10; n /= 10 {
+	for limit := uint64(10); n >= limit && count < 19; limit *= 10 {
 		count++
 	}
 	return count
