@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"crypto/tls"
 	"io"
 	"net"
 	"sync"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/transport"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -19,9 +19,9 @@ const lastWordsWait = 100 * time.Millisecond
 // an old link cannot harm its successor.
 type link struct {
 	server *serverpool.Server
-	raw    net.Conn      // closing it wakes both loops and never blocks
-	conn   io.ReadWriter // what the protocol runs on
-	secure *tls.Conn     // nil without TLS
+	raw    net.Conn       // closing it wakes both loops and never blocks
+	conn   io.ReadWriter  // what the protocol runs on
+	secure *transport.TLS // nil without TLS
 	born   time.Time
 
 	// Set by the handshake.

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"errors"
@@ -13,16 +14,39 @@ type ClearTextError struct{ Text []byte }
 
 func (e *ClearTextError) Error() string { return string(e.Text) }
 
+const (
+	maxRecord     = 16<<10 + 256 + 5 // on the wire
+	tlsReadBuffer = 4 * maxRecord
+)
+
+// TLS is a TLS connection that reads several records at a time, where
+// crypto/tls would make a system call and return for each.
+type TLS struct {
+	*tls.Conn
+	under *readAhead
+}
+
 // StartTLS shakes hands on conn. Closing conn is the way to interrupt it.
-func StartTLS(conn net.Conn, config *tls.Config) (*tls.Conn, error) {
-	recorder := &firstRead{Conn: conn}
-	secure := tls.Client(recorder, config)
+func StartTLS(conn net.Conn, config *tls.Config) (*TLS, error) {
+	under := &readAhead{Conn: conn, buffer: bufio.NewReaderSize(conn, tlsReadBuffer)}
+	secure := &TLS{tls.Client(under, config), under}
 	err := secure.Handshake()
-	if text, isErr := bytes.CutPrefix(recorder.head, []byte("-ERR ")); err != nil && isErr {
+	if text, isErr := bytes.CutPrefix(under.head, []byte("-ERR ")); err != nil && isErr {
 		text, _, _ = bytes.Cut(text, []byte("\r"))
 		return nil, &ClearTextError{bytes.Trim(text, "'")}
 	}
 	return secure, err
+}
+
+// Read goes on for as long as a whole record has surely arrived.
+func (c *TLS) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	for err == nil && n < len(b) && c.under.buffer.Buffered() >= maxRecord {
+		var more int
+		more, err = c.Conn.Read(b[n:])
+		n += more
+	}
+	return n, err
 }
 
 // IsTLSRefusal reports whether one side has turned the other's TLS down, which
@@ -34,14 +58,15 @@ func IsTLSRefusal(err error) bool {
 	return untrusted || notTLS || alert != nil && alert.Op == "remote error"
 }
 
-// firstRead keeps the start of what a connection first delivers.
-type firstRead struct {
+// readAhead buffers a connection's input, and keeps the start of it.
+type readAhead struct {
 	net.Conn
-	head []byte
+	buffer *bufio.Reader
+	head   []byte
 }
 
-func (c *firstRead) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
+func (c *readAhead) Read(b []byte) (int, error) {
+	n, err := c.buffer.Read(b)
 	if c.head == nil && n > 0 {
 		c.head = bytes.Clone(b[:min(n, 128)])
 	}
