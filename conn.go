@@ -22,6 +22,7 @@ type Conn struct {
 
 	socket
 	opts     *Options        // never changes
+	outgoing HandlerFunc     // the Outgoing middleware put together; nil without any
 	life     context.Context // ends as closing begins
 	end      context.CancelFunc
 	closed   chan struct{} // closed as closing ends
@@ -86,7 +87,12 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	outgoing, err := chainOutgoing(o.outgoing)
+	if err != nil {
+		return nil, err
+	}
 	nc := newConn(&o, serverpool.New(urls, !o.NoRandomize))
+	nc.outgoing = outgoing
 	nc.wantsTLS.Store(o.wantsTLS() || slices.ContainsFunc(urls, serverpool.IsSecure))
 
 	failure := new(ConnectError)

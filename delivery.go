@@ -120,7 +120,7 @@ func (s *Subscription) quotaReached() bool { return s.stopAfter > 0 && s.deliver
 // settle closes a subscription that has nothing left to do.
 func (s *Subscription) settle() {
 	switch {
-	case s.closed || s.running:
+	case s.closed || s.busy():
 	case s.quotaReached():
 		s.close(ErrMaxMessages)
 	case s.exhausted && s.pending.head == nil:
@@ -141,8 +141,20 @@ func (s *Subscription) close(reason error) {
 	}
 	s.listeners = nil
 	offer(s.ready, struct{}{})
-	if !s.running {
+	s.rest()
+}
+
+// busy reports whether a handler runs, or is about to.
+func (s *Subscription) busy() bool { return s.running || s.crew != nil && s.crew.held > 0 }
+
+// rest follows whatever may have left s with nothing to do.
+func (s *Subscription) rest() {
+	switch {
+	case s.busy():
+	case s.closed:
 		s.retire()
+	default:
+		s.settle()
 	}
 }
 
@@ -172,9 +184,12 @@ type delivery Subscription
 func (d *delivery) Run() {
 	s := (*Subscription)(d)
 	for m := s.nextForHandler(); m != nil; m = s.nextForHandler() {
-		if m.note != nil {
+		switch {
+		case s.crew != nil:
+			s.crew.take(m)
+		case m.note != nil:
 			m.note()
-		} else {
+		default:
 			s.handler(m)
 		}
 	}
@@ -182,12 +197,16 @@ func (d *delivery) Run() {
 
 func (s *Subscription) nextForHandler() (m *Msg) {
 	s.mu.Lock()
-	if s.closed {
+	switch {
+	case s.closed:
+	case s.crew != nil:
+		m = s.crew.claim()
+	default:
+		m = s.next()
+	}
+	if m == nil {
 		s.running = false
-		s.retire()
-	} else if m = s.next(); m == nil {
-		s.running = false
-		s.settle()
+		s.rest()
 	}
 	s.mu.Unlock()
 	return m

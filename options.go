@@ -140,6 +140,8 @@ type Options struct {
 	LameDuckModeHandler         ConnHandler
 	NoCallbacksAfterClientClose bool
 
+	incoming, outgoing []Middleware
+
 	// These are accepted but needless; their functions say why.
 	ReconnectOnFlusherError  bool
 	PermissionErrOnSubscribe bool

@@ -21,6 +21,10 @@ func (p port) Report(err error)               { p.nc.report(nil, err) }
 func (p port) Go(f func())                    { p.nc.background(f) }
 func (p port) Sync(ctx context.Context) error { return p.nc.flushOnAnyLink(ctx) }
 
+func (p port) Work(h bridge.HandlerFunc[*Msg], s handleSettings) (bridge.Handler[*Msg], error) {
+	return p.nc.readyHandler(OpWork, h, s)
+}
+
 func (p port) Listen(subject, queue string, linkBound bool, to bridge.Receiver[*Msg]) (bridge.Inbox, error) {
 	if err := checkInterest(subject, queue); err != nil {
 		return nil, err

@@ -35,14 +35,16 @@ func (nc *Conn) RequestWithContext(ctx context.Context, subj string, data []byte
 
 // RequestMsgWithContext is [Conn.RequestMsg] that waits until ctx ends.
 func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, error) {
-	switch {
-	case ctx == nil:
-		return nil, ErrInvalidContext
-	case nc == nil:
-		return nil, ErrInvalidConnection
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
+	if err := nc.checkSend(ctx, msg); err != nil {
+		return nil, err
 	}
+	if nc.outgoing == nil { // ask would move msg to the heap
+		return nc.requestWithin(ctx, msg)
+	}
+	return nc.interceptRequest(ctx, msg, nc.requestWithin)
+}
+
+func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
 	return nc.request(msg, byUser, patience{ctx: ctx})
 }
 
@@ -66,10 +68,11 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 	defer nc.replies.waiters.Put(w)
 
 	w.origin = origin
-	var own *inbox
+	var own replyInbox
 	if nc.opts.UseOldRequestStyle && origin == byUser {
-		own = new(inbox)
-		defer nc.routes.remove(&own.route)
+		in := new(inbox)
+		defer nc.routes.remove(&in.route)
+		own = in
 	}
 	if err := nc.send(&w.call, m, own, wait); err != nil {
 		return nil, err
@@ -91,9 +94,23 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 	return o.reply, o.err
 }
 
+// A replyInbox is where the replies to a call arrive.
+type replyInbox interface {
+	open(t *replyTable, subject string, id uint64) error
+	refused() error
+}
+
+// refused returns the server's refusal of the subscription, or nil.
+func (in *inbox) refused() error {
+	if err := in.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
 // send starts a call. Unless it fails, c.done is called exactly once, or
 // cancel succeeds. The reply comes by the shared inbox, or else by own.
-func (nc *Conn) send(c *call, m *Msg, own *inbox, wait patience) error {
+func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {
 	if m == nil {
 		return ErrInvalidMsg
 	}
@@ -119,8 +136,8 @@ func (nc *Conn) send(c *call, m *Msg, own *inbox, wait patience) error {
 		err = nc.out.publish(&p, c, wait)
 	}
 	// The inbox may have been refused before there was a call to fail.
-	if err == nil && !in.isOpen() && nc.cancel(c) {
-		err = *in.refusal.Load()
+	if err == nil && in.refused() != nil && nc.cancel(c) {
+		err = in.refused()
 	}
 	return err
 }

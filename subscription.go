@@ -40,6 +40,7 @@ type Subscription struct {
 	nc      *Conn
 	kind    SubscriptionType
 	handler MsgHandler
+	crew    *crew // if set, it calls handler in place of delivery
 	ch      chan *Msg
 	ready   chan struct{} // tells one caller of NextMsg to look again
 	route   route

@@ -24,7 +24,9 @@ func (s *Socket[M]) bridgeSocket() *Socket[M] { return s }
 func Plug[M any](s *Socket[M], p Port[M]) { s.port = p }
 
 // PortOf returns the port of a connection.
-func PortOf[M any](conn interface{ bridgeSocket() *Socket[M] }) Port[M] { return conn.bridgeSocket().port }
+func PortOf[M any](conn interface{ bridgeSocket() *Socket[M] }) Port[M] {
+	return conn.bridgeSocket().port
+}
 
 // Port is the inside of a connection. Unless they say otherwise, its methods do
 // not block and may be called under the caller's locks.
@@ -36,6 +38,9 @@ type Port[M any] interface {
 	// Go runs f on one of the goroutines that run message handlers. User code
 	// belongs there, so that a Shutdown that it calls does not wait for itself.
 	Go(f func())
+	// Work readies h for messages from a stream, as Conn.Handle does for its
+	// own. It calls the middleware, and so must not be called under a lock.
+	Work(h HandlerFunc[M], s Settings[M]) (Handler[M], error)
 	// Sync waits for a round trip to the server, through outages.
 	Sync(ctx context.Context) error
 

@@ -1,0 +1,128 @@
+package hawser
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/hawser/hawser/internal/bridge"
+)
+
+// HandleOption configures [Conn.Handle].
+type HandleOption func(*handleSettings) error
+
+type handleSettings = bridge.Settings[*Msg]
+
+// InQueue joins a queue group: each message goes to one of the group's members.
+func InQueue(group string) HandleOption {
+	return func(s *handleSettings) error {
+		s.Queue = group
+		return nil
+	}
+}
+
+// Concurrency lets up to n messages be handled at once, in any order. The
+// default is 1. Further messages wait, within the subscription's pending limits.
+func Concurrency(n int) HandleOption {
+	return func(s *handleSettings) error {
+		if n < 1 {
+			return fmt.Errorf("%w: Concurrency is %d, and must be at least 1", ErrInvalidArg, n)
+		}
+		s.Concurrency = n
+		return nil
+	}
+}
+
+// OrderBy makes messages with the same key, the empty one included, run one at
+// a time and in order, whatever the [Concurrency].
+//
+// A busy key takes one slot, and its backlog holds no other key back. The backlog
+// does count towards the pending limits, beyond which messages of any key are
+// dropped. key is called once for each message, in order, and should be quick.
+func OrderBy(key func(*Msg) string) HandleOption {
+	return func(s *handleSettings) error {
+		if key == nil {
+			return fmt.Errorf("%w: OrderBy needs a function", ErrInvalidArg)
+		}
+		s.Key = key
+		return nil
+	}
+}
+
+// Use wraps the handler in middleware, inside that of [Incoming]. The first is
+// outermost.
+func Use(mw ...Middleware) HandleOption {
+	return func(s *handleSettings) error {
+		for _, wrap := range mw {
+			s.Middleware = append(s.Middleware, func(next bridge.HandlerFunc[*Msg]) bridge.HandlerFunc[*Msg] { return wrap(next) })
+		}
+		return checkMiddleware(mw)
+	}
+}
+
+// Handle is [Conn.Subscribe] for a handler that has a context and can fail.
+//
+// The context ends when the connection closes, which includes the passing of
+// [Conn.Shutdown]'s deadline. Neither the start of a drain nor Unsubscribe ends
+// it. Drains, [Conn.Barrier] and the subscription's closed handler wait for all
+// handlers that are running.
+//
+// An error goes to the ErrorHandler, and so does a panic, as a [PanicError]. If
+// the message is a request, the caller gets an error reply: see [ServiceError]
+// for what that reveals. After replies that the handler has sent, it is one more,
+// which only [Conn.RequestMany] sees. A message from a stream is never answered,
+// since its reply subject is for acknowledgements.
+func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Subscription, error) {
+	if nc == nil {
+		return nil, ErrInvalidConnection
+	}
+	var settings handleSettings
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(&settings); err != nil {
+			return nil, err
+		}
+	}
+	handler, err := nc.readyHandler(OpHandle, h, settings)
+	if err != nil {
+		return nil, err
+	}
+	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription}
+	s.handler = func(m *Msg) {
+		reply := m.Reply // the handler may change m
+		if err := handler.Run(handler.Context, m); err != nil {
+			s.fail(reply, err)
+		}
+	}
+	if settings.Concurrency > 1 || handler.Key != nil {
+		s.crew = newCrew(nc, s, max(settings.Concurrency, 1), handler.Key)
+	}
+	return nc.subscribe(s)
+}
+
+// readyHandler wraps h in its middleware and the connection's. Each layer has its own
+// recovery, so that those around it see a panic as an error.
+func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSettings) (none bridge.Handler[*Msg], _ error) {
+	if h == nil {
+		return none, ErrBadSubscription
+	}
+	layers := slices.Clone(nc.opts.incoming)
+	for _, wrap := range settings.Middleware {
+		layers = append(layers, func(next HandlerFunc) HandlerFunc { return wrap(next) })
+	}
+	for _, wrap := range slices.Backward(layers) {
+		if h = wrap(recovering(h)); h == nil {
+			return none, errNilMiddleware
+		}
+	}
+	ready := bridge.Handler[*Msg]{Context: context.WithValue(nc.life, operationKey{}, op), Run: recovering(h)}
+	if key := settings.Key; key != nil {
+		ready.Key = func(m *Msg) (_ string, err error) {
+			defer recoverInto(&err)
+			return key(m), nil
+		}
+	}
+	return ready, nil
+}

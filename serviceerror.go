@@ -1,0 +1,112 @@
+package hawser
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/hawser/hawser/internal/bridge"
+)
+
+const (
+	serviceErrorHeader     = "Nats-Service-Error"
+	serviceErrorCodeHeader = "Nats-Service-Error-Code"
+
+	// maxDescription bounds the description in an error reply, in bytes.
+	maxDescription = 1 << 10
+)
+
+// ServiceError is an error reply, as NATS services in any language send it. A
+// handler returns one, wrapped or not, to choose the reply; [Call] returns the
+// one that it gets. So a handler that returns Call's error passes it on.
+//
+// The text of any other error, or of a panic, stays in the service. The caller
+// gets 503 "service unavailable" if it is [Retryable], else 500 "internal error".
+type ServiceError struct {
+	Code        int    // by custom an HTTP status; 0 is sent as 500
+	CodeText    string // takes the place of Code, for a code that is not a number
+	Description string // sent up to 1 KiB, with CR and LF as spaces
+	Data        []byte // the body of the reply
+}
+
+func (e *ServiceError) Error() string {
+	if e == nil {
+		return "nats: a nil *ServiceError was returned as an error"
+	}
+	return fmt.Sprintf("nats: service error %s: %s", e.code(), e.Description)
+}
+
+// Retryable is true for the codes 408, 429, 502, 503 and 504.
+func (e *ServiceError) Retryable() bool {
+	switch e.Code {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return false
+}
+
+func (e *ServiceError) code() string {
+	return cmp.Or(e.CodeText, strconv.Itoa(cmp.Or(e.Code, http.StatusInternalServerError)))
+}
+
+// serviceErrorIn returns the *ServiceError that reply stands for, or nil.
+func serviceErrorIn(reply *Msg) error {
+	description, code := reply.Header.Get(serviceErrorHeader), reply.Header.Get(serviceErrorCodeHeader)
+	if description == "" && code == "" {
+		return nil
+	}
+	e := &ServiceError{Description: description, Data: reply.Data}
+	if number, err := strconv.Atoi(code); err == nil && number != 0 {
+		e.Code = number
+	} else {
+		e.CodeText = code
+	}
+	return e
+}
+
+// disclose returns what a caller may learn of err.
+func disclose(err error) *ServiceError {
+	switch e, chosen := errors.AsType[*ServiceError](err); {
+	case e != nil:
+		return e
+	case !chosen && Retryable(err):
+		return &ServiceError{Code: http.StatusServiceUnavailable, Description: "service unavailable"}
+	}
+	return &ServiceError{Code: http.StatusInternalServerError, Description: "internal error"}
+}
+
+func (e *ServiceError) replyTo(subject string) *Msg {
+	// Some clients take a reply without a description for a success.
+	description := cmp.Or(strings.TrimSpace(e.Description), "unspecified error")
+	if len(description) > maxDescription {
+		description = strings.ToValidUTF8(description[:maxDescription], "")
+	}
+	return &Msg{Subject: subject, Data: e.Data, Header: Header{serviceErrorHeader: {description}, serviceErrorCodeHeader: {e.code()}}}
+}
+
+// isRequest reports whether somebody waits on a reply subject. To a stream, a
+// reply would be an acknowledgement.
+func isRequest(reply string) bool { return reply != "" && !strings.HasPrefix(reply, "$JS.ACK.") }
+
+// fail tells the ErrorHandler, and the caller if there is one, of a handler's error.
+func (s *Subscription) fail(reply string, err error) {
+	answered, _ := errors.AsType[*bridge.Answered](err)
+	if answered == nil || !answered.Quiet {
+		s.nc.report(s, err)
+	}
+	if answered != nil || !isRequest(reply) {
+		return
+	}
+	unsent := s.nc.PublishMsg(disclose(err).replyTo(reply))
+	if unsent == nil {
+		return
+	}
+	s.nc.report(s, fmt.Errorf("nats: cannot send an error reply: %w", unsent))
+	if unsent == ErrMaxPayload {
+		_ = s.nc.PublishMsg(disclose(unsent).replyTo(reply)) // better than a timeout, and reported already
+	}
+}
