@@ -18,6 +18,7 @@ type pullPlan struct {
 	expiry    time.Duration
 	heartbeat time.Duration // 0 for none
 	priority  pullPriority
+	single    bool // never overlap
 	overlap   bool // a request may be made while another waits
 
 	// Only for a fetch.
@@ -82,7 +83,7 @@ func (p pullPlan) within(cfg *ConsumerConfig) pullPlan {
 	}
 	// A delivery does not say which request it answers, so with bytes or small
 	// requests in play the account is exact only for one at a time.
-	p.overlap = !p.isFetch() && p.buffer.bytes == 0 && p.perPull.bytes == 0 &&
+	p.overlap = !p.single && !p.isFetch() && p.buffer.bytes == 0 && p.perPull.bytes == 0 &&
 		tighter(p.buffer.msgs, p.perPull.msgs) == p.buffer.msgs && cfg.MaxWaiting != 1
 	return p
 }

@@ -23,7 +23,7 @@ type feed interface {
 	halt(discard bool)
 }
 
-// A session is one call of Consume, Messages or Fetch: it holds the messages
+// A session is one call of Consume, Messages, Fetch or Work: it holds the messages
 // between a feed and the application, and takes part in the connection's drain.
 //
 // One goroutine, the supply, keeps a feed going and deals with its trouble.
@@ -52,8 +52,9 @@ type session struct {
 	feed         feed
 	slab         msgSlab
 	queue        fifo.Queue[*message]
-	held         amount // in the queue and in hand; for a batch, all that has arrived
+	held         amount // in the queue, in hand and borrowed; for a batch, all that has arrived
 	inHand       amount // the message that the application is working on
+	borrowed     int    // messages that are being worked on after the handler has returned
 	handed       int64
 	quota        int  // how many more may arrive
 	dormant      bool // nothing is pulled before the first call of Next
@@ -154,6 +155,24 @@ func (s *session) Drain() {
 	}
 }
 
+// borrow lets the handler keep its message until giveBack. Meanwhile it takes up
+// room in the buffer, and the session does not end.
+func (s *session) borrow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.inHand.msgs, s.borrowed = 0, s.borrowed+1
+}
+
+func (s *session) giveBack() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held.msgs, s.borrowed = s.held.msgs-1, s.borrowed-1
+	if s.feed != nil {
+		s.feed.advance()
+	}
+	s.settle()
+}
+
 // member is a session as the connection sees it.
 type member session
 
@@ -234,7 +253,7 @@ func (s *session) deliver() {
 
 // settle ends a session that has nothing left to do.
 func (s *session) settle() {
-	if !s.ended && s.supplied && !s.running && (s.queue.Len() == 0 || s.stopped) {
+	if !s.ended && s.supplied && !s.running && s.borrowed == 0 && (s.queue.Len() == 0 || s.stopped) {
 		s.end()
 	}
 	// The connection stays open for the ack of an iterator's last message.

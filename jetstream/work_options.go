@@ -1,0 +1,106 @@
+package jetstream
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
+)
+
+// WorkOpt configures [Work]. [PullPriorityGroup] is one too.
+type WorkOpt interface{ configureWork(*workOpts) error }
+
+type workOpts struct {
+	handling      bridge.Settings[*hawser.Msg]
+	backoff       []time.Duration
+	onLastFailure func(context.Context, *hawser.Msg, error)
+	group         PullPriorityGroup
+}
+
+var defaultWorkBackoff = []time.Duration{time.Second, 2 * time.Second, 5 * time.Second, 15 * time.Second, time.Minute}
+
+func gatherWork(opts []WorkOpt) (workOpts, error) {
+	o := workOpts{backoff: defaultWorkBackoff}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt.configureWork(&o); err != nil {
+			return o, err
+		}
+	}
+	return o, nil
+}
+
+// plan pulls a message whenever there is a handler free for it. One request at a
+// time keeps many workers with many handlers within the consumer's MaxWaiting.
+func (o *workOpts) plan() (pullPlan, error) {
+	n := max(o.handling.Concurrency, 1)
+	if n > maxBatch {
+		return pullPlan{}, invalidOption("the Concurrency of Work is at most a million")
+	}
+	c := consumeOpts{pullPlan: pullPlan{
+		buffer: amount{msgs: n}, low: amount{msgs: n - 1}, single: true, priority: pullPriority{Group: string(o.group)},
+	}}
+	err := c.complete()
+	return c.pullPlan, err
+}
+
+type workOptFunc func(*workOpts) error
+
+func (f workOptFunc) configureWork(o *workOpts) error { return f(o) }
+
+func (g PullPriorityGroup) configureWork(o *workOpts) error {
+	o.group = g
+	return nil
+}
+
+// WorkWith applies [hawser.Concurrency], [hawser.OrderBy] and [hawser.Use].
+// [hawser.InQueue] is refused: workers share by using the same consumer.
+//
+// OrderBy orders the deliveries to one worker, and a message that waits for its
+// key counts against the concurrency. One that fails comes again behind later ones.
+func WorkWith(opts ...hawser.HandleOption) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		for _, opt := range opts {
+			if opt == nil {
+				continue
+			}
+			if err := opt(&o.handling); err != nil {
+				return err
+			}
+		}
+		if o.handling.Queue != "" {
+			return invalidOption("InQueue does not apply to Work: workers share by using the same consumer")
+		}
+		return nil
+	})
+}
+
+// WorkBackoff sets the pause after the first failed delivery of a message, after
+// the second, and so on; the last one repeats. The default is 1, 2, 5, 15 and 60 seconds.
+func WorkBackoff(pauses ...time.Duration) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if len(pauses) == 0 || slices.Min(pauses) < 0 {
+			return invalidOption("WorkBackoff needs at least one pause, and none that is negative")
+		}
+		o.backoff = slices.Clone(pauses)
+		return nil
+	})
+}
+
+// WorkOnLastFailure calls hook with a message that has failed and will not come
+// again, since the error is [Permanent] or the consumer's MaxDeliver is reached.
+// It runs in the handler's place, before the server is told. It cannot see a
+// last delivery that no handler finished, as when the process dies.
+func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error)) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if hook == nil {
+			return invalidOption("WorkOnLastFailure needs a function")
+		}
+		o.onLastFailure = hook
+		return nil
+	})
+}
