@@ -29,7 +29,7 @@ func (s *Subscription) receive(list msgList) {
 func (s *Subscription) ended(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.nc.report(s, err)
+	s.reportFault(err)
 	s.exhaust(err)
 	s.settle()
 }
@@ -60,7 +60,7 @@ func (s *Subscription) setSlow(slow bool) {
 	s.slow = slow
 	if slow {
 		s.slowUntold = true
-		s.nc.report(s, ErrSlowConsumer)
+		s.reportFault(ErrSlowConsumer)
 	}
 	if !s.draining {
 		announce(s.listeners, s.status())

@@ -59,9 +59,13 @@ type eventQueue struct {
 	droppedEvents, droppedPublishes int
 }
 
-// report sends an error to the ErrorHandler and LastError. It never blocks.
+// report sends an error to the ErrorHandler, to LastError and to the tap of sub.
+// It never blocks.
 func (nc *Conn) report(sub *Subscription, err error) {
 	nc.events.post(event{kind: eventError, err: err, sub: sub})
+	if sub != nil && sub.tap != nil {
+		sub.tap.Reported(err)
+	}
 }
 
 // reportLosses needs nc.mu.

@@ -89,7 +89,7 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription}
+	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Tap}
 	s.handler = func(m *Msg) {
 		reply := m.Reply // the handler may change m
 		if err := handler.Run(handler.Context, m); err != nil {
@@ -108,7 +108,7 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 	if h == nil {
 		return none, ErrBadSubscription
 	}
-	layers := slices.Clone(nc.opts.incoming)
+	layers := nc.outerLayers(settings.Tap)
 	for _, wrap := range settings.Middleware {
 		layers = append(layers, func(next HandlerFunc) HandlerFunc { return wrap(next) })
 	}

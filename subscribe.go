@@ -64,6 +64,7 @@ func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
 		return nil, ErrBadSubscription
 	}
 	s.init(nc)
+	s.connectTap()
 	if err := nc.routes.enrol(s); err != nil {
 		return nil, err
 	}

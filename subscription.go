@@ -41,6 +41,7 @@ type Subscription struct {
 	kind    SubscriptionType
 	handler MsgHandler
 	crew    *crew // if set, it calls handler in place of delivery
+	tap     *tap  // if set, a service follows the subscription
 	ch      chan *Msg
 	ready   chan struct{} // tells one caller of NextMsg to look again
 	route   route

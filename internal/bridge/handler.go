@@ -12,6 +12,7 @@ type Settings[M any] struct {
 	Concurrency int            // 0 if not given
 	Key         func(M) string // nil if not given
 	Middleware  []func(HandlerFunc[M]) HandlerFunc[M]
+	Tap         *Tap[M] // nil unless a service listens
 }
 
 // Handler is a HandlerFunc made ready to run. Its functions return a panic as a
