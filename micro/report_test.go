@@ -1,0 +1,95 @@
+package micro_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/micro"
+)
+
+func TestOverloadedEndpointReportsDropsAndGoesOn(t *testing.T) {
+	for name, limit := range map[string]micro.EndpointOpt{
+		"messages": micro.WithEndpointPendingLimits(10, -1),
+		"bytes":    micro.WithEndpointPendingLimits(-1, 10*len("sent")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, g := newRig(t), newGate()
+			svc := r.start(micro.Config{})
+			r.add(svc, "a", g, limit, micro.WithEndpointSubject("a.*"))
+			r.add(svc, "b", echo)
+			r.send("a.first", 1)
+			g.entered.Await(t, 1)
+			replies := r.send("a.flood", 100)
+
+			trouble := svc.errors.Await(t, 1)[0]
+			require.ErrorIs(t, trouble, hawser.ErrSlowConsumer)
+			require.ErrorIs(t, trouble, &micro.NATSError{Subject: "a.*", Description: hawser.ErrSlowConsumer.Error()})
+			require.Equal(t, "meanwhile", string(r.call("b", "meanwhile").Data))
+			close(g.open)
+			replies.Await(t, 10)
+			require.Equal(t, "next", string(r.call("a.after", "next").Data))
+			require.Equal(t, "next", string(r.call("b", "next").Data))
+
+			stats := r.finish(svc)
+			require.Equal(t, []int{12, 1, 0}, []int{stats[0].NumRequests, stats[0].NumErrors, stats[1].NumErrors})
+			require.Equal(t, hawser.ErrSlowConsumer.Error(), stats[0].LastError)
+		})
+	}
+}
+
+func TestErrorsOfOtherSubscriptionsAreNotTheServices(t *testing.T) {
+	r := newRig(t)
+	svc := r.start(micro.Config{})
+	r.add(svc, "a", echo)
+	for i, subject := range []string{"a.b", "a", "$SRV.PING"} {
+		other := must(r.host.SubscribeSync(subject))
+		require.NoError(t, other.SetPendingLimits(1, -1))
+		require.NoError(t, r.host.Flush())
+		r.send(subject, 5)
+		require.Equal(t, testkit.Report{Sub: other, Err: hawser.ErrSlowConsumer}, r.host.Reports.Await(t, i+1)[i])
+	}
+	require.Equal(t, "still", string(r.call("a", "still").Data))
+	require.Zero(t, r.finish(svc)[0].NumErrors)
+	require.Empty(t, svc.errors.All())
+}
+
+func TestRefusedSubscriptionsAreReportedAndTheRestServe(t *testing.T) {
+	server := hawsertest.NewServer(t, hawsertest.Config(
+		`authorization { users: [{user: u, password: p, permissions: {subscribe: {deny: ["secret", "$SRV.INFO"]}}}] }`))
+	login := hawser.UserInfo("u", "p")
+	r := &rig{t, server, testkit.Connect(t, server.URL(), login), testkit.Connect(t, server.URL(), login)}
+	svc := r.start(micro.Config{})
+	r.add(svc, "secret", echo)
+	r.add(svc, "open", echo)
+
+	for i, subject := range []string{"$SRV.INFO", "secret"} {
+		trouble := svc.errors.Await(t, 2)[i]
+		require.ErrorIs(t, trouble, hawser.ErrPermissionViolation)
+		require.Equal(t, subject, trouble.Subject)
+	}
+	require.Equal(t, "hi", string(r.call("open", "hi").Data))
+	stats := r.finish(svc)
+	require.Equal(t, []int{1, 0}, []int{stats[0].NumErrors, stats[1].NumErrors})
+}
+
+func TestErrorsBehindASlowErrorHandlerAreBoundedAndCounted(t *testing.T) {
+	r, entered, resume := newRig(t), new(testkit.Log[bool]), make(chan struct{})
+	svc := r.start(micro.Config{ErrorHandler: func(micro.Service, *micro.NATSError) { entered.Add(true); <-resume }})
+	r.add(svc, "a", micro.Func(failWith(errors.New("broken"))))
+	r.call("a", "")
+	entered.Await(t, 1)
+	r.send("a", 1024+7)
+	r.host.Settle(t)
+	close(resume)
+
+	require.Equal(t, 1+1024+7, r.finish(svc)[0].NumErrors)
+	told := svc.errors.All()
+	require.Len(t, told, 1+1024+1)
+	require.ErrorIs(t, told[1025], hawser.ErrEventsDropped)
+	require.ErrorContains(t, told[1025], ": 7 errors of service shop")
+}
