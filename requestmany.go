@@ -99,6 +99,8 @@ func (nc *Conn) requestMany(ctx context.Context, msg *Msg, opts []RequestManyOpt
 	if err != nil {
 		return err
 	}
+	// The deadline closes the door even while the loop is busy with a reply.
+	defer context.AfterFunc(ctx, func() { g.expire(ctx.Err()) })()
 	for n := 1; err == nil; n++ {
 		failure := serviceErrorIn(reply)
 		if failure == nil && end.isMarker != nil && end.isMarker(reply) {

@@ -41,6 +41,9 @@ func (e *ServiceError) Error() string {
 
 // Retryable is true for the codes 408, 429, 502, 503 and 504.
 func (e *ServiceError) Retryable() bool {
+	if e == nil {
+		return false
+	}
 	switch e.Code {
 	case http.StatusRequestTimeout, http.StatusTooManyRequests,
 		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
@@ -70,10 +73,10 @@ func serviceErrorIn(reply *Msg) error {
 
 // disclose returns what a caller may learn of err.
 func disclose(err error) *ServiceError {
-	switch e, chosen := errors.AsType[*ServiceError](err); {
+	switch e, _ := errors.AsType[*ServiceError](err); {
 	case e != nil:
 		return e
-	case !chosen && Retryable(err):
+	case Retryable(err):
 		return &ServiceError{Code: http.StatusServiceUnavailable, Description: "service unavailable"}
 	}
 	return &ServiceError{Code: http.StatusInternalServerError, Description: "internal error"}
