@@ -1,0 +1,114 @@
+package otel
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
+
+	"github.com/hawser/hawser"
+)
+
+// MetricsOption configures [Metrics].
+type MetricsOption func(*metricsConfig) error
+
+type metricsConfig struct {
+	provider metric.MeterProvider
+	attrs    []attribute.KeyValue
+}
+
+// WithMeterProvider replaces the global provider.
+func WithMeterProvider(p metric.MeterProvider) MetricsOption {
+	return func(c *metricsConfig) error { return required(&c.provider, p, "WithMeterProvider") }
+}
+
+// WithAttributes adds attributes to every measurement.
+func WithAttributes(attrs ...attribute.KeyValue) MetricsOption {
+	return func(c *metricsConfig) error {
+		c.attrs = append(c.attrs, attrs...)
+		return nil
+	}
+}
+
+// Metrics reports [hawser.Conn.Health] and [hawser.Conn.Stats] whenever metrics
+// are collected, until unregister is called. It adds nothing to the cost of a message.
+//
+// The instruments are named "hawser.*". The connection's [hawser.Name] is their
+// messaging.client.id; give several connections different names, or [WithAttributes].
+func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, err error) {
+	if nc == nil {
+		return nil, hawser.ErrInvalidConnection
+	}
+	c := metricsConfig{provider: otel.GetMeterProvider(), attrs: []attribute.KeyValue{systemNATS}}
+	if name := nc.Opts.Name; name != "" {
+		c.attrs = append(c.attrs, semconv.MessagingClientID(name))
+	}
+	if err := apply(&c, opts); err != nil {
+		return nil, err
+	}
+
+	in := instruments{meter: c.provider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))}
+	var (
+		sent          = in.counter("hawser.messages.sent", "{message}", "Messages published")
+		received      = in.counter("hawser.messages.received", "{message}", "Messages received")
+		lost          = in.counter("hawser.messages.lost", "{message}", "Publishes reported in a LossError")
+		dropped       = in.counter("hawser.messages.dropped", "{message}", "Received messages discarded unhandled")
+		sentBytes     = in.counter("hawser.io.sent", "By", "Headers and data published")
+		receivedBytes = in.counter("hawser.io.received", "By", "Headers and data received")
+		reconnects    = in.counter("hawser.connection.reconnects", "{reconnect}", "Links after the first")
+		up            = in.gauge("hawser.connection.up", "", "1 while there is a link, or else 0")
+		rtt           = in.gauge("hawser.connection.rtt", "s", "Round trip of the latest PING")
+		silence       = in.gauge("hawser.connection.silence", "s", "Time since the latest byte from a server")
+		queued        = in.gauge("hawser.outbound.queued", "By", "Accepted and not yet written")
+		unconfirmed   = in.gauge("hawser.outbound.unconfirmed", "By", "Written and not yet confirmed")
+	)
+	if in.err != nil {
+		return nil, in.err
+	}
+	attrs := metric.WithAttributeSet(attribute.NewSet(c.attrs...))
+	registration, err := in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		stats, health, links := nc.Stats(), nc.Health(), 0.0
+		if nc.IsConnected() {
+			links = 1
+		}
+		o.ObserveInt64(sent, int64(stats.OutMsgs), attrs)
+		o.ObserveInt64(received, int64(stats.InMsgs), attrs)
+		o.ObserveInt64(lost, int64(health.Lost), attrs)
+		o.ObserveInt64(dropped, int64(health.Dropped), attrs)
+		o.ObserveInt64(sentBytes, int64(stats.OutBytes), attrs)
+		o.ObserveInt64(receivedBytes, int64(stats.InBytes), attrs)
+		o.ObserveInt64(reconnects, int64(stats.Reconnects), attrs)
+		o.ObserveFloat64(up, links, attrs)
+		o.ObserveFloat64(rtt, health.RTT.Seconds(), attrs)
+		o.ObserveFloat64(silence, health.SinceHeard.Seconds(), attrs)
+		o.ObserveFloat64(queued, float64(health.QueuedBytes), attrs)
+		o.ObserveFloat64(unconfirmed, float64(health.UnconfirmedBytes), attrs)
+		return nil
+	}, in.all...)
+	if err != nil {
+		return nil, err
+	}
+	return registration.Unregister, nil
+}
+
+// instruments gathers what a meter makes, and its errors.
+type instruments struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func (in *instruments) counter(name, unit, description string) metric.Int64Observable {
+	c, err := in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.all, in.err = append(in.all, c), errors.Join(in.err, err)
+	return c
+}
+
+func (in *instruments) gauge(name, unit, description string) metric.Float64Observable {
+	g, err := in.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.all, in.err = append(in.all, g), errors.Join(in.err, err)
+	return g
+}

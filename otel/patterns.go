@@ -1,0 +1,48 @@
+package otel
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// patterns are subjects that may have wildcards.
+type patterns []string
+
+func (ps *patterns) add(more []string) error {
+	for _, p := range more {
+		if !wire.IsSubject(p) || strings.Contains("."+p, ".>.") {
+			return fmt.Errorf("%w: otel: %q is not a subject pattern", hawser.ErrBadSubject, p)
+		}
+	}
+	*ps = append(*ps, more...)
+	return nil
+}
+
+// match returns the first pattern that covers subject, or "".
+func (ps patterns) match(subject string) string {
+	for _, p := range ps {
+		if covers(p, subject) {
+			return p
+		}
+	}
+	return ""
+}
+
+func covers(pattern, subject string) bool {
+	for want := range strings.SplitSeq(pattern, ".") {
+		if subject == "" {
+			return false
+		}
+		if want == ">" {
+			return true
+		}
+		var got string
+		if got, subject, _ = strings.Cut(subject, "."); want != "*" && want != got {
+			return false
+		}
+	}
+	return subject == ""
+}

@@ -1,0 +1,137 @@
+package otel
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/hawser/hawser"
+)
+
+// The conventions have no names for these.
+const (
+	streamKey     = attribute.Key("messaging.nats.stream.name")
+	sequenceKey   = attribute.Key("messaging.nats.message.sequence")
+	deliveriesKey = attribute.Key("messaging.nats.message.delivery_count")
+)
+
+func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
+	return func(ctx context.Context, msg *hawser.Msg) error {
+		if t.ignored.match(msg.Subject) != "" {
+			return next(ctx, msg)
+		}
+		operation := "publish"
+		if hawser.OperationOf(ctx) == hawser.OpRequest {
+			operation = "request"
+		}
+		template := t.templates.match(msg.Subject)
+		ctx, span := t.tracer.Start(ctx, spanName(operation, template), trace.WithSpanKind(trace.SpanKindProducer),
+			trace.WithAttributes(semconv.MessagingOperationTypeSend), trace.WithAttributes(t.describe(operation, template, msg)...))
+		defer span.End()
+		if span.SpanContext().IsValid() {
+			carrier(msg.Header).remove("tracestate") // a forwarded message has that of another trace
+		}
+		t.propagator.Inject(ctx, carrier(msg.Header))
+		return record(span, next(ctx, msg))
+	}
+}
+
+func (t *tracing) incoming(next hawser.HandlerFunc) hawser.HandlerFunc {
+	return func(ctx context.Context, msg *hawser.Msg) error {
+		if t.ignored.match(msg.Subject) != "" {
+			return next(ctx, msg)
+		}
+		subscribed, stream, source := t.sourceOf(ctx, msg)
+		template := cmp.Or(t.templates.match(msg.Subject), subscribed)
+		ctx = t.propagator.Extract(ctx, carrier(msg.Header))
+		// The conventions ask for a link to the sender. As the parent too, it keeps the trace whole.
+		ctx, span := t.tracer.Start(ctx, spanName("process", cmp.Or(template, stream)),
+			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(trace.LinkFromContext(ctx)),
+			trace.WithAttributes(semconv.MessagingOperationTypeProcess), trace.WithAttributes(source...),
+			trace.WithAttributes(t.describe("process", template, msg)...))
+		defer span.End()
+		return record(span, next(ctx, msg))
+	}
+}
+
+// sourceOf tells of the subscription or the stream that delivered msg.
+func (t *tracing) sourceOf(ctx context.Context, msg *hawser.Msg) (subscribed, stream string, attrs []attribute.KeyValue) {
+	if hawser.OperationOf(ctx) == hawser.OpWork {
+		meta, err := msg.Metadata()
+		if err != nil {
+			return "", "", nil
+		}
+		return "", meta.Stream, []attribute.KeyValue{
+			semconv.MessagingConsumerGroupName(meta.Consumer), streamKey.String(meta.Stream),
+			sequenceKey.Int64(int64(meta.Sequence.Stream)), deliveriesKey.Int64(int64(meta.NumDelivered)),
+		}
+	}
+	if msg.Sub == nil { // an earlier middleware has put a message of its own in place
+		return "", "", nil
+	}
+	if msg.Sub.Queue != "" {
+		attrs = append(attrs, semconv.MessagingConsumerGroupName(msg.Sub.Queue))
+	}
+	if t.isInbox(msg.Sub.Subject) {
+		return "", "", attrs
+	}
+	return msg.Sub.Subject, "", attrs
+}
+
+func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attribute.KeyValue {
+	attrs := []attribute.KeyValue{
+		systemNATS, semconv.MessagingOperationName(operation),
+		semconv.MessagingDestinationName(msg.Subject), semconv.MessagingMessageBodySize(len(msg.Data)),
+	}
+	if template != "" {
+		attrs = append(attrs, semconv.MessagingDestinationTemplate(template))
+	}
+	if t.isInbox(msg.Subject) {
+		attrs = append(attrs, semconv.MessagingDestinationTemporary(true))
+	}
+	if id := msg.Header.Get("Nats-Msg-Id"); id != "" {
+		attrs = append(attrs, semconv.MessagingMessageID(id))
+	}
+	return attrs
+}
+
+func (t *tracing) isInbox(subject string) bool {
+	custom := t.inboxPrefix()
+	return strings.HasPrefix(subject, hawser.InboxPrefix) || custom != "" && strings.HasPrefix(subject, custom+".")
+}
+
+func spanName(operation, destination string) string {
+	if destination == "" {
+		return operation
+	}
+	return operation + " " + destination
+}
+
+// record returns err, after marking span with it.
+func record(span trace.Span, err error) error {
+	if err != nil {
+		span.SetAttributes(errorType(err))
+		span.SetStatus(codes.Error, err.Error())
+	}
+	return err
+}
+
+// errorType names the common failures, whose Go types would not tell them apart.
+func errorType(err error) attribute.KeyValue {
+	switch refusal, _ := errors.AsType[*hawser.ServiceError](err); {
+	case refusal != nil && refusal.Code != 0:
+		return semconv.ErrorTypeKey.String(strconv.Itoa(refusal.Code))
+	case errors.Is(err, hawser.ErrNoResponders):
+		return semconv.ErrorTypeKey.String("no_responders")
+	case errors.Is(err, hawser.ErrTimeout), errors.Is(err, context.DeadlineExceeded):
+		return semconv.ErrorTypeKey.String("timeout")
+	}
+	return semconv.ErrorType(err)
+}

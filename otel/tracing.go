@@ -1,0 +1,100 @@
+package otel
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/hawser/hawser"
+)
+
+// TracingOption configures [Tracing].
+type TracingOption func(*tracing) error
+
+type tracing struct {
+	provider    trace.TracerProvider
+	tracer      trace.Tracer
+	propagator  propagation.TextMapPropagator
+	templates   patterns
+	ignored     patterns
+	inboxPrefix func() string // "" for the default
+}
+
+// Tracing gives a span to every send that has a context, and to every call of a
+// [hawser.HandlerFunc]: in Handle, in a micro endpoint or in a JetStream worker.
+// The trace travels in the W3C headers, written in lower case and read in any.
+// Sends without a context, such as Publish, Request and PublishAsync, carry none.
+//
+// A subject may hold an id, so it is an attribute and not part of a span's name.
+// A send is named "publish" or "request", and then its template if [WithSubjects]
+// gives one. A handler's span is named "process", and then the template, or else
+// the subject that was subscribed to or the stream.
+//
+// Calls to JetStream's API and to service discovery are not traced.
+func Tracing(opts ...TracingOption) hawser.Option {
+	return func(o *hawser.Options) error {
+		t := &tracing{
+			provider:   otel.GetTracerProvider(),
+			propagator: propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}),
+			ignored:    patterns{"$JS.>", "$SRV.>"},
+			// A later option may still set it.
+			inboxPrefix: sync.OnceValue(func() string { return o.InboxPrefix }),
+		}
+		if err := apply(t, opts); err != nil {
+			return err
+		}
+		t.tracer = t.provider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL))
+		return errors.Join(hawser.Incoming(t.incoming)(o), hawser.Outgoing(t.outgoing)(o))
+	}
+}
+
+// apply skips nil options, as Connect does.
+func apply[Config any, Option ~func(*Config) error](config *Config, opts []Option) error {
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(config); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// required sets *field to v, unless v is nil.
+func required[Interface comparable](field *Interface, v Interface, option string) error {
+	var none Interface
+	if v == none {
+		return fmt.Errorf("%w: otel: %s was given nil", hawser.ErrInvalidArg, option)
+	}
+	*field = v
+	return nil
+}
+
+// WithTracerProvider replaces the global provider.
+func WithTracerProvider(p trace.TracerProvider) TracingOption {
+	return func(t *tracing) error { return required(&t.provider, p, "WithTracerProvider") }
+}
+
+// WithPropagator replaces W3C trace context and baggage. The global propagator
+// is not the default, since it carries nothing until it is set.
+func WithPropagator(p propagation.TextMapPropagator) TracingOption {
+	return func(t *tracing) error { return required(&t.propagator, p, "WithPropagator") }
+}
+
+// WithSubjects names a span after the first template that matches its subject,
+// such as "orders.place" or "users.*.updated".
+func WithSubjects(templates ...string) TracingOption {
+	return func(t *tracing) error { return t.templates.add(templates) }
+}
+
+// WithoutSubjects leaves the messages that match a pattern alone: they get no
+// span and no header. Use it for health checks, or a JetStream API prefix of your own.
+func WithoutSubjects(patterns ...string) TracingOption {
+	return func(t *tracing) error { return t.ignored.add(patterns) }
+}
