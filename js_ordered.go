@@ -107,16 +107,16 @@ func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHa
 	if h == nil {
 		return nil, ErrBadSubscription
 	}
-	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: AsyncSubscription, handler: h})
+	return nc.subscribeOrdered(ctx, cfg, orderedExtras{}, &Subscription{kind: AsyncSubscription, handler: h})
 }
 
 // SubscribeOrderedSync is [Conn.SubscribeOrdered] for reading with
 // [Subscription.NextMsg] or [Subscription.Msgs].
 func (nc *Conn) SubscribeOrderedSync(ctx context.Context, cfg OrderedConfig) (*Subscription, error) {
-	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: SyncSubscription})
+	return nc.subscribeOrdered(ctx, cfg, orderedExtras{}, &Subscription{kind: SyncSubscription})
 }
 
-func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subscription) (*Subscription, error) {
+func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras orderedExtras, s *Subscription) (*Subscription, error) {
 	if err := nc.usable(); err != nil {
 		return nil, err
 	}
@@ -139,9 +139,9 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	}
 
 	life, cancel := context.WithCancel(nc.life)
-	src := &orderedSource{sub: s, api: api, cfg: cfg, life: life, cancel: cancel}
+	src := &orderedSource{sub: s, api: api, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
 	src.engine = ordered.New(src, ordered.Config{
-		Start: cfg.Start.at, Heartbeat: cfg.Heartbeat,
+		Start: cfg.Start.at, Heartbeat: cfg.Heartbeat, GonePolicy: extras.gone,
 		Gone: func(r ordered.Range) error { return &SequencesGoneError{cfg.Stream, r.First, r.Last} },
 	})
 	s.Subject, s.source = cmp.Or(strings.Join(cfg.Subjects, ","), ">"), src

@@ -44,6 +44,8 @@ type orderedSource struct {
 	room    chan struct{} // closed when the backlog has fallen to reopenBacklog
 	notice  *Msg          // the latest note that calls OnReset
 	untold  *OrderedReset // what it tells
+
+	caughtUp func(ordered.Progress) // nil unless its call has yet to be queued
 }
 
 // A pushConsumer is one consumer on the server, with an inbox of its own.
@@ -221,6 +223,7 @@ func (c *pushConsumer) receive(list msgList) {
 
 func (c *pushConsumer) accept(list msgList) {
 	engine, s := c.source.engine, c.source.sub
+	c.source.markCaughtUp()
 	for m := list.pop(); m != nil; m = list.pop() {
 		// A stored message can carry any status, so the reply subject decides.
 		if ack, stored := jsapi.ParseAck(m.Reply); !stored {
@@ -228,6 +231,7 @@ func (c *pushConsumer) accept(list msgList) {
 		} else if engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}) {
 			s.pending.push(m)
 		}
+		c.source.markCaughtUp()
 	}
 	c.answerFlowControl()
 	s.arrived()

@@ -47,6 +47,8 @@ type Port[M any] interface {
 	// Listen subscribes, out of the application's sight. A link-bound inbox
 	// ends with ErrDisconnected when its link does.
 	Listen(subject, queue string, linkBound bool, to Receiver[M]) (Inbox, error)
+	// Watch makes an ordered subscription. It blocks for the set-up, which ctx bounds.
+	Watch(ctx context.Context, w Watch) (Feed[M], error)
 	// Send publishes on the present link. The message is never queued for
 	// another, nor reported as lost.
 	Send(subject, reply string, data []byte) error

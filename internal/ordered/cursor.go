@@ -65,6 +65,8 @@ type cursor struct {
 	// updates that an unbroken consumer would have delivered. So its consumer
 	// is good only up to snapshotEnd.
 	lapped bool
+
+	catchUp catchUp
 }
 
 func newCursor(start Position) cursor {
@@ -104,6 +106,7 @@ func (c *cursor) fixEnd(last uint64) {
 // creation, or nil if it cannot be had.
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	c.received, c.lapped = 0, false
+	c.catchUp.opened(consumer, before)
 	untouched := consumer.Delivered == 0
 	switch {
 	case c.next == 0 && untouched:
@@ -148,6 +151,7 @@ func (c *cursor) admit(d Delivery) verdict {
 		c.leaveSnapshot()
 		return reopen
 	}
+	c.catchUp.delivered(d)
 	if d.Pending == 0 || d.StreamSeq >= c.snapshotEnd {
 		c.inSnapshot = false
 	}
@@ -171,6 +175,7 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
 		return reopen
 	default:
 		c.inSnapshot, c.next = false, max(c.next, lastStream+1)
+		c.catchUp.idle()
 	}
 	return skip
 }

@@ -66,6 +66,16 @@ type Reset struct {
 	Next   uint64 // the first stream sequence that can follow; 0 if unknown
 }
 
+// GonePolicy says which removed sequences the application hears of.
+type GonePolicy uint8
+
+// The policies for removed sequences.
+const (
+	ReportAllGone GonePolicy = iota
+	ReportNewGone            // those stored since the Engine first saw the stream
+	ReportNoneGone
+)
+
 // Config configures an Engine.
 type Config struct {
 	Start Position
@@ -73,7 +83,8 @@ type Config struct {
 	// heartbeats itself, and calls Break.
 	Heartbeat time.Duration
 	// Gone makes the error for sequences that retention has removed.
-	Gone func(Range) error
+	Gone       func(Range) error
+	GonePolicy GonePolicy
 	// MaxAttempts makes Recover fail after so many failures in a row, if positive.
 	MaxAttempts int
 }
@@ -90,6 +101,7 @@ type Engine struct {
 	// Owned by the goroutine in Open, Run or Recover.
 	fruitless int       // attempts since a consumer last worked
 	created   time.Time // identity of the stream; zero until known
+	firstEnd  uint64    // its last sequence when it was first seen
 	warned    bool      // that stream info is denied
 	untold    error     // the reason that the next Resume gives
 
@@ -137,6 +149,14 @@ func (e *Engine) act(v verdict, progress bool) {
 	case reopen:
 		e.want(nil, true)
 	}
+}
+
+// Progress tells how far the deliveries so far have come. Like Admit, it may be
+// called only between Resume and Retire.
+func (e *Engine) Progress() Progress {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cursor.catchUp.progress
 }
 
 // Heard notes that something has arrived from the consumer, read yet or not.
@@ -285,7 +305,9 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 			e.cursor, e.untold = newCursor(Position{}), ErrStreamReplaced
 			e.source.Report(ErrStreamReplaced)
 		}
-		e.created = before.Created
+		if !before.Created.Equal(e.created) {
+			e.created, e.firstEnd = before.Created, before.Last
+		}
 	}
 	if err := e.findEnd(ctx, before); err != nil {
 		return nil, err
@@ -307,7 +329,7 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 		return nil, errUnsettled
 	}
 
-	if gone := e.cursor.opened(consumer, before, after); gone != (Range{}) {
+	if gone := e.worthTelling(e.cursor.opened(consumer, before, after)); gone != (Range{}) {
 		e.untold = e.cfg.Gone(gone)
 		e.source.Report(e.untold)
 	}
@@ -317,6 +339,17 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	reset := &Reset{Reason: e.untold, Next: e.cursor.next}
 	e.untold = nil
 	return reset, nil
+}
+
+// worthTelling applies the GonePolicy.
+func (e *Engine) worthTelling(gone Range) Range {
+	switch policy := e.cfg.GonePolicy; {
+	case policy == ReportAllGone:
+		return gone
+	case policy == ReportNewGone && gone.Last > e.firstEnd:
+		return Range{max(gone.First, e.firstEnd+1), gone.Last}
+	}
+	return Range{}
 }
 
 // findEnd tells the cursor where the stream ends, if its start depends on that.
