@@ -28,7 +28,7 @@ type closing struct {
 // held up. Pending messages are discarded, and waiting calls return
 // [ErrConnectionClosed]. To let handlers finish, use [Conn.Shutdown].
 func (nc *Conn) Close() {
-	if nc == nil {
+	if nc == nil || nc.opts == nil { // programs use a zero Conn as a stand-in
 		return
 	}
 	if nc.opts.NoCallbacksAfterClientClose {

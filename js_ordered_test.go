@@ -127,7 +127,7 @@ func TestOrderedDeliversWithMetadata(t *testing.T) {
 	require.Equal(t, []uint64{1, 1}, []uint64{meta.NumDelivered, meta.NumPending})
 	require.Equal(t, "S", meta.Stream)
 	require.WithinDuration(t, time.Now(), meta.Timestamp, time.Hour)
-	require.Equal(t, hawser.ErrNotJSMessage, errOf((&hawser.Msg{Sub: sub, Reply: "x"}).Metadata()))
+	require.ErrorContains(t, errOf((&hawser.Msg{Sub: sub, Reply: "x"}).Metadata()), "ACK subject")
 }
 
 func TestOrderedReadsTheLongAckLayout(t *testing.T) {

@@ -7,8 +7,7 @@ import (
 	"github.com/hawser/hawser/internal/jsapi"
 )
 
-// ErrNotJSMessage says that a message was not delivered from a stream.
-var ErrNotJSMessage = errors.New("nats: not a jetstream message")
+var errNotStored = errors.New("invalid format of ACK subject")
 
 // SequencePair is the place of a message in its consumer and in its stream.
 type SequencePair struct {
@@ -34,7 +33,7 @@ func (m *Msg) Metadata() (*MsgMetadata, error) {
 	}
 	ack, ok := jsapi.ParseAck(m.Reply)
 	if !ok {
-		return nil, ErrNotJSMessage
+		return nil, errNotStored
 	}
 	return &MsgMetadata{
 		Sequence:     SequencePair{Consumer: ack.ConsumerSeq, Stream: ack.StreamSeq},

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-
-	"github.com/hawser/hawser/internal/wire"
 )
 
 var (
@@ -26,14 +24,7 @@ func (nc *Conn) PublishContext(ctx context.Context, m *Msg) error {
 }
 
 func (nc *Conn) publishWithin(ctx context.Context, m *Msg) error {
-	header, ok := wire.AppendHeader(make([]byte, 0, headerScratch), m.Header)
-	switch {
-	case !ok:
-		return ErrBadHeaderMsg
-	case !nc.canPublishTo(m.Subject), m.Reply != "" && !nc.canPublishTo(m.Reply):
-		return ErrBadSubject
-	}
-	return nc.out.publish(&wire.Pub{Subject: m.Subject, Reply: m.Reply, Header: header, Data: m.Data}, nil, patience{ctx: ctx})
+	return nc.publishMsg(m, patience{ctx: ctx})
 }
 
 func (nc *Conn) checkSend(ctx context.Context, m *Msg) error {

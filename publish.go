@@ -11,17 +11,19 @@ const headerScratch = 512
 // With a link, Publish waits while the queue is full, for at most
 // [FlusherTimeout]. In an outage it queues up to [ReconnectBufSize].
 func (nc *Conn) Publish(subj string, data []byte) error {
-	return nc.publish(&wire.Pub{Subject: subj, Data: data})
+	return nc.publish(&wire.Pub{Subject: subj, Data: data}, patience{})
 }
 
 // PublishRequest is [Conn.Publish] with a reply subject. It does not wait for
 // a reply; [Conn.Request] does.
 func (nc *Conn) PublishRequest(subj, reply string, data []byte) error {
-	return nc.publish(&wire.Pub{Subject: subj, Reply: reply, Data: data})
+	return nc.publish(&wire.Pub{Subject: subj, Reply: reply, Data: data}, patience{})
 }
 
 // PublishMsg is [Conn.Publish] for the subject, reply, header and data of m.
-func (nc *Conn) PublishMsg(m *Msg) error {
+func (nc *Conn) PublishMsg(m *Msg) error { return nc.publishMsg(m, patience{}) }
+
+func (nc *Conn) publishMsg(m *Msg, wait patience) error {
 	if m == nil {
 		return ErrInvalidMsg
 	}
@@ -29,17 +31,17 @@ func (nc *Conn) PublishMsg(m *Msg) error {
 	if !ok {
 		return ErrBadHeaderMsg
 	}
-	return nc.publish(&wire.Pub{Subject: m.Subject, Reply: m.Reply, Header: header, Data: m.Data})
+	return nc.publish(&wire.Pub{Subject: m.Subject, Reply: m.Reply, Header: header, Data: m.Data}, wait)
 }
 
-func (nc *Conn) publish(p *wire.Pub) error {
+func (nc *Conn) publish(p *wire.Pub, wait patience) error {
 	if nc == nil {
 		return ErrInvalidConnection
 	}
 	if !nc.canPublishTo(p.Subject) || p.Reply != "" && !nc.canPublishTo(p.Reply) {
 		return ErrBadSubject
 	}
-	return nc.out.publish(p, nil, patience{})
+	return nc.out.publish(p, nil, wait)
 }
 
 func (nc *Conn) canPublishTo(subject string) bool {

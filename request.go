@@ -7,6 +7,9 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
+// RequestChanLen is a capacity that suits a channel for the replies to one request.
+const RequestChanLen = 8
+
 // Request publishes data to subj and waits for the first reply.
 //
 // It fails at once with [ErrNoResponders] if nobody listens, with an error that
