@@ -109,13 +109,13 @@ func (e *TransportError) Unwrap() error { return e.Err }
 
 // Retryable is true unless the client and the server do not fit each other.
 func (e *TransportError) Retryable() bool {
-	return mismatch(e.Err) == nil && !transport.IsTLSRefusal(e.Err)
+	return mismatch(e.Err) == nil && e.Err != ErrSecureConnWanted && !transport.IsTLSRefusal(e.Err)
 }
 
 // mismatch returns the sentinel in err that says that a server does not suit
 // this client's options, or nil.
 func mismatch(err error) error {
-	for _, sentinel := range []error{ErrNoInfoReceived, ErrJsonParse, ErrNoEchoNotSupported, ErrSecureConnWanted, ErrNkeysNotSupported, ErrTokenAlreadySet} {
+	for _, sentinel := range []error{ErrNoInfoReceived, ErrJsonParse, ErrNoEchoNotSupported, ErrNkeysNotSupported, ErrTokenAlreadySet} {
 		if errors.Is(err, sentinel) {
 			return sentinel
 		}

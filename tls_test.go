@@ -101,7 +101,7 @@ func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
 		func(o *hawser.Options) error { o.TLSConfig = new(tls.Config); return nil },
 		func(o *hawser.Options) error { o.Servers = append(o.Servers, "tls://"+plain.Addr()); return nil },
 	} {
-		require.Equal(t, hawser.ErrSecureConnWanted, errOf(hawser.Connect(plain.URL(), ask, secret, wire.option())))
+		require.ErrorIs(t, errOf(hawser.Connect(plain.URL(), ask, secret, wire.option())), hawser.ErrSecureConnWanted)
 	}
 	require.Empty(t, wire.bytes())
 

@@ -134,6 +134,6 @@ var (
 	ErrObjectAlreadyExists  = lasting("an object already exists with that name")
 	ErrObjectConfigRequired = lasting("object-store config required")
 	ErrObjectNotFound       = lasting("object not found")
-	ErrObjectRequired       = lasting("object required")
+	ErrObjectRequired       = &sentinel{text: "object required"} // not a JetStreamError in nats.go either
 	ErrUpdateMetaDeleted    = lasting("cannot update meta for a deleted object")
 )

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	nats "github.com/hawser/hawser"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// withStream runs scenarios on a new stream S of three messages.
+func withStream(url string, scenarios func(context.Context, jetstream.JetStream, jetstream.Stream)) {
+	nc := connect(url)
+	defer nc.Close()
+	ctx, js := context.Background(), must(jetstream.New(nc, jetstream.WithDefaultTimeout(patience)))
+	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}}))
+	for _, data := range []string{"1", "2", "3"} {
+		must(js.Publish(ctx, "s.a", []byte(data), jetstream.WithMsgID(data)))
+	}
+	scenarios(ctx, js, stream)
+	check(js.DeleteStream(ctx, "S"))
+}
+
+func streams(url string) {
+	withStream(url, func(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream) {
+		cancelled, _ := ended()
+		try("streams that cannot be had", func() []any {
+			return results(errOf(js.CreateStream(ctx, jetstream.StreamConfig{})), errOf(js.CreateStream(ctx, jetstream.StreamConfig{Name: "a.b"})),
+				errOf(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S"})), errOf(js.UpdateStream(ctx, jetstream.StreamConfig{Name: "NONE"})),
+				errOf(js.Stream(ctx, "NONE")), js.DeleteStream(ctx, "NONE"), errOf(js.StreamNameBySubject(ctx, "none")), errOf(js.Stream(cancelled, "S")))
+		})
+		try("acknowledged publishing", func() []any {
+			return results(*must(js.Publish(ctx, "s.a", nil, jetstream.WithMsgID("1"))), errOf(js.Publish(ctx, "s.a", nil, jetstream.WithExpectLastSequence(9))),
+				errOf(js.Publish(ctx, "none", nil, jetstream.WithRetryAttempts(0))), errOf(js.Publish(cancelled, "s.a", nil)))
+		})
+		try("async publishing", func() []any {
+			return results(*<-must(js.PublishAsync("s.b", nil)).Ok(), <-must(js.PublishAsync("s.b", nil, jetstream.WithExpectStream("X"))).Err(),
+				errOf(js.PublishMsgAsync(&nats.Msg{Subject: "s.b", Reply: "r"})))
+		})
+		try("stored messages", func() []any {
+			m := must(stream.GetLastMsgForSubject(ctx, "s.a"))
+			return results(m.Sequence, string(m.Data), m.Header, errOf(stream.GetMsg(ctx, 99)), stream.Purge(ctx, jetstream.WithPurgeKeep(1)), must(stream.Info(ctx)).State.Msgs)
+		})
+	})
+}
+
+func contents(batch jetstream.MessageBatch, err error) (all []any) {
+	if err != nil {
+		return results(err)
+	}
+	for m := range batch.Messages() {
+		all = append(all, string(m.Data()), must(m.Metadata()).Sequence.Stream)
+	}
+	return append(all, batch.Error())
+}
+
+func consumers(url string) {
+	withStream(url, func(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream) {
+		briefly, ignore := jetstream.FetchMaxWait(500*time.Millisecond), func(jetstream.Msg) {}
+		fresh := func() jetstream.Consumer { return must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{})) }
+		durable := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C"}))
+		try("consumers that cannot be had", func() []any {
+			return results(errOf(stream.Consumer(ctx, "NONE")), errOf(stream.Consumer(ctx, "a.b")), errOf(stream.PushConsumer(ctx, "C")),
+				errOf(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C", MaxDeliver: 2})), stream.DeleteConsumer(ctx, "NONE"),
+				errOf(stream.UpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "NONE"})))
+		})
+		try("consumer of a missing stream", func() []any { return results(errOf(js.Consumer(ctx, "NONE", "C"))) })
+		try("fetch", func() []any { return append(contents(durable.Fetch(2)), contents(durable.Fetch(2, briefly))...) })
+		try("fetch of nothing", func() []any { return append(contents(durable.FetchNoWait(2)), errOf(durable.Next(briefly))) })
+		try("fetch of too few bytes", func() []any { return contents(fresh().FetchBytes(10)) })
+		try("acks", func() []any {
+			m := must(fresh().Next())
+			return results(m.Subject(), m.Headers(), m.InProgress(), m.DoubleAck(ctx), m.Ack(), m.Nak(), m.Term(), m.InProgress())
+		})
+		try("bad consuming options", func() []any {
+			return results(errOf(durable.Consume(nil)), errOf(durable.Consume(ignore, jetstream.PullMaxMessages(0))),
+				errOf(durable.Messages(jetstream.PullMaxMessages(1), jetstream.PullMaxBytes(1))), errOf(durable.Consume(ignore, jetstream.PullExpiry(1))),
+				errOf(durable.Fetch(1, jetstream.FetchMaxWait(0))), errOf(durable.Fetch(1, briefly, jetstream.FetchContext(ctx))),
+				errOf(durable.Next(jetstream.FetchMaxBytes(1))), errOf(durable.Consume(ignore, jetstream.PullPriorityGroup("A"))))
+		})
+		try("iterator", func() []any {
+			it := must(fresh().Messages(jetstream.StopAfter(2)))
+			return results(string(must(it.Next()).Data()), string(must(it.Next()).Data()), errOf(it.Next()))
+		})
+		try("idle and stopped iterator", func() []any {
+			cancelled, _ := ended()
+			it := must(durable.Messages())
+			all := results(errOf(it.Next(jetstream.NextMaxWait(time.Millisecond))), errOf(it.Next(jetstream.NextContext(cancelled))))
+			it.Stop()
+			return append(all, errOf(it.Next()))
+		})
+		try("ordered consumer", func() []any {
+			c := must(stream.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 2}))
+			return append(append(contents(c.Fetch(1)), contents(c.FetchNoWait(5))...), errOf(c.Consume(ignore)))
+		})
+		try("push consumer", func() []any {
+			c, got := must(stream.CreatePushConsumer(ctx, jetstream.ConsumerConfig{DeliverSubject: "push"})), make(chan string, 3)
+			defer must(c.Consume(func(m jetstream.Msg) { got <- string(m.Data()) })).Stop()
+			return results(<-got, <-got, <-got, errOf(c.Consume(ignore)))
+		})
+		try("deleted consumer", func() []any {
+			check(stream.DeleteConsumer(ctx, "C"))
+			return append(contents(durable.Fetch(1, briefly)), errOf(durable.Info(ctx)))
+		})
+	})
+}
