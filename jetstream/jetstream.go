@@ -32,6 +32,7 @@ type JetStream interface {
 
 	StreamManager
 	StreamConsumerManager
+	KeyValueManager
 	Publisher
 }
 
