@@ -33,6 +33,7 @@ type JetStream interface {
 	StreamManager
 	StreamConsumerManager
 	KeyValueManager
+	ObjectStoreManager
 	Publisher
 }
 

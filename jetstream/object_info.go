@@ -1,0 +1,193 @@
+package jetstream
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/jsapi"
+)
+
+// ObjectMeta is what a writer says about an object. Only Name is required.
+type ObjectMeta struct {
+	Name        string             `json:"name"`
+	Description string             `json:"description,omitempty"`
+	Headers     hawser.Header      `json:"headers,omitempty"`
+	Metadata    map[string]string  `json:"metadata,omitempty"`
+	Opts        *ObjectMetaOptions `json:"options,omitempty"`
+}
+
+// ObjectMetaOptions says how an object is stored.
+type ObjectMetaOptions struct {
+	Link      *ObjectLink `json:"link,omitempty"`           // set by AddLink and AddBucketLink; Put refuses it
+	ChunkSize uint32      `json:"max_chunk_size,omitempty"` // by default 128 KiB; no chunk exceeds the server's max_payload
+}
+
+// ObjectLink is the target of a link.
+type ObjectLink struct {
+	Bucket string `json:"bucket"`
+	Name   string `json:"name,omitempty"` // empty for the whole bucket
+}
+
+// ObjectInfo describes one version of an object.
+type ObjectInfo struct {
+	ObjectMeta
+	Bucket  string    `json:"bucket"`
+	NUID    string    `json:"nuid"`  // names the subject of this version's chunks
+	Size    uint64    `json:"size"`  // of the data, in bytes
+	ModTime time.Time `json:"mtime"` // by the server's clock, except in the result of a write
+	Chunks  uint32    `json:"chunks"`
+	Digest  string    `json:"digest,omitempty"` // see GetObjectDigestValue
+	Deleted bool      `json:"deleted,omitempty"`
+}
+
+func (m *ObjectMeta) link() *ObjectLink {
+	if m.Opts == nil {
+		return nil
+	}
+	return m.Opts.Link
+}
+
+// GetObjectDigestValue spells a SHA-256 hash as [ObjectInfo] does.
+func GetObjectDigestValue(data hash.Hash) string {
+	return "SHA-256=" + base64.URLEncoding.EncodeToString(data.Sum(nil))
+}
+
+// DecodeObjectDigest returns the hash in the Digest of an [ObjectInfo].
+func DecodeObjectDigest(data string) ([]byte, error) {
+	_, encoded, ok := strings.Cut(data, "=")
+	if !ok {
+		return nil, ErrInvalidDigestFormat
+	}
+	return base64.URLEncoding.DecodeString(encoded)
+}
+
+// checkObjectName refuses what JSON would turn into another name.
+func checkObjectName(name string, ifEmpty error) error {
+	switch {
+	case name == "":
+		return ifEmpty
+	case !utf8.ValidString(name):
+		return fmt.Errorf("%w: name %q is not valid UTF-8", ErrBadObjectMeta, name)
+	}
+	return nil
+}
+
+func infoPrefix(bucket string) string  { return "$O." + bucket + ".M." }
+func chunkPrefix(bucket string) string { return "$O." + bucket + ".C." }
+
+func (s *objectStore) infoSubject(name string) string {
+	return infoPrefix(s.bucket) + base64.URLEncoding.EncodeToString([]byte(name))
+}
+
+// chunkSubject is the only way from an info to its chunks. Any writer may have
+// stored the nuid, and a wildcard in it would stand for other objects' data.
+func (s *objectStore) chunkSubject(info *ObjectInfo) (string, error) {
+	if !jsapi.IsName(info.NUID) {
+		return "", fmt.Errorf("%w: nuid %.64q is not one literal token", ErrBadObjectMeta, info.NUID)
+	}
+	return chunkPrefix(s.bucket) + info.NUID, nil
+}
+
+// countChunks asks how many messages the bucket holds on a chunk subject.
+func (s *objectStore) countChunks(ctx context.Context, subject string) (uint64, error) {
+	info, err := s.js.streamInfo(ctx, s.stream.name, streamInfoRequest{SubjectsFilter: subject})
+	if err != nil {
+		return 0, err
+	}
+	return info.State.Subjects[subject], nil
+}
+
+// decodeObjectInfo returns nil for what is no info.
+func decodeObjectInfo(data []byte, stored time.Time) *ObjectInfo {
+	info := new(ObjectInfo)
+	if json.Unmarshal(data, info) != nil || info.Name == "" {
+		return nil
+	}
+	info.ModTime = stored.UTC()
+	return info
+}
+
+// An objectRecord is the latest message on the info subject of a name.
+type objectRecord struct {
+	sequence uint64      // 0 if there is none
+	info     *ObjectInfo // nil if there is none, or it is unreadable
+}
+
+// readable returns the info, even that of a deleted object.
+func (r objectRecord) readable() (*ObjectInfo, error) {
+	switch {
+	case r.sequence == 0:
+		return nil, ErrObjectNotFound
+	case r.info == nil:
+		return nil, ErrBadObjectMeta
+	}
+	return r.info, nil
+}
+
+func (r objectRecord) live() bool { return r.info != nil && !r.info.Deleted }
+
+// record asks the leader, since a replica that lags would name chunks that are
+// gone. A user who may only use direct gets makes do with those.
+func (s *objectStore) record(ctx context.Context, name string) (objectRecord, error) {
+	request := getMsgRequest{LastFor: s.infoSubject(name)}
+	get := s.stream.getFromLeader
+	if s.leaderDenied.Load() {
+		get = s.stream.get
+	}
+	msg, err := get(ctx, request)
+	if errors.Is(err, hawser.ErrPermissionViolation) {
+		s.leaderDenied.Store(true)
+		msg, err = s.stream.get(ctx, request)
+	}
+	switch {
+	case errors.Is(err, ErrMsgNotFound):
+		return objectRecord{}, nil
+	case err != nil:
+		return objectRecord{}, bare(err, ErrStreamNotFound)
+	}
+	return objectRecord{msg.Sequence, decodeObjectInfo(msg.Data, msg.Time)}, nil
+}
+
+// GetObjectInfoOpt changes [ObjectStore.GetInfo].
+type GetObjectInfoOpt func(opts *getObjectInfoOpts) error
+
+type getObjectInfoOpts struct{ showDeleted bool }
+
+// GetObjectInfoShowDeleted describes a deleted object too.
+func GetObjectInfoShowDeleted() GetObjectInfoOpt {
+	return func(o *getObjectInfoOpts) error {
+		o.showDeleted = true
+		return nil
+	}
+}
+
+func (s *objectStore) GetInfo(ctx context.Context, name string, opts ...GetObjectInfoOpt) (*ObjectInfo, error) {
+	var o getObjectInfoOpts
+	if err := apply(&o, opts); err != nil {
+		return nil, err
+	}
+	return s.info(ctx, name, o.showDeleted)
+}
+
+func (s *objectStore) info(ctx context.Context, name string, showDeleted bool) (*ObjectInfo, error) {
+	if err := checkObjectName(name, ErrNameRequired); err != nil {
+		return nil, err
+	}
+	record, err := s.record(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := record.readable()
+	if err == nil && info.Deleted && !showDeleted {
+		return nil, ErrObjectNotFound
+	}
+	return info, err
+}

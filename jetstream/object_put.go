@@ -1,0 +1,93 @@
+package jetstream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser"
+)
+
+const defaultChunkSize = 128 << 10
+
+func (s *objectStore) Put(ctx context.Context, obj ObjectMeta, reader io.Reader) (*ObjectInfo, error) {
+	return s.put(ctx, obj, reader, 0)
+}
+
+func (s *objectStore) PutBytes(ctx context.Context, name string, data []byte) (*ObjectInfo, error) {
+	return s.put(ctx, ObjectMeta{Name: name}, bytes.NewReader(data), uint64(len(data)))
+}
+
+func (s *objectStore) PutString(ctx context.Context, name string, data string) (*ObjectInfo, error) {
+	return s.put(ctx, ObjectMeta{Name: name}, strings.NewReader(data), uint64(len(data)))
+}
+
+func (s *objectStore) PutFile(ctx context.Context, file string) (*ObjectInfo, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	stat, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return s.put(ctx, ObjectMeta{Name: file}, f, uint64(stat.Size()))
+}
+
+// put stores the chunks under a new nuid, where no reader looks, and then the
+// info that names them. total is the expected size, or 0.
+func (s *objectStore) put(ctx context.Context, meta ObjectMeta, reader io.Reader, total uint64) (*ObjectInfo, error) {
+	switch err := checkObjectName(meta.Name, ErrBadObjectMeta); {
+	case err != nil:
+		return nil, err
+	case meta.link() != nil:
+		return nil, ErrLinkNotAllowed
+	case ctx == nil:
+		return nil, hawser.ErrInvalidContext
+	}
+	if reader == nil {
+		reader = strings.NewReader("")
+	}
+	opts := ObjectMetaOptions{ChunkSize: defaultChunkSize}
+	if meta.Opts != nil {
+		opts.ChunkSize = cmp.Or(meta.Opts.ChunkSize, defaultChunkSize)
+	}
+	meta.Opts = &opts
+	info := &ObjectInfo{ObjectMeta: meta, Bucket: s.bucket, NUID: nuid.Next()}
+
+	// A missing bucket, or no right to read it, shows before any data is sent.
+	if _, err := s.record(ctx, meta.Name); err != nil {
+		return nil, err
+	}
+	up := s.newUpload(ctx, info, total)
+	var old objectRecord
+	err := up.run(ctx, reader)
+	if err == nil {
+		old, err = s.commit(ctx, meta.Name, func(objectRecord) (*ObjectInfo, error) { return info, nil })
+	}
+	if err != nil {
+		if info.Chunks == 0 || errors.Is(err, ErrObjectOutcomeUnknown) {
+			return nil, err
+		}
+		if leftover := s.purgeChunks(ctx, info); leftover != nil {
+			err = fmt.Errorf("%w; %w", err, leftover)
+		}
+		return nil, err
+	}
+	if old.live() && old.info.Chunks > 0 {
+		if err := s.purgeChunks(ctx, old.info); err != nil {
+			s.js.port.Report(err) // the put itself has succeeded
+		}
+	}
+	info.ModTime = time.Now().UTC()
+	return info, nil
+}

@@ -1,0 +1,205 @@
+package jetstream
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
+)
+
+// Bounds on the chunks of one put that await their acks. One is always allowed.
+const (
+	uploadWindowBytes  = 4 << 20
+	uploadWindowChunks = 256
+)
+
+// An upload stores the chunks of one version, and fills in its info.
+//
+// It does not share the async publisher's window, whose retries reorder
+// messages and whose handlers and counts belong to the application.
+type upload struct {
+	store     *objectStore
+	info      *ObjectInfo
+	subject   string
+	chunkSize int
+	window    int
+
+	inFlight []*sentChunk // oldest first
+	acks     ackReader
+	lastSeq  uint64 // of the latest chunk acknowledged
+	done     uint64
+	total    uint64
+	progress func(done, total uint64)
+}
+
+type sentChunk struct {
+	data     []byte
+	call     bridge.Call
+	answered chan struct{} // closed once reply and err are set
+	reply    *hawser.Msg
+	err      error
+}
+
+func (s *objectStore) newUpload(ctx context.Context, info *ObjectInfo, total uint64) *upload {
+	size := uint64(info.Opts.ChunkSize)
+	if limit := s.js.nc.MaxPayload(); limit > 0 {
+		size = min(size, uint64(limit))
+	}
+	if total > 0 {
+		size = min(size, total+1) // a small object needs no large buffer; the extra byte finds its end
+	}
+	return &upload{
+		store: s, info: info, subject: chunkPrefix(s.bucket) + info.NUID, total: total, progress: progressOf(ctx),
+		chunkSize: int(size), window: min(max(uploadWindowBytes/int(size), 1), uploadWindowChunks),
+	}
+}
+
+// run returns nil if the bucket holds each chunk once and in order.
+func (u *upload) run(ctx context.Context, reader io.Reader) error {
+	defer u.settle()
+	digest := sha256.New()
+	for more := true; more; {
+		buffer, err := u.freeBuffer(ctx)
+		if err != nil {
+			return err
+		}
+		data, err := readChunk(ctx, reader, buffer)
+		if more = err == nil; !more && err != io.EOF {
+			return err
+		}
+		if len(data) > 0 {
+			if err := u.send(data); err != nil {
+				return err
+			}
+			digest.Write(data)
+		}
+	}
+	for len(u.inFlight) > 0 {
+		if _, err := u.confirmOldest(ctx); err != nil {
+			return err
+		}
+	}
+	u.info.Digest = GetObjectDigestValue(digest)
+	return u.checkCount(ctx)
+}
+
+// readChunk fills buffer. io.ReadFull would not tell the end of the data from a
+// source that fails with io.ErrUnexpectedEOF, as a truncated download does.
+func readChunk(ctx context.Context, reader io.Reader, buffer []byte) (_ []byte, err error) {
+	filled := 0
+	for filled < len(buffer) && err == nil {
+		if err = ctx.Err(); err == nil {
+			var n int
+			n, err = reader.Read(buffer[filled:])
+			filled += n
+		}
+	}
+	return buffer[:filled], err
+}
+
+// freeBuffer reuses the buffer of the oldest chunk, if that has had its answer
+// or the window is full.
+func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
+	if len(u.inFlight) == u.window || len(u.inFlight) > 0 && u.inFlight[0].isAnswered() {
+		return u.confirmOldest(ctx)
+	}
+	return make([]byte, u.chunkSize), nil
+}
+
+func (c *sentChunk) isAnswered() bool {
+	select {
+	case <-c.answered:
+		return true
+	default:
+		return false
+	}
+}
+
+func (u *upload) send(data []byte) (err error) {
+	if u.info.Chunks == math.MaxUint32 {
+		return fmt.Errorf("%w: too many chunks of %d bytes", ErrBadObjectMeta, u.chunkSize)
+	}
+	c := &sentChunk{data: data, answered: make(chan struct{})}
+	c.call, err = u.store.js.port.Call(&hawser.Msg{Subject: u.subject, Data: data}, func(reply *hawser.Msg, err error) {
+		c.reply, c.err = reply, err
+		close(c.answered)
+	})
+	if err != nil {
+		return err
+	}
+	u.inFlight = append(u.inFlight, c)
+	u.info.Chunks++
+	u.info.Size += uint64(len(data))
+	return nil
+}
+
+// confirmOldest waits for one ack, and returns the buffer of its chunk.
+func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
+	c, js := u.inFlight[0], u.store.js
+	select {
+	case <-c.answered:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(js.opts.DefaultTimeout):
+		return nil, stalled(js.opts.DefaultTimeout)
+	}
+	u.inFlight = u.inFlight[1:]
+
+	var ack *PubAck
+	err := c.err
+	switch err {
+	case nil:
+		ack, err = u.acks.read(c.reply)
+	case hawser.ErrNoResponders: // it was not stored, as in an election
+		ack, err = js.Publish(context.WithoutCancel(ctx), u.subject, c.data)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case ack.Sequence <= u.lastSeq:
+		return nil, fmt.Errorf("%w: a chunk overtook one that had to be sent again", ErrObjectIncomplete)
+	}
+	u.lastSeq = ack.Sequence
+	u.done += uint64(len(c.data))
+	u.progress(u.done, u.total)
+	return c.data[:u.chunkSize], nil
+}
+
+// checkCount finds what acks do not show: a chunk that was resent on a new
+// link, or one that a purge or the bucket's TTL has removed since.
+func (u *upload) checkCount(ctx context.Context) error {
+	if u.info.Chunks == 0 {
+		return nil
+	}
+	held, err := u.store.countChunks(ctx, u.subject)
+	if err == nil && held != uint64(u.info.Chunks) {
+		return fmt.Errorf("%w: the bucket holds %d chunks, not %d", ErrObjectIncomplete, held, u.info.Chunks)
+	}
+	return err
+}
+
+// settle waits for the chunks that a failure left in flight, which a purge
+// would overtake. It gives up on them when the answers stop.
+func (u *upload) settle() {
+	for i, c := range u.inFlight {
+		select {
+		case <-c.answered:
+		case <-time.After(u.store.js.opts.DefaultTimeout):
+			for _, c := range u.inFlight[i:] {
+				c.call.Cancel()
+			}
+			return
+		}
+	}
+}
+
+// stalled is the error of a transfer that stands still. It matches both errors
+// that programs take for a timeout.
+func stalled(d time.Duration) error {
+	return fmt.Errorf("%w: the transfer made no progress for %v (%w)", hawser.ErrTimeout, d, context.DeadlineExceeded)
+}
