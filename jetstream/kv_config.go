@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-const kvStreamPrefix = "KV_"
+const (
+	kvStreamPrefix    = "KV_"
+	kvDuplicateWindow = 2 * time.Minute
+)
 
 // kvSubjectPrefix is what precedes a key in the subjects of bucket.
 func kvSubjectPrefix(bucket string) string { return "$KV." + bucket + "." }
@@ -59,6 +62,11 @@ func (cfg *KeyValueConfig) streamConfig() (StreamConfig, error) {
 	}
 	if cfg.Compression {
 		stream.Compression = S2Compression
+	}
+	if cfg.Mirror != nil || len(cfg.Sources) > 0 {
+		// The server gives this window to all streams but copies. nats.go gives it
+		// to those too, and could not create the bucket again if it differed.
+		stream.Duplicates = min(cmp.Or(cfg.TTL, kvDuplicateWindow), kvDuplicateWindow)
 	}
 	if cfg.Mirror != nil {
 		mirror := *cfg.Mirror
