@@ -198,3 +198,16 @@ func TestEventsBehindAStuckHandlerAreBoundedAndCounted(t *testing.T) {
 		require.ErrorAs(t, all[len(all)-1], new(*hawser.LossError), "a flood of errors does not crowd out a loss")
 	})
 }
+
+func TestErrorAfterTheClosedHandlerIsLogged(t *testing.T) {
+	var out bytes.Buffer
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&out, nil)))
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.until("SUB"); p.send("MSG a 1 0\r\n\r\n"); p.serve() }))
+		must(nc.Handle("a", func(context.Context, *hawser.Msg) error { <-nc.Closed; return errors.New("too late") }))
+		synctest.Wait()
+		require.Empty(t, nc.Finish(t))
+	})
+	require.Contains(t, out.String(), "too late")
+}

@@ -38,7 +38,8 @@ type event struct {
 	kind eventKind
 	err  error
 	sub  *Subscription
-	size int // of a loss
+	size int  // of a loss
+	late bool // it follows the ClosedHandler, so it can only be logged
 }
 
 // eventQueue calls the connection's handlers one at a time, in order, on a
@@ -89,11 +90,9 @@ func (e event) cost() (cost, limit int) {
 func (q *eventQueue) post(e event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.over {
-		return
-	}
-	q.over = e.kind == eventClosed
-	if e.kind == eventError || e.kind == eventLoss {
+	if e.late = q.over; e.kind == eventClosed {
+		q.over = true
+	} else if !e.late && (e.kind == eventError || e.kind == eventLoss) {
 		q.lastErr = e.err
 	}
 	cost, limit := e.cost()
@@ -138,7 +137,7 @@ func (q *eventQueue) run() {
 // tell calls the handler for e, with q.mu released.
 func (q *eventQueue) tell(e event) {
 	o := &q.nc.Opts
-	if q.muted {
+	if q.muted || e.late {
 		o = new(Options)
 	}
 	var (

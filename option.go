@@ -174,7 +174,8 @@ func DiscoveredServersHandler(cb ConnHandler) Option {
 	return set(func(o *Options) { o.DiscoveredServersCB = cb })
 }
 
-// ClosedHandler is called last, when the connection has closed.
+// ClosedHandler is called last, when the connection has closed. An error that
+// arises after that is logged.
 func ClosedHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ClosedCB = cb }) }
 
 // NoCallbacksAfterClientClose calls no handler once the program has called
