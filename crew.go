@@ -55,7 +55,7 @@ func (c *crew) take(m *Msg) {
 			return
 		}
 		if c.begin(m) {
-			c.sub.fail(m.Reply, err)
+			c.sub.fail(callerOf(m), err)
 		}
 		c.finish()
 	}

@@ -69,9 +69,10 @@ func Use(mw ...Middleware) HandleOption {
 //
 // An error goes to the ErrorHandler, and so does a panic, as a [PanicError]. If
 // the message is a request, the caller gets an error reply: see [ServiceError]
-// for what that reveals. After replies that the handler has sent, it is one more,
-// which only [Conn.RequestMany] sees. A message from a stream is never answered,
-// since its reply subject is for acknowledgements.
+// for what that reveals. There is none once [Msg.Respond] or [Msg.RespondMsg] has
+// succeeded. Publishing to msg.Reply does not count, so that is how to send parts
+// to [Conn.RequestMany] that an error may follow. A message from a stream is never
+// answered, since its reply subject is for acknowledgements.
 func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Subscription, error) {
 	if nc == nil {
 		return nil, ErrInvalidConnection
@@ -91,9 +92,9 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	}
 	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Tap}
 	s.handler = func(m *Msg) {
-		reply := m.Reply // the handler may change m
+		asker := callerOf(m) // now, since the handler may change m
 		if err := handler.Run(handler.Context, m); err != nil {
-			s.fail(reply, err)
+			s.fail(asker, err)
 		}
 	}
 	if settings.Concurrency > 1 || handler.Key != nil {

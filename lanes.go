@@ -12,7 +12,7 @@ import (
 // with long spans, which halves the collector's sweeping.
 const (
 	smallBody    = 512
-	maxSlabMsgs  = 31
+	maxSlabMsgs  = 29
 	maxSlabBytes = 3456
 )
 

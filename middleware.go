@@ -14,7 +14,8 @@ type HandlerFunc func(ctx context.Context, msg *Msg) error
 // and the function that it returns must be safe for concurrent use.
 //
 // That function passes next its context, or one derived from it, and does not
-// return before next has. It may call next more than once, or not at all.
+// return before next has. It may call next several times, one after another, or
+// not at all.
 type Middleware func(next HandlerFunc) HandlerFunc
 
 // Incoming wraps every [HandlerFunc] of the connection: those of [Conn.Handle],

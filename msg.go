@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -24,6 +25,8 @@ type Msg struct {
 	note   func() // see newNote
 	size   int32  // of header and data as received
 	status uint16 // from the status line, which a header field cannot fake
+
+	answered *atomic.Bool // set for a request of Conn.Handle, and shared by its copies
 }
 
 // MsgHandler receives the messages of a subscription, one at a time and in order.
@@ -56,7 +59,7 @@ func (m *Msg) Respond(data []byte) error {
 	if err := m.checkReply(); err != nil {
 		return err
 	}
-	return m.Sub.nc.Publish(m.Reply, data)
+	return m.responded(m.Sub.nc.Publish(m.Reply, data))
 }
 
 // RespondMsg sets the subject of msg to the reply subject, and publishes it.
@@ -68,7 +71,15 @@ func (m *Msg) RespondMsg(msg *Msg) error {
 		return ErrInvalidMsg
 	}
 	msg.Subject = m.Reply
-	return m.Sub.nc.PublishMsg(msg)
+	return m.responded(m.Sub.nc.PublishMsg(msg))
+}
+
+// responded returns the outcome of sending a reply, after noting a success.
+func (m *Msg) responded(err error) error {
+	if err == nil && m.answered != nil {
+		m.answered.Store(true)
+	}
+	return err
 }
 
 func (m *Msg) checkReply() error {

@@ -3,6 +3,7 @@ package hawser
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -24,8 +25,17 @@ func (e *PanicError) Error() string {
 func recovering(h HandlerFunc) HandlerFunc {
 	return func(ctx context.Context, m *Msg) (err error) {
 		defer recoverInto(&err)
-		return h(ctx, m)
+		return usable(h(ctx, m))
 	}
+}
+
+// usable replaces a nil pointer that was returned as an error. Its methods would
+// panic later, where nothing recovers. Those of a ServiceError are safe.
+func usable(err error) error {
+	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() && v.Type() != reflect.TypeFor[*ServiceError]() {
+		return fmt.Errorf("nats: a nil %T was returned as an error", err)
+	}
+	return err
 }
 
 // recoverInto must be deferred directly.

@@ -31,16 +31,18 @@ func gather(replies iter.Seq2[*hawser.Msg, error]) (all []string) {
 var untilEmpty = hawser.EndMarker(func(m *hawser.Msg) bool { return len(m.Data) == 0 })
 
 // split answers with each part of a request like "1,2,,3", and fails at a "!".
-func split(_ context.Context, m *hawser.Msg) error {
-	for part := range strings.SplitSeq(string(m.Data), ",") {
-		if part == "!" {
-			return &hawser.ServiceError{Code: 410, Description: "gone"}
+func split(nc *hawser.Conn) hawser.HandlerFunc {
+	return func(_ context.Context, m *hawser.Msg) error {
+		for part := range strings.SplitSeq(string(m.Data), ",") {
+			if part == "!" {
+				return &hawser.ServiceError{Code: 410, Description: "gone"}
+			}
+			if err := nc.Publish(m.Reply, []byte(part)); err != nil {
+				return err
+			}
 		}
-		if err := m.Respond([]byte(part)); err != nil {
-			return err
-		}
+		return nil
 	}
-	return nil
 }
 
 func parts(list string) *hawser.Msg { return &hawser.Msg{Subject: "split", Data: []byte(list)} }
@@ -49,14 +51,14 @@ func TestRequestManyEndsOnACountOrAMarker(t *testing.T) {
 	t.Parallel()
 	const gone = "nats: service error 410: gone"
 	nc, ctx := direct(t), testkit.Context(t)
-	must(nc.Handle("split", split))
+	must(nc.Handle("split", split(nc.Conn)))
 
 	firstTwo := nc.RequestMany(ctx, parts("1,2,3"), hawser.MaxReplies(2))
 	require.Equal(t, []string{"1", "2"}, gather(firstTwo))
 	require.Equal(t, []string{"1", "2"}, gather(firstTwo), "each loop asks again")
 	require.Equal(t, []string{"1", "2"}, gather(nc.RequestMany(ctx, parts("1,2,,3"), untilEmpty)))
 	require.Equal(t, []string{"1", gone}, gather(nc.RequestMany(ctx, parts("1,!"), untilEmpty)))
-	must(nc.Handle("split", split))
+	must(nc.Handle("split", split(nc.Conn)))
 	require.Equal(t, []string{gone, gone}, gather(nc.RequestMany(ctx, parts("!"), hawser.MaxReplies(2))))
 
 	for _, opt := range []hawser.RequestManyOption{hawser.MaxReplies(0), hawser.IdleGap(0), hawser.EndMarker(nil)} {
@@ -174,7 +176,7 @@ func TestRequestManySaysWhatCutItShort(t *testing.T) {
 	t.Run("drops", func(t *testing.T) {
 		nc := direct(t, hawser.SyncQueueLen(3))
 		requests := nc.Record(t, "split")
-		must(nc.Handle("split", split))
+		must(nc.Handle("split", split(nc.Conn)))
 		var got []*hawser.Msg
 		var last error
 		for m, err := range nc.RequestMany(testkit.Context(t), parts("0")) {
@@ -195,7 +197,7 @@ func TestRequestManyIsCutShortByAMoveToAnotherServer(t *testing.T) {
 	t.Parallel()
 	servers := hawsertest.NewCluster(t, 2).Servers()
 	nc := connect(t, servers[0].URL())
-	must(nc.Handle("split", split))
+	must(nc.Handle("split", split(nc.Conn)))
 	testkit.Eventually(t, "the other server is known", func() bool { return len(nc.Servers()) == 2 })
 	require.Equal(t, hawser.ErrDisconnected, lastError(nc.RequestMany(testkit.Context(t), parts("1"), hawser.IdleGap(time.Millisecond)), func() {
 		require.NoError(t, servers[0].LameDuck())
@@ -206,7 +208,7 @@ func TestRequestManyIsCutShortByAMoveToAnotherServer(t *testing.T) {
 func TestRequestManyBegunInAnOutageWaitsForTheLink(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	must(r.witness.Handle("split", split))
+	must(r.witness.Handle("split", split(r.witness.Conn)))
 	require.NoError(t, r.witness.Flush())
 	r.outage(t)
 	got := make(chan []string, 1)
@@ -243,7 +245,7 @@ func TestLeavingRequestManyLeavesNothingBehind(t *testing.T) {
 func TestRequestManyWorksInAHandlerDuringShutdown(t *testing.T) {
 	t.Parallel()
 	r, got := newRig(t), make(chan []string, 1)
-	must(r.witness.Handle("split", split))
+	must(r.witness.Handle("split", split(r.witness.Conn)))
 	require.NoError(t, r.witness.Flush())
 	must(r.Handle("go", func(ctx context.Context, _ *hawser.Msg) error {
 		err := r.Drain()

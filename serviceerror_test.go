@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 
@@ -152,4 +153,52 @@ func TestCallReturnsAnErrorReplyOfAnyService(t *testing.T) {
 		require.Equal(t, &c.want, err)
 		require.Equal(t, c.retryable, hawser.Retryable(fmt.Errorf("wrapped: %w", err)))
 	}
+}
+
+func TestAHandlerThatRespondsAndThenFailsAnswersOnce(t *testing.T) {
+	t.Parallel()
+	broken := errors.New("broken")
+	copying := hawser.Use(func(next hawser.HandlerFunc) hawser.HandlerFunc {
+		return func(ctx context.Context, m *hawser.Msg) error {
+			own := *m
+			return next(ctx, &own)
+		}
+	})
+	respond := func(_ context.Context, m *hawser.Msg) error { return errors.Join(m.Respond([]byte("ok")), broken) }
+	for name, c := range map[string]struct {
+		handler hawser.HandlerFunc
+		opt     hawser.HandleOption
+	}{
+		"error":      {respond, nil},
+		"concurrent": {respond, hawser.Concurrency(2)},
+		"copy":       {respond, copying},
+		"panic":      {func(_ context.Context, m *hawser.Msg) error { panic(m.RespondMsg(&hawser.Msg{Data: []byte("ok")})) }, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			nc := direct(t)
+			replies := nc.Record(t, "reply")
+			must(nc.Handle("a", c.handler, c.opt))
+			require.NoError(t, nc.PublishRequest("a", "reply", nil))
+			nc.Settle(t) // the handler
+			nc.Settle(t) // its replies
+			require.Len(t, replies.All(), 1)
+			require.Equal(t, "ok", string(replies.All()[0].Data))
+			require.Len(t, nc.Finish(t), 1)
+		})
+	}
+}
+
+func TestAResponseThatWasNotSentLeavesRoomForTheErrorReply(t *testing.T) {
+	t.Parallel()
+	nc := direct(t)
+	must(nc.Handle("a", func(_ context.Context, m *hawser.Msg) error { return m.Respond(make([]byte, nc.MaxPayload()+1)) }))
+	require.Equal(t, errorHeader("500", "internal error"), must(nc.Request("a", nil, patience)).Header)
+}
+
+func TestANilPointerReturnedAsAnErrorIsAFailureAndNotACrash(t *testing.T) {
+	t.Parallel()
+	nc := direct(t)
+	must(nc.Handle("a", failWith((*fs.PathError)(nil))))
+	require.Equal(t, errorHeader("500", "internal error"), must(nc.Request("a", nil, patience)).Header)
+	require.EqualError(t, nc.Reports.Await(t, 1)[0].Err, "nats: a nil *fs.PathError was returned as an error")
 }

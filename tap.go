@@ -23,7 +23,7 @@ func (s *Subscription) connectTap() {
 	s.onClosed = func(string) { t.Ended() }
 	t.Fail = func(m *Msg, err error) {
 		countFailure(t, err)
-		s.fail(m.Reply, err)
+		s.fail(callerOf(m), err)
 	}
 }
 
