@@ -49,7 +49,9 @@ type group struct {
 func (g group) AddGroup(name string, opts ...GroupOpt) Group {
 	var o groupOpts
 	for _, opt := range opts {
-		opt(&o)
+		if opt != nil {
+			opt(&o)
+		}
 	}
 	return group{g.service, joinTokens(g.prefix, name), o.queue.over(g.queue)}
 }
@@ -57,6 +59,9 @@ func (g group) AddGroup(name string, opts ...GroupOpt) Group {
 func (g group) AddEndpoint(name string, handler Handler, opts ...EndpointOpt) error {
 	var o endpointOpts
 	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
 		if err := opt(&o); err != nil {
 			return err
 		}

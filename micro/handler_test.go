@@ -174,3 +174,33 @@ func TestWithHeadersLeavesItsMapAlone(t *testing.T) {
 	require.Equal(t, hawser.Header{"A": {"1", "2"}, "B": {"3"}}, reply.Header)
 	require.Equal(t, micro.Headers{"A": {"1", "2"}}, shared)
 }
+
+func TestARequestIsAnsweredOnceWhateverFailsAfterwards(t *testing.T) {
+	for name, first := range map[string]micro.Handler{
+		"Respond": echo,
+		"Error":   micro.HandlerFunc(func(req micro.Request) { assert.NoError(t, req.Error("404", "gone", nil)) }),
+		"Func":    micro.Func(failWith(errors.New("broken"))),
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			svc := r.start(micro.Config{})
+			r.add(svc, "a", micro.HandlerFunc(func(req micro.Request) {
+				first.Handle(req)
+				panic("afterwards")
+			}))
+			replies := r.send("a", 1)
+			r.finish(svc)
+			require.NoError(t, r.host.Flush())
+			r.caller.Settle(t)
+			require.Len(t, replies.All(), 1)
+			require.Equal(t, "afterwards", testkit.AwaitType[*hawser.PanicError](t, r.host).Value)
+		})
+	}
+}
+
+func TestNilOptionsAreSkipped(t *testing.T) {
+	r := newRig(t)
+	svc := r.start(micro.Config{})
+	r.add(svc.AddGroup("g", nil), "a", micro.HandlerFunc(func(req micro.Request) { assert.NoError(t, req.Respond([]byte("ok"), nil)) }), nil)
+	require.Equal(t, "ok", string(r.call("g.a", "").Data))
+}

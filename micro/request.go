@@ -114,7 +114,9 @@ func (r *request) Error(code, description string, data []byte, opts ...RespondOp
 
 func (r *request) send(reply *hawser.Msg, opts []RespondOpt) error {
 	for _, opt := range opts {
-		opt(reply)
+		if opt != nil {
+			opt(reply)
+		}
 	}
 	return r.msg.RespondMsg(reply)
 }
