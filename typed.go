@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // Codec turns the values of [Typed] and [Call] into payloads and back. It must
@@ -45,9 +47,10 @@ func chooseCodec(opts []CodecOption) (Codec, error) {
 // Typed makes a handler that decodes each message for f, and answers a request
 // with what f returns. The result for any other message is dropped.
 //
-// A payload that does not decode never reaches f. It fails with a [ServiceError]
-// of code 400, which quotes the codec's complaint. If Req is a pointer, it is
-// never nil; if it is struct{}, the payload may be empty.
+// A payload that does not decode never reaches f. The error wraps a [ServiceError]
+// of code 400, which quotes the codec's complaint, and a JetStream worker takes it
+// as permanent. If Req is a pointer, it is never nil; if it is struct{}, the
+// payload may be empty.
 func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...CodecOption) HandlerFunc {
 	if f == nil {
 		return nil // for Handle to refuse
@@ -59,7 +62,7 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 	return func(ctx context.Context, msg *Msg) error {
 		req, err := decode[Req](codec, msg.Data)
 		if err != nil {
-			return &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}
+			return &bridge.Undecodable{Err: &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}}
 		}
 		resp, err := f(ctx, req)
 		if err != nil || !isRequest(msg.Reply) {

@@ -15,8 +15,8 @@ import (
 // Work calls h with each message of a consumer, and settles the message by the
 // result. Nil acknowledges it. An error or a panic goes to the connection's
 // ErrorHandler, and the message comes again after a pause (see [WorkBackoff]),
-// unless the error is [Permanent], which that of [hawser.Typed] for a bad payload
-// is not. The handler must not reply to the message.
+// unless the error is [Permanent], as that of [hawser.Typed] for a payload that
+// does not decode is. The handler must not reply to the message.
 //
 // A worker takes no more messages than its concurrency (see [WorkWith]), and tells
 // the server that they are in progress, so h may take longer than AckWait. It
@@ -78,6 +78,12 @@ func Permanent(err error) error {
 		return nil
 	}
 	return &permanentError{err}
+}
+
+func isPermanent(err error) bool {
+	_, marked := errors.AsType[*permanentError](err)
+	_, undecodable := errors.AsType[*bridge.Undecodable](err)
+	return marked || undecodable
 }
 
 type permanentError struct{ error }
@@ -147,7 +153,7 @@ func (w *worker) failed(j job, err error) (settle func() error) {
 	j.report(err)
 	ack, _ := jsapi.ParseAck(j.Reply())
 	delivery, limit := max(ack.Deliveries, 1), w.consumer.CachedInfo().Config.MaxDeliver
-	if _, permanent := errors.AsType[*permanentError](err); permanent {
+	if isPermanent(err) {
 		w.lastFailure(j, err)
 		return j.Term
 	}

@@ -332,13 +332,13 @@ func TestWorkGoesOnAfterALostLinkAndEndsWithItsConsumer(t *testing.T) {
 	b.AwaitError(t, jetstream.ErrConsumerDeleted)
 }
 
-func TestWorkDropsATypedResultAndRetriesWhatDoesNotDecode(t *testing.T) {
+func TestWorkDropsATypedResultAndTerminatesWhatDoesNotDecode(t *testing.T) {
 	b := newBench(t)
 	verdicts := b.verdicts()
 	b.store(0, 1, 0)
 	must(b.admin.Publish(b.ctx, "orders.a", []byte("junk")))
 	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), hawser.Typed(func(_ context.Context, n int) (int, error) { return n, nil })))
-	require.Equal(t, []verdict{{0, "+ACK"}, {1, `-NAK {"delay":1000000000}`}}, verdicts.Await(t, 2)[:2])
+	require.Equal(t, []verdict{{0, "+ACK"}, {1, "+TERM"}}, verdicts.Await(t, 2)[:2])
 }
 
 func TestWorkPullsInAPriorityGroup(t *testing.T) {
@@ -380,4 +380,21 @@ func TestWorkRefusesWhatItCannotServe(t *testing.T) {
 	} {
 		require.ErrorContains(t, err, cause)
 	}
+}
+
+func TestWorkTerminatesWhatTypedCannotDecodeButRetriesADownstreamRefusal(t *testing.T) {
+	b := newBench(t)
+	verdicts := b.verdicts()
+	b.store(0, 2, 0)
+	must(b.Handle("downstream", hawser.Typed(func(context.Context, string) (int, error) { return 0, nil })))
+	undecodable := hawser.Typed(func(context.Context, string) (int, error) { return 0, nil })
+	passesOn := hawser.Typed(func(ctx context.Context, n int) (int, error) { return hawser.Call[int](ctx, b.Conn, "downstream", n) })
+	var last testkit.Log[lastFailure]
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), func(ctx context.Context, msg *hawser.Msg) error {
+		return []hawser.HandlerFunc{undecodable, passesOn}[jobOf(msg)](ctx, msg)
+	}, logLastFailures(&last)))
+
+	require.Equal(t, []verdict{{0, "+TERM"}, {1, `-NAK {"delay":1000000000}`}}, verdicts.Await(t, 2)[:2])
+	require.Len(t, last.All(), 1)
+	require.ErrorContains(t, last.All()[0].err, "cannot decode the request")
 }

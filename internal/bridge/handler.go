@@ -38,3 +38,13 @@ func (a *Answered) Error() string { return a.Err.Error() }
 
 // Unwrap returns Err.
 func (a *Answered) Unwrap() error { return a.Err }
+
+// Undecodable is the error of hawser.Typed for a payload that it cannot decode,
+// and so of no use to try again. The mark does not travel in a reply: a caller
+// that passes the refusal on has not failed in this way itself.
+type Undecodable struct{ Err error }
+
+func (u *Undecodable) Error() string { return u.Err.Error() }
+
+// Unwrap returns Err.
+func (u *Undecodable) Unwrap() error { return u.Err }
