@@ -35,6 +35,9 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 		ctx, span := t.tracer.Start(ctx, spanName(operation, template), trace.WithSpanKind(trace.SpanKindProducer),
 			trace.WithAttributes(semconv.MessagingOperationTypeSend), trace.WithAttributes(t.describe(operation, template, msg)...))
 		defer span.End()
+		if msg.Header == nil { // an earlier middleware has put a message of its own in place
+			msg.Header = hawser.Header{}
+		}
 		if span.SpanContext().IsValid() {
 			carrier(msg.Header).remove("tracestate") // a forwarded message has that of another trace
 		}
@@ -88,7 +91,7 @@ func (t *tracing) sourceOf(ctx context.Context, msg *hawser.Msg) (subscribed, st
 func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{
 		systemNATS, semconv.MessagingOperationName(operation),
-		semconv.MessagingDestinationName(msg.Subject), semconv.MessagingMessageBodySize(len(msg.Data)),
+		semconv.MessagingDestinationName(exportable(msg.Subject)), semconv.MessagingMessageBodySize(len(msg.Data)),
 	}
 	if template != "" {
 		attrs = append(attrs, semconv.MessagingDestinationTemplate(template))
@@ -97,7 +100,7 @@ func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attrib
 		attrs = append(attrs, semconv.MessagingDestinationTemporary(true))
 	}
 	if id := msg.Header.Get("Nats-Msg-Id"); id != "" {
-		attrs = append(attrs, semconv.MessagingMessageID(id))
+		attrs = append(attrs, semconv.MessagingMessageID(exportable(id)))
 	}
 	return attrs
 }
@@ -106,6 +109,10 @@ func (t *tracing) isInbox(subject string) bool {
 	custom := t.inboxPrefix()
 	return strings.HasPrefix(subject, hawser.InboxPrefix) || custom != "" && strings.HasPrefix(subject, custom+".")
 }
+
+// exportable mends text that a peer may have chosen. OTLP cannot encode a batch
+// of spans in which one string is not UTF-8.
+func exportable(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 func spanName(operation, destination string) string {
 	if destination == "" {
@@ -118,7 +125,7 @@ func spanName(operation, destination string) string {
 func record(span trace.Span, err error) error {
 	if err != nil {
 		span.SetAttributes(errorType(err))
-		span.SetStatus(codes.Error, err.Error())
+		span.SetStatus(codes.Error, exportable(err.Error()))
 	}
 	return err
 }

@@ -260,3 +260,29 @@ func TestBadTracingOptionsFailConnect(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 	}
 }
+
+// An exporter refuses a whole batch of spans for one string that is not UTF-8.
+func TestAPeersBytesReachASpanOnlyAsUTF8(t *testing.T) {
+	l := newLab(t)
+	nc := l.connect()
+	must(nc.Handle("a.*", func(_ context.Context, m *hawser.Msg) error {
+		return &hawser.ServiceError{Code: 400, Description: string(m.Data)}
+	}))
+	require.NoError(t, nc.PublishMsg(&hawser.Msg{Subject: "a.\xff", Header: hawser.Header{"Nats-Msg-Id": {"id\xff"}}, Data: []byte("bad\xff")}))
+	spans := l.spans(nc)
+	require.Len(t, spans, 1)
+	require.Equal(t, "a.\uFFFD", attributes(spans[0])["messaging.destination.name"])
+	require.Equal(t, "id\uFFFD", attributes(spans[0])["messaging.message.id"])
+	require.Equal(t, "nats: service error 400: bad\uFFFD", spans[0].Status().Description)
+}
+
+func TestAMessageThatMiddlewareMadeWithoutAHeaderIsTraced(t *testing.T) {
+	l := newLab(t)
+	replace := hawser.Outgoing(func(next hawser.HandlerFunc) hawser.HandlerFunc {
+		return func(ctx context.Context, m *hawser.Msg) error { return next(ctx, &hawser.Msg{Subject: m.Subject}) }
+	})
+	nc := testkit.Connect(t, l.url, replace, otel.Tracing(otel.WithTracerProvider(l.provider)))
+	got := nc.Record(t, "a")
+	require.NoError(t, nc.PublishContext(l.ctx, &hawser.Msg{Subject: "a"}))
+	require.NotEmpty(t, got.Await(t, 1)[0].Header.Get("traceparent"))
+}
