@@ -141,7 +141,7 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 	life, cancel := context.WithCancel(nc.life)
 	src := &orderedSource{sub: s, api: api, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
 	src.engine = ordered.New(src, ordered.Config{
-		Start: cfg.Start.at, Heartbeat: cfg.Heartbeat, GonePolicy: extras.gone,
+		Start: cfg.Start.at, Heartbeat: cfg.Heartbeat, GonePolicy: extras.gone, TrackProgress: extras.caughtUp != nil,
 		Gone: func(r ordered.Range) error { return &SequencesGoneError{cfg.Stream, r.First, r.Last} },
 	})
 	s.Subject, s.source = cmp.Or(strings.Join(cfg.Subjects, ","), ">"), src

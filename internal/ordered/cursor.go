@@ -106,7 +106,7 @@ func (c *cursor) fixEnd(last uint64) {
 // creation, or nil if it cannot be had.
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	c.received, c.lapped = 0, false
-	c.catchUp.opened(consumer, before)
+	c.catchUp.opened(consumer, before, after)
 	untouched := consumer.Delivered == 0
 	switch {
 	case c.next == 0 && untouched:

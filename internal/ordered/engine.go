@@ -72,7 +72,7 @@ type GonePolicy uint8
 // The policies for removed sequences.
 const (
 	ReportAllGone GonePolicy = iota
-	ReportNewGone            // those stored since the Engine first saw the stream
+	ReportNewGone            // those stored since the Engine first saw the stream, once it has caught up
 	ReportNoneGone
 )
 
@@ -85,6 +85,8 @@ type Config struct {
 	// Gone makes the error for sequences that retention has removed.
 	Gone       func(Range) error
 	GonePolicy GonePolicy
+	// TrackProgress must be set for Progress, which may cost extra consumers.
+	TrackProgress bool
 	// MaxAttempts makes Recover fail after so many failures in a row, if positive.
 	MaxAttempts int
 }
@@ -127,6 +129,7 @@ func (e *Engine) Admit(d Delivery) bool {
 	}
 	v := e.cursor.admit(d)
 	e.act(v, v == hand)
+	e.recheckEnd()
 	return v == hand
 }
 
@@ -138,6 +141,15 @@ func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
 	if !e.broken {
 		v := e.cursor.heartbeat(lastConsumer, lastStream, idle)
 		e.act(v, v != gap)
+	}
+}
+
+// recheckEnd asks for a consumer of the rest, if the end of the initial messages
+// is in doubt. It needs mu.
+func (e *Engine) recheckEnd() {
+	if up := &e.cursor.catchUp; e.cfg.TrackProgress && up.inDoubt && up.progress == Behind {
+		e.cursor.inSnapshot, e.progressed = false, true
+		e.want(nil, false)
 	}
 }
 
@@ -289,6 +301,9 @@ func (e *Engine) Open(ctx context.Context) error {
 		e.source.Retire()
 		return err
 	}
+	e.mu.Lock()
+	e.recheckEnd()
+	e.mu.Unlock()
 	e.Heard()
 	e.source.Resume(reset)
 	return nil
@@ -329,7 +344,8 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 		return nil, errUnsettled
 	}
 
-	if gone := e.worthTelling(e.cursor.opened(consumer, before, after)); gone != (Range{}) {
+	initial := e.cfg.TrackProgress && e.cursor.catchUp.progress == Behind
+	if gone := e.worthTelling(e.cursor.opened(consumer, before, after), initial); gone != (Range{}) {
 		e.untold = e.cfg.Gone(gone)
 		e.source.Report(e.untold)
 	}
@@ -341,12 +357,12 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	return reset, nil
 }
 
-// worthTelling applies the GonePolicy.
-func (e *Engine) worthTelling(gone Range) Range {
+// worthTelling applies the GonePolicy. initial says that the reader had not caught up.
+func (e *Engine) worthTelling(gone Range, initial bool) Range {
 	switch policy := e.cfg.GonePolicy; {
 	case policy == ReportAllGone:
 		return gone
-	case policy == ReportNewGone && gone.Last > e.firstEnd:
+	case policy == ReportNewGone && !initial && gone.Last > e.firstEnd:
 		return Range{max(gone.First, e.firstEnd+1), gone.Last}
 	}
 	return Range{}
