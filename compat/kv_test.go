@@ -162,7 +162,7 @@ func TestKVEntriesReadAlike(t *testing.T) {
 		s := kvMust(p.theirs.Stream(p.ctx, "KV_"+bucket))
 		for seq := range s.CachedInfo().State.LastSeq {
 			if m, err := s.GetMsg(p.ctx, seq+1); err == nil {
-				log = append(log, fmt.Sprint(m.Sequence, m.Data, m.Header["KV-Operation"], m.Header[theirs.MsgRollup]))
+				log = append(log, fmt.Sprint(m.Sequence, string(m.Data), m.Header["KV-Operation"], m.Header[theirs.MsgRollup]))
 			}
 		}
 		return log

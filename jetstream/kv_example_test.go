@@ -21,7 +21,7 @@ func ExampleKeyValue() {
 	revision := must(kv.PutString(ctx, "log.level", "info"))
 
 	watcher := must(kv.Watch(ctx, "log.*"))
-	defer watcher.Stop()
+	defer func() { _ = watcher.Stop() }()
 	for entry := range watcher.Updates() {
 		if entry == nil {
 			break // the initial values are over

@@ -29,6 +29,8 @@ type server struct {
 // startServer returns a server with all that w needs for measurements of length d.
 func (w workload) startServer(d time.Duration) (*server, error) {
 	switch {
+	case w.keys:
+		return w.startBucketServer()
 	case w.tls:
 		return startTLSServer()
 	case w.kind == storing:

@@ -32,6 +32,7 @@ type workload struct {
 	goroutines  int // that publish or request
 	subjects    int // distinct ones, if more than the usual one
 	tls         bool
+	keys        bool                             // the subjects are the keys of a bucket
 	reader      func(*streamClient) streamReader // that replays
 
 	subscribeEach bool          // subject, in place of one wildcard
@@ -47,7 +48,7 @@ type workload struct {
 
 var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, "Trace-Id": {"4bf92f3577b34da6"}}
 
-var workloads = slices.Concat(throughputs, costs)
+var workloads = slices.Concat(throughputs, costs, listings, transfers)
 
 // throughputs make the first table.
 var throughputs = []workload{
