@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -35,6 +36,8 @@ type ObjectResult interface {
 const (
 	// maxQuiet is how long a read waits before it asks whether its chunks still exist.
 	maxQuiet = time.Second
+	// maxOpening ends a wait for a consumer that other traffic keeps alive.
+	maxOpening = time.Minute
 
 	minDownloadHeartbeat = 100 * time.Millisecond
 )
@@ -90,13 +93,35 @@ func (s *objectStore) newDownload(ctx context.Context, name string, info *Object
 }
 
 func (s *objectStore) subscribeChunks(ctx context.Context, subject string) (*hawser.Subscription, error) {
-	ctx, cancel := s.js.bound(ctx)
+	opening, cancel := s.js.boundWhileReceiving(ctx)
 	defer cancel()
-	return s.js.nc.SubscribeOrderedSync(ctx, hawser.OrderedConfig{
+	sub, err := s.js.nc.SubscribeOrderedSync(opening, hawser.OrderedConfig{
 		Stream: s.stream.name, Subjects: []string{subject}, APIPrefix: s.js.prefix,
 		// Short enough that a lost consumer is replaced before the read times out.
 		Heartbeat: max(min(s.js.opts.DefaultTimeout, time.Minute)/4, minDownloadHeartbeat),
 	})
+	if err != nil && opening.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), stalled(s.js.opts.DefaultTimeout))
+	}
+	return sub, err
+}
+
+// boundWhileReceiving renews the default timeout while data arrives. A server
+// may send a new consumer's first 2 MiB ahead of the reply that confirms it.
+func (js *client) boundWhileReceiving(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := js.opts.DefaultTimeout
+	ctx, cancel := context.WithTimeout(ctx, max(timeout, maxOpening))
+	go func() {
+		for seen, now := uint64(0), js.nc.Stats().InBytes; now != seen; seen, now = now, js.nc.Stats().InBytes {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(timeout):
+			}
+		}
+		cancel()
+	}()
+	return ctx, cancel
 }
 
 func (d *download) Read(p []byte) (int, error) {

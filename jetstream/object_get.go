@@ -46,8 +46,8 @@ func (s *objectStore) open(ctx context.Context, name string, opts []GetObjectOpt
 		return nil, err
 	}
 	store, target := s, name
-	for hops := range maxLinkHops + 1 {
-		info, err := store.info(ctx, target, o.showDeleted && hops == 0)
+	for range maxLinkHops + 1 {
+		info, err := store.info(ctx, target, o.showDeleted)
 		if err != nil {
 			return nil, err
 		}
