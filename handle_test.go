@@ -115,8 +115,8 @@ func TestAHotKeyHoldsNoOtherBackAndIsBounded(t *testing.T) {
 	require.NoError(t, sub.SetPendingLimits(backlog, -1))
 
 	publishSpan(t, nc, "hot", 0, backlog)
+	hot.entered.Await(t, 1) // which makes room for one more
 	must(nc.Request("cold", nil, patience))
-	hot.entered.Await(t, 1)
 	publishSpan(t, nc, "hot", backlog, backlog+100)
 	require.NoError(t, nc.Flush())
 	require.Equal(t, backlog, must(sub.QueuedMsgs()))

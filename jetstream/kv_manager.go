@@ -114,25 +114,25 @@ func withKeyValueSubjects() StreamListOpt {
 }
 
 func (js *client) KeyValueStoreNames(ctx context.Context) KeyValueNamesLister {
-	return listKeyValues(ctx, js, js.streamNames(ctx, withKeyValueSubjects()), func(stream string) (string, bool) {
+	return listBuckets(ctx, js, js.streamNames(ctx, withKeyValueSubjects()), func(stream string) (string, bool) {
 		return strings.CutPrefix(stream, kvStreamPrefix)
 	})
 }
 
 func (js *client) KeyValueStores(ctx context.Context) KeyValueLister {
-	return listKeyValues(ctx, js, js.streamInfos(ctx, withKeyValueSubjects()), func(info *StreamInfo) (KeyValueStatus, bool) {
+	return listBuckets(ctx, js, js.streamInfos(ctx, withKeyValueSubjects()), func(info *StreamInfo) (KeyValueStatus, bool) {
 		return &KeyValueBucketStatus{info}, strings.HasPrefix(info.Config.Name, kvStreamPrefix)
 	})
 }
 
-// kvLister gives a lister the method names of the listers of buckets.
-type kvLister[T any] struct{ *lister[T] }
+// bucketLister gives a lister the method names of the listers of buckets.
+type bucketLister[T any] struct{ *lister[T] }
 
-func (l kvLister[T]) Status() <-chan T { return l.entries }
-func (l kvLister[T]) Error() error     { return l.Err() }
+func (l bucketLister[T]) Status() <-chan T { return l.entries }
+func (l bucketLister[T]) Error() error     { return l.Err() }
 
-func listKeyValues[S, T any](ctx context.Context, js *client, streams iter.Seq2[S, error], asBucket func(S) (T, bool)) kvLister[T] {
-	return kvLister[T]{newLister(ctx, js, func(yield func(T, error) bool) {
+func listBuckets[S, T any](ctx context.Context, js *client, streams iter.Seq2[S, error], asBucket func(S) (T, bool)) bucketLister[T] {
+	return bucketLister[T]{newLister(ctx, js, func(yield func(T, error) bool) {
 		for s, err := range streams {
 			if err != nil {
 				yield(*new(T), err)

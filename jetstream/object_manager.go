@@ -153,14 +153,14 @@ func (s *objectStore) Seal(ctx context.Context) error {
 
 func (js *client) ObjectStoreNames(ctx context.Context) ObjectStoreNamesLister {
 	names := js.streamNames(ctx, WithStreamListSubject(chunkPrefix("*")+">"))
-	return listKeyValues(ctx, js, names, func(name string) (string, bool) {
+	return listBuckets(ctx, js, names, func(name string) (string, bool) {
 		return strings.CutPrefix(name, objectStreamPrefix)
 	})
 }
 
 func (js *client) ObjectStores(ctx context.Context) ObjectStoresLister {
 	infos := js.streamInfos(ctx, WithStreamListSubject(chunkPrefix("*")+">"))
-	return listKeyValues(ctx, js, infos, func(info *StreamInfo) (ObjectStoreStatus, bool) {
+	return listBuckets(ctx, js, infos, func(info *StreamInfo) (ObjectStoreStatus, bool) {
 		return &ObjectBucketStatus{info}, strings.HasPrefix(info.Config.Name, objectStreamPrefix)
 	})
 }
