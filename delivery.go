@@ -162,7 +162,7 @@ func (s *Subscription) rest() {
 // are still due: a Barrier must not wait for ever.
 func (s *Subscription) retire() {
 	notes, onClosed := s.pending.take(), s.onClosed
-	if notes.head == nil && onClosed == nil {
+	if notes.head == nil && onClosed == nil && s.tap == nil {
 		s.nc.routes.release()
 		return
 	}
@@ -173,6 +173,9 @@ func (s *Subscription) retire() {
 		}
 		if onClosed != nil {
 			onClosed(s.route.subject)
+		}
+		if s.tap != nil {
+			s.tap.Ended()
 		}
 	})
 }

@@ -20,7 +20,6 @@ func (s *Subscription) connectTap() {
 		return
 	}
 	s.limit = amount{cmp.Or(t.MsgLimit, s.limit.msgs), cmp.Or(t.BytesLimit, s.limit.bytes)}
-	s.onClosed = func(string) { t.Ended() }
 	t.Fail = func(m *Msg, err error) {
 		countFailure(t, err)
 		s.fail(callerOf(m), err)

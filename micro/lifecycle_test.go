@@ -181,3 +181,16 @@ func TestServicesLeaveTheConnectionsHandlersAlone(t *testing.T) {
 	testkit.Receive(t, second.done)
 	require.Empty(t, first.errors.All())
 }
+
+func TestAHandlersOwnClosedHandlerDoesNotKeepTheServiceFromEnding(t *testing.T) {
+	r, closed := newRig(t), make(chan string, 1)
+	svc := r.start(micro.Config{})
+	r.add(svc, "a", micro.Func(func(_ context.Context, m *hawser.Msg) error {
+		m.Sub.SetClosedHandler(func(subject string) { closed <- subject })
+		return m.Respond(nil)
+	}))
+	r.send("a", 1).Await(t, 1)
+	require.NoError(t, svc.Stop())
+	testkit.Receive(t, svc.done)
+	require.Equal(t, "a", testkit.Receive(t, closed))
+}

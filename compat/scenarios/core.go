@@ -89,7 +89,7 @@ func publishing(url string) {
 	})
 	try("messages", func() []any {
 		m := &nats.Msg{Subject: "a", Header: nats.Header{"K": {"v"}}, Data: []byte("x")}
-		return results(m.Size(), m.Equal(m), m.Equal(nil), m.Respond(nil), (&nats.Msg{Sub: sub}).Respond(nil), errOf(m.Metadata()))
+		return results(m.Size(), m.Equal(new(*m)), m.Equal(nil), m.Respond(nil), (&nats.Msg{Sub: sub}).Respond(nil), errOf(m.Metadata()))
 	})
 	try("header blocks", func() []any {
 		h, err := nats.DecodeHeadersMsg([]byte("NATS/1.0 100 Idle Heartbeat\r\nA: b\r\n\r\n"))
