@@ -184,9 +184,14 @@ func TestEventsBehindAStuckHandlerAreBoundedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var errs testkit.Log[error]
 		gate := make(chan struct{})
-		nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.send(strings.Repeat("-ERR 'Again'\r\n", 5000)); p.ignore() }),
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.send("-ERR 'Again'\r\n")
+			time.Sleep(time.Millisecond) // by then the handler is stuck
+			p.send(strings.Repeat("-ERR 'Again'\r\n", 4999))
+			p.ignore()
+		}),
 			hawser.ErrorHandler(func(_ *hawser.Conn, _ *hawser.Subscription, err error) { <-gate; errs.Add(err) }))
-		synctest.Wait()
+		time.Sleep(time.Second)
 		require.NoError(t, nc.Publish("a", nil))
 		nc.Close()
 		close(gate)
