@@ -117,6 +117,23 @@ func (s *storm) request(ctx context.Context, t *testing.T) {
 	}
 }
 
+// strike waits until a fault has ended a link. One that came between two links
+// has hit nothing, and is applied to the next.
+func (s *storm) strike(t *testing.T, f fault, rng *rand.Rand) {
+	ended, struck := len(s.Disconnects.All()), -1
+	testkit.Eventually(t, "the link has ended", func() bool {
+		accepted := s.proxy.Accepted()
+		if len(s.Disconnects.All()) > ended {
+			return true
+		}
+		if accepted > struck {
+			struck = accepted
+			f(s, rng)
+		}
+		return false
+	})
+}
+
 // runStorm returns once the connection has recovered from the last fault and shut down.
 func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option) *storm {
 	s := &storm{ledger: ledger{unconfirmed: map[[2]uint32]int{}, unsent: map[[2]uint32]int{}}}
@@ -144,9 +161,7 @@ func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option)
 			require.NoError(t, s.witness.Publish("inbound", numbered(i, 0)))
 			require.NoError(t, ctx.Err())
 		}
-		links := len(s.Disconnects.All())
-		faults[rng.IntN(len(faults))](s, rng)
-		s.Disconnects.Await(t, links+1)
+		s.strike(t, faults[rng.IntN(len(faults))], rng)
 		s.proxy.Cut() // what a stalled link still holds must not surface behind its successor
 		s.proxy.Resume()
 	}
@@ -221,9 +236,9 @@ func TestChaosWithResendEveryPublishArrives(t *testing.T) {
 func TestChaosOfServersKeepsOrderAndRepeatsNothing(t *testing.T) {
 	kill := func(s *storm, _ *rand.Rand) { require.NoError(t, s.server.Restart()) }
 	freeze := func(s *storm, _ *rand.Rand) {
-		links := len(s.Disconnects.All())
+		testkit.Eventually(t, "there is a link", s.IsConnected)
 		require.NoError(t, s.server.Freeze())
-		s.Disconnects.Await(t, links+1)
+		testkit.Eventually(t, "the client has given the link up", s.IsReconnecting)
 		require.NoError(t, s.server.Thaw())
 		s.thaws = true
 	}

@@ -250,7 +250,7 @@ func stall(t *testing.T, opts ...hawser.Option) (*testkit.Client, *atomic.Int64,
 	nc := connect(t, scriptedURL, append(opts, firstLink(func(*peer) { <-t.Context().Done() }))...)
 	accepted := new(atomic.Int64)
 	publisher := async(func() error {
-		for range 1000 {
+		for range 500 { // more than a link queues, and less than an outage does
 			if err := nc.Publish("a", make([]byte, 10_000)); err != nil {
 				return err
 			}

@@ -50,7 +50,6 @@ func TestGetMsg(t *testing.T) {
 }
 
 func TestPurge(t *testing.T) {
-	js, _ := start(t)
 	type opts = []jetstream.StreamPurgeOpt
 	for name, test := range map[string]struct {
 		opts opts
@@ -63,6 +62,7 @@ func TestPurge(t *testing.T) {
 		"keep":             {opts{jetstream.WithPurgeKeep(1)}, []uint64{4}},
 		"keep and subject": {opts{jetstream.WithPurgeKeep(1), jetstream.WithPurgeSubject("orders.a")}, []uint64{2, 3, 4}},
 	} {
+		js, _ := start(t)
 		s := filledOrders(t, js, orders(), "a", "b", "a", "b")
 		require.NoError(t, s.Purge(t.Context(), test.opts...), name)
 		var left []uint64
@@ -72,7 +72,6 @@ func TestPurge(t *testing.T) {
 			}
 		}
 		require.Equal(t, test.left, left, name)
-		require.NoError(t, js.DeleteStream(t.Context(), "ORDERS"))
 	}
 }
 
