@@ -84,7 +84,7 @@ func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, put func
 		return nil, ErrLimitMarkerTTLNotSupported
 	}
 	if err != nil {
-		return nil, keyValueError(cfg.Bucket, err)
+		return nil, bucketError(cfg.Bucket, err)
 	}
 	s := &stream{js: js, name: streamConfig.Name}
 	s.info.Store(made.CachedInfo())
@@ -95,11 +95,11 @@ func (js *client) DeleteKeyValue(ctx context.Context, bucket string) error {
 	if err := checkBucketName(bucket, ErrInvalidBucketName); err != nil {
 		return err
 	}
-	return keyValueError(bucket, js.DeleteStream(ctx, kvStreamPrefix+bucket))
+	return bucketError(bucket, js.DeleteStream(ctx, kvStreamPrefix+bucket))
 }
 
-// keyValueError makes an error about a stream match the one about its bucket too.
-func keyValueError(bucket string, err error) error {
+// bucketError makes an error about a stream match the one about its bucket too.
+func bucketError(bucket string, err error) error {
 	switch {
 	case errors.Is(err, ErrStreamNotFound):
 		return fmt.Errorf("%w: %s: %w", ErrBucketNotFound, bucket, err)

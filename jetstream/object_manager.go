@@ -3,8 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
@@ -94,7 +92,7 @@ func (js *client) objectStore(ctx context.Context, bucket string) (*objectStore,
 	}
 	s := &stream{js: js, name: objectStreamPrefix + bucket}
 	if _, err := s.Info(ctx); err != nil {
-		return nil, bare(asStoreError(bucket, err), ErrBucketNotFound)
+		return nil, bare(bucketError(bucket, err), ErrBucketNotFound)
 	}
 	return &objectStore{js: js, bucket: bucket, stream: s}, nil
 }
@@ -117,7 +115,7 @@ func (js *client) putObjectStore(ctx context.Context, cfg *ObjectStoreConfig, pu
 	}
 	s, err := put(ctx, cfg.streamConfig())
 	if err != nil {
-		return nil, asStoreError(cfg.Bucket, err)
+		return nil, bucketError(cfg.Bucket, err)
 	}
 	return &objectStore{js: js, bucket: cfg.Bucket, stream: s.(*stream)}, nil
 }
@@ -126,18 +124,7 @@ func (js *client) DeleteObjectStore(ctx context.Context, bucket string) error {
 	if err := checkStoreName(bucket); err != nil {
 		return err
 	}
-	return asStoreError(bucket, js.DeleteStream(ctx, objectStreamPrefix+bucket))
-}
-
-// asStoreError makes an error about a bucket's stream match that about the bucket too.
-func asStoreError(bucket string, err error) error {
-	switch {
-	case errors.Is(err, ErrStreamNotFound):
-		return fmt.Errorf("%w: %s: %w", ErrBucketNotFound, bucket, err)
-	case errors.Is(err, ErrStreamNameAlreadyInUse):
-		return fmt.Errorf("%w: %s: %w", ErrBucketExists, bucket, err)
-	}
-	return err
+	return bucketError(bucket, js.DeleteStream(ctx, objectStreamPrefix+bucket))
 }
 
 func (s *objectStore) Seal(ctx context.Context) error {
