@@ -103,13 +103,3 @@ func (nc *Conn) hangUp(l *link, confirmWait time.Duration) {
 	nc.awaitUpTo(closeLoopsWait, l.done, nil)
 	nc.out.stop(l)
 }
-
-func (nc *Conn) awaitUpTo(limit time.Duration, one, other <-chan struct{}) {
-	timer := nc.startTimer(limit)
-	defer nc.stopTimer(timer)
-	select {
-	case <-one:
-	case <-other:
-	case <-timer.C:
-	}
-}

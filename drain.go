@@ -174,18 +174,3 @@ func (nc *Conn) awaitSettled(ctx context.Context) error {
 	}
 	return nil
 }
-
-// closesBefore waits for either channel, and prefers the first.
-func closesBefore(wanted, other <-chan struct{}) bool {
-	select {
-	case <-wanted:
-		return true
-	case <-other:
-	}
-	select {
-	case <-wanted:
-		return true
-	default:
-		return false
-	}
-}

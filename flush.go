@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/outq"
-	"github.com/hawser/hawser/internal/workers"
 )
 
 const defaultFlushTimeout = 10 * time.Second
@@ -25,7 +24,7 @@ func (t *roundTrip) finish(nc *Conn, err error) {
 	t.err = err
 	close(t.done)
 	for _, f := range t.then {
-		nc.workers.Go(workers.Func(f))
+		nc.background(f)
 	}
 }
 
@@ -74,7 +73,7 @@ func (o *outbound) afterInbound(f func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.link == nil {
-		o.nc.workers.Go(workers.Func(f))
+		o.nc.background(f)
 		return
 	}
 	trip := o.roundTrip()
@@ -90,7 +89,7 @@ func (nc *Conn) Flush() error { return nc.FlushTimeout(defaultFlushTimeout) }
 // If the link ends meanwhile, it returns [ErrDisconnected] at once. Called in
 // an outage, it waits for the next link. Publishes that an earlier link lost
 // have gone to the ErrorHandler and do not fail it.
-func (nc *Conn) FlushTimeout(timeout time.Duration) (err error) {
+func (nc *Conn) FlushTimeout(timeout time.Duration) error {
 	switch {
 	case nc == nil:
 		return ErrInvalidConnection

@@ -49,7 +49,7 @@ func (nc *Conn) Health() Health {
 		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(),
 	}
 	if l := nc.lastLink; l != nil {
-		heard := l.lastHeard()
+		heard := l.lastHeard() // first, or it could be later than now
 		h.SinceHeard = l.now() - heard
 	}
 	return h

@@ -25,6 +25,12 @@ func (nc *Conn) NewInbox() string {
 // NewRespInbox returns a unique subject under the inbox that requests share.
 func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
 
+// A replyInbox is where the replies to a call arrive.
+type replyInbox interface {
+	open(t *replyTable, subject string, id uint64) error
+	refused() error
+}
+
 // An inbox receives replies: for all calls, or for the one with the given id.
 type inbox struct {
 	route   route
@@ -40,6 +46,14 @@ func (in *inbox) open(t *replyTable, subject string, id uint64) error {
 }
 
 func (in *inbox) isOpen() bool { return in != nil && in.refusal.Load() == nil }
+
+// refused returns the server's refusal of the subscription, or nil.
+func (in *inbox) refused() error {
+	if err := in.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
 // sharedInbox subscribes on first use, and again after a refusal.
 func (t *replyTable) sharedInbox() (*inbox, error) {

@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"math"
 	"os"
 	"time"
 
@@ -14,8 +13,6 @@ const (
 	confirmEvery = 100 * time.Millisecond
 	// slowestUplink, in bytes per second, is never taken for a dead link.
 	slowestUplink = 32 << 10
-
-	never = time.Duration(math.MaxInt64)
 )
 
 // A ping is a PING whose PONG is owed. PONGs carry no id and come in order.
@@ -108,9 +105,6 @@ func (o *outbound) answerPing(l *link) {
 		o.appendRaw([]byte(wire.Pong))
 	}
 }
-
-// after adds without overflow, since users pass huge durations to mean never.
-func after(t, d time.Duration) time.Duration { return t + min(d, never-t) }
 
 func (o *outbound) confirmationDue(l *link) time.Duration {
 	if o.queue.End() == l.pinged {

@@ -1,22 +1,12 @@
 package hawser
 
 import (
-	"context"
-	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/outq"
 	"github.com/hawser/hawser/internal/wire"
-)
-
-// With a link, publishers wait while either bound is reached. One frame may
-// overshoot them. SUB, UNSUB and PING never wait.
-const (
-	maxUnsent   = 1 << 20
-	maxRetained = 16 << 20 // unsent and unconfirmed together
 )
 
 // outbound is the buffered writer. It belongs to the Conn and outlives links.
@@ -57,19 +47,6 @@ func (lim frameLimits) check(argsLen, payloadLen int, hasHeader bool) error {
 		return ErrHeadersNotSupported
 	}
 	return nil
-}
-
-// patience bounds a wait. Either part may be absent.
-type patience struct {
-	ctx     context.Context
-	expired <-chan time.Time
-}
-
-func (p patience) done() <-chan struct{} {
-	if p.ctx == nil {
-		return nil
-	}
-	return p.ctx.Done()
 }
 
 func (o *outbound) init(nc *Conn) {
@@ -134,84 +111,6 @@ func (o *outbound) admit(p *wire.Pub, argsLen int, c *call) error {
 	return o.limits.check(argsLen, p.PayloadLen(), len(p.Header) > 0)
 }
 
-func (o *outbound) full() bool {
-	return o.queue.Unsent() >= maxUnsent || o.queue.Retained() >= maxRetained
-}
-
-func (o *outbound) mustWait(c *call) bool {
-	return (o.link != nil && o.full() || o.publishHolds > 0 || c != nil && o.requestHolds > 0) && !c.isChore()
-}
-
-// hold raises one of the counts of holds until release is called.
-func (o *outbound) hold(holds *int) (release func()) {
-	change := func(by int) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		*holds += by
-		o.wakePublishers()
-	}
-	change(1)
-	return func() { change(-1) }
-}
-
-// makeRoom returns nil once p may be appended. It releases o.mu while it waits.
-func (o *outbound) makeRoom(p *wire.Pub, argsLen int, c *call, wait patience) error {
-	if o.mustWait(c) {
-		if err := o.awaitRoom(p, argsLen, c, wait); err != nil {
-			return err
-		}
-	}
-	if o.link == nil && !o.fitsOutage(p.FrameLen(argsLen)) {
-		return ErrReconnectBufExceeded
-	}
-	return nil
-}
-
-func (o *outbound) awaitRoom(p *wire.Pub, argsLen int, c *call, wait patience) (err error) {
-	wakeUp, ok := o.wakeUps.Get().(chan struct{})
-	if !ok {
-		wakeUp = make(chan struct{}, 1)
-	}
-	defer o.wakeUps.Put(wakeUp)
-	limit := o.nc.opts.FlusherTimeout
-	if limit <= 0 {
-		limit = never
-	}
-	stuck := o.nc.startTimer(limit)
-	defer o.nc.stopTimer(stuck)
-
-	for err == nil && o.mustWait(c) {
-		o.waiting = append(o.waiting, wakeUp)
-		o.mu.Unlock()
-		select {
-		case <-wakeUp:
-		case <-wait.done():
-			err = wait.ctx.Err()
-		case <-wait.expired:
-			err = ErrTimeout
-		case <-stuck.C:
-			err = fmt.Errorf("%w: the outbound queue stayed full for %v", ErrTimeout, limit)
-		}
-		o.mu.Lock()
-		if err == nil {
-			err = o.admit(p, argsLen, c)
-		} else if i := slices.Index(o.waiting, wakeUp); i >= 0 {
-			o.waiting = slices.Delete(o.waiting, i, i+1)
-		} else {
-			<-wakeUp // it came too late, and must not wake the channel's next user
-		}
-	}
-	return err
-}
-
-func (o *outbound) fitsOutage(size int) bool {
-	limit := o.nc.opts.ReconnectBufSize
-	if o.queue.Unsent()+size > limit && o.replay.withdrawn > max(limit/8, 0) {
-		o.compact()
-	}
-	return o.queue.Unsent()+size <= limit
-}
-
 func (o *outbound) append(p *wire.Pub, size int) {
 	p.Append(o.extend(size))
 	o.msgs++
@@ -241,14 +140,6 @@ func (o *outbound) control(frame []byte) {
 
 func (o *outbound) appendRaw(frame []byte) { copy(o.extend(len(frame))[:len(frame)], frame) }
 
-// wakePublishers needs o.mu.
-func (o *outbound) wakePublishers() {
-	for _, wakeUp := range o.waiting {
-		wakeUp <- struct{}{}
-	}
-	o.waiting = o.waiting[:0]
-}
-
 // refuse makes publishing fail from now on.
 func (o *outbound) refuse(reason error) {
 	o.mu.Lock()
@@ -261,17 +152,4 @@ func (o *outbound) seal() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.sealed = true
-}
-
-func (nc *Conn) startTimer(d time.Duration) *time.Timer {
-	if t, ok := nc.timers.Get().(*time.Timer); ok {
-		t.Reset(d)
-		return t
-	}
-	return time.NewTimer(d)
-}
-
-func (nc *Conn) stopTimer(t *time.Timer) {
-	t.Stop()
-	nc.timers.Put(t)
 }

@@ -25,13 +25,13 @@ func (e *PanicError) Error() string {
 func recovering(h HandlerFunc) HandlerFunc {
 	return func(ctx context.Context, m *Msg) (err error) {
 		defer recoverInto(&err)
-		return usable(h(ctx, m))
+		return printable(h(ctx, m))
 	}
 }
 
-// usable replaces a nil pointer that was returned as an error. Its methods would
+// printable replaces a nil pointer that was returned as an error. Its methods would
 // panic later, where nothing recovers. Those of a ServiceError are safe.
-func usable(err error) error {
+func printable(err error) error {
 	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() && v.Type() != reflect.TypeFor[*ServiceError]() {
 		return fmt.Errorf("nats: a nil %T was returned as an error", err)
 	}

@@ -2,9 +2,6 @@ package hawser
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
 
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/wire"
@@ -65,28 +62,7 @@ func (p port) start(m *Msg, origin origin, done func(*Msg, error)) (bridge.Call,
 	return c, nil
 }
 
-func (p port) Join(m bridge.Member) (func(), error) {
-	t := &p.nc.routes
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.subs.refusal != nil {
-		return nil, t.subs.refusal
-	}
-	t.subs.members[m] = struct{}{}
-	t.subs.busy++
-	return sync.OnceFunc(func() {
-		t.mu.Lock()
-		delete(t.subs.members, m)
-		t.mu.Unlock()
-		t.release()
-	}), nil
-}
-
-func (t *routeTable) members() []bridge.Member {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Collect(maps.Keys(t.subs.members))
-}
+func (p port) Join(m bridge.Member) (func(), error) { return p.nc.routes.join(m) }
 
 func (p port) Linger() func() {
 	change := func(by int) {

@@ -127,20 +127,6 @@ func (t *replyTable) whenIdle() <-chan struct{} {
 	return signalWhen(t.awaited == 0, &t.idle)
 }
 
-// signalWhen returns a closed channel if the condition holds already, and
-// otherwise the one in slot, for its owner to close when it does.
-func signalWhen(already bool, slot *chan struct{}) <-chan struct{} {
-	if already {
-		done := make(chan struct{})
-		close(done)
-		return done
-	}
-	if *slot == nil {
-		*slot = make(chan struct{})
-	}
-	return *slot
-}
-
 func (t *replyTable) failAll(err error) {
 	for _, c := range t.removeIf(func(*call) bool { return true }) {
 		c.done(nil, err)

@@ -97,20 +97,6 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 	return o.reply, o.err
 }
 
-// A replyInbox is where the replies to a call arrive.
-type replyInbox interface {
-	open(t *replyTable, subject string, id uint64) error
-	refused() error
-}
-
-// refused returns the server's refusal of the subscription, or nil.
-func (in *inbox) refused() error {
-	if err := in.refusal.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
 // send starts a call. Unless it fails, c.done is called exactly once, or
 // cancel succeeds. The reply comes by the shared inbox, or else by own.
 func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {

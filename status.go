@@ -112,13 +112,3 @@ func announce[S comparable](listeners map[chan S][]S, status S) {
 		}
 	}
 }
-
-// offer sends v if that does not block.
-func offer[T any](ch chan<- T, v T) bool {
-	select {
-	case ch <- v:
-		return true
-	default:
-		return false
-	}
-}

@@ -6,8 +6,6 @@
 package workers
 
 import (
-	"bytes"
-	"runtime"
 	"sync"
 
 	"github.com/hawser/hawser/internal/fifo"
@@ -29,10 +27,10 @@ func (f Func) Run() { f() }
 type Pool struct {
 	mu       sync.Mutex
 	tasks    fifo.Queue[Task]
-	idle     []chan struct{}     // parked workers, the most recent last
-	roused   bool                // a worker is on its way to tasks
-	released bool                // workers end instead of parking
-	members  map[string]struct{} // the ids of the workers' goroutines
+	idle     []chan struct{} // parked workers, the most recent last
+	roused   bool            // a worker is on its way to tasks
+	released bool            // workers end instead of parking
+	members  map[Identity]struct{}
 }
 
 // Go runs t on a worker. It never blocks and may be called under any lock.
@@ -57,7 +55,7 @@ func (p *Pool) Release() {
 // Inside reports whether the caller runs in one of the pool's tasks, and so
 // must not wait for them all. It is slow.
 func (p *Pool) Inside() bool {
-	id := goroutineID()
+	id := Current()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	_, ok := p.members[id]
@@ -78,7 +76,7 @@ func (p *Pool) rouse() {
 }
 
 func (p *Pool) work() {
-	id := goroutineID()
+	id := Current()
 	defer func() {
 		p.mu.Lock()
 		delete(p.members, id)
@@ -88,7 +86,7 @@ func (p *Pool) work() {
 
 	p.mu.Lock()
 	if p.members == nil {
-		p.members = make(map[string]struct{})
+		p.members = make(map[Identity]struct{})
 	}
 	p.members[id] = struct{}{}
 	for {
@@ -113,13 +111,4 @@ func (p *Pool) work() {
 		}
 		p.mu.Lock()
 	}
-}
-
-// goroutineID reads N from the "goroutine N [" that opens a stack trace. A
-// handler's signature carries no context, so nothing else can tell that a call
-// comes from inside one.
-func goroutineID() string {
-	var buf [40]byte
-	id, _, _ := bytes.Cut(buf[:runtime.Stack(buf[:], false)], []byte(" ["))
-	return string(id)
 }
