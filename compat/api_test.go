@@ -55,8 +55,12 @@ type declaration struct {
 
 // newImporter can import the given packages and their dependencies.
 func newImporter(t *testing.T, files *token.FileSet, paths ...string) types.Importer {
+	module := "."
+	if paths[0] == ourModule+"/otel" {
+		module = "../otel"
+	}
 	exports := map[string]string{}
-	for line := range strings.Lines(goCommand(t, append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)) {
+	for line := range strings.Lines(goCommand(t, append([]string{"list", "-C", module, "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)) {
 		name, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		exports[name] = file
 	}
@@ -85,24 +89,31 @@ func declarations(t *testing.T, path string) map[string]declaration {
 	for _, name := range pkg.Scope().Names() {
 		obj := pkg.Scope().Lookup(name)
 		if _, isType := obj.(*types.TypeName); !isType || !obj.Exported() {
-			add(name, obj, fmt.Sprintf("%T %s", obj, spell(obj.Type())))
+			add(name, obj, spell(obj.Type())+remark(true, strings.TrimPrefix(fmt.Sprintf("%T", obj), "*types.")))
 			continue
 		}
 		add(name, obj, spell(obj.Type().Underlying()))
 		if fields, ok := obj.Type().Underlying().(*types.Struct); ok {
 			for i := range fields.NumFields() {
 				f := fields.Field(i)
-				add(name+"."+f.Name(), f, fmt.Sprint(spell(f.Type()), " ", fields.Tag(i), " embedded:", f.Embedded()))
+				add(name+"."+f.Name(), f, spell(f.Type())+" "+fields.Tag(i)+remark(f.Embedded(), "embedded"))
 			}
 		}
 		for _, receiver := range []types.Type{types.NewPointer(obj.Type()), obj.Type()} {
 			for m := range types.NewMethodSet(receiver).Methods() {
 				_, byPointer := receiver.(*types.Pointer)
-				add(name+"."+m.Obj().Name(), m.Obj(), fmt.Sprint(spell(m.Type()), " needs pointer:", byPointer))
+				add(name+"."+m.Obj().Name(), m.Obj(), spell(m.Type())+remark(byPointer, "on a pointer"))
 			}
 		}
 	}
 	return all
+}
+
+func remark(applies bool, text string) string {
+	if !applies {
+		return ""
+	}
+	return " // " + text
 }
 
 // spell writes a type without what no program can see: parameter names, and the
@@ -118,7 +129,11 @@ func spell(t types.Type) string {
 	case *types.Struct:
 		return "struct"
 	case *types.Signature:
-		return fmt.Sprint("func", list(t.Params()), t.Variadic(), list(t.Results()))
+		params := list(t.Params())
+		if last := len(params) - 1; t.Variadic() {
+			params[last] = "..." + strings.TrimPrefix(params[last], "[]")
+		}
+		return strings.TrimSuffix(fmt.Sprintf("func(%s) (%s)", strings.Join(params, ", "), strings.Join(list(t.Results()), ", ")), " ()")
 	case *types.Pointer:
 		return "*" + spell(t.Elem())
 	case *types.Interface:
