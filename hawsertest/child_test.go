@@ -5,13 +5,17 @@ package hawsertest
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,38 +40,40 @@ func TestServerEndsWithItsParent(t *testing.T) {
 		if role == "frozen" {
 			require.NoError(t, s.Freeze())
 		}
-		fmt.Println(s.dir)
+		_, err := syscall.Write(3, []byte(s.dir+"\n"))
+		require.NoError(t, err)
 		_, _ = io.Copy(io.Discard, os.Stdin) // until killed
 		return
 	}
 	for _, role := range []string{"running", "frozen"} {
-		t.Run(role, func(t *testing.T) {
-			// Every descendant inherits alive, so gone ends when the last one does.
-			gone, alive, err := os.Pipe()
-			require.NoError(t, err)
-			defer gone.Close()
-			parent := child(t, role)
-			parent.ExtraFiles = []*os.File{alive}
-			_, err = parent.StdinPipe()
-			require.NoError(t, err)
-			stdout, err := parent.StdoutPipe()
-			require.NoError(t, err)
-			require.NoError(t, parent.Start())
-			alive.Close()
-
-			dir, err := bufio.NewReader(stdout).ReadString('\n')
-			require.NoError(t, err)
-			dir = strings.TrimSpace(dir)
-			require.DirExists(t, dir)
-
-			require.NoError(t, parent.Process.Kill())
-			require.Error(t, parent.Wait())
-			require.NoError(t, gone.SetReadDeadline(time.Now().Add(patience)))
-			_, err = io.ReadAll(gone)
-			require.NoError(t, err)
-			assert.NoDirExists(t, dir)
-		})
+		t.Run(role, func(t *testing.T) { requireEndsWithParent(t, child(t, role)) })
 	}
+}
+
+// requireEndsWithParent kills parent once it has named a folder on descriptor 3.
+// That folder and every descendant must then go.
+func requireEndsWithParent(t *testing.T, parent *exec.Cmd, moreFiles ...*os.File) {
+	// Every descendant inherits alive, so gone ends when the last one does.
+	gone, alive, err := os.Pipe()
+	require.NoError(t, err)
+	defer gone.Close()
+	parent.ExtraFiles = append([]*os.File{alive}, moreFiles...)
+	_, err = parent.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, parent.Start())
+	alive.Close()
+
+	dir, err := bufio.NewReader(gone).ReadString('\n')
+	require.NoError(t, err)
+	dir = strings.TrimSpace(dir)
+	require.DirExists(t, dir)
+
+	require.NoError(t, parent.Process.Kill())
+	require.Error(t, parent.Wait())
+	require.NoError(t, gone.SetReadDeadline(time.Now().Add(patience)))
+	_, err = io.ReadAll(gone)
+	require.NoError(t, err)
+	assert.NoDirExists(t, dir)
 }
 
 func TestServerOutlivesTheThreadThatStartedIt(t *testing.T) {
@@ -85,9 +91,9 @@ func TestServerOutlivesTheThreadThatStartedIt(t *testing.T) {
 // fakeGo gives the test an empty cache, and a go command that runs script.
 func fakeGo(t *testing.T, script string) {
 	dir := t.TempDir()
-	forkMu.Lock() // a fork while the file is open would make it too busy to run
+	syscall.ForkLock.RLock() // a fork while the file is open would make it too busy to run
 	err := os.WriteFile(filepath.Join(dir, "go"), []byte("#!/bin/sh\n"+script), 0o700)
-	forkMu.Unlock()
+	syscall.ForkLock.RUnlock()
 	require.NoError(t, err)
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	t.Setenv("HOME", dir)
@@ -150,5 +156,41 @@ func TestChoiceOfBinary(t *testing.T) {
 		t.Setenv("NATS_SERVER", tc.binary)
 		t.Setenv("NATS_SERVER_VERSION", tc.version)
 		assert.Equal(t, tc.want, "v"+NewServer(t, tc.opts...).Version())
+	}
+}
+
+func TestInstallEndsWithItsParent(t *testing.T) {
+	if os.Getenv(childEnv) != "" {
+		NewServer(t, Version("v2.99.0"))
+		return
+	}
+	// This build says where it works, and goes on for as long as the test does.
+	fakeGo(t, `echo "$GOBIN" >&3; read -r _ <&4`)
+	unending, end, err := os.Pipe()
+	require.NoError(t, err)
+	defer unending.Close()
+	defer end.Close()
+	requireEndsWithParent(t, child(t, "installer"), unending)
+}
+
+func TestReservedPortIsFreeWhileTheTestStartsProcesses(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	var forks sync.WaitGroup
+	defer forks.Wait()
+	defer stop()
+	for range 2 {
+		forks.Go(func() {
+			for ctx.Err() == nil {
+				assert.NoError(t, exec.Command("/bin/sh", "-c", ":").Run())
+			}
+		})
+	}
+	for range 1000 {
+		p, err := reservePort()
+		require.NoError(t, err)
+		listener, err := net.Listen("tcp4", p.addr.String())
+		require.NoError(t, err)
+		listener.Close()
+		p.release()
 	}
 }

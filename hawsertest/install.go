@@ -87,14 +87,34 @@ func buildOnce(release, binary string) error {
 	defer os.RemoveAll(staging)
 
 	fmt.Fprintf(os.Stderr, "hawsertest: installing nats-server %s in %s; this happens once and takes about a minute\n", release, dir)
-	cmd := exec.Command("go", "install", serverModule+"@"+release)
-	cmd.Dir = staging
-	// Settings meant for the tests, such as -mod=vendor or -cover, do not suit this build.
-	cmd.Env = append(cmd.Environ(), "GOBIN="+staging, "GOFLAGS=", "GOOS=", "GOARCH=")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("go install: %w\n%s", err, lastLines(string(out), tailLines))
+	if err := build(release, staging); err != nil {
+		return err
 	}
 	return os.Rename(filepath.Join(staging, binaryName), binary)
+}
+
+// build is guarded as a server is, since a test may well be interrupted, or time
+// out, in the minute that it takes.
+func build(release, dir string) error {
+	g, err := newGuard(dir)
+	if err != nil {
+		return err
+	}
+	defer g.close()
+
+	cmd := exec.Command("go", "install", serverModule+"@"+release)
+	cmd.Dir = dir
+	// Settings meant for the tests, such as -mod=vendor or -cover, do not suit this build.
+	cmd.Env = append(cmd.Environ(), "GOBIN="+dir, "GOTMPDIR="+dir, "GOFLAGS=", "GOOS=", "GOARCH=")
+	var output strings.Builder
+	p, err := startProcess(g, cmd, &output)
+	if err != nil {
+		return fmt.Errorf("go install: %w", err)
+	}
+	if <-p.exited; !cmd.ProcessState.Success() {
+		return fmt.Errorf("go install: %v\n%s", cmd.ProcessState, lastLines(output.String(), tailLines))
+	}
+	return nil
 }
 
 func exists(path string) bool {

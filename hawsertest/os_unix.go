@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"os/exec"
 	"syscall"
@@ -13,7 +14,7 @@ import (
 
 const binaryName = "nats-server"
 
-// A guard ends a server's processes, and removes its folder, if we die first.
+// A guard ends the processes that it started, and removes their folder, if we die first.
 //
 // It is a shell that leads their process group and reads a pipe that only we
 // hold open. Unlike Linux's parent-death signal, that works on every Unix and
@@ -36,7 +37,7 @@ func newGuard(dir string) (*guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := fork(shell); err != nil {
+	if err := shell.Start(); err != nil {
 		return nil, err
 	}
 	g := &guard{shell}
@@ -50,7 +51,7 @@ func newGuard(dir string) (*guard, error) {
 // start starts cmd under the guard.
 func (g *guard) start(cmd *exec.Cmd) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.shell.Process.Pid}
-	return fork(cmd)
+	return cmd.Start()
 }
 
 func (g *guard) close() {
@@ -58,10 +59,23 @@ func (g *guard) close() {
 	_ = g.shell.Wait()         // reports the kill
 }
 
-func fork(cmd *exec.Cmd) error {
-	forkMu.RLock()
-	defer forkMu.RUnlock()
-	return cmd.Start()
+// probeTCP fails if a server could not listen on addr.
+//
+// A child has a copy of every socket until it execs, and would keep the port
+// busy, so no goroutine may fork meanwhile. Package net is no use under that
+// lock, since on some systems it takes it too.
+func probeTCP(addr netip.AddrPort) error {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer syscall.Close(fd)
+	if err := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1); err != nil {
+		return os.NewSyscallError("setsockopt", err)
+	}
+	return os.NewSyscallError("bind", syscall.Bind(fd, &syscall.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}))
 }
 
 // A server in lame duck mode ignores SIGTERM, but not SIGINT.

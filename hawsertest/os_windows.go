@@ -3,6 +3,8 @@ package hawsertest
 import (
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"syscall"
@@ -19,7 +21,7 @@ var (
 	lockFileEx               = kernel32.NewProc("LockFileEx")
 )
 
-// A guard ends a server's processes if we die first. It is a job object, which
+// A guard ends the processes that it started if we die first. It is a job object, which
 // kills its members when our handle to it closes.
 type guard struct {
 	job uintptr
@@ -69,6 +71,15 @@ func (g *guard) start(cmd *exec.Cmd) error {
 
 func (g *guard) close() {
 	_ = syscall.CloseHandle(syscall.Handle(g.job)) // fails only for an invalid handle
+}
+
+// probeTCP fails if a server could not listen on addr.
+func probeTCP(addr netip.AddrPort) error {
+	probe, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(addr))
+	if err != nil {
+		return err
+	}
+	return probe.Close()
 }
 
 var errNoSignals = fmt.Errorf("%w: Windows has no signals", errors.ErrUnsupported)

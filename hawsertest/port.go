@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"sync"
 	"testing"
 )
 
@@ -17,10 +16,6 @@ const (
 )
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
-// forkMu keeps forks apart from port probes. A child holds a copy of every
-// socket until it execs, which would keep a probe's listener alive.
-var forkMu sync.RWMutex
 
 // A port is a TCP port that no other user of this package will pick, in any
 // process. The claim is a UDP socket on the same number: it does not get in the
@@ -57,15 +52,10 @@ func claimPort(number uint16) (port, error) {
 	if err != nil {
 		return port{}, err
 	}
-
-	forkMu.Lock()
-	defer forkMu.Unlock()
-	probe, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(addr))
-	if err != nil {
+	if err := probeTCP(addr); err != nil {
 		claim.Close()
 		return port{}, err
 	}
-	probe.Close()
 	return port{addr, claim}, nil
 }
 
