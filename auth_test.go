@@ -108,6 +108,35 @@ func TestEveryKindOfAuth(t *testing.T) {
 	}
 }
 
+func TestBearerJWTNeedsNoSeed(t *testing.T) {
+	operator := hawsertest.NewOperator(t)
+	server := hawsertest.NewServer(t, hawsertest.TrustOperator(operator))
+	bearer, unsigned := operator.Issue(hawsertest.Bearer()), func([]byte) ([]byte, error) { return nil, nil }
+	for name, option := range map[string]hawser.Option{
+		"UserJWTAndSeed":      hawser.UserJWTAndSeed(bearer.JWT, ""),
+		"UserCredentialBytes": hawser.UserCredentialBytes([]byte(bearer.JWT)),
+		"UserCredentials":     hawser.UserCredentials(secretFile(t, bearer.JWT+"\n")),
+		"UserJWT":             hawser.UserJWT(jwtOf(bearer), unsigned),
+		"with its seed":       hawser.UserCredentials(bearer.CredsFile),
+		"with another seed":   hawser.UserJWTAndSeed(bearer.JWT, hawsertest.NewNKey(t).Seed),
+	} {
+		t.Run(name, func(t *testing.T) {
+			nc := connect(t, server.URL(), option)
+			require.NoError(t, nc.ForceReconnect())
+			nc.Reconnects.Await(t, 1)
+			require.NoError(t, nc.Flush())
+			require.Empty(t, nc.Attempts.All())
+		})
+	}
+
+	ordinary, forged := operator.Issue(), hawsertest.NewOperator(t).Issue(hawsertest.Bearer())
+	require.ErrorIs(t, tryConnect(server.URL(), hawser.UserJWT(jwtOf(ordinary), unsigned)), hawser.ErrAuthorization)
+	require.ErrorContains(t, tryConnect(server.URL(), hawser.UserJWTAndSeed(ordinary.JWT, "")), "has no NKey seed")
+	err := tryConnect(server.URL(), hawser.UserJWTAndSeed(forged.JWT, ""))
+	require.ErrorIs(t, err, hawser.ErrAuthorization)
+	requireNoSecret(t, err.Error(), forged.JWT)
+}
+
 func TestKeyOptionsGiveBareSentinels(t *testing.T) {
 	user, url := hawsertest.NewOperator(t).Issue(), hawsertest.NewServer(t).URL()
 	jwt, sign, broken := jwtOf(user), signAs(user.NKey), errors.New("vault is sealed")
@@ -244,7 +273,7 @@ func TestExpiredCredsFileHeals(t *testing.T) {
 	for life := 2 * time.Second; len(testkit.Matching(nc.Reports.All(), hawser.ErrAuthExpired)) == 0; life *= 2 {
 		require.Less(t, life, patience)
 		expiry := time.Now().Add(life)
-		require.NoError(t, os.Rename(operator.IssueUntil(expiry).CredsFile, path))
+		require.NoError(t, os.Rename(operator.Issue(hawsertest.ExpiresAt(expiry)).CredsFile, path))
 		require.NoError(t, nc.ForceReconnect())
 		testkit.Eventually(t, "the JWT is out of date", func() bool { return time.Now().After(expiry) })
 		nc.Attempts.Await(t, len(nc.Attempts.All())+1)

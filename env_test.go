@@ -34,6 +34,7 @@ func TestFromEnvReplacesEarlierCredentials(t *testing.T) {
 		"nkey":          {hawsertest.NKeys(user.NKey), env{"NKEY": user.SeedFile}},
 		"creds":         {hawsertest.TrustOperator(operator), env{"CREDS": user.CredsFile}},
 		"creds by URL":  {hawsertest.TrustOperator(operator), env{"CREDS": "file://" + user.CredsFile}},
+		"bearer jwt":    {hawsertest.TrustOperator(operator), env{"JWT": operator.Issue(hawsertest.Bearer()).JWT}},
 		"jwt":           {hawsertest.TrustOperator(operator), env{"JWT": user.JWT, "SEED": user.Seed + "\n"}},
 	} {
 		t.Run(name, func(t *testing.T) {

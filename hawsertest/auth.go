@@ -1,6 +1,7 @@
 package hawsertest
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,17 +13,24 @@ import (
 type authSettings struct {
 	fields   string // of the authorization block
 	operator *Operator
+	missing  string // the argument that is empty, with which a server would let anyone in
 }
 
 // UserInfo makes the server admit only the given user and password. Like
 // [Token], [NKeys] and [TrustOperator], it replaces whichever of the four came
 // before, also at [Server.Restart] and [Server.Reload].
 func UserInfo(user, password string) Option {
+	if user == "" {
+		return lacking("the user of option UserInfo")
+	}
 	return authorize(fmt.Sprintf("user: %s, password: %s", quote(user), quote(password)))
 }
 
 // Token makes the server admit only clients with the given token.
 func Token(token string) Option {
+	if token == "" {
+		return lacking("the token of option Token")
+	}
 	return authorize("token: " + quote(token))
 }
 
@@ -39,13 +47,20 @@ func authorize(fields string) Option {
 	return func(s *settings) { s.auth = authSettings{fields: fields} }
 }
 
-func (a authSettings) config() string {
+func lacking(argument string) Option {
+	return func(s *settings) { s.auth = authSettings{missing: argument} }
+}
+
+func (a authSettings) config() (string, error) {
+	if a.missing != "" {
+		return "", errors.New(a.missing + " is empty")
+	}
 	// The usual timeout of 2 s is too short for a loaded machine.
 	text := fmt.Sprintf("authorization {\n timeout: %.0f\n %s\n}\n", patience.Seconds(), a.fields)
 	if a.operator != nil {
 		text += a.operator.config()
 	}
-	return text
+	return text, nil
 }
 
 // quote makes a string of the configuration format, which lacks most of Go's escapes.

@@ -58,6 +58,17 @@ func TestEachAuthOptionReplacesTheLast(t *testing.T) {
 	assert.ErrorContains(t, s.Reload(Config("authorization { timeout: 1 }")), `must not set "authorization"`)
 }
 
+func TestEmptyCredentialsDoNotOpenTheServer(t *testing.T) {
+	for _, opt := range []Option{Token(""), UserInfo("", "p")} {
+		s, err := StartServer(nil, opt)
+		if err == nil {
+			t.Error("the server started, and answers a stranger with", answer(login(t, s, `"name":"stranger"`, nil)))
+			require.NoError(t, s.Close())
+		}
+		assert.ErrorContains(t, err, "is empty")
+	}
+}
+
 func TestOperatorAdmitsItsLiveUsers(t *testing.T) {
 	operator := NewOperator(t)
 	s := NewServer(t, TrustOperator(operator))
@@ -65,13 +76,13 @@ func TestOperatorAdmitsItsLiveUsers(t *testing.T) {
 	c, line := loginAs(t, s, user)
 	require.Equal(t, "PONG", line)
 	assert.Equal(t, refusal, answer(loginAs(t, s, NewOperator(t).Issue())))
-	assert.Equal(t, refusal, answer(loginAs(t, s, operator.IssueUntil(time.Now().Add(-time.Minute)))))
+	assert.Equal(t, refusal, answer(loginAs(t, s, operator.Issue(ExpiresAt(time.Now().Add(-time.Minute))))))
 
 	operator.Revoke(user)
 	require.NoError(t, s.Reload())
 	assert.Regexp(t, "Revoked|Authorization Violation", c.line())
 	assert.Equal(t, refusal, answer(loginAs(t, s, user)))
-	assert.Equal(t, "PONG", answer(loginAs(t, s, operator.IssueUntil(time.Now().Add(time.Hour)))))
+	assert.Equal(t, "PONG", answer(loginAs(t, s, operator.Issue(ExpiresAt(time.Now().Add(time.Hour))))))
 }
 
 func TestOperatorClusterHasJetStream(t *testing.T) {

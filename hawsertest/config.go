@@ -32,6 +32,10 @@ func (s *Server) renderConfig(set settings, addrs addresses) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	authConfig, err := set.auth.config()
+	if err != nil {
+		return "", err
+	}
 	text := strings.Join(set.config, "\n")
 	if err := checkKeys(topLevel(text), set); err != nil {
 		return "", err
@@ -47,7 +51,7 @@ func (s *Server) renderConfig(set settings, addrs addresses) (string, error) {
 	if set.webSocket {
 		b.WriteString(webSocketConfig(addrs.webSocket, set.tls))
 	}
-	b.WriteString(tlsConfig + set.auth.config() + text + "\n")
+	b.WriteString(tlsConfig + authConfig + text + "\n")
 	return b.String(), nil
 }
 

@@ -53,17 +53,29 @@ func TrustOperator(o *Operator) Option {
 	return func(s *settings) { s.auth = authSettings{operator: o} }
 }
 
-// Issue makes a user whose JWT never expires.
-func (o *Operator) Issue() User {
-	o.tb.Helper()
-	return o.issue(0)
+// A UserOption changes the JWT that [Operator.Issue] makes.
+type UserOption func(*claims)
+
+// ExpiresAt makes the JWT expire at the given time, rounded down to a second.
+func ExpiresAt(expiry time.Time) UserOption {
+	// To a server, zero means never.
+	return func(c *claims) { c.Expires = max(expiry.Unix(), 1) }
 }
 
-// IssueUntil makes a user whose JWT expires at the given time, rounded down to
-// a second.
-func (o *Operator) IssueUntil(expiry time.Time) User {
+// Bearer makes a JWT that admits whoever shows it, without a signature.
+func Bearer() UserOption {
+	return func(c *claims) { c.NATS.Bearer = true }
+}
+
+// Issue makes a user. By default its JWT never expires.
+func (o *Operator) Issue(opts ...UserOption) User {
 	o.tb.Helper()
-	return o.issue(expiry.Unix())
+	user := User{NKey: NewNKey(o.tb)}
+	c := claims{Subject: user.Public, NATS: natsClaims{Type: "user", Subs: noLimit, Data: noLimit, Payload: noLimit}}
+	apply(&c, opts)
+	user.JWT = o.encode(o.account, c)
+	user.CredsFile = writeFile(o.tb, "user.creds", fmt.Appendf(nil, credsFormat, user.JWT, user.Seed))
+	return user
 }
 
 // Revoke voids a user's JWT. A server learns of it at its next [Server.Reload]
@@ -86,18 +98,6 @@ Keep the seed below secret.
 %s
 ------END USER NKEY SEED------
 `
-
-func (o *Operator) issue(expires int64) User {
-	o.tb.Helper()
-	user := User{NKey: NewNKey(o.tb)}
-	user.JWT = o.encode(o.account, claims{
-		Subject: user.Public,
-		Expires: expires,
-		NATS:    natsClaims{Type: "user", Subs: noLimit, Data: noLimit, Payload: noLimit},
-	})
-	user.CredsFile = writeFile(o.tb, "user.creds", fmt.Appendf(nil, credsFormat, user.JWT, user.Seed))
-	return user
-}
 
 func (o *Operator) renewAccount() {
 	o.accountJWT = o.encodeAccount(o.account, natsClaims{
@@ -132,9 +132,10 @@ type natsClaims struct {
 	Revocations map[string]int64 `json:"revocations,omitempty"`
 
 	// For a user.
-	Subs    int `json:"subs,omitempty"`
-	Data    int `json:"data,omitempty"`
-	Payload int `json:"payload,omitempty"`
+	Subs    int  `json:"subs,omitempty"`
+	Data    int  `json:"data,omitempty"`
+	Payload int  `json:"payload,omitempty"`
+	Bearer  bool `json:"bearer_token,omitempty"`
 }
 
 // noLimit has to be spelled out: a limit that is absent is zero.

@@ -1,6 +1,6 @@
 package hawsertest
 
-// An Option configures a server.
+// An Option configures a server. A nil one does nothing.
 type Option func(*settings)
 
 // settings is what the options ask for.
@@ -41,11 +41,18 @@ func Version(v string) Option {
 func (s settings) with(opts []Option) settings {
 	next := s
 	next.config = nil
-	for _, opt := range opts {
-		opt(&next)
-	}
+	apply(&next, opts)
 	if next.config == nil {
 		next.config = s.config
 	}
 	return next
+}
+
+// apply skips nil options, as the client does.
+func apply[Target any, Option ~func(*Target)](target *Target, opts []Option) {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(target)
+		}
+	}
 }
