@@ -3,6 +3,9 @@ package jetstream_test
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -158,4 +162,27 @@ func TestListsThatAreCutShort(t *testing.T) {
 
 	must(nc.Subscribe("$JS.API.>", func(m *hawser.Msg) { _ = m.Respond([]byte(`{"total":5,"config":{"name":"S"}}`)) }))
 	require.ErrorIs(t, errorOf(js.Stream(t.Context(), "S")), jetstream.ErrIncompleteList)
+}
+
+// A server counts a consumer that is being deleted, and leaves it off the page.
+func TestListConsumersIsCompleteWhileOthersComeAndGo(t *testing.T) {
+	js, _ := start(t)
+	ctx := testkit.Context(t)
+	s := filledOrders(t, js, orders())
+	must(s.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "lasting"}))
+	var churn sync.WaitGroup
+	var done atomic.Bool
+	defer churn.Wait()
+	churn.Go(func() {
+		defer done.Store(true)
+		for range 100 {
+			must(0, s.DeleteConsumer(ctx, must(s.CreateConsumer(ctx, jetstream.ConsumerConfig{})).CachedInfo().Name))
+		}
+	})
+	for !done.Load() {
+		list := s.ListConsumers(ctx)
+		infos := readAll(list.Info())
+		require.NoError(t, list.Err())
+		require.True(t, slices.ContainsFunc(infos, func(info *jetstream.ConsumerInfo) bool { return info.Name == "lasting" }))
+	}
 }

@@ -20,6 +20,7 @@ type listRequest struct {
 // listPage is the reply of any of the four list endpoints.
 type listPage[T comparable] struct {
 	Total     int      `json:"total"`
+	Limit     int      `json:"limit"` // how many of them a page covers
 	Streams   []T      `json:"streams"`
 	Consumers []T      `json:"consumers"`
 	Missing   []string `json:"missing"` // no server answered for these
@@ -64,7 +65,8 @@ func walkPages[T comparable](fetch func(offset int) (*listPage[T], error), name 
 		if err != nil {
 			return err
 		}
-		isLast := offset+len(names) >= page.Total
+		// An entry that is being deleted counts, but is not on the page.
+		isLast := max(len(names), page.Limit) >= page.Total-offset
 		if !isLast && len(names) < 2 { // nothing beyond the overlap
 			return fmt.Errorf("%w: got %d of %d entries", ErrIncompleteList, offset+len(names), page.Total)
 		}
