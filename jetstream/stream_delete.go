@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 )
 
 // StreamPurgeRequest selects the messages that [Stream.Purge] removes. A field
@@ -54,7 +55,8 @@ func (s *stream) Purge(ctx context.Context, opts ...StreamPurgeOpt) error {
 		return err
 	}
 	if request.Sequence == 1 {
-		return nil // nothing comes before it, and server 2.10 would remove everything
+		// Nothing comes before it, but server 2.10 would remove everything.
+		request.Sequence, request.Keep = 0, math.MaxInt64
 	}
 	return succeeded(call[outcome](ctx, s.js, "STREAM.PURGE."+s.name, request))
 }

@@ -75,6 +75,16 @@ func TestPurge(t *testing.T) {
 	}
 }
 
+func TestPurgeOfNothingIsStillRefused(t *testing.T) {
+	js, _ := start(t)
+	ctx, cfg, nothing := t.Context(), orders(), jetstream.WithPurgeSequence(1)
+	cfg.DenyPurge = true
+	s := filledOrders(t, js, cfg, "a")
+	require.ErrorAs(t, s.Purge(ctx, nothing), new(*jetstream.APIError))
+	require.NoError(t, js.DeleteStream(ctx, "ORDERS"))
+	require.ErrorIs(t, s.Purge(ctx, nothing), jetstream.ErrStreamNotFound)
+}
+
 func TestDeleteMsg(t *testing.T) {
 	js, _ := start(t)
 	ctx := t.Context()
