@@ -11,7 +11,6 @@ import (
 
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
-	"github.com/hawser/hawser/internal/wire"
 )
 
 const (
@@ -171,7 +170,7 @@ func (cfg *OrderedConfig) complete(nc *Conn) (streamAPI, error) {
 	prefix, err := jsapi.Prefix(cfg.Domain, cfg.APIPrefix)
 	switch {
 	case err != nil:
-	case slices.ContainsFunc(cfg.Subjects, func(s string) bool { return !wire.IsFilter(s) }):
+	case slices.ContainsFunc(cfg.Subjects, func(s string) bool { return !jsapi.IsFilter(s) }):
 		return streamAPI{}, ErrBadSubject
 	case cfg.Stream == "" && len(cfg.Subjects) == 0:
 		err = errors.New("an ordered subscription needs a Stream or Subjects")

@@ -193,6 +193,8 @@ func TestOrderedSetUpThatCannotWorkNamesTheCause(t *testing.T) {
 	} {
 		require.ErrorContains(t, errOf(r.SubscribeOrderedSync(t.Context(), cfg)), want)
 	}
+	notUTF8 := hawser.OrderedConfig{Stream: "S", Subjects: []string{"s.\xff"}}
+	require.Same(t, hawser.ErrBadSubject, errOf(r.SubscribeOrderedSync(t.Context(), notUTF8)))
 	require.Equal(t, 1, r.NumSubscriptions(), "only the inbox of requests")
 	require.ErrorContains(t, errOf(direct(t).SubscribeOrderedSync(t.Context(), hawser.OrderedConfig{Stream: "S"})), "jetstream not enabled")
 }
@@ -449,6 +451,8 @@ func TestOrderedStartsOverOnAReplacedStream(t *testing.T) {
 	r.store("s.a", 0, 100, 0)
 	rd := r.read(hawser.OrderedConfig{Heartbeat: quickBeat})
 	rd.expect(t, span(0, 100))
+	// Server 2.10 removes an account's empty folder in the background, which can take a new stream's along.
+	r.api("STREAM.CREATE.BYSTANDER", `{"name":"BYSTANDER"}`)
 	r.api("STREAM.DELETE.S", "")
 	r.createStream("")
 	r.store("s.a", 100, 105, 0)

@@ -119,13 +119,10 @@ func (js *client) putPushConsumer(ctx context.Context, stream string, cfg Consum
 // putConsumer creates or updates a consumer, as action allows.
 func (js *client) putConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action string) (*ConsumerInfo, error) {
 	endpoint, err := consumerEndpoint("CREATE", stream, cmp.Or(cfg.Name, cfg.Durable, nuid.Next()))
-	if err != nil {
+	if err = cmp.Or(err, cfg.checkNames()); err != nil {
 		return nil, err
 	}
 	if cfg.FilterSubject != "" && len(cfg.FilterSubjects) == 0 {
-		if err := checkFilter(cfg.FilterSubject); err != nil {
-			return nil, err
-		}
 		endpoint += "." + cfg.FilterSubject // where permissions can see it
 	}
 	if err := js.checkSupported(ctx, consumerFeatures(&cfg, &cfg)...); err != nil {

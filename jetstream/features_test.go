@@ -46,7 +46,8 @@ func requireNewerSettingsFail(t *testing.T, js jetstream.JetStream, verdict stri
 	t.Helper()
 	ctx := t.Context()
 	for name, set := range newerStreams {
-		fresh, existing := jetstream.StreamConfig{Name: "FRESH"}, orders()
+		// In memory, since server 2.10 is still removing a deleted stream's files when it answers.
+		fresh, existing := jetstream.StreamConfig{Name: "FRESH", Storage: jetstream.MemoryStorage}, orders()
 		existing.Description = "changed"
 		set(&fresh)
 		set(&existing)

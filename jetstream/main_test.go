@@ -62,3 +62,11 @@ func filledOrders(t *testing.T, js jetstream.JetStream, cfg jetstream.StreamConf
 	}
 	return s
 }
+
+// allowRecreating makes it safe to create a stream right after deleting one.
+// Server 2.10 removes an account's empty folder in the background, which can
+// take the new stream's along, so this keeps the folder in use.
+func allowRecreating(t *testing.T, js jetstream.JetStream) {
+	t.Helper()
+	must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "BYSTANDER"}))
+}

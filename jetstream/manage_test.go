@@ -67,6 +67,7 @@ func TestManagementThroughADomain(t *testing.T) {
 
 func requireManages(t *testing.T, owner, js jetstream.JetStream) {
 	t.Helper()
+	allowRecreating(t, owner)
 	for _, direct := range []bool{false, true} {
 		cfg := orders()
 		cfg.AllowDirect = direct
@@ -153,4 +154,39 @@ func TestManagementRefusesBadArgumentsUnsent(t *testing.T) {
 	require.Empty(t, readAll(list.Info()))
 	require.Same(t, hawser.ErrInvalidContext, list.Err())
 	require.Equal(t, sent, js.Conn().Stats().OutMsgs)
+}
+
+// Servers accept all of these, and make a stream or a consumer that cannot work.
+func TestConfigsWithUnusableNamesAndSubjectsAreRefused(t *testing.T) {
+	js, _ := start(t)
+	s := filledOrders(t, js, orders())
+	const notUTF8 = "a\xff" // JSON would turn it into another name
+	type transform = jetstream.SubjectTransformConfig
+	for name, test := range map[string]struct {
+		cfg  jetstream.StreamConfig
+		want error
+	}{
+		"subject":   {jetstream.StreamConfig{Subjects: []string{notUTF8}}, jetstream.ErrInvalidSubject},
+		"transform": {jetstream.StreamConfig{SubjectTransform: &transform{Source: "transform", Destination: notUTF8}}, jetstream.ErrInvalidSubject},
+		"republish": {jetstream.StreamConfig{RePublish: &jetstream.RePublish{Source: "republish", Destination: notUTF8}}, jetstream.ErrInvalidSubject},
+		"filter":    {jetstream.StreamConfig{Mirror: &jetstream.StreamSource{Name: "FAR", FilterSubject: notUTF8}}, jetstream.ErrInvalidSubject},
+		"rewrite": {jetstream.StreamConfig{Sources: []*jetstream.StreamSource{
+			{Name: "FAR", SubjectTransforms: []transform{{Source: notUTF8}}},
+		}}, jetstream.ErrInvalidSubject},
+		"origin": {jetstream.StreamConfig{Mirror: &jetstream.StreamSource{Name: "a.b c", Domain: "hub"}}, jetstream.ErrInvalidStreamName},
+	} {
+		test.cfg.Name = name
+		t.Run(name, func(t *testing.T) { require.ErrorIs(t, errorOf(js.CreateStream(t.Context(), test.cfg)), test.want) })
+	}
+	for name, test := range map[string]struct {
+		cfg  jetstream.ConsumerConfig
+		want error
+	}{
+		"name":    {jetstream.ConsumerConfig{Name: notUTF8}, jetstream.ErrInvalidConsumerName},
+		"filters": {jetstream.ConsumerConfig{FilterSubjects: []string{"orders." + notUTF8}}, jetstream.ErrInvalidSubject},
+		"deliver": {jetstream.ConsumerConfig{DeliverSubject: notUTF8}, jetstream.ErrInvalidSubject},
+		"group":   {jetstream.ConsumerConfig{DeliverSubject: "d", DeliverGroup: "a b"}, hawser.ErrBadQueueName},
+	} {
+		t.Run(name, func(t *testing.T) { require.ErrorIs(t, errorOf(s.CreateConsumer(t.Context(), test.cfg)), test.want) })
+	}
 }

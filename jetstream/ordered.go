@@ -39,7 +39,7 @@ type OrderedConsumerConfig struct {
 	MaxResetAttempts int
 
 	Metadata   map[string]string `json:"metadata,omitempty"`
-	NamePrefix string            `json:"-"` // names are this, "_" and a count; default a unique id
+	NamePrefix string            `json:"-"` // names are this, "_" and a count that skips those in use; default a unique id
 }
 
 func (cfg *OrderedConsumerConfig) start() (ordered.Position, error) {

@@ -77,9 +77,7 @@ func forEngine(err error) error {
 }
 
 func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordered.Consumer, error) {
-	src.created++
 	cfg := ConsumerConfig{
-		Name:          src.cfg.NamePrefix + "_" + strconv.Itoa(src.created),
 		DeliverPolicy: deliverPolicyOf[at.Policy], OptStartSeq: at.Sequence, FilterSubjects: src.cfg.FilterSubjects,
 		ReplayPolicy: src.cfg.ReplayPolicy, HeadersOnly: src.cfg.HeadersOnly, Metadata: src.cfg.Metadata,
 		InactiveThreshold: cmp.Or(src.cfg.InactiveThreshold, defaultInactiveThreshold),
@@ -95,10 +93,10 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 		cfg.FilterSubject = ">" // the policy demands a filter
 	}
 
-	info, err := src.js.putConsumer(ctx, src.stream, cfg, actionCreate)
+	info, err := src.create(ctx, &cfg)
 	if errors.Is(err, &APIError{ErrorCode: errCodeInactiveThresholdExceeded}) && src.cfg.InactiveThreshold == 0 {
 		cfg.InactiveThreshold = 0 // our default is above the stream's limit
-		info, err = src.js.putConsumer(ctx, src.stream, cfg, actionCreate)
+		info, err = src.create(ctx, &cfg)
 	}
 	// Only after an open outcome may a consumer exist although creating it failed.
 	if err == nil || err == hawser.ErrDisconnected || ctx.Err() != nil {
@@ -109,6 +107,20 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 	}
 	src.info.Store(info)
 	return ordered.Consumer{StreamSeq: info.Delivered.Stream, Delivered: info.Delivered.Consumer, Pending: info.NumPending}, nil
+}
+
+// create gives cfg the next name that is free. With a NamePrefix, another
+// process or an earlier run may have left consumers under the first ones.
+func (src *orderedSource) create(ctx context.Context, cfg *ConsumerConfig) (*ConsumerInfo, error) {
+	for {
+		src.created++
+		cfg.Name = src.cfg.NamePrefix + "_" + strconv.Itoa(src.created)
+		info, err := src.js.putConsumer(ctx, src.stream, *cfg, actionCreate)
+		// If the configurations agree, the server returns the one that it has.
+		if taken := errors.Is(err, ErrConsumerExists) || err == nil && info.Delivered.Consumer > 0; !taken {
+			return info, err
+		}
+	}
 }
 
 func (src *orderedSource) Retire() {

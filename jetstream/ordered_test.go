@@ -3,6 +3,7 @@ package jetstream_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -108,6 +109,7 @@ func TestOrderedStartPositions(t *testing.T) {
 
 func TestOrderedTellsOfAReplacedOrTrimmedStream(t *testing.T) {
 	b := newBench(t)
+	allowRecreating(t, b.admin)
 	b.store(0, 5, 0)
 	c := b.ordered(jetstream.OrderedConsumerConfig{})
 	got := consume(t, c, quickBeat)
@@ -125,6 +127,21 @@ func TestOrderedTellsOfAReplacedOrTrimmedStream(t *testing.T) {
 	got = consume(t, c)
 	got.expect(t, upTo(9, 12))
 	require.Equal(t, []error{&hawser.SequencesGoneError{Stream: "ORDERS", First: 3, Last: 4}}, got.errs.All())
+}
+
+// Each consumer here stands for a run of a program, which leaves its own behind.
+func TestOrderedPassesOverNamesThatAreTaken(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 3, 0)
+	for i, run := range []struct {
+		policy jetstream.DeliverPolicy
+		first  string
+	}{{jetstream.DeliverAllPolicy, "0"}, {jetstream.DeliverLastPolicy, "2"}, {jetstream.DeliverAllPolicy, "0"}} {
+		c, err := b.js.OrderedConsumer(b.ctx, "ORDERS", jetstream.OrderedConsumerConfig{NamePrefix: "app", DeliverPolicy: run.policy})
+		require.NoError(t, err)
+		require.Equal(t, "app_"+strconv.Itoa(i+1), c.CachedInfo().Name)
+		require.Equal(t, run.first, string(must(c.Next()).Data()))
+	}
 }
 
 func TestOrderedGivesUpAfterMaxResetAttempts(t *testing.T) {

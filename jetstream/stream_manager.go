@@ -72,7 +72,7 @@ func (js *client) CreateOrUpdateStream(ctx context.Context, cfg StreamConfig) (S
 
 // prepareStream checks cfg, and brings it into the form that servers take.
 func (js *client) prepareStream(ctx context.Context, cfg *StreamConfig) (err error) {
-	if err = checkStreamName(cfg.Name); err != nil {
+	if err = cfg.checkNames(); err != nil {
 		return err
 	}
 	if *cfg, err = resolveDomains(*cfg); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -36,8 +37,11 @@ func Prefix(domain, custom string) (string, error) {
 // IsName reports whether s can name a stream or a consumer, and so stays one
 // token of an API subject.
 func IsName(s string) bool {
-	return wire.IsWord(s) && len(s) <= 255 && !strings.ContainsAny(s, `.*>/\`)
+	return wire.IsWord(s) && len(s) <= 255 && !strings.ContainsAny(s, `.*>/\`) && utf8.ValidString(s)
 }
+
+// IsFilter reports whether s can be subscribed to, and stays itself in JSON.
+func IsFilter(s string) bool { return wire.IsFilter(s) && utf8.ValidString(s) }
 
 // Codes of the errors that the library acts on.
 const (
