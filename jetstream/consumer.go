@@ -175,11 +175,16 @@ func (h *consumerHandle) isGone(ctx context.Context) bool {
 			_, err = h.Info(probe)
 		}
 		cancel()
-		if !errors.Is(err, ErrConsumerNotFound) && !errors.Is(err, ErrStreamNotFound) {
+		if !saysGone(err) {
 			return false
 		}
 	}
 	return true
+}
+
+// saysGone reports whether err is the server's word that a consumer is not there.
+func saysGone(err error) bool {
+	return errors.Is(err, ErrConsumerNotFound) || errors.Is(err, ErrStreamNotFound)
 }
 
 // namedConsumer is a pull consumer that the application manages.

@@ -125,7 +125,7 @@ func (js *client) putConsumer(ctx context.Context, stream string, cfg ConsumerCo
 	if cfg.FilterSubject != "" && len(cfg.FilterSubjects) == 0 {
 		endpoint += "." + cfg.FilterSubject // where permissions can see it
 	}
-	if err := js.checkSupported(ctx, consumerFeatures(&cfg, &cfg)...); err != nil {
+	if err := js.checkSupported(ctx, inUse(consumerFeatures(&cfg, &cfg))...); err != nil {
 		return nil, err
 	}
 	info, err := call[ConsumerInfo](ctx, js, endpoint, struct {

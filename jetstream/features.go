@@ -1,16 +1,13 @@
 package jetstream
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 )
 
-// A feature is a setting or a call that is newer than server 2.10. An older
-// server may drop such a setting without a word, and leave such a call unanswered.
+// A feature is a setting of a stream or a consumer that is newer than server 2.10.
 type feature struct {
 	name  string
 	since release
@@ -49,31 +46,14 @@ func consumerFeatures(asked, got *ConsumerConfig) []feature {
 	}
 }
 
-// checkSupported fails if the API's level is too low for a feature in use. It
-// asks the API, since the connected server need not be the one that runs it.
-//
-// An account may be allowed a call and not its account info. Without an answer
-// the call goes ahead, and checkKept has the last word.
-func (js *client) checkSupported(ctx context.Context, features ...feature) error {
-	if !slices.ContainsFunc(features, func(f feature) bool { return f.asked }) {
-		return nil
-	}
-	ctx, cancel := js.boundToHalf(ctx)
-	defer cancel()
-	account, err := js.AccountInfo(ctx)
-	if err != nil {
-		return nil
-	}
-	var lacking []string
+// inUse returns what the features that the caller uses require.
+func inUse(features []feature) (needs []requirement) {
 	for _, f := range features {
-		if f.asked && f.since.level > account.API.Level {
-			lacking = append(lacking, fmt.Sprintf("%s (needs 2.%d)", f.name, f.since.minor))
+		if f.asked {
+			needs = append(needs, requirement{f.name, f.since})
 		}
 	}
-	if lacking == nil {
-		return nil
-	}
-	return fmt.Errorf("nats: %w: the server is too old for %s", errors.ErrUnsupported, strings.Join(lacking, ", "))
+	return needs
 }
 
 // checkKept fails if the stream or consumer was stored without a feature in use.

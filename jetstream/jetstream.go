@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser"
@@ -101,13 +102,15 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 	return newClient(nc, JetStreamOptions{APIPrefix: apiPrefix}, opts)
 }
 
-// client implements JetStream. It does not change once it is made.
+// client implements JetStream. Only level and window change once it is made.
 type client struct {
 	nc     *hawser.Conn
 	port   bridge.Port[*hawser.Msg]
 	opts   JetStreamOptions
 	prefix string // of API subjects, with its final dot
-	pub    *publisher
+
+	level  atomic.Pointer[learntLevel]
+	window window
 }
 
 func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (JetStream, error) {
@@ -123,7 +126,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
 	js := &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}
-	js.pub = newPublisher(js)
+	js.window.init(js)
 	return js, nil
 }
 

@@ -54,18 +54,6 @@ type Publisher interface {
 	CleanupPublisher()
 }
 
-// publisher is what a client remembers from one publish to the next.
-type publisher struct {
-	window window
-	level  levelCache
-}
-
-func newPublisher(js *client) *publisher {
-	p := new(publisher)
-	p.window.init(js)
-	return p
-}
-
 // A publication is a message on its way to a stream. It decides what is sent
 // and what each reply means, so the two forms of publishing differ only in how
 // they wait.
@@ -121,7 +109,7 @@ func (js *client) PublishMsg(ctx context.Context, msg *hawser.Msg, opts ...Publi
 	}
 	ctx, cancel := js.bound(ctx)
 	defer cancel()
-	if err := js.checkLevel(ctx, p.needs); err != nil {
+	if err := js.checkPublishable(ctx, p.needs); err != nil {
 		return nil, err
 	}
 	for {

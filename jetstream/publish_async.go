@@ -115,16 +115,16 @@ func (js *client) publishAsync(f *future, msg *hawser.Msg, opts []PublishOpt) (P
 	if msg.Reply != "" {
 		return nil, ErrAsyncPublishReplySubjectSet
 	}
-	if err := js.checkLevel(context.Background(), p.needs); err != nil {
+	if err := js.checkPublishable(context.Background(), p.needs); err != nil {
 		return nil, err
 	}
 	f.msg = p.msg
-	if err := js.pub.window.launch(p, f); err != nil {
+	if err := js.window.launch(p, f); err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-func (js *client) PublishAsyncPending() int              { return js.pub.window.countPending() }
-func (js *client) PublishAsyncComplete() <-chan struct{} { return js.pub.window.whenEmpty() }
-func (js *client) CleanupPublisher()                     { js.pub.window.abandonAll() }
+func (js *client) PublishAsyncPending() int              { return js.window.countPending() }
+func (js *client) PublishAsyncComplete() <-chan struct{} { return js.window.whenEmpty() }
+func (js *client) CleanupPublisher()                     { js.window.abandonAll() }

@@ -46,6 +46,17 @@ func withHeader(key, value string) PublishOpt {
 	}
 }
 
+// newIn marks opt as unknown to servers before r. These would store its header,
+// acknowledge the message and do nothing, so the client has to check.
+func newIn(r release, option string, opt PublishOpt) PublishOpt {
+	return func(o *pubOpts) error {
+		if r.level > o.needs.level {
+			o.needs = requirement{option, r}
+		}
+		return opt(o)
+	}
+}
+
 // refuse is the option for a bad argument: it fails the publish.
 func refuse(reason string) PublishOpt {
 	return func(*pubOpts) error { return invalidOption(reason) }

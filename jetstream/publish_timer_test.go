@@ -38,7 +38,7 @@ func TestAsyncDefaultsOnTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		port := clockPort{resent: make(chan string, 4000)}
 		js := &client{port: port}
-		js.pub = newPublisher(js)
+		js.window.init(js)
 		began := time.Now()
 		publish := func(subject string, opts ...PublishOpt) <-chan error {
 			f, err := js.PublishAsync(subject, nil, opts...)

@@ -78,7 +78,7 @@ func (js *client) prepareStream(ctx context.Context, cfg *StreamConfig) (err err
 	if *cfg, err = resolveDomains(*cfg); err != nil {
 		return err
 	}
-	return js.checkSupported(ctx, streamFeatures(cfg, cfg)...)
+	return js.checkSupported(ctx, inUse(streamFeatures(cfg, cfg))...)
 }
 
 func (js *client) putStream(ctx context.Context, operation string, cfg *StreamConfig) (Stream, error) {

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -19,7 +18,7 @@ func (js *client) setPause(ctx context.Context, method, stream, name string, unt
 	if err != nil {
 		return nil, err
 	}
-	if err := js.checkSupported(ctx, feature{name: method, since: release2_11, asked: true}); err != nil {
+	if err := js.checkSupported(ctx, requirement{method, release2_11}); err != nil {
 		return nil, err
 	}
 	reply, err := call[ConsumerPauseResponse](ctx, js, endpoint, struct {
@@ -33,7 +32,7 @@ func (s *stream) UnpinConsumer(ctx context.Context, name, group string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.js.checkSupported(ctx, feature{name: "UnpinConsumer", since: release2_11, asked: true}); err != nil {
+	if err := s.js.checkSupported(ctx, requirement{"UnpinConsumer", release2_11}); err != nil {
 		return err
 	}
 	_, err = call[struct{}](ctx, s.js, endpoint, struct {
@@ -51,7 +50,7 @@ func (js *client) ResetConsumerToSequence(ctx context.Context, stream, name stri
 	if err != nil {
 		return nil, err
 	}
-	if err := js.checkSupported(ctx, feature{name: "ResetConsumer", since: release2_14, asked: true}); err != nil {
+	if err := js.checkSupported(ctx, requirement{"ResetConsumer", release2_14}); err != nil {
 		return nil, err
 	}
 	// The consumer itself answers a reset, so a missing one would mean a timeout.
@@ -74,8 +73,7 @@ func (js *client) ResetConsumerToSequence(ctx context.Context, stream, name stri
 func (js *client) checkExists(ctx context.Context, stream, name string) error {
 	ctx, cancel := js.boundToHalf(ctx)
 	defer cancel()
-	_, err := js.consumerInfo(ctx, stream, name)
-	if errors.Is(err, ErrConsumerNotFound) || errors.Is(err, ErrStreamNotFound) {
+	if _, err := js.consumerInfo(ctx, stream, name); saysGone(err) {
 		return err
 	}
 	return nil
