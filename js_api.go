@@ -110,22 +110,14 @@ var deliverPolicies = map[ordered.Policy]string{
 
 func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, name, inbox string, at ordered.Position) (ordered.Consumer, error) {
 	config := pushConfig{
-		Name: name, DeliverSubject: inbox, DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence,
+		Name: name, DeliverSubject: inbox, DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence, StartTime: at.StartTime(),
 		HeadersOnly: cfg.HeadersOnly, Heartbeat: cfg.Heartbeat,
 		AckPolicy: "none", MaxDeliver: 1, MaxAckPending: -1, FlowControl: true, MemoryStorage: true, Replicas: 1,
 	}
-	if at.Policy == ordered.FromTime {
-		config.StartTime = &at.Time
-	}
+	config.FilterSubject, config.FilterSubjects = at.Filters(cfg.Subjects)
 	subject := "CONSUMER.CREATE." + cfg.Stream + "." + name
-	switch {
-	case len(cfg.Subjects) > 1:
-		config.FilterSubjects = cfg.Subjects
-	case len(cfg.Subjects) == 1:
-		// In the subject too, where permissions can see it.
-		config.FilterSubject, subject = cfg.Subjects[0], subject+"."+cfg.Subjects[0]
-	case at.Policy == ordered.FromLastPerSubject:
-		config.FilterSubject = ">" // the policy demands a filter
+	if len(cfg.Subjects) == 1 {
+		subject += "." + config.FilterSubject
 	}
 
 	type request struct {

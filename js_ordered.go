@@ -149,10 +149,7 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 		cancel()
 		return nil, err
 	}
-	for err = src.engine.Open(ctx); errors.Is(err, ordered.ErrLinkLost); {
-		err = src.engine.Open(ctx)
-	}
-	if err != nil {
+	if err := src.engine.Start(ctx); err != nil {
 		_ = s.Unsubscribe() // a closing connection may have been first
 		if nc.IsClosed() {
 			return nil, ErrConnectionClosed

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
-	"github.com/hawser/hawser/internal/wire"
 )
 
 // Bounds on the memory of an ordered subscription, as counted by footprint.
@@ -46,20 +45,6 @@ type orderedSource struct {
 	untold  *OrderedReset // what it tells
 
 	caughtUp func(ordered.Progress) // nil unless its call has yet to be queued
-}
-
-// A pushConsumer is one consumer on the server, with an inbox of its own.
-type pushConsumer struct {
-	source *orderedSource
-	name   string
-	route  route
-
-	// Guarded by the subscription's mu.
-	live    bool    // its messages go to the subscription
-	early   msgList // those that came before that
-	endErr  error   // why its inbox has ended
-	deleted bool
-	flow    jsapi.Flow
 }
 
 // Sync, Stream, Open, Resume, Retire and Report implement ordered.Source.
@@ -185,89 +170,4 @@ func (src *orderedSource) advance() {
 		close(src.room)
 		src.room = nil
 	}
-}
-
-// discard unsubscribes and deletes the consumer, once.
-func (c *pushConsumer) discard() {
-	src := c.source
-	src.api.nc.routes.remove(&c.route)
-	c.early.discard()
-	if !c.deleted && !src.deleteDenied.Load() {
-		src.api.nc.deleteConsumer(src.api.prefix, src.cfg.Stream, c.name, func(err error) {
-			if !src.deleteDenied.Swap(true) {
-				src.Report(err)
-			}
-		})
-	}
-	c.deleted = true
-}
-
-func (c *pushConsumer) receive(list msgList) {
-	src, s := c.source, c.source.sub
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if src.current != c || c.deleted {
-		list.discard()
-		return
-	}
-	src.engine.Heard()
-	switch {
-	case c.early.footprint()+s.pending.footprint() > maxOrderedBacklog:
-		list.discard()
-	case c.live:
-		c.accept(list)
-	default:
-		c.early.pushAll(list)
-	}
-}
-
-func (c *pushConsumer) accept(list msgList) {
-	engine, s := c.source.engine, c.source.sub
-	c.source.markCaughtUp()
-	for m := list.pop(); m != nil; m = list.pop() {
-		// A stored message can carry any status, so the reply subject decides.
-		if ack, stored := jsapi.ParseAck(m.Reply); !stored {
-			c.control(m)
-		} else if engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}) {
-			s.pending.push(m)
-		}
-		c.source.markCaughtUp()
-	}
-	c.answerFlowControl()
-	s.arrived()
-}
-
-// control takes a heartbeat or a flow control request.
-func (c *pushConsumer) control(m *Msg) {
-	if m.status != wire.StatusControl {
-		return
-	}
-	if beat, ok := jsapi.ParseHeartbeat(m.Header); ok {
-		c.source.engine.Heartbeat(beat.LastConsumer, beat.LastStream, beat.Stalled == "")
-	}
-	s := c.source.sub
-	c.flow.Note(m.Reply, m.Header, s.delivered+int64(s.pending.count))
-}
-
-// answerFlowControl waits for the pending limits too, which is how they take effect.
-func (c *pushConsumer) answerFlowControl() {
-	if s := c.source.sub; s.within(amount{}) {
-		if reply, due := c.flow.Due(s.delivered); due {
-			_ = s.nc.out.publishOwn(&wire.Pub{Subject: reply}) // without a link the consumer is done for anyway
-		}
-	}
-}
-
-func (c *pushConsumer) ended(err error) {
-	src := c.source
-	src.sub.mu.Lock()
-	defer src.sub.mu.Unlock()
-	if src.current != c {
-		return
-	}
-	if errors.Is(err, ErrDisconnected) {
-		err = errLinkLost
-	}
-	c.endErr = err
-	src.engine.Break(err)
 }

@@ -27,6 +27,21 @@ func (s *session) Error() error {
 	return s.endErr
 }
 
+// fetchOutcome explains a fetch that was ended from outside.
+func (s *session) fetchOutcome(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.held.msgs == cap(s.batch):
+		return nil
+	case s.alive.Err() != nil:
+		return s.alive.Err()
+	case s.wanted.Err() != nil:
+		return hawser.ErrConnectionDraining
+	}
+	return err
+}
+
 // FetchOpt configures one fetch.
 type FetchOpt func(*pullRequest) error
 

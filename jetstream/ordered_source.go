@@ -78,20 +78,12 @@ func forEngine(err error) error {
 
 func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordered.Consumer, error) {
 	cfg := ConsumerConfig{
-		DeliverPolicy: deliverPolicyOf[at.Policy], OptStartSeq: at.Sequence, FilterSubjects: src.cfg.FilterSubjects,
+		DeliverPolicy: deliverPolicyOf[at.Policy], OptStartSeq: at.Sequence, OptStartTime: at.StartTime(),
 		ReplayPolicy: src.cfg.ReplayPolicy, HeadersOnly: src.cfg.HeadersOnly, Metadata: src.cfg.Metadata,
 		InactiveThreshold: cmp.Or(src.cfg.InactiveThreshold, defaultInactiveThreshold),
 		AckPolicy:         AckNonePolicy, MaxAckPending: -1, MemoryStorage: true, Replicas: 1,
 	}
-	if at.Policy == ordered.FromTime {
-		cfg.OptStartTime = &at.Time
-	}
-	switch {
-	case len(cfg.FilterSubjects) == 1:
-		cfg.FilterSubject, cfg.FilterSubjects = cfg.FilterSubjects[0], nil
-	case len(cfg.FilterSubjects) == 0 && at.Policy == ordered.FromLastPerSubject:
-		cfg.FilterSubject = ">" // the policy demands a filter
-	}
+	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.FilterSubjects)
 
 	info, err := src.create(ctx, &cfg)
 	if errors.Is(err, &APIError{ErrorCode: errCodeInactiveThresholdExceeded}) && src.cfg.InactiveThreshold == 0 {

@@ -1,22 +1,15 @@
 package jetstream
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"iter"
-	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
 )
-
-// expiryGrace is how late the server may be in saying that a request has ended.
-const expiryGrace = time.Second
 
 // A pull keeps a session supplied from one consumer. Fetch, Next, Messages and
 // Consume all use it.
@@ -43,16 +36,16 @@ type pull struct {
 	closed  bool         // it takes no more
 	owed    amount
 	last    nextRequest
-	asked   int       // requests so far
-	got     int       // deliveries since the last request
-	needAll bool      // the next message is too large for a partly full buffer
-	worked  bool      // the consumer has shown that it lives
-	due     time.Time // when silence becomes an error, if anything is owed
+	asked   int           // requests so far
+	got     int           // deliveries since the last request
+	needAll bool          // the next message is too large for a partly full buffer
+	worked  bool          // the consumer has shown that it lives
+	silence jsapi.Silence // counts only while something is owed
 }
 
 // startPull makes the first request. Its errors come from watch.
 func (s *session) startPull(info *ConsumerInfo, plan pullPlan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
-	p := &pull{s: s, wish: plan, pin: pin, engine: engine, result: make(chan error, 1)}
+	p := &pull{s: s, wish: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: jsapi.NewSilence()}
 	p.begin(info)
 	return p
 }
@@ -101,68 +94,10 @@ func (p *pull) finish(linkInDoubt bool) {
 	p.halt(true)
 }
 
-// watch returns why the pull has stopped asking: nil if the session wants no more.
-func (p *pull) watch() error {
-	timer := time.NewTimer(p.untilSilent())
-	defer timer.Stop()
-	for {
-		select {
-		case err := <-p.result:
-			return err
-		case <-p.s.wanted.Done():
-			return nil
-		case <-timer.C:
-		}
-		if p.untilSilent() <= 0 {
-			// The round trip lets a backlog on the link arrive first.
-			ctx, cancel := p.s.wanted, context.CancelFunc(func() {})
-			if p.plan.isFetch() {
-				ctx, cancel = context.WithTimeout(ctx, expiryGrace)
-			}
-			linkErr := p.s.js.port.Sync(ctx)
-			cancel()
-			p.giveUpIfSilent(linkErr == nil)
-		}
-		timer.Reset(p.untilSilent())
-	}
-}
-
 func (p *pull) hasWorked() bool {
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	return p.worked
-}
-
-func (p *pull) giveUpIfSilent(linkWorks bool) {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	switch {
-	case p.owed.msgs == 0 || time.Now().Before(p.due) || p.s.wanted.Err() != nil:
-	case p.plan.noWait && linkWorks:
-		p.end(nil) // a consumer that is paused or at MaxAckPending does not answer
-	default:
-		p.end(ErrNoHeartbeat)
-	}
-}
-
-// untilSilent returns when to look again, which is no later than any deadline
-// that is set meanwhile.
-func (p *pull) untilSilent() time.Duration {
-	p.s.mu.Lock()
-	defer p.s.mu.Unlock()
-	wait := patienceFor(p.last.Heartbeat)
-	if p.owed.msgs > 0 && !p.over {
-		wait = min(wait, time.Until(p.due))
-	}
-	return wait
-}
-
-// patienceFor is two heartbeats, and a little for one that is just on time.
-func patienceFor(heartbeat time.Duration) time.Duration {
-	if heartbeat == 0 {
-		return expiryGrace
-	}
-	return 2*heartbeat + min(heartbeat/2, expiryGrace/2)
 }
 
 func (p *pull) Ended(err error) {
@@ -189,9 +124,7 @@ func (p *pull) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 			p.status(status, m)
 		}
 	}
-	if due := time.Now().Add(patienceFor(p.last.Heartbeat)); due.After(p.due) {
-		p.due = due
-	}
+	p.silence.Extend(patienceFor(p.last.Heartbeat))
 	p.advance()
 	s.wake()
 }
@@ -236,7 +169,7 @@ func (p *pull) take(raw *hawser.Msg) {
 
 func (p *pull) admit(m *hawser.Msg) bool {
 	ack, _ := jsapi.ParseAck(m.Reply) // the zero value shows as a gap
-	if p.engine.Admit(ordered.Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}) {
+	if p.engine.Admit(ordered.DeliveryOf(ack)) {
 		return true
 	}
 	p.endIfResetIsDue()
@@ -247,68 +180,4 @@ func (p *pull) endIfResetIsDue() {
 	if p.engine.Due() {
 		p.end(ErrOrderedConsumerReset)
 	}
-}
-
-// repaid lowers the debt. A request ends as soon as either of its parts is used up.
-func (p *pull) repaid(a amount) {
-	p.owed = amount{p.owed.msgs - a.msgs, p.owed.bytes - a.bytes}
-	if p.owed.msgs <= 0 || p.last.MaxBytes > 0 && p.owed.bytes <= 0 {
-		p.owed = amount{}
-	}
-}
-
-// advance asks for more if the plan says so.
-func (p *pull) advance() {
-	s, plan := p.s, &p.plan
-	if s.held.msgs+p.owed.msgs > plan.low.msgs || p.over || s.dormant || p.owed.msgs > 0 && !plan.overlap {
-		return
-	}
-	room := amount{msgs: min(plan.buffer.msgs-s.held.msgs, s.quota) - p.owed.msgs}
-	if plan.buffer.bytes > 0 {
-		if room.bytes = plan.buffer.bytes - s.held.bytes; room.bytes <= 0 || s.held.bytes > plan.low.bytes {
-			room.msgs = 0
-		}
-	}
-	switch {
-	case room.msgs <= 0 && plan.isFetch():
-		p.end(nil)
-	case room.msgs > 0 && (!p.needAll || s.held.msgs == 0) && s.wanted.Err() == nil:
-		p.ask(room)
-	}
-}
-
-func (p *pull) ask(room amount) {
-	plan, now := &p.plan, time.Now()
-	r := nextRequest{
-		Batch: tighter(room.msgs, plan.perPull.msgs), MaxBytes: tighter(room.bytes, plan.perPull.bytes),
-		Expires: plan.expiry, NoWait: plan.noWait, pullPriority: plan.priority,
-	}
-	if id := p.pin.Load(); id != nil {
-		r.PinID = *id
-	}
-	if plan.isFetch() {
-		r.Expires = min(r.Expires, max(plan.deadline.Sub(now), time.Millisecond))
-	}
-	wait := r.Expires + expiryGrace
-	if r.Heartbeat = min(plan.heartbeat, r.Expires/2); r.Heartbeat < minHeartbeat || r.NoWait {
-		r.Heartbeat = 0
-	} else {
-		wait = patienceFor(r.Heartbeat)
-	}
-	if r.NoWait {
-		r.Expires, wait = 0, expiryGrace
-	}
-
-	body, err := json.Marshal(r)
-	if err == nil {
-		err = p.s.js.port.Send(p.subject, p.inbox+strconv.Itoa(p.asked+1), body)
-	}
-	if err != nil {
-		p.end(err)
-		return
-	}
-	if p.owed.msgs == 0 || r.Heartbeat == 0 {
-		p.due = now.Add(wait)
-	}
-	p.owed, p.last, p.asked, p.got = amount{p.owed.msgs + r.Batch, r.MaxBytes}, r, p.asked+1, 0
 }

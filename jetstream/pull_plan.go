@@ -33,17 +33,6 @@ type pullPriority struct {
 	Priority      uint8  `json:"priority,omitempty"`
 }
 
-// nextRequest is the body of a pull.
-type nextRequest struct {
-	Batch     int           `json:"batch"`
-	MaxBytes  int           `json:"max_bytes,omitempty"`
-	Expires   time.Duration `json:"expires,omitempty"`
-	Heartbeat time.Duration `json:"idle_heartbeat,omitempty"`
-	NoWait    bool          `json:"no_wait,omitempty"`
-	PinID     string        `json:"id,omitempty"`
-	pullPriority
-}
-
 func (p *pullPlan) isFetch() bool { return !p.deadline.IsZero() }
 
 func (p *pullPlan) completeHeartbeat(fallback time.Duration) error {

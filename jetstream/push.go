@@ -59,7 +59,7 @@ func (c *pushConsumer) Consume(handler MessageHandler, opts ...PushConsumeOpt) (
 		s.kill()
 		return nil, ErrConsumerAlreadyConsuming
 	}
-	p := &push{s: s, consumer: c, trouble: make(chan error, 1), refused: make(chan error, 1), heard: time.Now()}
+	p := &push{s: s, consumer: c, trouble: make(chan error, 1), refused: make(chan error, 1), silence: jsapi.NewSilence()}
 	if err := s.start(p.listen); err != nil {
 		return nil, err
 	}
@@ -72,18 +72,28 @@ type push struct {
 	consumer *pushConsumer
 	trouble  chan error
 	refused  chan error
+	silence  jsapi.Silence
+
+	// Set by listen.
+	beats    bool // heartbeats are sure to reach this client
+	patience time.Duration
 
 	// Guarded by s.mu.
-	in    bridge.Inbox
-	flow  jsapi.Flow
-	heard time.Time
-	slow  bool
+	in   bridge.Inbox
+	flow jsapi.Flow
+	slow bool
 }
 
 func (p *push) listen() (supply func() error) {
 	s, cfg := p.s, &p.consumer.CachedInfo().Config
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// In a group, each heartbeat reaches only one member.
+	p.beats, p.patience = cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == "", quietProbe
+	if p.beats {
+		p.patience = patienceFor(cfg.IdleHeartbeat)
+	}
+	p.silence.Allow(p.patience)
 	var err error
 	if p.in, err = s.js.port.Listen(cfg.DeliverSubject, cfg.DeliverGroup, false, p); err != nil {
 		return func() error { return err }
@@ -91,7 +101,7 @@ func (p *push) listen() (supply func() error) {
 	s.feed = p
 	return func() error {
 		defer p.in.Close()
-		err := p.watch(cfg)
+		err := p.watch()
 		select {
 		case <-p.in.Drain():
 		case <-s.alive.Done():
@@ -101,19 +111,9 @@ func (p *push) listen() (supply func() error) {
 }
 
 // watch returns nil when the session wants no more.
-func (p *push) watch(cfg *ConsumerConfig) error {
-	s, patience := p.s, quietProbe
-	// In a group, each heartbeat reaches only one member.
-	beats := cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == ""
-	if beats {
-		patience = patienceFor(cfg.IdleHeartbeat)
-	}
-	left := func() time.Duration {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return patience - time.Since(p.heard)
-	}
-	for wait := left(); ; wait = cmp.Or(max(left(), 0), patience) {
+func (p *push) watch() error {
+	s := p.s
+	for wait := p.silence.Left(); ; wait = cmp.Or(max(p.silence.Left(), 0), p.patience) {
 		select {
 		case <-s.wanted.Done():
 			return nil
@@ -122,14 +122,13 @@ func (p *push) watch(cfg *ConsumerConfig) error {
 		case err := <-p.trouble:
 			s.report(err)
 		case <-time.After(wait):
-			// The round trip waits out an outage, and lets a backlog arrive first.
-			if left() > 0 || s.js.port.Sync(s.wanted) != nil || left() > 0 {
+			if !p.silence.Outlasts(s.wanted, s.js.port.Sync) {
 				continue
 			}
 			if p.consumer.isGone(s.wanted) {
 				return ErrConsumerDeleted
 			}
-			if beats && left() <= 0 && s.wanted.Err() == nil {
+			if p.beats && p.silence.Left() <= 0 && s.wanted.Err() == nil {
 				s.report(ErrNoHeartbeat)
 			}
 		}
@@ -145,7 +144,7 @@ func (p *push) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 	if s.stopped || s.supplied {
 		return
 	}
-	p.heard = time.Now()
+	p.silence.Allow(p.patience)
 	for m, status := range msgs {
 		switch {
 		case status == wire.StatusControl && !isStored(m):

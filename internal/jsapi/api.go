@@ -45,7 +45,6 @@ func IsFilter(s string) bool { return wire.IsFilter(s) && utf8.ValidString(s) }
 
 // Codes of the errors that the library acts on.
 const (
-	CodeConsumerNotFound    = 10014
 	CodeStreamNotFound      = 10059
 	CodeJetStreamNotEnabled = 10076
 )
@@ -78,12 +77,6 @@ func (e *Error) Is(target error) bool {
 
 // Retryable reports whether the error is transient.
 func (e *Error) Retryable() bool { return IsTransient(e.ErrCode) }
-
-// HasCode reports whether err is an API error with the given err_code.
-func HasCode(err error, errCode uint16) bool {
-	e, ok := errors.AsType[*Error](err)
-	return ok && e.ErrCode == errCode
-}
 
 // Decode reads a reply. If that holds an error, it is returned as an [*Error].
 func Decode[T any](reply []byte) (*T, error) {

@@ -1,43 +1,5 @@
 package ordered
 
-import "time"
-
-// Policy says where a consumer starts.
-type Policy uint8
-
-// The start policies.
-const (
-	FromFirst Policy = iota
-	FromNew
-	FromLast
-	FromLastPerSubject
-	FromSequence
-	FromTime
-)
-
-// Position is where a consumer starts.
-type Position struct {
-	Policy   Policy
-	Sequence uint64    // for FromSequence
-	Time     time.Time // for FromTime
-}
-
-// Stream is the state of a stream.
-type Stream struct {
-	Created     time.Time // its identity
-	First, Last uint64
-}
-
-// Consumer is the state of a consumer as its creation was answered.
-type Consumer struct {
-	StreamSeq uint64 // its cursor: the start minus one, if nothing was delivered
-	Delivered uint64
-	Pending   uint64
-}
-
-// Delivery places a message in its stream and its consumer.
-type Delivery struct{ StreamSeq, ConsumerSeq, Pending uint64 }
-
 // Range is a run of stream sequences, both ends included. The zero value is empty.
 type Range struct{ First, Last uint64 }
 

@@ -1,0 +1,98 @@
+package ordered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+)
+
+const (
+	// An attempt's time doubles whenever it runs out, to suit a slow link.
+	minAttempt = 2 * time.Second
+	maxAttempt = 30 * time.Second
+)
+
+// Run replaces the consumer whenever that is needed, until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	for e.awaitTrouble(ctx) && e.Recover(ctx) == nil {
+	}
+}
+
+// Recover replaces the consumer. If it fails, that stays due.
+func (e *Engine) Recover(ctx context.Context) error {
+	e.mu.Lock()
+	if e.progressed || errors.Is(e.reason, ErrLinkLost) {
+		e.fruitless = 0
+	}
+	if e.untold == nil {
+		e.untold = e.reason
+	}
+	broken := e.broken
+	e.mu.Unlock()
+	if broken {
+		// All that it sent during the waits below would be thrown away, and
+		// an interest stream would not have it again.
+		e.source.Retire()
+	}
+	err := e.retry(ctx)
+	if err != nil {
+		e.Break(nil)
+	}
+	return err
+}
+
+func (e *Engine) retry(ctx context.Context) error {
+	for limit, failures := minAttempt, 0; ; {
+		if err := backoff.Wait(ctx, e.fruitless); err != nil {
+			return err
+		}
+		if err := e.source.Sync(ctx); err != nil {
+			return err
+		}
+		attempt, cancel := context.WithTimeout(ctx, limit)
+		err := e.Open(attempt)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.Is(err, ErrLinkLost):
+			e.fruitless = 0 // the connection has a backoff of its own
+			continue
+		}
+		if e.fruitless++; err == nil {
+			return nil
+		}
+		if failures++; failures == e.cfg.MaxAttempts {
+			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
+		}
+		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
+		if errors.Is(err, context.DeadlineExceeded) {
+			limit = min(2*limit, maxAttempt)
+		}
+	}
+}
+
+// awaitTrouble returns true when a reset is due, and false when ctx ends.
+func (e *Engine) awaitTrouble(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		if e.Due() {
+			return true
+		}
+		var overdue <-chan time.Time
+		if e.cfg.Heartbeat > 0 {
+			overdue = time.After(e.silence.Left())
+		}
+		select {
+		case <-ctx.Done():
+		case <-e.wake:
+		case <-overdue:
+			if e.silence.Outlasts(ctx, e.source.Sync) {
+				e.Break(ErrSilent)
+			}
+		}
+	}
+	return false
+}
