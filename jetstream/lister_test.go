@@ -66,8 +66,11 @@ func TestStreamListsPastOnePage(t *testing.T) {
 
 	t.Run("abandoned", func(t *testing.T) {
 		before := goleak.IgnoreCurrent()
+		ended := func() { // goleak alone waits less than a request may take
+			testkit.Eventually(t, "the lister has ended", func() bool { return goleak.Find(before) == nil })
+		}
 		js.StreamNames(ctx, jetstream.WithStreamListSubject("N0007"))
-		goleak.VerifyNone(t, before)
+		ended()
 
 		blocked := func(names jetstream.StreamNameLister) {
 			require.Eventually(t, func() bool { return len(names.Name()) == cap(names.Name()) }, 10*time.Second, time.Millisecond)
@@ -76,14 +79,14 @@ func TestStreamListsPastOnePage(t *testing.T) {
 		names := js.StreamNames(short)
 		blocked(names)
 		cancel()
-		goleak.VerifyNone(t, before)
+		ended()
 		require.Equal(t, context.Canceled, names.Err())
 
 		nc := connect(t, js.Conn().ConnectedUrl())
 		names = must(jetstream.New(nc)).StreamNames(ctx)
 		blocked(names)
 		nc.Close()
-		goleak.VerifyNone(t, before)
+		ended()
 		require.Same(t, hawser.ErrConnectionClosed, names.Err())
 	})
 
