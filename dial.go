@@ -19,11 +19,17 @@ type attempt struct {
 	creds     credentials
 	tls       *tls.Config
 	wantsTLS  bool
+	dialerTLS bool               // the custom dialer sees to TLS
 	webSocket *transport.Upgrade // nil for other transports
 }
 
-// openLink tries every address of a server. Its errors name the server.
+// openLink returns when ctx ends, even if a handler that fetches credentials
+// does not. Until then, its errors name the server.
 func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link, error) {
+	return transport.Await(ctx, func() (*link, error) { return nc.tryAddresses(ctx, server) }, func(l *link) { l.fail(nil) })
+}
+
+func (nc *Conn) tryAddresses(ctx context.Context, server *serverpool.Server) (*link, error) {
 	a, err := nc.prepare(server)
 	if err != nil {
 		return nil, &TransportError{Server: server.String(), Op: "prepare", Err: err}
@@ -47,7 +53,7 @@ func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link,
 
 func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 	o := nc.opts
-	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load()}
+	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load(), dialerTLS: o.dialerSkipsTLS()}
 	if a.creds, err = o.credentialsFor(server.URL); err != nil {
 		return nil, err
 	}
@@ -58,6 +64,11 @@ func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 		a.webSocket, err = o.webSocketUpgrade(*server.URL)
 	}
 	return a, err
+}
+
+// startsWithTLS reports whether the client's first bytes are a TLS handshake.
+func (a *attempt) startsWithTLS() bool {
+	return !a.dialerTLS && (a.opts.TLSHandshakeFirst || a.wantsTLS && a.webSocket != nil)
 }
 
 func (a *attempt) addresses(ctx context.Context) []string {
@@ -87,9 +98,9 @@ func (a *attempt) dial(ctx context.Context, address string) (net.Conn, error) {
 	defer cancel()
 	switch {
 	case o.InProcessServer != nil:
-		return transport.Await(ctx, o.InProcessServer.InProcessConn)
+		return transport.AwaitDial(ctx, o.InProcessServer.InProcessConn)
 	case o.CustomDialer != nil:
-		return transport.Await(ctx, func() (net.Conn, error) { return o.CustomDialer.Dial("tcp", address) })
+		return transport.AwaitDial(ctx, func() (net.Conn, error) { return o.CustomDialer.Dial("tcp", address) })
 	}
 	return o.netDialer().DialContext(ctx, "tcp", address)
 }
@@ -108,7 +119,7 @@ func (a *attempt) open(ctx context.Context, address string) (*link, error) {
 	err = l.handshake(a)
 	if !keep() {
 		hint := ""
-		if l.greeting == nil && l.secure == nil && a.wantsTLS {
+		if l.greeting == nil && a.wantsTLS && !a.dialerTLS && !a.startsWithTLS() {
 			hint = " (does the server expect TLSHandshakeFirst?)"
 		}
 		err = l.transportError("handshake", fmt.Errorf("no answer in time%s: %w", hint, ctx.Err()))

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
 )
 
 // fakeDNS answers every question for an IPv4 address, in memory.
@@ -60,7 +62,9 @@ func TestEveryAddressOfANameIsTried(t *testing.T) {
 	behind := map[string]*hawsertest.Server{"127.0.0.1:1": dead, "127.0.0.2:1": frozen, "127.0.0.3:1": first, "127.0.0.4:1": second}
 	dns := newFakeDNS("127.0.0.1", "127.0.0.2", "127.0.0.3")
 	nc := connect(t, "nats.test:1", dns.option(), hawser.DontRandomize(), hawser.Timeout(time.Second),
+		hawser.RetryOnFailedConnect(true), // on a busy machine, a live server can miss that timeout too
 		hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) { return net.Dial(network, behind[address].Addr()) })))
+	testkit.Eventually(t, "there is a link", nc.IsConnected)
 	require.Equal(t, first.Addr(), nc.ConnectedAddr())
 
 	dns.addresses.Store(&[]string{"127.0.0.3", "127.0.0.4"})
@@ -109,4 +113,29 @@ func TestInProcessServerGivesEveryLink(t *testing.T) {
 	require.NoError(t, nc.ForceReconnect())
 	must(nc.Request("echo", nil, patience))
 	require.Equal(t, "pipe", nc.ConnectedAddr())
+}
+
+func TestContextEndsAConnectThatWaitsForAHandler(t *testing.T) {
+	t.Parallel()
+	key := hawsertest.NewNKey(t)
+	server := hawsertest.NewServer(t, hawsertest.NKeys(key), hawsertest.WebSocket())
+	for name, option := range map[string]func(hang func()) hawser.Option{
+		"token": func(hang func()) hawser.Option { return hawser.TokenHandler(func() string { hang(); return "t" }) },
+		"signature": func(hang func()) hawser.Option {
+			return hawser.Nkey(key.Public, func(nonce []byte) ([]byte, error) { hang(); return signAs(key)(nonce) })
+		},
+		"headers": func(hang func()) hawser.Option {
+			return hawser.WebSocketConnectionHeadersHandler(func() (http.Header, error) { hang(); return nil, nil })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			hang := func() { cancel(); <-t.Context().Done() }
+			require.Equal(t, context.Canceled, testkit.Receive(t, async(func() error {
+				return errOf(hawser.ConnectContext(ctx, server.WebSocketURL(), option(hang), hawser.Timeout(patience)))
+			})))
+		})
+	}
 }

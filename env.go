@@ -19,10 +19,10 @@ import (
 //	NATS_CERT, NATS_KEY       paths, as for [ClientCert]
 //	NATS_CA                   path, as for [RootCAs]
 //
-// What comes before FromEnv among the options is a default, and what follows it
-// has the last word. Any of the variables for credentials replaces all earlier
-// credentials, of whatever kind. Credentials in a server's URL still take
-// precedence over a password or token.
+// What comes before FromEnv among the options is a default: any of the variables
+// for credentials replaces all earlier credentials, of whatever kind. An option
+// that follows it replaces only the same setting. Credentials in a server's URL
+// still take precedence over a password or token.
 //
 // The option fails with [ErrInvalidArg] on half a pair, on variables that
 // contradict each other, and on what only the tool can do: NATS_CONTEXT,

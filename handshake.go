@@ -30,7 +30,7 @@ type connectOp struct {
 // establish brings the link to where CONNECT can be sent: greeted, and inside
 // TLS if either side demands that.
 func (l *link) establish(a *attempt) error {
-	if a.opts.TLSHandshakeFirst || a.wantsTLS && a.webSocket != nil {
+	if a.startsWithTLS() {
 		if err := l.startTLS(a.tls); err != nil {
 			return err
 		}
@@ -52,7 +52,9 @@ func (l *link) establish(a *attempt) error {
 	switch info := l.greeting; {
 	case l.secure != nil || a.webSocket != nil:
 	case info.TLSRequired || a.wantsTLS && info.TLSAvailable:
-		return l.upgradeToTLS(a.tls)
+		if !a.dialerTLS {
+			return l.upgradeToTLS(a.tls)
+		}
 	case a.wantsTLS:
 		return l.handshakeError(ErrSecureConnWanted)
 	}

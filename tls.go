@@ -28,6 +28,9 @@ type RootCAsHandler func() (*x509.CertPool, error)
 // Secure demands TLS of every server, with the given configuration or else the
 // system's roots. Each of the other TLS options, and a tls:// or wss:// URL,
 // demands it too. Credentials are then never sent in clear.
+//
+// A [CustomDialer] with a method SkipTLSHandshake() bool that returns true takes
+// that duty over: the client makes no handshake, and uses no TLS configuration.
 func Secure(tls ...*tls.Config) Option {
 	return func(o *Options) error {
 		if len(tls) > 1 {
@@ -105,6 +108,11 @@ func ClientTLSConfig(certCB TLSCertHandler, rootCAsCB RootCAsHandler) Option {
 
 func (o *Options) wantsTLS() bool {
 	return o.Secure || o.TLSHandshakeFirst || o.TLSConfig != nil || o.TLSCertCB != nil || o.RootCAsCB != nil
+}
+
+func (o *Options) dialerSkipsTLS() bool {
+	dialer, ok := o.CustomDialer.(interface{ SkipTLSHandshake() bool })
+	return ok && o.InProcessServer == nil && dialer.SkipTLSHandshake()
 }
 
 func (o *Options) tlsConfig(serverName string) (config *tls.Config, err error) {

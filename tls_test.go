@@ -1,12 +1,14 @@
 package hawser_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"net"
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -42,9 +44,9 @@ func TestTLSInEveryMode(t *testing.T) {
 		func() (*x509.CertPool, error) { return ca.Pool(), nil })))
 
 	for want, err := range map[string]error{
-		"unknown authority":    errOf(hawser.Connect(required.URL(), hawser.Timeout(patience))),
-		"certificate required": errOf(hawser.Connect(mutual.URL(), roots, hawser.Timeout(patience))),
-		"does not look like":   errOf(hawser.Connect(required.URL(), roots, hawser.TLSHandshakeFirst(), hawser.Timeout(patience))),
+		"unknown authority":    tryConnect(required.URL()),
+		"certificate required": tryConnect(mutual.URL(), roots),
+		"does not look like":   tryConnect(required.URL(), roots, hawser.TLSHandshakeFirst()),
 	} {
 		require.ErrorIs(t, err, hawser.ErrTLS)
 		require.ErrorContains(t, err, want)
@@ -86,7 +88,7 @@ func TestFailedConnectNamesABadCertificateAndARefusedPort(t *testing.T) {
 	t.Parallel()
 	ca := hawsertest.NewAuthority(t)
 	misnamed, dead := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue("other.test"))), deadServer(t)
-	err := errOf(hawser.Connect(misnamed.URL()+","+dead.URL(), hawser.RootCAs(ca.CAFile()), hawser.Timeout(patience)))
+	err := tryConnect(misnamed.URL()+","+dead.URL(), hawser.RootCAs(ca.CAFile()))
 	require.Regexp(t, misnamed.URL()+"[^;]*certificate", err)
 	require.Regexp(t, dead.URL()+"[^;]*refused", err)
 }
@@ -101,7 +103,7 @@ func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
 		func(o *hawser.Options) error { o.TLSConfig = new(tls.Config); return nil },
 		func(o *hawser.Options) error { o.Servers = append(o.Servers, "tls://"+plain.Addr()); return nil },
 	} {
-		require.ErrorIs(t, errOf(hawser.Connect(plain.URL(), ask, secret, wire.option())), hawser.ErrSecureConnWanted)
+		require.ErrorIs(t, tryConnect(plain.URL(), ask, secret, wire.option()), hawser.ErrSecureConnWanted)
 	}
 	require.Empty(t, wire.bytes())
 
@@ -129,7 +131,7 @@ func TestClearTextAroundTheTLSHandshake(t *testing.T) {
 		"throttling":         func(p *peer) { p.send(info + throttled); p.ignore() },
 		"try again later":    func(p *peer) { p.send(info); go p.ignore(); p.send(throttled) },
 	} {
-		err := errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) { script(p); <-t.Context().Done() })))
+		err := tryConnect(scriptedURL, scripted(func(p *peer) { script(p); <-t.Context().Done() }))
 		require.ErrorContains(t, err, want)
 		require.True(t, hawser.Retryable(err))
 	}
@@ -147,4 +149,57 @@ func TestFailoverVerifiesAPeerAdvertisedByIPAgainstTheSeedsName(t *testing.T) {
 		require.Equal(t, scheme+"://"+addr(servers[1]), nc.ConnectedUrl())
 		require.Equal(t, "nats.test", must(nc.TLSConnectionState()).ServerName)
 	}
+}
+
+// tlsDialer makes the TLS handshake itself, if it has a configuration.
+type tlsDialer struct{ config *tls.Config }
+
+func (d tlsDialer) SkipTLSHandshake() bool { return d.config != nil }
+
+func (d tlsDialer) Dial(network, address string) (net.Conn, error) {
+	if d.config == nil {
+		return net.Dial(network, address)
+	}
+	return tls.Dial(network, address, d.config)
+}
+
+func TestDialerMayTakeOverTLS(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	server := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.TLSFirst(), hawsertest.WebSocket())
+	own := hawser.SetCustomDialer(tlsDialer{&tls.Config{RootCAs: ca.Pool()}})
+	for _, url := range []string{server.URL(), "tls://" + server.Addr(), server.WebSocketURL()} {
+		require.NoError(t, tryConnect(url, own), url)
+		require.NoError(t, tryConnect(url, own, hawser.TLSHandshakeFirst()), url)
+	}
+	requireSecure(t, connect(t, server.URL(), hawser.SetCustomDialer(tlsDialer{}), hawser.RootCAs(ca.CAFile()), hawser.TLSHandshakeFirst()))
+
+	// A dialer that is not in use protects nothing.
+	required := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()))
+	requireSecure(t, connect(t, required.URL(), own, hawser.InProcessServer(embedded{required.Addr()}), hawser.RootCAs(ca.CAFile())))
+}
+
+func TestPEMFilesMayStartWithABOM(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	client, marked := ca.Issue(), func(path string) string { return "\ufeff" + string(must(os.ReadFile(path))) }
+	server := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.VerifyClients(ca))
+	// Of a bundle, the first certificate would be left out without a word.
+	roots := hawser.RootCAs(secretFile(t, marked(ca.CAFile())+string(must(os.ReadFile(hawsertest.NewAuthority(t).CAFile())))))
+	require.NoError(t, tryConnect(server.URL(), roots, hawser.ClientCert(client.CertFile, client.KeyFile)))
+	require.NoError(t, tryConnect(server.URL(), roots, hawser.ClientCert(secretFile(t, marked(client.CertFile)), secretFile(t, marked(client.KeyFile)))))
+}
+
+func TestSilenceSuggestsTLSFirstOnlyWhereItIsNotInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent := scripted((*peer).ignore)
+		require.ErrorContains(t, errOf(hawser.Connect(scriptedURL, silent, hawser.Secure())), "TLSHandshakeFirst?")
+		for _, err := range []error{
+			errOf(hawser.Connect(scriptedURL, silent, hawser.TLSHandshakeFirst())),
+			errOf(hawser.Connect("wss://127.0.0.1:1", silent)),
+		} {
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.NotContains(t, err.Error(), "TLSHandshakeFirst")
+		}
+	})
 }

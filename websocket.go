@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -22,7 +23,8 @@ type WebSocketHeadersHandler func() (http.Header, error)
 func Compression(enabled bool) Option { return set(func(o *Options) { o.Compression = enabled }) }
 
 // ProxyPath sets the HTTP path for all ws:// and wss:// servers, discovered
-// ones included, in place of the path in their URLs.
+// ones included, in place of the path in their URLs. It is written as in a URL,
+// and may have a query.
 func ProxyPath(path string) Option { return set(func(o *Options) { o.ProxyPath = path }) }
 
 // WebSocketConnectionHeaders adds HTTP headers to the request for a WebSocket.
@@ -51,7 +53,12 @@ func (o *Options) checkWebSocket() error {
 
 func (o *Options) webSocketUpgrade(target url.URL) (up *transport.Upgrade, err error) {
 	if o.ProxyPath != "" {
-		target.Path, target.RawPath = "/"+strings.TrimPrefix(o.ProxyPath, "/"), ""
+		ref, err := url.ParseRequestURI("/" + strings.TrimPrefix(o.ProxyPath, "/"))
+		if err != nil { // which quotes the path, and a gateway may take a token there
+			return nil, fmt.Errorf("%w: ProxyPath has a control character or a broken percent-encoding", ErrInvalidArg)
+		}
+		target.Path, target.RawPath = ref.Path, ref.RawPath
+		target.RawQuery = strings.Trim(ref.RawQuery+"&"+target.RawQuery, "&")
 	}
 	up = &transport.Upgrade{Target: target, Header: o.WebSocketConnectionHeaders, Compress: o.Compression}
 	if o.WebSocketConnectionHeadersHandler != nil {

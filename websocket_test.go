@@ -73,24 +73,44 @@ func TestWebSocketPathAndHeaders(t *testing.T) {
 
 	require.Equal(t, hawser.ErrWebSocketHeadersAlreadySet, errOf(hawser.Connect(url, handler, hawser.WebSocketConnectionHeaders(http.Header{"A": nil}))))
 	require.Equal(t, hawser.ErrMixingWebsocketSchemes, errOf(hawser.Connect(url+","+scriptedURL)))
-	require.ErrorContains(t, errOf(hawser.Connect(url, hawser.WebSocketConnectionHeaders(http.Header{"a b": {"1"}}))), "header name")
+	require.ErrorContains(t, tryConnect(url, hawser.WebSocketConnectionHeaders(http.Header{"a b": {"1"}})), "header name")
+}
+
+func TestProxyPathIsWrittenAsInAURL(t *testing.T) {
+	t.Parallel()
+	url := hawsertest.NewServer(t, hawsertest.WebSocket()).WebSocketURL()
+	for _, c := range []struct{ own, proxyPath, want string }{
+		{"", "/a%2Fb", "/a%2Fb"},
+		{"", "a?key=1", "/a?key=1"},
+		{"/own?q=2", "/a", "/a?q=2"},
+		{"/own?q=2", "/a?key=1", "/a?key=1&q=2"},
+	} {
+		var wire tap
+		require.NoError(t, tryConnect(url+c.own, hawser.ProxyPath(c.proxyPath), wire.option()))
+		line, _, _ := strings.Cut(wire.bytes(), "\r\n")
+		require.Equal(t, "GET "+c.want+" HTTP/1.1", line)
+	}
+	err := tryConnect(url, hawser.ProxyPath("/s3cret%"))
+	require.ErrorIs(t, err, hawser.ErrInvalidArg)
+	require.ErrorContains(t, err, "ProxyPath")
+	require.NotContains(t, err.Error(), "s3cret")
 }
 
 func TestWebSocketRefusalsAreNamed(t *testing.T) {
 	t.Parallel()
 	server := hawsertest.NewServer(t, hawsertest.WebSocket(), hawsertest.Token("right"))
-	require.ErrorIs(t, errOf(hawser.Connect(server.WebSocketURL(), hawser.Token("wrong"))), hawser.ErrAuthorization)
+	require.ErrorIs(t, tryConnect(server.WebSocketURL(), hawser.Token("wrong")), hawser.ErrAuthorization)
 
 	const url = "ws://127.0.0.1:1/?key=s3cret"
 	frame := func(text string) string { return "\x82" + string(rune(len(text))) + text }
-	err := errOf(hawser.Connect(url, scripted(func(p *peer) {
+	err := tryConnect(url, scripted(func(p *peer) {
 		req := must(http.ReadRequest(p.lines))
 		accept := sha1.Sum([]byte(req.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
 		go p.ignore()
 		p.send("HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: " +
 			base64.StdEncoding.EncodeToString(accept[:]) + "\r\n\r\n" + frame("INFO {}\r\n"))
 		p.send(frame("-ERR 'Authorization Violation'\r\n") + "\x88\x02\x03\xf0") // with the close frame
-	})))
+	}))
 	require.ErrorIs(t, err, hawser.ErrAuthorization)
 
 	for want, reply := range map[string]string{
@@ -99,7 +119,7 @@ func TestWebSocketRefusalsAreNamed(t *testing.T) {
 		"handshake": "HTTP/1.1 101 OK\r\nX: " + strings.Repeat("x", 1<<20),
 	} {
 		var requests testkit.Log[string]
-		err := errOf(hawser.Connect(url, scripted(func(p *peer) { requests.Add(p.until("\r\n")); p.send(reply) })))
+		err := tryConnect(url, scripted(func(p *peer) { requests.Add(p.until("\r\n")); p.send(reply) }))
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "s3cret")
 		require.Len(t, requests.All(), 1)

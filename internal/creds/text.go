@@ -22,6 +22,10 @@ var (
 func normalize(text []byte) []byte {
 	// All that counts is ASCII, which UTF-16 of either order pads with zeros.
 	text = slices.DeleteFunc(text, func(b byte) bool { return b == 0 })
+	// A PEM block counts only at the very start of a line.
+	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
+		text = bytes.TrimPrefix(text, []byte(mark))
+	}
 	for i, b := range text {
 		if b == '\r' && !bytes.HasPrefix(text[i+1:], []byte("\n")) {
 			text[i] = '\n'

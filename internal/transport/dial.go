@@ -30,31 +30,45 @@ func Resolve(ctx context.Context, resolver *net.Resolver, hostPort string, shuff
 	return addresses
 }
 
-// Await runs a dial that knows no context, and gives up on it when ctx ends. A
-// connection that arrives after that is closed.
-func Await(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) {
+// Await runs open, which may outlast ctx, and gives up on it when ctx ends. What
+// it opens after that goes to discard.
+func Await[T any](ctx context.Context, open func() (T, error), discard func(T)) (none T, _ error) {
+	if ctx.Done() == nil {
+		return open()
+	}
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
 	type outcome struct {
-		conn net.Conn
-		err  error
+		opened T
+		err    error
 	}
 	done := make(chan outcome)
 	go func() {
-		conn, err := dial()
-		if conn == nil && err == nil {
-			err = errors.New("the dialer returned no connection")
-		}
+		opened, err := open()
 		select {
-		case done <- outcome{conn, err}:
+		case done <- outcome{opened, err}:
 		case <-ctx.Done():
 			if err == nil {
-				_ = conn.Close()
+				discard(opened)
 			}
 		}
 	}()
 	select {
 	case o := <-done:
-		return o.conn, o.err
+		return o.opened, o.err
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return none, ctx.Err()
 	}
+}
+
+// AwaitDial is Await for a dial that knows no context.
+func AwaitDial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) {
+	return Await(ctx, func() (net.Conn, error) {
+		conn, err := dial()
+		if conn == nil && err == nil {
+			err = errors.New("the dialer returned no connection")
+		}
+		return conn, err
+	}, func(conn net.Conn) { _ = conn.Close() })
 }
