@@ -25,8 +25,8 @@ func WithMeterProvider(p metric.MeterProvider) MetricsOption {
 	return func(c *metricsConfig) error { return required(&c.provider, p, "WithMeterProvider") }
 }
 
-// WithAttributes adds attributes to every measurement.
-func WithAttributes(attrs ...attribute.KeyValue) MetricsOption {
+// WithMetricAttributes adds attributes to every measurement.
+func WithMetricAttributes(attrs ...attribute.KeyValue) MetricsOption {
 	return func(c *metricsConfig) error {
 		c.attrs = append(c.attrs, attrs...)
 		return nil
@@ -37,7 +37,8 @@ func WithAttributes(attrs ...attribute.KeyValue) MetricsOption {
 // are collected, until unregister is called. It adds nothing to the cost of a message.
 //
 // The instruments are named "hawser.*". The connection's [hawser.Name] is their
-// messaging.client.id; give several connections different names, or [WithAttributes].
+// messaging.client.id; give several connections different names, or
+// [WithMetricAttributes].
 func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, err error) {
 	if nc == nil {
 		return nil, hawser.ErrInvalidConnection

@@ -39,7 +39,7 @@ func TestMetricsFollowTheConnection(t *testing.T) {
 	proxy := hawsertest.NewProxy(t, hawsertest.NewServer(t).URL())
 	nc, reader := testkit.Connect(t, proxy.URL(), hawser.Name("billing")), sdkmetric.NewManualReader()
 	unregister := must(otel.Metrics(nc.Conn,
-		otel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))), otel.WithAttributes(attribute.Int("shard", 7))))
+		otel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))), otel.WithMetricAttributes(attribute.Int("shard", 7))))
 	value := func(name string) float64 {
 		values, _ := collect(reader)
 		require.Contains(t, values, name)

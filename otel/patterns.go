@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/wire"
 )
 
 // patterns are subjects that may have wildcards.
@@ -13,12 +12,18 @@ type patterns []string
 
 func (ps *patterns) add(more []string) error {
 	for _, p := range more {
-		if !wire.IsSubject(p) || strings.Contains("."+p, ".>.") {
+		if !isPattern(p) {
 			return fmt.Errorf("%w: otel: %q is not a subject pattern", hawser.ErrBadSubject, p)
 		}
 	}
 	*ps = append(*ps, more...)
 	return nil
+}
+
+// isPattern does without the client's internal packages, since a program may
+// pair this module with any later release of the client.
+func isPattern(p string) bool {
+	return !strings.ContainsAny(p, " \t\r\n") && !strings.Contains("."+p+".", "..") && !strings.Contains("."+p, ".>.")
 }
 
 // match returns the first pattern that covers subject, or "".

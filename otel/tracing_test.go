@@ -254,6 +254,9 @@ func TestBadTracingOptionsFailConnect(t *testing.T) {
 		"WithTracerProvider": otel.WithTracerProvider(nil),
 		"WithPropagator":     otel.WithPropagator(nil),
 		`"a..b"`:             otel.WithSubjects("a..b"),
+		`"a b"`:              otel.WithSubjects("a b"),
+		`"a."`:               otel.WithSubjects("a."),
+		`""`:                 otel.WithSubjects(""),
 		`">.b"`:              otel.WithoutSubjects(">.b"),
 	} {
 		_, err := hawser.Connect(l.url, otel.Tracing(opt))
