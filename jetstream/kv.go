@@ -3,10 +3,6 @@ package jetstream
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
-
-	"github.com/hawser/hawser"
 )
 
 const (
@@ -39,7 +35,7 @@ type KeyValue interface {
 	PutString(ctx context.Context, key string, value string) (uint64, error)
 
 	// Create is Put for a key that is absent or deleted. Otherwise its error
-	// matches ErrKeyExists.
+	// matches ErrKeyExists. It waits up to two seconds for a replica that lags.
 	Create(ctx context.Context, key string, value []byte, opts ...KVCreateOpt) (uint64, error)
 
 	// Update is Put for a key that is at revision, or with 0 was never written.
@@ -66,7 +62,8 @@ type KeyValue interface {
 
 	// Keys returns the keys that are not deleted, sorted, or ErrNoKeysFound.
 	// A key that exists all the while is among them, once. If the listing is
-	// cut short, the error is one of those that WatchErr describes.
+	// cut short, the error is one of those that WatchErr describes. With
+	// IncludeHistory or ResumeFromRevision, a deleted key's old value lists it.
 	Keys(ctx context.Context, opts ...WatchOpt) ([]string, error)
 
 	// ListKeys is Keys on a channel, unsorted. An empty bucket is no error.
@@ -134,130 +131,4 @@ func (kv *keyValue) read(ctx context.Context, key string, revision uint64) (*kvE
 		return nil, err
 	}
 	return &kvEntry{bucket: kv.bucket, key: key, value: m.Data, revision: m.Sequence, created: m.Time, op: operationOf(m.Header)}, nil
-}
-
-func (kv *keyValue) Put(ctx context.Context, key string, value []byte) (uint64, error) {
-	return kv.write(ctx, key, &hawser.Msg{Data: value})
-}
-
-func (kv *keyValue) PutString(ctx context.Context, key string, value string) (uint64, error) {
-	return kv.Put(ctx, key, []byte(value))
-}
-
-func (kv *keyValue) Create(ctx context.Context, key string, value []byte, opts ...KVCreateOpt) (uint64, error) {
-	o, err := parseCreateOpts(opts)
-	if err != nil {
-		return 0, err
-	}
-	ctx, cancel := kv.js.bound(ctx)
-	defer cancel()
-	over := func(revision uint64) (uint64, error) {
-		return kv.write(ctx, key, &hawser.Msg{Data: value}, WithExpectLastSequencePerSubject(revision), WithMsgTTL(o.ttl))
-	}
-	revision, err := over(0)
-	if !isConflict(err) {
-		return revision, err
-	}
-	switch last, readErr := kv.read(ctx, key, 0); {
-	case errors.Is(readErr, ErrKeyNotFound): // the rival write has not reached this replica
-	case readErr != nil:
-		return 0, readErr
-	case last.op != KeyValuePut:
-		revision, err = over(last.revision)
-	}
-	return revision, conflictAs(ErrKeyExists, err)
-}
-
-func (kv *keyValue) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	revision, err := kv.write(ctx, key, &hawser.Msg{Data: value}, WithExpectLastSequencePerSubject(revision))
-	return revision, conflictAs(ErrKeyRevisionMismatch, err)
-}
-
-func (kv *keyValue) Delete(ctx context.Context, key string, opts ...KVDeleteOpt) error {
-	o, err := parseDeleteOpts(opts)
-	switch {
-	case err != nil:
-		return err
-	case o.ttl > 0: // the value would come back when the marker expired
-		return ErrTTLOnDeleteNotSupported
-	}
-	return kv.mark(ctx, key, hawser.Header{kvOperationHeader: {kvDelete}}, o)
-}
-
-func (kv *keyValue) Purge(ctx context.Context, key string, opts ...KVDeleteOpt) error {
-	o, err := parseDeleteOpts(opts)
-	if err != nil {
-		return err
-	}
-	return kv.mark(ctx, key, hawser.Header{kvOperationHeader: {kvPurge}, MsgRollup: {MsgRollupSubject}}, o)
-}
-
-func (kv *keyValue) mark(ctx context.Context, key string, marker hawser.Header, o kvDeleteOpts) error {
-	opts := []PublishOpt{WithMsgTTL(o.ttl)}
-	if o.revision != 0 {
-		opts = append(opts, WithExpectLastSequencePerSubject(o.revision))
-	}
-	_, err := kv.write(ctx, key, &hawser.Msg{Header: marker}, opts...)
-	return conflictAs(ErrKeyRevisionMismatch, err)
-}
-
-// write addresses m to key, and stores it.
-func (kv *keyValue) write(ctx context.Context, key string, m *hawser.Msg, opts ...PublishOpt) (uint64, error) {
-	if !isKey(key) {
-		return 0, ErrInvalidKey
-	}
-	m.Subject = kv.writePrefix + key
-	ack, err := kv.js.PublishMsg(ctx, m, opts...)
-	if err != nil {
-		return 0, err
-	}
-	return ack.Sequence, nil
-}
-
-func isConflict(err error) bool {
-	e, ok := errors.AsType[*APIError](err)
-	return ok && (e.ErrorCode == JSErrCodeStreamWrongLastSequence || e.ErrorCode == JSErrCodeStreamWrongLastSequenceConstant)
-}
-
-// conflictAs makes err match meaning too, if it is a failed expectation.
-func conflictAs(meaning, err error) error {
-	if isConflict(err) {
-		return &conflictError{refusal: err, meaning: meaning}
-	}
-	return err
-}
-
-type conflictError struct{ refusal, meaning error }
-
-func (e *conflictError) Error() string {
-	return fmt.Sprintf("%v: %s", e.refusal, strings.TrimPrefix(e.meaning.Error(), "nats: "))
-}
-
-func (e *conflictError) Unwrap() []error { return []error{e.refusal, e.meaning} }
-
-func isKey(key string) bool {
-	for token := range strings.SplitSeq(key, ".") {
-		if !isKeyToken(token) {
-			return false
-		}
-	}
-	return true
-}
-
-func isKeyFilter(filter string) bool {
-	for token := range strings.SplitSeq(strings.TrimSuffix(filter, ".>"), ".") {
-		if token != "*" && !isKeyToken(token) {
-			return filter == AllKeys
-		}
-	}
-	return true
-}
-
-func isKeyToken(token string) bool {
-	for i := range len(token) {
-		if b := token[i]; !isNameByte(b) && b != '/' && b != '=' {
-			return false
-		}
-	}
-	return token != ""
 }

@@ -52,11 +52,8 @@ func (js *client) KeyValue(ctx context.Context, bucket string) (KeyValue, error)
 	if err := checkBucketName(bucket, ErrInvalidBucketName); err != nil {
 		return nil, err
 	}
-	s := &stream{js: js, name: kvStreamPrefix + bucket}
-	switch _, err := s.Info(ctx); {
-	case errors.Is(err, ErrStreamNotFound):
-		return nil, ErrBucketNotFound
-	case err != nil:
+	s, err := js.bucketStream(ctx, kvStreamPrefix, bucket)
+	if err != nil {
 		return nil, err
 	}
 	return js.keyValueOn(s)
@@ -86,9 +83,7 @@ func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, put func
 	if err != nil {
 		return nil, bucketError(cfg.Bucket, err)
 	}
-	s := &stream{js: js, name: streamConfig.Name}
-	s.info.Store(made.CachedInfo())
-	return js.keyValueOn(s)
+	return js.keyValueOn(made.(*stream))
 }
 
 func (js *client) DeleteKeyValue(ctx context.Context, bucket string) error {
@@ -96,6 +91,15 @@ func (js *client) DeleteKeyValue(ctx context.Context, bucket string) error {
 		return err
 	}
 	return bucketError(bucket, js.DeleteStream(ctx, kvStreamPrefix+bucket))
+}
+
+// bucketStream looks up the stream of either kind of bucket, whose name is valid.
+func (js *client) bucketStream(ctx context.Context, prefix, bucket string) (*stream, error) {
+	s := &stream{js: js, name: prefix + bucket}
+	if _, err := s.Info(ctx); err != nil {
+		return nil, bare(bucketError(bucket, err), ErrBucketNotFound)
+	}
+	return s, nil
 }
 
 // bucketError makes an error about a stream match the one about its bucket too.

@@ -47,7 +47,7 @@ func TestKVMirrorsAndSources(t *testing.T) {
 	merged := must(r.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "merged", Sources: []*jetstream.StreamSource{origin}}))
 	require.Equal(t, jetstream.StreamSource{Name: "b"}, *origin)
 	must(mirror.PutString(ctx, "k", "v"))
-	for _, kv := range []jetstream.KeyValue{r.kv, mirror, merged} {
+	for _, kv := range []jetstream.KeyValue{mirror, r.kv, merged} { // the mirror answers gets for its origin too
 		testkit.Eventually(t, "the key is copied", func() bool { return errorOf(kv.Get(ctx, "k")) == nil })
 		require.Equal(t, "v", string(must(kv.Get(ctx, "k")).Value()))
 		require.Equal(t, []string{"k"}, must(kv.Keys(ctx)))
@@ -135,4 +135,50 @@ func TestKVCountersSurviveTheLeadersDeath(t *testing.T) {
 		require.GreaterOrEqual(t, int(count), each)
 		require.LessOrEqual(t, int(count), each+doubtful[w])
 	}
+}
+
+func TestKVCreateTakesADeletedKeyWhateverBecomesOfItsMarker(t *testing.T) {
+	r, ctx := newKVRig(t), testkit.Context(t)
+	for key, change := range map[string]func(key string) error{
+		"removed":  func(string) error { return r.direct.PurgeDeletes(ctx, jetstream.DeleteMarkersOlderThan(-1)) },
+		"replaced": func(key string) error { return r.direct.Purge(ctx, key) },
+	} {
+		for _, afterRead := range []bool{false, true} {
+			var once sync.Once
+			interfere := func(subject string, due bool) {
+				if due && strings.Contains(subject, "DIRECT.GET") {
+					once.Do(func() { require.NoError(t, change(key)) })
+				}
+			}
+			js := must(jetstream.New(r.nc.Conn, jetstream.WithClientTrace(&jetstream.ClientTrace{
+				RequestSent:      func(subject string, _ []byte) { interfere(subject, !afterRead) },
+				ResponseReceived: func(subject string, _ []byte, _ hawser.Header) { interfere(subject, afterRead) },
+			})))
+			require.NoError(t, r.direct.Delete(ctx, key))
+			require.NoError(t, errorOf(must(js.KeyValue(ctx, "b")).Create(ctx, key, []byte("v"))), "%s, after the read: %v", key, afterRead)
+		}
+	}
+}
+
+func TestKVCreateDoesNotBelieveAReplicaThatLags(t *testing.T) {
+	r, ctx := newKVRig(t), testkit.Context(t)
+	must(r.direct.PutString(ctx, "k", "old"))
+	stale := must(r.directJS.Conn().RequestWithContext(ctx, "$JS.API.DIRECT.GET.KV_b.$KV.b.k", nil))
+	require.NoError(t, r.direct.Delete(ctx, "k"))
+	answered := r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		return strings.Contains(f.Subject, "DIRECT.GET") &&
+			r.directJS.Conn().PublishMsg(&hawser.Msg{Subject: f.Reply, Header: stale.Header, Data: stale.Data}) == nil
+	})
+	require.NoError(t, errorOf(r.kv.Create(ctx, "k", []byte("new"))))
+	testkit.Receive(t, answered)
+	require.ErrorIs(t, errorOf(r.kv.Create(ctx, "k", nil)), jetstream.ErrKeyExists)
+}
+
+func TestKVCreateEndsOnAMirrorThatNeverGetsTheKey(t *testing.T) {
+	r, ctx := newKVRig(t), testkit.Context(t)
+	r.put("k")
+	mirror := must(r.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+		Bucket: "mirror", Mirror: &jetstream.StreamSource{Name: "b", FilterSubject: "$KV.b.other"},
+	}))
+	require.ErrorIs(t, errorOf(mirror.Create(ctx, "k", nil)), jetstream.ErrKeyExists)
 }

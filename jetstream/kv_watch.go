@@ -23,16 +23,6 @@ type KeyWatcher interface {
 	Stop() error
 }
 
-// KeyLister delivers keys, each once. Read the channel until it is closed, then
-// check [WatchErr].
-type KeyLister interface {
-	// Keys returns the channel of the keys.
-	Keys() <-chan string
-
-	// Stop gives the listing up. It is not needed once the channel is closed.
-	Stop() error
-}
-
 func (kv *keyValue) Watch(ctx context.Context, keys string, opts ...WatchOpt) (KeyWatcher, error) {
 	return kv.WatchFiltered(ctx, []string{keys}, opts...)
 }
@@ -51,112 +41,6 @@ func (kv *keyValue) WatchFiltered(ctx context.Context, keys []string, opts ...Wa
 		return nil, err
 	}
 	return w, nil
-}
-
-func (kv *keyValue) History(ctx context.Context, key string, opts ...WatchOpt) ([]KeyValueEntry, error) {
-	spec, err := kv.entrySpec([]string{key}, append([]WatchOpt{IncludeHistory()}, opts...))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := kv.listEntries(ctx, spec)
-	if err == nil && len(entries) == 0 {
-		return nil, ErrKeyNotFound
-	}
-	return entries, err
-}
-
-func (kv *keyValue) Keys(ctx context.Context, opts ...WatchOpt) ([]string, error) {
-	// Sorting finds the repeats, with less memory than a set.
-	w, err := kv.listKeys(ctx, nil, opts, func(string) bool { return true })
-	if err != nil {
-		return nil, err
-	}
-	keys, err := w.collect()
-	switch {
-	case err != nil:
-		return nil, err
-	case len(keys) == 0:
-		return nil, ErrNoKeysFound
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys), nil
-}
-
-func (kv *keyValue) ListKeys(ctx context.Context, opts ...WatchOpt) (KeyLister, error) {
-	return kv.listDistinctKeys(ctx, nil, opts)
-}
-
-func (kv *keyValue) ListKeysFiltered(ctx context.Context, filters ...string) (KeyLister, error) {
-	return kv.listDistinctKeys(ctx, filters, nil)
-}
-
-func (kv *keyValue) listDistinctKeys(ctx context.Context, filters []string, opts []WatchOpt) (KeyLister, error) {
-	seen := make(map[string]struct{})
-	w, err := kv.listKeys(ctx, filters, opts, func(key string) bool {
-		known := len(seen)
-		seen[key] = struct{}{}
-		return len(seen) > known
-	})
-	if err != nil {
-		return nil, err
-	}
-	return w, nil
-}
-
-// listKeys offers a key to wanted again if it is rewritten during the listing.
-func (kv *keyValue) listKeys(ctx context.Context, filters []string, opts []WatchOpt, wanted func(key string) bool) (*watcher[string], error) {
-	spec, err := keySpec[string](kv, filters, opts)
-	if err != nil {
-		return nil, err
-	}
-	spec.listing, spec.opts.metaOnly = true, true
-	spec.decode = func(m *hawser.Msg, _ jsapi.Ack) (string, bool, error) {
-		key, ours := strings.CutPrefix(m.Subject, kv.storedPrefix)
-		if !ours || operationOf(m.Header) != KeyValuePut {
-			return "", false, nil
-		}
-		key = strings.Clone(key) // or it would keep its message's memory alive
-		return key, wanted(key), nil
-	}
-	return startWatcher(ctx, kv.js, spec)
-}
-
-func (kv *keyValue) PurgeDeletes(ctx context.Context, opts ...KVPurgeOpt) error {
-	age := defaultMarkerAge
-	for _, opt := range opts {
-		if opt != nil {
-			age = opt.markerAge()
-		}
-	}
-	spec, err := kv.entrySpec(nil, []WatchOpt{MetaOnly()})
-	if err != nil {
-		return err
-	}
-	spec.decode = kv.decodeEntries(func(op KeyValueOp) bool { return op != KeyValuePut })
-	markers, err := kv.listEntries(ctx, spec)
-	if err != nil {
-		return err
-	}
-	for _, marker := range markers {
-		// A bound by sequence spares a value that has been put since.
-		spareFrom := marker.Revision()
-		if age < 0 || time.Since(marker.Created()) > age {
-			spareFrom++
-		}
-		if err := kv.stream.Purge(ctx, WithPurgeSubject(kv.storedPrefix+marker.Key()), WithPurgeSequence(spareFrom)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (kv *keyValue) listEntries(ctx context.Context, spec watchSpec[KeyValueEntry]) ([]KeyValueEntry, error) {
-	spec.listing = true
-	w, err := startWatcher(ctx, kv.js, spec)
-	if err != nil {
-		return nil, err
-	}
-	return w.collect()
 }
 
 func (kv *keyValue) entrySpec(filters []string, opts []WatchOpt) (watchSpec[KeyValueEntry], error) {

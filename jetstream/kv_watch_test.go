@@ -133,6 +133,8 @@ func TestKVWatcherSurvivesAReplacedBucket(t *testing.T) {
 	r.put("b", "a")
 	w := must(r.kv.WatchAll(t.Context()))
 	r.expect(w, "a", "b", "")
+	// Server 2.10 removes an empty account's folder in the background, under the next stream.
+	must(r.directJS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "stays"}))
 	r.outage(func() {
 		require.NoError(t, r.directJS.DeleteKeyValue(t.Context(), "b"))
 		require.ErrorIs(t, errorOf(r.direct.WatchAll(t.Context())), jetstream.ErrBucketNotFound)
@@ -196,9 +198,10 @@ func TestKVListingCutShortIsAnError(t *testing.T) {
 func TestKVListingEndsWithoutAServer(t *testing.T) {
 	r := newKVRig(t)
 	r.put(kvKeys(10)...)
-	kv := must(must(jetstream.New(r.nc.Conn, jetstream.WithDefaultTimeout(2*time.Second))).KeyValue(t.Context(), "b"))
+	ctx := testkit.Context(t) // whose deadline keeps the short timeout from the set-up
+	kv := must(must(jetstream.New(r.nc.Conn, jetstream.WithDefaultTimeout(time.Second))).KeyValue(ctx, "b"))
 	r.interrupt(5, func() {})
-	l := must(kv.ListKeys(t.Context()))
+	l := must(kv.ListKeys(ctx))
 	require.NoError(t, r.server.Kill())
 	restOfKeys(l)
 	require.ErrorIs(t, jetstream.WatchErr(l), jetstream.ErrIncompleteList)
@@ -282,4 +285,35 @@ func TestKVKeysAreWholeBesideABusyWriter(t *testing.T) {
 		listed := must(r.kv.Keys(ctx))
 		require.True(t, slices.Equal(keys, listed), "listed %d keys", len(listed))
 	}
+}
+
+// A server may send a new consumer's first entries ahead of the replies that its set-up waits for.
+func TestKVWatcherStartsOnASlowLink(t *testing.T) {
+	r := newKVRig(t)
+	keys, value := kvKeys(100), make([]byte, 8<<10)
+	for _, key := range keys {
+		must(r.direct.Put(t.Context(), key, value))
+	}
+	kv := must(must(jetstream.New(r.nc.Conn, jetstream.WithDefaultTimeout(2*time.Second))).KeyValue(testkit.Context(t), "b"))
+	r.proxy.Throttle(hawsertest.ToClient, len(keys)*len(value)/4) // two timeouts
+	flowing, looks := make(chan struct{}), 0
+	flow := sync.OnceFunc(func() { close(flowing) })
+	defer flow()
+	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+		if f.Subject == "$KV.b."+keys[len(keys)/10] {
+			flow()
+		}
+		return true
+	})
+	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if strings.Contains(f.Subject, "STREAM.INFO") {
+			if looks++; looks == 2 { // the one that follows the consumer's creation
+				<-flowing
+			}
+		}
+		return true
+	})
+	w, err := kv.WatchAll(t.Context())
+	require.NoError(t, err)
+	r.expect(w, append(keys, "")...)
 }

@@ -49,7 +49,8 @@ type ObjectStore interface {
 	// UpdateMeta replaces the name, description, headers and metadata of an
 	// object. meta.Opts describes stored data, and so is not applied. It returns
 	// ErrUpdateMetaDeleted without such an object, and ErrObjectAlreadyExists if
-	// the new name is taken.
+	// the new name is taken. A rename is two writes: if the second fails, the
+	// error says that both names may share the data.
 	UpdateMeta(ctx context.Context, name string, meta ObjectMeta) error
 
 	// Delete marks an object as deleted and removes its data. It may be
@@ -101,6 +102,12 @@ type objectStore struct {
 	stream *stream
 
 	leaderDenied atomic.Bool // see record
+}
+
+// step bounds one step of a transfer. The deadline of ctx suits the whole, and
+// is no time to wait for a request that a dying leader has taken with it.
+func (s *objectStore) step(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, s.js.opts.DefaultTimeout)
 }
 
 type progressKey struct{}

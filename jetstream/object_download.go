@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // ObjectResult reads one version of an object.
@@ -36,8 +36,6 @@ type ObjectResult interface {
 const (
 	// maxQuiet is how long a read waits before it asks whether its chunks still exist.
 	maxQuiet = time.Second
-	// maxOpening ends a wait for a consumer that other traffic keeps alive.
-	maxOpening = time.Minute
 
 	minDownloadHeartbeat = 100 * time.Millisecond
 )
@@ -54,9 +52,9 @@ type download struct {
 	chunks  uint32
 	digest  []byte
 
-	ctx      context.Context         // ends with the download, and its cause says how
-	end      context.CancelCauseFunc // io.EOF is success
-	sub      *hawser.Subscription    // nil without chunks
+	ctx      context.Context // ends with the download
+	cancel   context.CancelCauseFunc
+	feed     bridge.Feed[*hawser.Msg] // nil without chunks
 	progress func(done, total uint64)
 
 	// Owned by Read.
@@ -79,49 +77,39 @@ func (s *objectStore) newDownload(ctx context.Context, name string, info *Object
 		if d.chunks == 0 {
 			return nil, fmt.Errorf("%w: %d bytes in no chunks", ErrBadObjectMeta, d.size)
 		}
-		if d.sub, err = s.subscribeChunks(ctx, d.subject); err != nil {
+		timeout := s.js.opts.DefaultTimeout
+		// Short enough that a lost consumer is replaced before the read times out.
+		heartbeat := max(min(timeout, time.Minute)/4, minDownloadHeartbeat)
+		chunks := bridge.Watch{Stream: s.stream.name, Subjects: []string{d.subject}, Heartbeat: heartbeat}
+		if d.feed, err = s.js.openFeed(ctx, chunks, timeout); err != nil {
 			return nil, err
 		}
 	}
-	d.ctx, d.end = context.WithCancelCause(ctx)
-	if d.sub == nil {
+	d.ctx, d.cancel = context.WithCancelCause(ctx)
+	if d.feed == nil {
 		d.end(io.EOF)
 	} else {
-		context.AfterFunc(d.ctx, func() { _ = d.sub.Unsubscribe() }) // fails only if it has ended
+		context.AfterFunc(d.ctx, func() { _ = d.feed.Unsubscribe() }) // fails only if it has ended
 	}
 	return d, nil
 }
 
-func (s *objectStore) subscribeChunks(ctx context.Context, subject string) (*hawser.Subscription, error) {
-	opening, cancel := s.js.boundWhileReceiving(ctx)
-	defer cancel()
-	sub, err := s.js.nc.SubscribeOrderedSync(opening, hawser.OrderedConfig{
-		Stream: s.stream.name, Subjects: []string{subject}, APIPrefix: s.js.prefix,
-		// Short enough that a lost consumer is replaced before the read times out.
-		Heartbeat: max(min(s.js.opts.DefaultTimeout, time.Minute)/4, minDownloadHeartbeat),
-	})
-	if err != nil && opening.Err() != nil {
-		return nil, cmp.Or(ctx.Err(), stalled(s.js.opts.DefaultTimeout))
-	}
-	return sub, err
-}
+// A downloadEnd is the cause of an end that a download has come to by itself. The
+// cause that a caller gives its context must not pass for one: it may be io.EOF.
+type downloadEnd struct{ error }
 
-// boundWhileReceiving renews the default timeout while data arrives. A server
-// may send a new consumer's first 2 MiB ahead of the reply that confirms it.
-func (js *client) boundWhileReceiving(ctx context.Context) (context.Context, context.CancelFunc) {
-	timeout := js.opts.DefaultTimeout
-	ctx, cancel := context.WithTimeout(ctx, max(timeout, maxOpening))
-	go func() {
-		for seen, now := uint64(0), js.nc.Stats().InBytes; now != seen; seen, now = now, js.nc.Stats().InBytes {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(timeout):
-			}
-		}
-		cancel()
-	}()
-	return ctx, cancel
+// end ends the download unless it has ended. io.EOF is success.
+func (d *download) end(err error) { d.cancel(downloadEnd{err}) }
+
+// outcome is nil until the download has ended.
+func (d *download) outcome() error {
+	if d.ctx.Err() == nil {
+		return nil
+	}
+	if v, ok := errors.AsType[downloadEnd](context.Cause(d.ctx)); ok {
+		return v.error
+	}
+	return d.ctx.Err()
 }
 
 func (d *download) Read(p []byte) (int, error) {
@@ -130,7 +118,7 @@ func (d *download) Read(p []byte) (int, error) {
 			d.end(err)
 		}
 	}
-	if err := context.Cause(d.ctx); err != nil && (err != io.EOF || len(d.unread) == 0) {
+	if err := d.outcome(); err != nil && (err != io.EOF || len(d.unread) == 0) {
 		return 0, err
 	}
 	n := copy(p, d.unread)
@@ -164,7 +152,7 @@ func (d *download) nextChunk() ([]byte, error) {
 	deadline := time.Now().Add(timeout)
 	for {
 		left := time.Until(deadline)
-		msg, err := d.sub.NextMsg(min(timeout/4, maxQuiet, left))
+		msg, err := d.feed.NextMsg(min(timeout/4, maxQuiet, left))
 		switch {
 		case err == nil:
 			return msg.Data, nil
@@ -208,7 +196,7 @@ func (d *download) Close() error {
 func (d *download) Info() (*ObjectInfo, error) { return d.info, d.Error() }
 
 func (d *download) Error() error {
-	if err := context.Cause(d.ctx); err != io.EOF && err != io.ErrClosedPipe {
+	if err := d.outcome(); err != io.EOF && err != io.ErrClosedPipe {
 		return err
 	}
 	return nil

@@ -24,21 +24,25 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
+// shortTimeout is for tests that wait a timeout out. Their other steps must
+// beat it, even on a loaded machine.
+const shortTimeout = 2 * time.Second
+
 func isChunk(f hawsertest.Frame) bool { return strings.HasPrefix(f.Subject, "$O.files.C.") }
 func isInfo(f hawsertest.Frame) bool  { return strings.HasPrefix(f.Subject, "$O.files.M.") }
 
 func TestSlowObjectTransfersOutlastTheDefaultTimeout(t *testing.T) {
 	t.Parallel()
-	r := newObjectRig(t, jetstream.WithDefaultTimeout(time.Second))
+	r := newObjectRig(t, jetstream.WithDefaultTimeout(shortTimeout))
 	data := noise(1, 512<<10)
-	r.proxy.Throttle(hawsertest.Both, len(data)/2) // two timeouts each way
+	r.proxy.Throttle(hawsertest.Both, len(data)/int(shortTimeout*3/2/time.Second)) // one and a half timeouts each way
 	must(r.proxied.Put(context.Background(), inChunksOf(8<<10, "a"), bytes.NewReader(data)))
 	require.True(t, bytes.Equal(data, must(r.proxied.GetBytes(context.Background(), "a"))))
 }
 
 func TestObjectReadFailsWhenTheServerFallsSilent(t *testing.T) {
 	t.Parallel()
-	r := newObjectRig(t, jetstream.WithDefaultTimeout(time.Second))
+	r := newObjectRig(t, jetstream.WithDefaultTimeout(shortTimeout))
 	must(r.direct.PutBytes(t.Context(), "a", noise(1, 8<<20))) // more than flow control lets through unread
 	result := must(r.proxied.Get(context.Background(), "a"))
 	must(result.Read(make([]byte, 1)))
@@ -173,12 +177,16 @@ func TestA503ForOneChunkCorruptsNoObject(t *testing.T) {
 	r.requireOnlyChunksOf(t, stored...)
 }
 
-// noResponders sends inbox the status with which a server says that nobody listens.
-func noResponders(t *testing.T, addr, inbox string) {
+// noResponders sends inboxes the status with which a server says that nobody listens.
+func noResponders(t *testing.T, addr string, inboxes ...string) {
 	conn := must(net.Dial("tcp", addr))
 	defer conn.Close()
 	const status = "NATS/1.0 503\r\n\r\n"
-	must(fmt.Fprintf(conn, "CONNECT {\"headers\":true,\"verbose\":false}\r\nHPUB %s %d %[2]d\r\n%s\r\nPING\r\n", inbox, len(status), status))
+	must(fmt.Fprint(conn, "CONNECT {\"headers\":true,\"verbose\":false}\r\n"))
+	for _, inbox := range inboxes {
+		must(fmt.Fprintf(conn, "HPUB %s %d %[2]d\r\n%s\r\n", inbox, len(status), status))
+	}
+	must(fmt.Fprint(conn, "PING\r\n"))
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
 		if lines.Text() == "PONG" {
 			return
@@ -207,9 +215,29 @@ func TestAPutThatLosesChunksWithItsLinkFails(t *testing.T) {
 	r.requireOnlyChunksOf(t, old)
 }
 
+func TestAFailedPutRemovesAChunkThatComesLate(t *testing.T) {
+	t.Parallel()
+	var r *objectRig
+	var lost <-chan hawsertest.Frame
+	var once sync.Once
+	r = newObjectRig(t, jetstream.WithClientTrace(&jetstream.ClientTrace{ResponseReceived: func(subject string, _ []byte, _ hawser.Header) {
+		if isPurge(subject) {
+			once.Do(func() { must(r.js.Publish(t.Context(), testkit.Receive(t, lost).Subject, []byte("data"))) })
+		}
+	}}))
+	lost = r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if isChunk(f) {
+			r.proxy.Cut()
+		}
+		return isChunk(f)
+	})
+	require.ErrorIs(t, errorOf(r.proxied.PutString(t.Context(), "a", "data")), hawser.ErrDisconnected)
+	r.requireOnlyChunksOf(t)
+}
+
 func TestAPutFindsOutWhatBecameOfItsInfo(t *testing.T) {
 	t.Parallel()
-	r := newObjectRig(t, jetstream.WithDefaultTimeout(time.Second))
+	r := newObjectRig(t, jetstream.WithDefaultTimeout(shortTimeout))
 	must(r.direct.PutString(t.Context(), "a", "old"))
 
 	lostInfo := r.proxy.DropNext(hawsertest.ToServer, isInfo)
@@ -235,4 +263,59 @@ func TestAPutFindsOutWhatBecameOfItsInfo(t *testing.T) {
 	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool { return !isInfoAck(f) })
 	require.ErrorIs(t, errorOf(r.proxied.PutString(t.Context(), "a", "in doubt")), jetstream.ErrObjectOutcomeUnknown)
 	require.Equal(t, "in doubt", must(r.direct.GetString(t.Context(), "a")))
+}
+
+// A large transfer has a distant deadline, and a leader that dies takes requests with it.
+func TestALostRequestDoesNotHoldATransferUntilItsDeadline(t *testing.T) {
+	for name, c := range map[string]struct {
+		put     bool
+		request string
+		nth     int32
+	}{
+		"put: first look": {true, "STREAM.MSG.GET", 1},
+		"put: count":      {true, "STREAM.INFO", 1},
+		"put: commit":     {true, "STREAM.MSG.GET", 2},
+		"get: info":       {false, "STREAM.MSG.GET", 1},
+		"get: consumer":   {false, "CONSUMER.CREATE", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, ctx := newObjectRig(t, jetstream.WithDefaultTimeout(shortTimeout)), testkit.Context(t)
+			must(r.direct.PutString(ctx, "a", "old"))
+			var seen atomic.Int32
+			r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+				return strings.Contains(f.Subject, c.request) && seen.Add(1) == c.nth
+			})
+			var err error
+			if c.put {
+				_, err = r.proxied.PutString(ctx, "a", "new")
+			} else {
+				_, err = r.proxied.Get(ctx, "a")
+			}
+			require.NoError(t, ctx.Err())
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.Equal(t, "old", must(r.direct.GetString(ctx, "a")))
+		})
+	}
+}
+
+// So it goes while leadership is handed over: every chunk in the window gets a 503.
+func TestAPutOutlivesAWindowOf503s(t *testing.T) {
+	t.Parallel()
+	const window, chunk = 256, 16
+	r, data := newObjectRig(t), noise(1, 2*window*chunk)
+	var refused []string
+	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if !isChunk(f) || len(refused) == window {
+			return true
+		}
+		if refused = append(refused, f.Reply); len(refused) == window {
+			noResponders(t, r.server.Addr(), refused...)
+		}
+		return false
+	})
+	info, err := r.proxied.Put(t.Context(), inChunksOf(chunk, "a"), bytes.NewReader(data))
+	require.NoError(t, err)
+	require.Equal(t, data, must(r.direct.GetBytes(t.Context(), "a")))
+	r.requireOnlyChunksOf(t, info)
 }

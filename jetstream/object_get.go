@@ -2,14 +2,10 @@ package jetstream
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
+
+	"github.com/hawser/hawser"
 )
 
 const (
@@ -45,9 +41,14 @@ func (s *objectStore) open(ctx context.Context, name string, opts []GetObjectOpt
 	if err := apply(&o, opts); err != nil {
 		return nil, err
 	}
+	if ctx == nil {
+		return nil, hawser.ErrInvalidContext
+	}
+	finding, cancel := s.step(ctx)
+	defer cancel()
 	store, target := s, name
 	for range maxLinkHops + 1 {
-		info, err := store.info(ctx, target, o.showDeleted)
+		info, err := store.info(finding, target, o.showDeleted)
 		if err != nil {
 			return nil, err
 		}
@@ -58,7 +59,7 @@ func (s *objectStore) open(ctx context.Context, name string, opts []GetObjectOpt
 		case link.Name == "":
 			return nil, ErrCantGetBucket
 		case link.Bucket != store.bucket:
-			if store, err = s.js.objectStore(ctx, link.Bucket); err != nil {
+			if store, err = s.js.objectStore(finding, link.Bucket); err != nil {
 				return nil, err
 			}
 		}
@@ -92,45 +93,4 @@ func (s *objectStore) GetFile(ctx context.Context, name, file string, opts ...Ge
 	}
 	defer d.Close()
 	return replaceFile(file, d)
-}
-
-// replaceFile changes the file at path only once all of content is on disk.
-func replaceFile(path string, content io.Reader) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	mode := fs.FileMode(0o600)
-	switch stat, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return err
-	case !stat.Mode().IsRegular():
-		return writeInPlace(path, content)
-	default:
-		mode = stat.Mode().Perm()
-	}
-
-	temp, err := os.CreateTemp(filepath.Dir(path), ".object-*")
-	if err != nil {
-		return err
-	}
-	if _, err = io.Copy(temp, content); err == nil {
-		err = errors.Join(temp.Chmod(mode), temp.Sync())
-	}
-	if err = cmp.Or(err, temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(temp.Name()) // the cause matters more
-	}
-	return err
-}
-
-func writeInPlace(path string, content io.Reader) error {
-	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, content)
-	return cmp.Or(err, f.Close())
 }

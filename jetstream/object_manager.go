@@ -90,9 +90,9 @@ func (js *client) objectStore(ctx context.Context, bucket string) (*objectStore,
 	if err := checkStoreName(bucket); err != nil {
 		return nil, err
 	}
-	s := &stream{js: js, name: objectStreamPrefix + bucket}
-	if _, err := s.Info(ctx); err != nil {
-		return nil, bare(bucketError(bucket, err), ErrBucketNotFound)
+	s, err := js.bucketStream(ctx, objectStreamPrefix, bucket)
+	if err != nil {
+		return nil, err
 	}
 	return &objectStore{js: js, bucket: bucket, stream: s}, nil
 }

@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
-
-	"github.com/nats-io/nuid"
+	"fmt"
 )
 
 func (s *objectStore) Delete(ctx context.Context, name string) error {
 	if err := checkObjectName(name, ErrNameRequired); err != nil {
 		return err
 	}
-	old, err := s.commit(ctx, name, func(old objectRecord) (*ObjectInfo, error) {
+	done, err := s.commit(ctx, name, func(old objectRecord) (*ObjectInfo, error) {
 		info, err := old.readable()
 		if err != nil {
 			return nil, err
@@ -25,88 +23,75 @@ func (s *objectStore) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return s.purgeChunks(ctx, old.info)
+	_, err = s.purgeChunks(ctx, done.old.info)
+	return err
 }
 
 func (s *objectStore) UpdateMeta(ctx context.Context, name string, meta ObjectMeta) error {
 	if err := cmp.Or(checkObjectName(name, ErrNameRequired), checkObjectName(meta.Name, ErrNameRequired)); err != nil {
 		return err
 	}
-	updated := func(old objectRecord) (*ObjectInfo, error) {
-		switch _, err := old.readable(); {
-		case errors.Is(err, ErrBadObjectMeta):
-			return nil, err
-		case !old.live():
-			return nil, ErrUpdateMetaDeleted
-		}
-		info := *old.info
-		info.ObjectMeta, info.Opts = meta, old.info.Opts
-		return &info, nil
-	}
 	if meta.Name == name {
-		_, err := s.commit(ctx, name, updated)
+		_, err := s.commit(ctx, name, func(old objectRecord) (*ObjectInfo, error) { return old.withMeta(meta) })
 		return err
 	}
+	ctx, cancel := s.js.bound(ctx)
+	defer cancel()
+	for {
+		if overtaken, err := s.rename(ctx, name, meta); !overtaken {
+			return err
+		}
+	}
+}
 
+func (r objectRecord) withMeta(meta ObjectMeta) (*ObjectInfo, error) {
+	switch _, err := r.readable(); {
+	case errors.Is(err, ErrBadObjectMeta):
+		return nil, err
+	case !r.live():
+		return nil, ErrUpdateMetaDeleted
+	}
+	info := *r.info
+	info.ObjectMeta, info.Opts = meta, r.info.Opts
+	return &info, nil
+}
+
+// rename copies an info to its new name, and purges the original. Whoever removes
+// an info owns its chunks, so if another writer was first, the copy is taken back.
+func (s *objectStore) rename(ctx context.Context, name string, meta ObjectMeta) (overtaken bool, err error) {
 	var source objectRecord
-	_, err := s.commit(ctx, meta.Name, func(target objectRecord) (_ *ObjectInfo, err error) {
+	copied, err := s.commit(ctx, meta.Name, func(target objectRecord) (_ *ObjectInfo, err error) {
 		if source, err = s.record(ctx, name); err != nil {
 			return nil, err
 		}
 		if source.live() && target.live() {
 			return nil, ErrObjectAlreadyExists
 		}
-		return updated(source)
+		return source.withMeta(meta)
 	})
 	if err != nil {
-		return err
+		return false, err
 	}
-	// The bound spares an object that has been put under the old name since.
-	return s.purge(ctx, WithPurgeSubject(s.infoSubject(name)), WithPurgeSequence(source.sequence+1))
-}
-
-func (s *objectStore) AddLink(ctx context.Context, name string, obj *ObjectInfo) (*ObjectInfo, error) {
-	switch err := checkObjectName(name, ErrNameRequired); {
-	case err != nil:
-		return nil, err
-	case obj == nil || obj.Name == "":
-		return nil, ErrObjectRequired
-	case obj.Deleted:
-		return nil, ErrNoLinkToDeleted
-	case obj.link() != nil:
-		return nil, ErrNoLinkToLink
+	ctx = context.WithoutCancel(ctx)
+	if overtaken, err = s.removeOriginal(ctx, name, source); overtaken {
+		_, _, err = s.purgeInfo(ctx, meta.Name, copied.sequence)
 	}
-	if err := cmp.Or(checkStoreName(obj.Bucket), checkObjectName(obj.Name, ErrObjectRequired)); err != nil {
-		return nil, err
-	}
-	return s.addLink(ctx, name, ObjectLink{Bucket: obj.Bucket, Name: obj.Name})
-}
-
-func (s *objectStore) AddBucketLink(ctx context.Context, name string, bucket ObjectStore) (*ObjectInfo, error) {
-	if err := checkObjectName(name, ErrNameRequired); err != nil {
-		return nil, err
-	}
-	if bucket == nil {
-		return nil, ErrBucketRequired
-	}
-	target, ok := bucket.(*objectStore)
-	if !ok {
-		return nil, ErrBucketMalformed
-	}
-	return s.addLink(ctx, name, ObjectLink{Bucket: target.bucket})
-}
-
-func (s *objectStore) addLink(ctx context.Context, name string, link ObjectLink) (*ObjectInfo, error) {
-	info := &ObjectInfo{ObjectMeta: ObjectMeta{Name: name, Opts: &ObjectMetaOptions{Link: &link}}, Bucket: s.bucket, NUID: nuid.Next()}
-	_, err := s.commit(ctx, name, func(old objectRecord) (*ObjectInfo, error) {
-		if old.info != nil && old.info.link() == nil {
-			return nil, ErrObjectAlreadyExists
-		}
-		return info, nil
-	})
 	if err != nil {
-		return nil, err
+		return false, fmt.Errorf("nats: the rename is half done, so %q and %q may share their data: %w", name, meta.Name, err)
 	}
-	info.ModTime = time.Now().UTC()
-	return info, nil
+	return overtaken, nil
+}
+
+func (s *objectStore) removeOriginal(ctx context.Context, name string, source objectRecord) (overtaken bool, err error) {
+	removed, exact, err := s.purgeInfo(ctx, name, source.sequence)
+	if err != nil || removed > 0 || exact {
+		return err == nil && removed == 0, err
+	}
+	// An earlier attempt, whose reply was lost, may have removed it. That is
+	// certain enough only if nobody has written the name since.
+	now, err := s.record(ctx, name)
+	if err == nil && now.sequence != 0 {
+		err = ErrObjectOutcomeUnknown
+	}
+	return false, err
 }

@@ -65,26 +65,30 @@ func (s *objectStore) put(ctx context.Context, meta ObjectMeta, reader io.Reader
 	info := &ObjectInfo{ObjectMeta: meta, Bucket: s.bucket, NUID: nuid.Next()}
 
 	// A missing bucket, or no right to read it, shows before any data is sent.
-	if _, err := s.record(ctx, meta.Name); err != nil {
+	look, cancel := s.step(ctx)
+	_, err := s.record(look, meta.Name)
+	cancel()
+	if err != nil {
 		return nil, err
 	}
+	var done committed
 	up := s.newUpload(ctx, info, total)
-	var old objectRecord
-	err := up.run(ctx, reader)
-	if err == nil {
-		old, err = s.commit(ctx, meta.Name, func(objectRecord) (*ObjectInfo, error) { return info, nil })
+	if err = up.run(ctx, reader); err == nil {
+		committing, cancel := s.step(ctx)
+		done, err = s.commit(committing, meta.Name, func(objectRecord) (*ObjectInfo, error) { return info, nil })
+		cancel()
 	}
 	if err != nil {
-		if info.Chunks == 0 || errors.Is(err, ErrObjectOutcomeUnknown) {
+		if errors.Is(err, ErrObjectOutcomeUnknown) {
 			return nil, err
 		}
-		if leftover := s.purgeChunks(ctx, info); leftover != nil {
+		if leftover := up.discard(ctx); leftover != nil {
 			err = fmt.Errorf("%w; %w", err, leftover)
 		}
 		return nil, err
 	}
-	if old.live() && old.info.Chunks > 0 {
-		if err := s.purgeChunks(ctx, old.info); err != nil {
+	if old := done.old; old.live() && old.info.Chunks > 0 {
+		if _, err := s.purgeChunks(ctx, old.info); err != nil {
 			s.js.port.Report(err) // the put itself has succeeded
 		}
 	}

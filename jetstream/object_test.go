@@ -232,3 +232,30 @@ func (r *objectRig) awaitNoConsumers(t *testing.T) {
 	t.Helper()
 	testkit.Eventually(t, "no consumers", func() bool { return must(r.stream.Info(t.Context())).State.Consumers == 0 })
 }
+
+// An errgroup gives its context the first error as the cause, which may be any.
+func TestAContextsCauseDoesNotPassForTheEndOfAnObject(t *testing.T) {
+	t.Parallel()
+	r := newObjectRig(t)
+	must(r.direct.PutBytes(t.Context(), "a", noise(1, 1<<20)))
+	path := filepath.Join(t.TempDir(), "file")
+	for _, cause := range []error{io.EOF, io.ErrClosedPipe} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		ctx = jetstream.WithObjectProgress(ctx, func(_, _ uint64) { cancel(cause) })
+		result := must(r.direct.Get(ctx, "a"))
+		require.Equal(t, context.Canceled, r.direct.GetFile(ctx, "a", path))
+		require.NoFileExists(t, path)
+		require.Equal(t, context.Canceled, result.Error())
+	}
+}
+
+func TestARefusedReadGivesTheServersError(t *testing.T) {
+	t.Parallel()
+	r := newObjectRig(t)
+	limited := r.stream.CachedInfo().Config
+	limited.Name, limited.Subjects, limited.MaxConsumers = "OBJ_limited", []string{"$O.limited.>"}, 1
+	must(must(r.js.CreateStream(t.Context(), limited)).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "only"}))
+	store := must(r.js.ObjectStore(t.Context(), "limited"))
+	must(store.PutString(t.Context(), "a", "data"))
+	requireCode(t, jetstream.JSErrCodeMaximumConsumersLimit, errorOf(store.Get(t.Context(), "a")))
+}

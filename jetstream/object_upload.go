@@ -18,6 +18,9 @@ const (
 	uploadWindowChunks = 256
 )
 
+// maxSweeps bounds the purges that look for the stragglers of a failed put.
+const maxSweeps = 4
+
 // An upload stores the chunks of one version, and fills in its info.
 //
 // It does not share the async publisher's window, whose retries reorder
@@ -30,6 +33,7 @@ type upload struct {
 	window    int
 
 	inFlight []*sentChunk // oldest first
+	refused  bool         // the latest chunk acknowledged had to be sent again
 	acks     ackReader
 	lastSeq  uint64 // of the latest chunk acknowledged
 	done     uint64
@@ -61,7 +65,6 @@ func (s *objectStore) newUpload(ctx context.Context, info *ObjectInfo, total uin
 
 // run returns nil if the bucket holds each chunk once and in order.
 func (u *upload) run(ctx context.Context, reader io.Reader) error {
-	defer u.settle()
 	digest := sha256.New()
 	for more := true; more; {
 		buffer, err := u.freeBuffer(ctx)
@@ -105,10 +108,15 @@ func readChunk(ctx context.Context, reader io.Reader, buffer []byte) (_ []byte, 
 // freeBuffer reuses the buffer of the oldest chunk, if that has had its answer
 // or the window is full.
 func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
-	if len(u.inFlight) == u.window || len(u.inFlight) > 0 && u.inFlight[0].isAnswered() {
-		return u.confirmOldest(ctx)
+	if len(u.inFlight) == 0 || len(u.inFlight) < u.window && !u.inFlight[0].isAnswered() {
+		return make([]byte, u.chunkSize), nil
 	}
-	return make([]byte, u.chunkSize), nil
+	buffer, err := u.confirmOldest(ctx)
+	// Those behind a refused chunk were likely refused too, and a new one would overtake them.
+	for err == nil && u.refused && len(u.inFlight) > 0 {
+		buffer, err = u.confirmOldest(ctx)
+	}
+	return buffer, err
 }
 
 func (c *sentChunk) isAnswered() bool {
@@ -140,6 +148,9 @@ func (u *upload) send(data []byte) (err error) {
 
 // confirmOldest waits for one ack, and returns the buffer of its chunk.
 func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	c, js := u.inFlight[0], u.store.js
 	select {
 	case <-c.answered:
@@ -152,11 +163,10 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 
 	var ack *PubAck
 	err := c.err
-	switch err {
-	case nil:
-		ack, err = u.acks.read(c.reply)
-	case hawser.ErrNoResponders: // it was not stored, as in an election
+	if u.refused = err == hawser.ErrNoResponders; u.refused { // it was not stored, as in an election
 		ack, err = js.Publish(context.WithoutCancel(ctx), u.subject, c.data)
+	} else if err == nil {
+		ack, err = u.acks.read(c.reply)
 	}
 	switch {
 	case err != nil:
@@ -176,9 +186,28 @@ func (u *upload) checkCount(ctx context.Context) error {
 	if u.info.Chunks == 0 {
 		return nil
 	}
+	ctx, cancel := u.store.step(ctx)
+	defer cancel()
 	held, err := u.store.countChunks(ctx, u.subject)
 	if err == nil && held != uint64(u.info.Chunks) {
 		return fmt.Errorf("%w: the bucket holds %d chunks, not %d", ErrObjectIncomplete, held, u.info.Chunks)
+	}
+	return err
+}
+
+// discard removes the chunks of a put that has failed.
+func (u *upload) discard(ctx context.Context) error {
+	if u.info.Chunks == 0 {
+		return nil
+	}
+	u.settle()
+	ctx = context.WithoutCancel(ctx)
+	_, err := u.store.purgeChunks(ctx, u.info)
+	// A chunk whose ack went down with its link may still be on its way into the stream.
+	for sweep, removed := 0, uint64(1); err == nil && removed > 0 && sweep < maxSweeps; sweep++ {
+		// The stream refuses this, but only behind the chunks in its queue.
+		_, _ = u.store.js.Publish(ctx, u.subject, nil, WithExpectStream("-"), WithRetryAttempts(0))
+		removed, err = u.store.purgeChunks(ctx, u.info)
 	}
 	return err
 }
@@ -196,10 +225,4 @@ func (u *upload) settle() {
 			return
 		}
 	}
-}
-
-// stalled is the error of a transfer that stands still. It matches both errors
-// that programs take for a timeout.
-func stalled(d time.Duration) error {
-	return fmt.Errorf("%w: the transfer made no progress for %v (%w)", hawser.ErrTimeout, d, context.DeadlineExceeded)
 }

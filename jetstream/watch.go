@@ -41,24 +41,6 @@ func WatchErr(w interface{ Stop() error }) error {
 	return nil
 }
 
-// checkBucketName serves both kinds of bucket, whose sentinels differ.
-func checkBucketName(name string, invalid error) error {
-	const longest = 255 - len("OBJ_")
-	if name == "" || len(name) > longest {
-		return invalid
-	}
-	for i := range len(name) {
-		if !isNameByte(name[i]) {
-			return invalid
-		}
-	}
-	return nil
-}
-
-func isNameByte(b byte) bool {
-	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '_' || b == '-'
-}
-
 // watchSpec describes a watch or a listing of entries of type T.
 type watchSpec[T any] struct {
 	stream   string
@@ -117,7 +99,7 @@ func startWatcher[T any](ctx context.Context, js *client, spec watchSpec[T]) (*w
 func (w *watcher[T]) subscribe(ctx context.Context, js *client) (bridge.Feed[*hawser.Msg], error) {
 	spec := &w.spec
 	watch := bridge.Watch{
-		APIPrefix: js.prefix, Stream: spec.stream, Subjects: spec.subjects,
+		Stream: spec.stream, Subjects: spec.subjects,
 		Start: spec.opts.start(), HeadersOnly: spec.opts.metaOnly, ReportGone: spec.unfiltered && !spec.listing,
 	}
 	switch {
@@ -128,16 +110,12 @@ func (w *watcher[T]) subscribe(ctx context.Context, js *client) (bridge.Feed[*ha
 		// A watcher that is outrun misses nothing: the rest follows as updates.
 		watch.CaughtUp = func(ordered.Progress) { w.send(*new(T)) }
 	}
-	ctx, cancel := js.bound(ctx)
-	defer cancel()
-	feed, err := js.port.Watch(ctx, watch)
-	if e, ok := errors.AsType[*jsapi.Error](err); ok {
-		err = &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	patience := js.opts.DefaultTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = time.Until(deadline)
 	}
-	if errors.Is(err, ErrStreamNotFound) {
-		return nil, fmt.Errorf("%w: %w", ErrBucketNotFound, err)
-	}
-	return feed, bare(err, context.Canceled, context.DeadlineExceeded)
+	feed, err := js.openFeed(ctx, watch, patience)
+	return feed, bare(err, context.DeadlineExceeded)
 }
 
 func cutShort(cause error) error { return fmt.Errorf("%w: %w", ErrIncompleteList, cause) }

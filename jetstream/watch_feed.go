@@ -1,0 +1,62 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/jsapi"
+)
+
+// maxOpening ends a wait for a consumer that other traffic keeps alive.
+const maxOpening = time.Minute
+
+// openFeed starts the ordered subscription of a watcher, a listing or an object
+// read. It fails if the connection receives nothing for the time of patience.
+func (js *client) openFeed(ctx context.Context, watch bridge.Watch, patience time.Duration) (bridge.Feed[*hawser.Msg], error) {
+	opening, cancel := js.boundWhileReceiving(ctx, patience)
+	defer cancel()
+	watch.APIPrefix = js.prefix
+	feed, err := js.port.Watch(opening, watch)
+	if e, ok := errors.AsType[*jsapi.Error](err); ok {
+		err = &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	}
+	switch {
+	case errors.Is(err, ErrStreamNotFound):
+		return nil, fmt.Errorf("%w: %w", ErrBucketNotFound, err)
+	case err != nil && opening.Err() != nil:
+		return nil, cmp.Or(ctx.Err(), stalled(patience))
+	}
+	return feed, err
+}
+
+// boundWhileReceiving renews a timeout while data arrives. A server may send a
+// new consumer's first 2 MiB ahead of the reply that confirms it.
+func (js *client) boundWhileReceiving(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, max(timeout, maxOpening))
+	go func() {
+		defer cancel()
+		for {
+			seen := js.nc.Stats().InBytes
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(timeout):
+			}
+			if js.nc.Stats().InBytes == seen {
+				return
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+// stalled is the error of a transfer that stands still. It matches both errors
+// that programs take for a timeout.
+func stalled(d time.Duration) error {
+	return fmt.Errorf("%w: the transfer made no progress for %v (%w)", hawser.ErrTimeout, d, context.DeadlineExceeded)
+}
