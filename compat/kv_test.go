@@ -214,6 +214,8 @@ func TestKVConfigsReadAlike(t *testing.T) {
 	if p.server.AtLeast("2.11.0") {
 		configs = append(configs, `{"bucket":"marked","limit_marker_ttl":2000000000}`)
 	}
+	// Server 2.10 removes an empty account's folder in the background, under the next stream.
+	kvMust(p.ours.CreateStream(p.ctx, ours.StreamConfig{Name: "KV_impostor"}))
 	for _, text := range configs {
 		var our ours.KeyValueConfig
 		var their theirs.KeyValueConfig
@@ -234,7 +236,6 @@ func TestKVConfigsReadAlike(t *testing.T) {
 		require.JSONEq(t, made, stream())
 	}
 
-	kvMust(p.ours.CreateStream(p.ctx, ours.StreamConfig{Name: "KV_impostor"}))
 	var want, got, reported []string
 	for name := range p.theirs.KeyValueStoreNames(p.ctx).Name() {
 		want = append(want, name)

@@ -159,6 +159,8 @@ func TestBothClientsWriteAndReadObjectsAlike(t *testing.T) {
 func TestObjectBucketsAreConfiguredAlike(t *testing.T) {
 	ctx := testkit.Context(t)
 	ourJS, theirJS := objectClients(t)
+	// Server 2.10 removes an empty account's folder in the background, under the next stream.
+	got(ourJS.CreateStream(ctx, ours.StreamConfig{Name: "NO_BUCKET", Subjects: []string{"$O.none.C.>"}}))
 	for _, config := range []string{
 		`{"bucket":"plain"}`,
 		`{"bucket":"small","storage":"memory","max_bytes":4096,"max_age":30000000000}`,
@@ -187,7 +189,6 @@ func TestObjectBucketsAreConfiguredAlike(t *testing.T) {
 			fmt.Sprintln(b.Bucket(), b.Description(), b.TTL(), b.Storage(), b.Replicas(), b.Sealed(), b.Size(), b.BackingStore(), b.Metadata(), b.IsCompressed()))
 	}
 
-	got(ourJS.CreateStream(ctx, ours.StreamConfig{Name: "NO_BUCKET", Subjects: []string{"$O.none.C.>"}}))
 	var listed []string
 	names, statuses := ourJS.ObjectStoreNames(ctx), ourJS.ObjectStores(ctx)
 	for name := range names.Name() {
