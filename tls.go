@@ -162,12 +162,15 @@ func (l *link) upgradeToTLS(config *tls.Config) error {
 
 // TLSConnectionState returns the TLS state of the present link.
 func (nc *Conn) TLSConnectionState() (tls.ConnectionState, error) {
-	switch l := nc.currentLink(); {
-	case l == nil:
+	l := nc.currentLink()
+	if l == nil {
 		return tls.ConnectionState{}, ErrDisconnected
-	case l.secure == nil:
-		return tls.ConnectionState{}, ErrConnectionNotTLS
-	default:
+	}
+	if l.secure != nil {
 		return l.secure.ConnectionState(), nil
 	}
+	if dialed, ok := l.raw.(*tls.Conn); ok { // by a custom dialer
+		return dialed.ConnectionState(), nil
+	}
+	return tls.ConnectionState{}, ErrConnectionNotTLS
 }

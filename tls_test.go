@@ -169,7 +169,7 @@ func TestDialerMayTakeOverTLS(t *testing.T) {
 	server := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.TLSFirst(), hawsertest.WebSocket())
 	own := hawser.SetCustomDialer(tlsDialer{&tls.Config{RootCAs: ca.Pool()}})
 	for _, url := range []string{server.URL(), "tls://" + server.Addr(), server.WebSocketURL()} {
-		require.NoError(t, tryConnect(url, own), url)
+		requireSecure(t, connect(t, url, own))
 		require.NoError(t, tryConnect(url, own, hawser.TLSHandshakeFirst()), url)
 	}
 	requireSecure(t, connect(t, server.URL(), hawser.SetCustomDialer(tlsDialer{}), hawser.RootCAs(ca.CAFile()), hawser.TLSHandshakeFirst()))
