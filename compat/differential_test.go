@@ -3,27 +3,56 @@ package compat_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
 )
 
-// deliberate names the scenarios that differ, each with the words under which
-// the migration page tells of it.
-var deliberate = map[string]string{
-	"publish: empty token":         "Empty token in a publish subject",
-	"publish: bracket in key":      "Header keys",
-	"publish: status header":       "A header field named `Status`",
-	"fetch of too few bytes":       "A message too large for a pull",
-	"consumer of a missing stream": "Consumer of a missing stream",
+// deliberate names the scenarios that differ. Each has the words that begin its row
+// on the migration page, and a part of the outcome that the row claims for each client.
+var deliberate = map[string]struct{ row, theirs, ours string }{
+	"publish: empty token":    {"Empty token in a publish subject", `"<nil>" "== nats: timeout"`, "invalid subject"},
+	"publish: bracket in key": {"Header keys", "could not decode headers", "a(b"},
+	"publish: status header":  {"A header field named `Status`", "no responders", "Status:[503]"},
+	"cause of a disconnect":   {"Cause of a disconnect", `"true" "true"`, `"false" "true"`},
+	"flush whose link ends":   {"`Flush` or a request whose link ends", "connection closed", "server is disconnected"},
+	"request whose link ends": {"`Flush` or a request whose link ends", "timeout", "server is disconnected"},
+	"forbidden request":       {"Forbidden request", "timeout", "permissions violation"},
+	"forbidden subscription":  {"Forbidden subscription", `timeout" "true"`, `permissions violation" "false"`},
+	"long control line":       {"Control line over", `"true" "false"`, `"false" "true"`},
+	"redacted token":          {"`ConnectedUrlRedacted`", "true", "false"},
+
+	"publish option with a header": {"Publish options that add headers", "1", "0"},
+	"fetch of too few bytes":       {"A message too large for a pull", "<nil>", "exceeds max bytes"},
+	"pull beyond a limit":          {"A pull beyond the consumer's limits", `["is "]`, `"3" "<nil>"`},
+	"fetch whose link ends":        {"A fetch whose link ends", "<nil>", "server is disconnected"},
+	"list with a missing stream":   {"A list that was cut short", `deadline exceeded" "true"`, `["is " "false"]`},
+	"consumer of a missing stream": {"Consumer of a missing stream", "is nats: API error", "== nats: API error"},
+	"update of a pause":            {"An update with another `PauseUntil`", `"true" "false"`, `"false" "false"`},
+
+	"watcher in a drain":           {"Watchers in a drain", "the drain waits", "the drain ends"},
+	"info from a deleted bucket":   {"`GetInfo` on a deleted bucket", "no responders", "stream not found"},
+	"put of a nil reader":          {"`Put` with a nil reader", `[""]`, "SHA-256="},
+	"object watch from a revision": {"An object `Watch` with `ResumeFromRevision`", `"a"`, `"b"`},
+
+	"service and the connection's handlers": {"The connection's handlers", "true", "false"},
+	"failing endpoint":                      {"A handler's panic", "the program crashes", "500"},
+	"stopped service":                       {"`Info` and `Stats` after `Stop`", `"0" "0"`, `"1" "1"`},
+	"endpoint of a stopped service":         {"`AddEndpoint` after `Stop`", "true", "false"},
+	"endpoint without a handler":            {"`AddEndpoint` after `Stop`, or with a nil handler", "true", "false"},
+	"endpoint without a queue group":        {"`Config.Endpoint.QueueGroupDisabled`", `["q"]`, `[""]`},
 }
 
 // outcomes runs the scenarios with their imports pointing at module.
-func outcomes(t *testing.T, module, url string) map[string]string {
+func outcomes(t *testing.T, module string, brief time.Duration, servers []string) map[string]string {
 	sources, err := filepath.Glob("scenarios/*.go")
 	require.NoError(t, err)
 	args, folder := []string{"run"}, t.TempDir()
@@ -35,17 +64,41 @@ func outcomes(t *testing.T, module, url string) map[string]string {
 		args = append(args, file)
 	}
 	all := map[string]string{}
-	for line := range strings.Lines(goCommand(t, append(args, url)...)) {
+	for line := range strings.Lines(goCommand(t, slices.Concat(args, []string{brief.String()}, servers)...)) {
 		name, outcome, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		all[name] = outcome
 	}
 	return all
 }
 
+// startServers returns the arguments of the scenarios.
+func startServers(t *testing.T) []string {
+	ca := hawsertest.NewAuthority(t)
+	plain := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.WebSocket())
+	tlsFirst := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.TLSFirst())
+	restricted := hawsertest.NewServer(t, hawsertest.Config(`no_auth_user: u
+		authorization { users: [{user: u, password: p, permissions: {publish: {deny: forbidden}, subscribe: {deny: forbidden}}}] }`))
+	return []string{plain.URL(), plain.WebSocketURL(), restricted.URL(), tlsFirst.URL(), ca.CAFile(), degradedCluster(t)}
+}
+
+// degradedCluster has lost the only server of its only stream.
+func degradedCluster(t *testing.T) string {
+	cluster := hawsertest.NewCluster(t, 3, hawsertest.JetStream())
+	nc := testkit.Connect(t, cluster.URL())
+	js, err := jetstream.New(nc.Conn)
+	require.NoError(t, err)
+	stream, err := js.CreateStream(testkit.Context(t), jetstream.StreamConfig{Name: "LOST"})
+	require.NoError(t, err)
+	nc.Close()
+	require.NoError(t, cluster.Server(stream.CachedInfo().Cluster.Leader).Kill())
+	require.NoError(t, cluster.WaitReady())
+	return cluster.URL()
+}
+
 func TestOneProgramBehavesAlikeOnBothClients(t *testing.T) {
 	t.Parallel()
-	url := hawsertest.NewServer(t, hawsertest.JetStream()).URL()
-	theirs, ours := outcomes(t, theirModule, url), outcomes(t, ourModule, url)
+	servers := startServers(t)
+	theirs, ours := outcomes(t, theirModule, time.Second, servers), outcomes(t, ourModule, 30*time.Second, servers)
 	migration, err := os.ReadFile("../docs/migration.md")
 	require.NoError(t, err)
 
@@ -53,11 +106,14 @@ func TestOneProgramBehavesAlikeOnBothClients(t *testing.T) {
 	require.Greater(t, len(ours), 60)
 	for name, want := range theirs {
 		assert.NotContains(t, ours[name], "panic", name)
-		if words, differs := deliberate[name]; differs {
-			assert.NotEqual(t, want, ours[name], "%s no longer differs", name)
-			assert.Contains(t, string(migration), "| "+words)
-		} else {
+		if _, differs := deliberate[name]; !differs {
 			assert.Equal(t, want, ours[name], name)
 		}
+	}
+	for name, claim := range deliberate {
+		assert.NotEqual(t, theirs[name], ours[name], "%s no longer differs", name)
+		assert.Contains(t, theirs[name], claim.theirs, name)
+		assert.Contains(t, ours[name], claim.ours, name)
+		assert.Contains(t, string(migration), "| "+claim.row)
 	}
 }

@@ -104,3 +104,48 @@ func consumers(url string) {
 		})
 	})
 }
+
+func quirks(url string) {
+	withStream(url, func(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream) {
+		try("publish option with a header", func() []any {
+			m := nats.NewMsg("s.a")
+			must(js.PublishMsg(ctx, m, jetstream.WithMsgID("1")))
+			return results(len(m.Header))
+		})
+		try("pull beyond a limit", func() []any {
+			return contents(must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{MaxRequestBatch: 2})).Fetch(3))
+		})
+		try("update of a pause", func() []any {
+			must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "P"}))
+			err := errOf(stream.UpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "P", PauseUntil: new(time.Now().Add(time.Hour))}))
+			return results(err == nil, must(stream.Consumer(ctx, "P")).CachedInfo().Paused)
+		})
+		try("fetch whose link ends", func() []any {
+			must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "F"}))
+			w := newWire()
+			nc := connect(url, nats.SetCustomDialer(w))
+			defer nc.Close()
+			c := must(must(jetstream.New(nc, jetstream.WithDefaultTimeout(patience))).Consumer(ctx, "S", "F"))
+			w.mute()
+			batch, err := c.Fetch(1, jetstream.FetchMaxWait(brief))
+			w.await("MSG.NEXT")
+			w.hangUp()
+			return contents(batch, err)
+		})
+	})
+}
+
+func degraded(url string) {
+	nc := connect(url)
+	defer nc.Close()
+	try("list with a missing stream", func() (all []any) {
+		// The leader waits 4 s for the missing server before it answers.
+		ctx, cancel := context.WithTimeout(context.Background(), 8*time.Second+brief)
+		defer cancel()
+		lister := must(jetstream.New(nc)).ListStreams(ctx)
+		for info := range lister.Info() {
+			all = append(all, info.Config.Name)
+		}
+		return append(all, lister.Err(), nc.Stats().OutMsgs > 1)
+	})
+}

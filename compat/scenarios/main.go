@@ -17,9 +17,32 @@ import (
 
 const patience = 30 * time.Second
 
+// brief bounds the waits that nats.go sits out and Hawser ends early. The test
+// keeps it short only for nats.go, so that neither outcome depends on speed.
+var brief time.Duration
+
+// servers are the arguments that follow brief, in order.
+type servers struct {
+	plain, webSocket string // the URLs of one with JetStream
+	restricted       string // one that denies the subject "forbidden"
+	tlsFirst, caFile string
+	degraded         string // a cluster that has lost the server of its one stream
+}
+
 func main() {
-	for _, scenarios := range []func(url string){options, publishing, subscribing, requesting, closing, nothing, streams, consumers} {
-		scenarios(os.Args[1])
+	if os.Args[1] == crashArgument {
+		crash(os.Args[2])
+		return
+	}
+	brief = must(time.ParseDuration(os.Args[1]))
+	s := servers{os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6], os.Args[7]}
+	degraded(s.degraded)
+	transports(s)
+	permissions(s)
+	for _, scenarios := range []func(url string){
+		options, publishing, subscribing, requesting, outages, closing, nothing, streams, consumers, quirks, buckets, services,
+	} {
+		scenarios(s.plain)
 	}
 }
 
@@ -32,6 +55,7 @@ var sentinels = []error{
 	nats.ErrSyncSubRequired, nats.ErrTimeout, nats.ErrTokenAlreadySet, nats.ErrTypeSubscription, nats.ErrUserInfoAlreadySet,
 	nats.ErrMixingWebsocketSchemes, nats.ErrMultipleTLSConfigs, nats.ErrSecureConnWanted, nats.ErrNkeyAndUser,
 	nats.ErrNkeyButNoSigCB, nats.ErrUserButNoSigCB, nats.ErrNoUserCB, nats.ErrClientCertOrRootCAsRequired, nats.ErrWebSocketHeadersAlreadySet,
+	nats.ErrPermissionViolation,
 	jetstream.ErrConsumerExists, jetstream.ErrConsumerNotFound, jetstream.ErrHandlerRequired, jetstream.ErrInvalidOption,
 	jetstream.ErrInvalidStreamName, jetstream.ErrInvalidConsumerName, jetstream.ErrMsgAlreadyAckd, jetstream.ErrMsgIteratorClosed,
 	jetstream.ErrMsgNotFound, jetstream.ErrNoStreamResponse, jetstream.ErrNotPushConsumer, jetstream.ErrNotPullConsumer,
@@ -62,6 +86,8 @@ func results(values ...any) []any { return values }
 
 // try prints the outcome of one scenario on one line.
 func try(name string, scenario func() []any) {
+	// Nothing else ends this program if its test times out.
+	defer time.AfterFunc(2*patience, func() { panic("stuck in scenario " + name) }).Stop()
 	var shown []string
 	defer func() {
 		if recover() != nil {
