@@ -34,7 +34,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) connect() *hawser.Conn {
-	nc, err := hawser.Connect(w.url, hawser.ErrorHandler(func(*hawser.Conn, *hawser.Subscription, error) {
+	nc, err := hawser.Connect(w.url, hawser.Timeout(time.Minute), hawser.ErrorHandler(func(*hawser.Conn, *hawser.Subscription, error) {
 		// These tests cause errors on purpose, and look at their effects.
 	}))
 	require.NoError(w.t, err)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -29,7 +30,7 @@ func TestOrdersOutlastTheRestart(t *testing.T) {
 func TestUsersServerIsLeftAsItWas(t *testing.T) {
 	output := capture(t)
 	server := hawsertest.NewServer(t, hawsertest.JetStream())
-	nc, err := hawser.Connect(server.URL())
+	nc, err := hawser.Connect(server.URL(), hawser.Timeout(time.Minute))
 	require.NoError(t, err)
 	defer nc.Close()
 	js, err := jetstream.New(nc)
