@@ -119,7 +119,7 @@ func outages(url string) {
 		defer nc.Close()
 		w.hangUp()
 		cause := <-causes
-		return results(cause == io.EOF, errors.Is(cause, io.EOF)) //nolint:errorlint // the identity is what is measured
+		return results(cause == io.EOF, errors.Is(cause, io.EOF))
 	})
 	try("flush whose link ends", func() []any { return interrupted(url, "PING", (*nats.Conn).Flush) })
 	try("request whose link ends", func() []any {
