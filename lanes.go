@@ -36,8 +36,8 @@ type lane struct {
 	subject string // the last one seen, which the next is likely to repeat
 
 	slabSize int
-	msgs     []Msg
-	data     []byte
+	msgs     []Msg  // the length of both is what has been used, since
+	data     []byte // changing only that costs no write barrier
 	text     strings.Builder
 }
 
@@ -111,11 +111,12 @@ func (ln *lane) newMsg(op *wire.Op) *Msg {
 	case len(op.Body) > smallBody:
 		m = &Msg{Data: append([]byte{}, data...)}
 	default:
-		if len(ln.msgs) == 0 {
+		if len(ln.msgs) == cap(ln.msgs) {
 			ln.slabSize = min(max(2*ln.slabSize, 1), maxSlabMsgs)
-			ln.msgs = make([]Msg, ln.slabSize)
+			ln.msgs = make([]Msg, 0, ln.slabSize)
 		}
-		m, ln.msgs = &ln.msgs[0], ln.msgs[1:]
+		ln.msgs = ln.msgs[:len(ln.msgs)+1]
+		m = &ln.msgs[len(ln.msgs)-1]
 		m.Data = ln.newData(data)
 	}
 	if string(op.Subject) != ln.subject {
@@ -137,13 +138,12 @@ func (ln *lane) newData(b []byte) []byte {
 	if n == 0 {
 		return []byte{}
 	}
-	if len(ln.data) < n {
-		ln.data = make([]byte, ln.slabBytes(n))
+	if cap(ln.data)-len(ln.data) < n {
+		ln.data = make([]byte, 0, ln.slabBytes(n))
 	}
-	data := ln.data[:n:n]
-	ln.data = ln.data[n:]
-	copy(data, b)
-	return data
+	start := len(ln.data)
+	ln.data = append(ln.data, b...)
+	return ln.data[start : start+n : start+n]
 }
 
 // newString uses a Builder as a slab: it only ever appends, so its String can

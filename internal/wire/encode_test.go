@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,5 +47,17 @@ func TestSubjectRules(t *testing.T) {
 		"": {}, "a b": {}, "a\tb": {}, "a\r": {}, "\na": {},
 	} {
 		require.Equal(t, want, [4]bool{IsWord(s), IsSubject(s), IsFilter(s), IsLiteral(s)}, "%q", s)
+	}
+}
+
+func TestLongSubjectsFollowTheSameRules(t *testing.T) {
+	for _, flaw := range []string{"..", " ", "\t", "\r", "\n", "", ".", "\x00", "./.", "é", "\xae\xae"} {
+		for before := range 20 {
+			for after := range 20 {
+				s := strings.Repeat("a", before) + flaw + strings.Repeat("z", after)
+				want := !strings.ContainsAny(s, " \t\r\n") && !slices.Contains(strings.Split(s, "."), "")
+				require.Equal(t, want, IsSubject(s), "%q", s)
+			}
+		}
 	}
 }

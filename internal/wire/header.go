@@ -58,6 +58,9 @@ func appendHeaderValue(b []byte, value string) []byte {
 	}
 	b = append(b, value...)
 	written := b[len(b)-len(value):]
+	for len(written) >= 8 && bytesBelow(eightBytes(written), ' ') == 0 {
+		written = written[8:]
+	}
 	for i, c := range written {
 		if c == '\r' || c == '\n' {
 			written[i] = ' '
@@ -79,11 +82,14 @@ func DecodeHeader(block string) (h map[string][]string, status int, ok bool) {
 	h = make(map[string][]string, fields)
 	// One array backs the first value of every key.
 	values := make([]string, 0, max(fields-1, 0))
+	var lengths uint64 // a bit for that of each key, which spares most a look-up
 	add := func(key, value string) {
-		if earlier, repeated := h[key]; repeated {
-			h[key] = append(earlier, value)
+		length := uint64(1) << (len(key) % 64)
+		if lengths&length != 0 && h[key] != nil {
+			h[key] = append(h[key], value)
 			return
 		}
+		lengths |= length
 		values = append(values, value)
 		h[key] = values[len(values)-1 : len(values) : len(values)]
 	}

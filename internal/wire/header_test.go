@@ -49,6 +49,12 @@ func TestHeaderValuesStayText(t *testing.T) {
 	require.True(t, ok)
 	require.Equal(t, "NATS/1.0\r\nK: a  Injected: 1\r\n\r\n", string(b))
 
+	for n := 1; n < 20; n++ {
+		text := strings.Repeat("x", n)
+		b, _ = AppendHeader(nil, header{"K": {text + "\n" + text + "\r" + text}})
+		require.Equal(t, "NATS/1.0\r\nK: "+text+" "+text+" "+text+"\r\n\r\n", string(b))
+	}
+
 	for _, key := range []string{"", "a b", "a:b", "a\tb", "a\r", "a\n", "é"} {
 		_, ok := AppendHeader(nil, header{key: {"v"}})
 		require.False(t, ok, "%q", key)

@@ -145,6 +145,12 @@ func (p *Parser) Next(op *Op) (bool, error) {
 	if len(data) < p.need {
 		return false, nil
 	}
+	if p.scanned == 0 {
+		if n := parseUsual(data, op); n > 0 {
+			p.start, p.need = p.start+n, 0
+			return true, nil
+		}
+	}
 	eol := bytes.IndexByte(data[p.scanned:], '\n')
 	if eol < 0 {
 		p.scanned = len(data)

@@ -21,6 +21,10 @@ type parsed struct {
 	Subject, Reply, Body string
 }
 
+func own(op Op) parsed {
+	return parsed{op.Kind, op.SID, op.HeaderLen, string(op.Subject), string(op.Reply), string(op.Body)}
+}
+
 // parse feeds stream to a Parser in reads whose sizes readSize chooses.
 func parse(stream []byte, readSize func() int) ([]parsed, error) {
 	var (
@@ -44,7 +48,7 @@ func parse(stream []byte, readSize func() int) ([]parsed, error) {
 			if !ok {
 				break
 			}
-			ops = append(ops, parsed{op.Kind, op.SID, op.HeaderLen, string(op.Subject), string(op.Reply), string(op.Body)})
+			ops = append(ops, own(op))
 		}
 	}
 	return ops, nil
@@ -164,12 +168,46 @@ func FuzzParser(f *testing.F) {
 	f.Add([]byte("HMSG a 1 12 12\r\nNATS/1.0\r\n\r\n\r\n-ERR 'x'\r\n"), uint8(0))
 	f.Add([]byte("MSG a 1 40000\r\nshort"), uint8(9))
 	f.Fuzz(func(t *testing.T, stream []byte, size uint8) {
+		requireShortCutAgrees(t, stream)
 		whole, wholeErr := parse(stream, every(1<<30))
 		split, splitErr := parse(stream, every(int(size)+1))
 		require.Equal(t, wholeErr, splitErr)
 		require.Equal(t, whole, split)
 		for _, op := range whole {
 			require.LessOrEqual(t, op.HeaderLen, len(op.Body))
+		}
+	})
+}
+
+// requireShortCutAgrees reports whether parseUsual took the start of stream.
+func requireShortCutAgrees(t require.TestingT, stream []byte) bool {
+	var short, long Op
+	n := parseUsual(stream, &short)
+	if n == 0 {
+		return false
+	}
+	line, rest, _ := bytes.Cut(stream[:n], []byte("\n"))
+	size, err := parseLine(line, &long)
+	require.NoError(t, err)
+	require.Equal(t, crlf, string(rest[size:]))
+	long.Body = rest[:size]
+	require.Equal(t, own(long), own(short))
+	return true
+}
+
+func TestShortCutTakesWhatServersSend(t *testing.T) {
+	for _, line := range []string{"MSG a 1 12", "MSG orders.é 77 _INBOX.x.y 12", "HMSG a 1 12 12", "HMSG a 1 " + ackSubject + " 12 12"} {
+		require.True(t, requireShortCutAgrees(t, []byte(line+"\r\nNATS/1.0\r\n\r\n\r\n")), line)
+	}
+}
+
+func TestShortCutAgreesWithTheFullParser(t *testing.T) {
+	field := rapid.SampledFrom([]string{"", "0", "2", "2", "2", "02", "2x", "a", "a.long.subject", "a\tb", "a\x00", "é", "\r\n", "4294967298"})
+	rapid.Check(t, func(t *rapid.T) {
+		for _, fields := range rapid.SliceOfN(rapid.SliceOfN(field, 2, 6), 20, 20).Draw(t, "lines") {
+			line := strings.Join(fields, " ") + "\r\nhi\r\nPING\r\n"
+			requireShortCutAgrees(t, []byte("MSG "+line))
+			requireShortCutAgrees(t, []byte("HMSG "+line))
 		}
 	})
 }

@@ -18,7 +18,14 @@ func IsWord(s string) bool {
 // IsSubject reports whether s is a word of non-empty tokens. Wildcards pass,
 // since JetStream API subjects carry them.
 func IsSubject(s string) bool {
-	previous := byte('.')
+	if s == "" || s[0] == '.' || s[len(s)-1] == '.' {
+		return false
+	}
+	// The steps overlap, so that two dots cannot hide between them.
+	for len(s) >= 8 && isPlain(eightBytes(s)) {
+		s = s[7:]
+	}
+	var previous byte
 	for i := range len(s) {
 		c := s[i]
 		if c <= '.' && (breaksLine[c] || c == '.' && previous == '.') {
@@ -26,7 +33,13 @@ func IsSubject(s string) bool {
 		}
 		previous = c
 	}
-	return previous != '.'
+	return true
+}
+
+// isPlain reports whether x has no space, control character or pair of dots.
+func isPlain(x uint64) bool {
+	notDots := x ^ '.'*eachByte
+	return bytesBelow(x, '!')|bytesBelow(notDots|notDots>>8|1<<56, 1) == 0
 }
 
 // IsFilter reports whether s can be subscribed to: a subject in which the
