@@ -13,12 +13,18 @@ const (
 	confirmEvery = 100 * time.Millisecond
 	// slowestUplink, in bytes per second, is never taken for a dead link.
 	slowestUplink = 32 << 10
+
+	// A link that has just confirmed fastBytes within confirmEvery is trusted to
+	// stay fastFactor times as fast as the slowest. That spares it most PINGs,
+	// whose PONGs would cost a server at full load a tenth of its rate.
+	fastBytes  = 8 << 20
+	fastFactor = 4
 )
 
 // A ping is a PING whose PONG is owed. PONGs carry no id and come in order.
 type ping struct {
 	end    int64 // the queue position that its PONG confirms
-	ahead  int64 // bytes between it and the PING before
+	ahead  int64 // bytes since the PING before, for which it is allowed time
 	queued time.Duration
 	trip   *roundTrip // nil unless someone waits for it
 }
@@ -34,6 +40,10 @@ type pingState struct {
 	unanswered int  // periodic PINGs since the last PONG
 	proven     bool // the link has carried a round trip since its handshake
 
+	lapFrom   int64 // the confirmed position from which the next fastBytes count
+	lapSince  time.Duration
+	fastUntil time.Duration
+
 	watchdog *time.Timer
 	wakeAt   time.Duration
 }
@@ -41,7 +51,7 @@ type pingState struct {
 // watch starts the bookkeeping for a new link. It needs o.mu.
 func (o *outbound) watch(l *link) {
 	l.pinged, l.pingBy = o.queue.End(), o.queue.End()+o.pingSpacing()
-	l.periodicAt = never
+	l.lapFrom, l.periodicAt = o.queue.End(), never
 	if interval := o.nc.opts.PingInterval; interval > 0 {
 		l.periodicAt = after(l.now(), interval)
 	}
@@ -62,6 +72,9 @@ func (o *outbound) pingSpacing() int64 {
 // ping queues a PING and returns its record, which is valid under this hold of o.mu.
 func (o *outbound) ping(l *link, now time.Duration) *ping {
 	ahead := o.queue.End() - l.pinged
+	if o.queue.End() <= l.pingBy {
+		ahead = min(ahead, o.pingSpacing()) // a fast link gets no more time for its wider gap
+	}
 	copy(o.queue.Extend(len(wire.Ping))[:len(wire.Ping)], wire.Ping)
 	l.pinged, l.lastPing = o.queue.End(), now
 	l.pingBy = l.pinged + o.pingSpacing()
@@ -71,13 +84,28 @@ func (o *outbound) ping(l *link, now time.Duration) *ping {
 	return &l.pings.Items()[l.pings.Len()-1]
 }
 
-// pingAhead runs before a frame that would cross pingBy. Even a lone large
+// pingAhead runs before a frame that would end past pingBy. Even a lone large
 // frame gets a PING in front, so that a link that is already dead does not
 // enjoy the extra time that such a frame is allowed.
-func (o *outbound) pingAhead(l *link) {
-	if o.queue.End() > l.pinged || l.pings.Len() == 0 {
-		o.ping(l, l.now())
+func (o *outbound) pingAhead(l *link, frameEnd int64) {
+	now, widest := l.now(), l.pinged+min(fastFactor*o.pingSpacing(), maxUnsent)
+	switch {
+	case now < l.fastUntil && frameEnd <= widest:
+		l.pingBy = widest
+	case o.queue.End() > l.pinged || l.pings.Len() == 0:
+		o.ping(l, now)
 	}
+}
+
+// clock notes how fast the link confirms.
+func (p *pingState) clock(confirmed int64, now time.Duration) {
+	if confirmed-p.lapFrom < fastBytes {
+		return
+	}
+	if now-p.lapSince <= confirmEvery {
+		p.fastUntil = now + confirmEvery
+	}
+	p.lapFrom, p.lapSince = confirmed, now
 }
 
 // pong confirms everything up to the oldest PING.
@@ -89,6 +117,7 @@ func (o *outbound) pong(l *link) {
 	}
 	p, now := l.pings.Pop(), l.now()
 	o.queue.Confirm(p.end)
+	l.clock(p.end, now)
 	o.rtt, l.unanswered, l.proven = now-p.queued, 0, true
 	p.trip.finish(o.nc, nil)
 	o.schedule(l, now)

@@ -2,6 +2,7 @@ package hawser_test
 
 import (
 	"io"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,13 +67,88 @@ func TestRealHalfOpenLinkAndFrozenServerAreNoticed(t *testing.T) {
 	r.Reconnects.Await(t, 2)
 }
 
-// slowReader delivers 64 KiB per second.
-type slowReader struct{ io.Reader }
+// slowReader delivers rate bytes per second, or all at once while that is 0.
+type slowReader struct {
+	io.Reader
+	rate atomic.Int64
+}
 
-func (r slowReader) Read(b []byte) (int, error) {
+func (r *slowReader) Read(b []byte) (int, error) {
 	n, err := r.Reader.Read(b[:min(len(b), 4096)])
-	time.Sleep(time.Duration(n) * time.Second / (64 << 10))
+	if rate := r.rate.Load(); rate > 0 {
+		time.Sleep(time.Duration(n) * time.Second / time.Duration(rate))
+	}
 	return n, err
+}
+
+func (p *peer) throttle(rate int64) *slowReader {
+	r := &slowReader{Reader: p.Conn}
+	r.rate.Store(rate)
+	p.lines.Reset(r)
+	return r
+}
+
+func publishMiB(t *testing.T, nc *testkit.Client, mib int) {
+	t.Helper()
+	data := make([]byte, 1<<10)
+	for range mib << 10 {
+		require.NoError(t, nc.Publish("a", data))
+	}
+}
+
+// fastLink returns a client whose link has just carried 16 MiB in no time. Its
+// peer counts PINGs, and ignores them once mute is set.
+func fastLink(t *testing.T) (nc *testkit.Client, uplink *slowReader, pings *atomic.Int64, mute *atomic.Bool) {
+	t.Helper()
+	pings, mute = new(atomic.Int64), new(atomic.Bool)
+	throttled := make(chan *slowReader, 1)
+	nc = connect(t, scriptedURL, firstLink(func(p *peer) {
+		throttled <- p.throttle(0)
+		for p.until("PING") != "" {
+			if pings.Add(1); !mute.Load() {
+				p.send("PONG\r\n")
+			}
+		}
+	}))
+	publishMiB(t, nc, 16)
+	require.NoError(t, nc.Flush())
+	return nc, <-throttled, pings, mute
+}
+
+func TestFastLinkGetsOnePingPerMiB(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc, _, pings, _ := fastLink(t)
+		pings.Store(0)
+		publishMiB(t, nc, 16)
+		require.NoError(t, nc.Flush())
+		require.EqualValues(t, 17, pings.Load())
+	})
+}
+
+func TestFastLinkThatIsSwallowedIsReplacedInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc, _, _, mute := fastLink(t)
+		mute.Store(true)
+		start := time.Now()
+		publishMiB(t, nc, 4)
+		require.Equal(t, hawser.ErrStaleConnection, nc.Disconnects.Await(t, 1)[0])
+		require.LessOrEqual(t, time.Since(start), 12*time.Second)
+	})
+}
+
+func TestFastLinkThatSlowsDownIsNoFalseAlarm(t *testing.T) {
+	for pause, rate := range map[time.Duration]int64{0: 128 << 10, 100 * time.Millisecond: 32 << 10} {
+		t.Run(pause.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				nc, uplink, _, _ := fastLink(t)
+				time.Sleep(pause)
+				uplink.rate.Store(rate)
+				publishMiB(t, nc, 4)
+				require.NoError(t, nc.FlushTimeout(time.Hour))
+				require.Empty(t, nc.Finish(t))
+			})
+		})
+	}
 }
 
 func TestSlowUplinkIsNoFalseAlarm(t *testing.T) {
@@ -80,7 +156,7 @@ func TestSlowUplinkIsNoFalseAlarm(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				nc := connect(t, scriptedURL, firstLink(func(p *peer) {
-					p.lines.Reset(slowReader{p.Conn})
+					p.throttle(64 << 10)
 					p.serve()
 				}))
 				for range 4 << 20 / size {
@@ -158,7 +234,7 @@ func TestHealthFollowsTheLink(t *testing.T) {
 func TestSlowWriteThatMakesHeadwayDoesNotTimeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nc := connect(t, scriptedURL, hawser.FlusherTimeout(time.Second), firstLink(func(p *peer) {
-			p.lines.Reset(slowReader{p.Conn})
+			p.throttle(64 << 10)
 			p.serve()
 		}))
 		require.NoError(t, nc.Publish("a", make([]byte, 1<<20)))

@@ -51,7 +51,8 @@ type ErrHandler func(*Conn, *Subscription, error)
 // ReconnectDelayHandler returns the pause after so many rounds over all servers.
 type ReconnectDelayHandler func(attempts int) time.Duration
 
-// CustomDialer opens connections in place of a net.Dialer.
+// CustomDialer opens connections in place of a net.Dialer. One that does TLS
+// itself says so with a method SkipTLSHandshake() bool.
 type CustomDialer interface {
 	Dial(network, address string) (net.Conn, error)
 }

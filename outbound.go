@@ -121,8 +121,8 @@ func (o *outbound) append(p *wire.Pub, size int) {
 // releases o.mu.
 func (o *outbound) extend(size int) []byte {
 	if l := o.link; l != nil {
-		if o.queue.End()+int64(size) > l.pingBy {
-			o.pingAhead(l)
+		if end := o.queue.End() + int64(size); end > l.pingBy {
+			o.pingAhead(l, end)
 		}
 		l.wakeFlusher()
 	}
