@@ -182,3 +182,21 @@ func TestKVCreateEndsOnAMirrorThatNeverGetsTheKey(t *testing.T) {
 	}))
 	require.ErrorIs(t, errorOf(mirror.Create(ctx, "k", nil)), jetstream.ErrKeyExists)
 }
+
+func TestOnlyAnUpdateChangesAnOlderBucket(t *testing.T) {
+	js := must(jetstream.New(testkit.Connect(t, hawsertest.NewServer(t, hawsertest.JetStream()).URL()).Conn))
+	ctx, cfg := t.Context(), jetstream.KeyValueConfig{Bucket: "b"}
+	must(must(js.CreateKeyValue(ctx, cfg)).PutString(ctx, "k", "kept"))
+	older := must(js.Stream(ctx, "KV_b")).CachedInfo().Config
+	older.AllowDirect, older.Discard = false, jetstream.DiscardOld
+	stream := must(js.UpdateStream(ctx, older))
+
+	require.ErrorIs(t, errorOf(js.CreateKeyValue(ctx, cfg)), jetstream.ErrBucketExists)
+	require.False(t, must(stream.Info(ctx)).Config.AllowDirect)
+
+	kv := must(js.CreateOrUpdateKeyValue(ctx, cfg))
+	upgraded := must(stream.Info(ctx)).Config
+	require.True(t, upgraded.AllowDirect)
+	require.Equal(t, jetstream.DiscardNew, upgraded.Discard)
+	require.Equal(t, "kept", string(must(kv.Get(ctx, "k")).Value()))
+}
