@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"flag"
+	"io"
 	"math/rand/v2"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -66,9 +68,6 @@ type storm struct {
 	ledger   ledger
 	accepted [chaosPublishers]uint32
 	answered atomic.Int64
-	// A thawed server reads the abandoned socket beside the new one. Only what
-	// was reported as unconfirmed can then come late.
-	thaws bool
 }
 
 type fault func(s *storm, rng *rand.Rand)
@@ -134,11 +133,41 @@ func (s *storm) strike(t *testing.T, f fault, rng *rand.Rand) {
 	})
 }
 
+// oneLinkAtATime returns the address of a relay that opens a link to target only
+// once target has read the last one to its end. A busy or thawed server can read
+// an old socket after its successor, which would pass for the client's disorder.
+func oneLinkAtATime(t *testing.T, target string) string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	var relay sync.WaitGroup
+	t.Cleanup(func() { listener.Close(); relay.Wait() })
+	relay.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			if server, err := net.Dial("tcp", target); err == nil {
+				relay.Go(func() {
+					_, _ = io.Copy(server, client)
+					_ = server.(*net.TCPConn).CloseWrite()
+				})
+				_, _ = io.Copy(client, server)
+				// After a failed write, the server would hang up before it has parsed all.
+				_, _ = io.Copy(io.Discard, server)
+				server.Close()
+			}
+			client.Close()
+		}
+	})
+	return listener.Addr().String()
+}
+
 // runStorm returns once the connection has recovered from the last fault and shut down.
 func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option) *storm {
 	s := &storm{ledger: ledger{unconfirmed: map[[2]uint32]int{}, unsent: map[[2]uint32]int{}}}
-	server, proxy, url, trust := over.start(t)
-	nc := connect(t, url, append(opts, trust, hawser.LinkTimeout(chaosLinkTimeout), hawser.ErrorHandler(s.ledger.report))...)
+	server, target, trust := over.serve(t)
+	proxy := hawsertest.NewProxy(t, string(over)+"://"+oneLinkAtATime(t, target))
+	nc := connect(t, proxy.URL(), append(opts, trust, hawser.LinkTimeout(chaosLinkTimeout), hawser.ErrorHandler(s.ledger.report))...)
 	s.rig = &rig{nc, server, proxy, connect(t, server.URL(), trust)}
 	must(s.witness.Subscribe("load", s.ledger.arrive))
 	s.witness.Echo(t, "echo")
@@ -162,7 +191,7 @@ func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option)
 			require.NoError(t, ctx.Err())
 		}
 		s.strike(t, faults[rng.IntN(len(faults))], rng)
-		s.proxy.Cut() // what a stalled link still holds must not surface behind its successor
+		s.proxy.Cut() // a stalled link would keep its successor waiting
 		s.proxy.Resume()
 	}
 	answered := s.answered.Load()
@@ -189,9 +218,8 @@ func (s *storm) audit(t *testing.T, resent bool) (vanished int) {
 				repeated++
 				continue
 			}
-			late := s.thaws && s.ledger.unconfirmed[[2]uint32{uint32(publisher), n}] > 0
-			require.True(t, int(n) > newest || late, "publisher %d: %d came after %d", publisher, n, newest)
-			seen[n], newest = true, max(newest, int(n))
+			require.Greater(t, int(n), newest, "publisher %d is out of order", publisher)
+			seen[n], newest = true, int(n)
 			arrived++
 		}
 		for n, arrived := range seen {
@@ -240,7 +268,6 @@ func TestChaosOfServersKeepsOrderAndRepeatsNothing(t *testing.T) {
 		require.NoError(t, s.server.Freeze())
 		testkit.Eventually(t, "the client has given the link up", s.IsReconnecting)
 		require.NoError(t, s.server.Thaw())
-		s.thaws = true
 	}
 	// A confirmed message may die with its server, so some can vanish.
 	runStorm(t, "nats", []fault{kill, freeze}).audit(t, false)

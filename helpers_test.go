@@ -205,18 +205,23 @@ var carriers = []carrier{"nats", "tls", "ws", "wss"}
 // start returns a server for the carrier, a proxy before it, the URL of that,
 // and the option that trusts the server.
 func (c carrier) start(t *testing.T, opts ...hawsertest.Option) (*hawsertest.Server, *hawsertest.Proxy, string, hawser.Option) {
+	server, target, trust := c.serve(t, opts...)
+	proxy := hawsertest.NewProxy(t, target)
+	return server, proxy, string(c) + "://" + proxy.Addr(), trust
+}
+
+// serve is start without the proxy: it returns the carrier's own address.
+func (c carrier) serve(t *testing.T, opts ...hawsertest.Option) (*hawsertest.Server, string, hawser.Option) {
 	var trust hawser.Option
 	if c == "tls" || c == "wss" {
 		ca := hawsertest.NewAuthority(t)
 		opts, trust = append(opts, hawsertest.TLS(ca.Issue())), hawser.RootCAs(ca.CAFile())
 	}
 	server := hawsertest.NewServer(t, append(opts, hawsertest.WebSocket())...)
-	target := server.Addr()
 	if c == "ws" || c == "wss" {
-		target = server.WebSocketAddr()
+		return server, server.WebSocketAddr(), trust
 	}
-	proxy := hawsertest.NewProxy(t, target)
-	return server, proxy, string(c) + "://" + proxy.Addr(), trust
+	return server, server.Addr(), trust
 }
 
 // tap is a dialer that records the addresses it is given and the bytes sent.
