@@ -330,3 +330,40 @@ func TestServerPingIsAnsweredAndStrayPongsAreHarmless(t *testing.T) {
 	require.NoError(t, nc.Flush())
 	require.Empty(t, nc.Finish(t))
 }
+
+func TestHandlersCanBeReplacedAndReadBack(t *testing.T) {
+	t.Parallel()
+	var calls testkit.Log[string]
+	named := func(name string) hawser.ConnHandler { return func(*hawser.Conn) { calls.Add(name) } }
+	nc := must(hawser.Connect(hawsertest.NewServer(t).URL(), hawser.DisconnectHandler(named("disconnect"))))
+	t.Cleanup(nc.Close)
+	require.Nil(t, nc.ReconnectHandler())
+	nc.SetReconnectHandler(named("reconnect"))
+	require.NoError(t, nc.ForceReconnect())
+	require.Equal(t, []string{"disconnect", "reconnect"}, calls.Await(t, 2))
+
+	nc.SetErrorHandler(func(*hawser.Conn, *hawser.Subscription, error) { calls.Add("error") })
+	nc.SetDisconnectErrHandler(func(*hawser.Conn, error) { calls.Add("cause") })
+	nc.SetDiscoveredServersHandler(named("discovered"))
+	nc.SetClosedHandler(named("closed"))
+	nc.ErrorHandler()(nc, nil, nil)
+	nc.DisconnectErrHandler()(nc, nil)
+	nc.DiscoveredServersHandler()(nc)
+	nc.ReconnectHandler()(nc)
+	nc.ClosedHandler()(nc)
+	require.Equal(t, []string{"error", "cause", "discovered", "reconnect", "closed"}, calls.All()[2:])
+}
+
+func TestConnNamesItsClusterDomainAndAccount(t *testing.T) {
+	t.Parallel()
+	require.Equal(t, "hawsertest", connect(t, hawsertest.NewCluster(t, 2).URL()).ConnectedClusterName())
+
+	server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Config("jetstream { domain: hub }"))
+	nc, account := connect(t, server.URL()), ""
+	require.NoError(t, nc.Flush()) // the account comes in a second INFO
+	if server.AtLeast("2.12") {
+		account = "$G"
+	}
+	require.Equal(t, "hub", nc.ConnectedDomain())
+	require.Equal(t, account, nc.RemoteAccount())
+}

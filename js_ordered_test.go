@@ -481,6 +481,32 @@ func TestOrderedNamesWhatRetentionRemoved(t *testing.T) {
 	require.Equal(t, rd.resets.All(), saved.resets.All())
 }
 
+func TestResetsBehindABusyHandlerAreToldAsOneWithAllThatIsGone(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 1, 2, 0)
+	rd, busy := new(reader), make(chan struct{})
+	rd.Subscription = must(r.SubscribeOrdered(t.Context(), hawser.OrderedConfig{Stream: "S", Heartbeat: noBeat, OnReset: rd.resets.Add},
+		func(m *hawser.Msg) { rd.msgs.Add(m); <-busy }))
+	rd.expect(t, []int{1})
+	for i, from := range []int{2, 6} {
+		r.outage(t)
+		r.store("s.a", from, from+4, 0)
+		r.api("STREAM.PURGE.S", "")
+		r.restore(t)
+		r.Reports.Until(t, func(all []testkit.Report) bool { return len(testkit.OfType[*hawser.SequencesGoneError](all)) > i })
+	}
+	r.outage(t)
+	r.store("s.a", 10, 11, 0)
+	before, _, _ := rd.Pending()
+	r.restore(t)
+	testkit.Eventually(t, "the next message waits", func() bool { n, _, _ := rd.Pending(); return n > before })
+
+	close(busy)
+	rd.expect(t, []int{1, 10})
+	gone := &hawser.SequencesGoneError{Stream: "S", First: 2, Last: 9}
+	require.Equal(t, []hawser.OrderedReset{{Reason: gone, ResumeSequence: 10}}, rd.resets.All())
+}
+
 func TestOrderedTakesNoRemovedMessageForAGap(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.store("s.a", 1, 301, 20_000)

@@ -271,3 +271,16 @@ func TestMalformedHeaderHarmsOnlyItsMessage(t *testing.T) {
 	require.Zero(t, nc.Stats().Reconnects)
 	require.Equal(t, hawser.ErrBadHeaderMsg, errOf(hawser.DecodeHeadersMsg([]byte(blocks[0]))))
 }
+
+func TestNextMsgReadsTheChannelOfASubscription(t *testing.T) {
+	t.Parallel()
+	nc, ch := direct(t), make(chan *hawser.Msg, 2)
+	sub := must(nc.ChanSubscribe("a", ch))
+	require.NoError(t, nc.Publish("a", []byte("one")))
+	require.Equal(t, "one", string(must(sub.NextMsg(patience)).Data))
+	require.NoError(t, nc.PublishRequest("nobody", "a", nil))
+	require.Equal(t, hawser.ErrNoResponders, errOf(sub.NextMsg(patience)))
+	require.NoError(t, sub.Unsubscribe())
+	close(ch)
+	require.Equal(t, hawser.ErrBadSubscription, errOf(sub.NextMsg(patience)))
+}

@@ -335,6 +335,36 @@ func TestPriorityGroups(t *testing.T) {
 	require.Equal(t, jetstream.ErrPinIDMismatch, holder.errs.Await(t, 1)[0])
 }
 
+func TestOptionsOfMessagesAndFetchReachTheServer(t *testing.T) {
+	b := newBench(t)
+	if !b.server.AtLeast("2.12") {
+		t.Skip("the server lacks some priority policies")
+	}
+	create := func(name string, policy jetstream.PriorityPolicy) jetstream.Consumer {
+		return must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: name, PriorityPolicy: policy, PriorityGroups: []string{"A"}}))
+	}
+	b.store(0, 3, 0)
+	firstPull := func(c jetstream.Consumer, opts ...jetstream.PullMessagesOpt) string {
+		pulls := b.pulls()
+		msgs := must(c.Messages(append(opts, jetstream.PullPriorityGroup("A"), jetstream.PullExpiry(20*time.Second))...))
+		require.Equal(t, 0, numberOf(must(msgs.Next())))
+		msgs.Stop()
+		require.NoError(t, b.Flush())
+		return pulls.All()[0]
+	}
+	const common = `"group":"A","expires":20000000000,"idle_heartbeat":5000000000`
+	require.JSONEq(t, `{"batch":1000000,"max_bytes":900,"min_pending":2,"min_ack_pending":7,`+common+`}`,
+		firstPull(create("O", jetstream.PriorityPolicyOverflow),
+			jetstream.PullMaxBytes(900), jetstream.PullThresholdBytes(100), jetstream.PullMinPending(2), jetstream.PullMinAckPending(7)))
+	require.JSONEq(t, `{"batch":2,"max_bytes":800,"priority":3,`+common+`}`,
+		firstPull(create("R", jetstream.PriorityPolicyPrioritized),
+			jetstream.PullMaxMessagesWithBytesLimit(2, 800), jetstream.PullThresholdMessages(1), jetstream.PullPrioritized(3)))
+
+	pulls := b.pulls()
+	must(create("F", jetstream.PriorityPolicyPrioritized).Next(jetstream.FetchPriorityGroup("A"), jetstream.FetchPrioritized(4)))
+	require.Contains(t, pulls.All()[0], `"priority":4`)
+}
+
 func TestMessageThatComesAfterMissedHeartbeatsIsNotLost(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 1, 0)

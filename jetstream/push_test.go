@@ -41,6 +41,15 @@ func TestPushConsumerResumesAndEndsWhenDeleted(t *testing.T) {
 	b.AwaitError(t, jetstream.ErrConsumerDeleted)
 }
 
+func TestPushConsumerWhoseSubjectIsForbiddenEndsWithTheCause(t *testing.T) {
+	b := newBench(t, hawsertest.Config(`no_auth_user: u
+		authorization { users: [{user: u, password: p, permissions: {subscribe: {deny: deliver}}}] }`))
+	got := new(tally)
+	cc := must(b.push(jetstream.ConsumerConfig{}).Consume(got.handle, got.onError()))
+	testkit.Receive(t, cc.Closed())
+	require.ErrorIs(t, got.errs.Await(t, 1)[0], hawser.ErrPermissionViolation)
+}
+
 func TestPushFlowControlFollowsTheHandler(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 200, 50_000)
