@@ -59,6 +59,7 @@ type Engine struct {
 	fruitless int       // attempts since a consumer last worked
 	created   time.Time // identity of the stream; zero until known
 	firstEnd  uint64    // its last sequence when it was first seen
+	made      bool      // the last attempt got as far as a consumer
 	warned    bool      // that stream info is denied
 	untold    error     // the reason that the next Resume gives
 

@@ -41,6 +41,7 @@ func (e *Engine) Open(ctx context.Context) error {
 }
 
 func (e *Engine) open(ctx context.Context) (*Reset, error) {
+	e.made = false
 	before, err := e.stream(ctx)
 	if err != nil {
 		return nil, err
@@ -62,6 +63,7 @@ func (e *Engine) open(ctx context.Context) (*Reset, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.made = true
 	// Only a second look proves which stream the consumer was made on.
 	var after *Stream
 	if before != nil {

@@ -9,12 +9,6 @@ import (
 	"github.com/hawser/hawser/internal/backoff"
 )
 
-const (
-	// An attempt's time doubles whenever it runs out, to suit a slow link.
-	minAttempt = 2 * time.Second
-	maxAttempt = 30 * time.Second
-)
-
 // Run replaces the consumer whenever that is needed, until ctx ends.
 func (e *Engine) Run(ctx context.Context) {
 	for e.awaitTrouble(ctx) && e.Recover(ctx) == nil {
@@ -45,14 +39,15 @@ func (e *Engine) Recover(ctx context.Context) error {
 }
 
 func (e *Engine) retry(ctx context.Context) error {
-	for limit, failures := minAttempt, 0; ; {
+	var limit allowance
+	for failures := 0; ; {
 		if err := backoff.Wait(ctx, e.fruitless); err != nil {
 			return err
 		}
 		if err := e.source.Sync(ctx); err != nil {
 			return err
 		}
-		attempt, cancel := context.WithTimeout(ctx, limit)
+		attempt, cancel := context.WithTimeout(ctx, limit.next())
 		err := e.Open(attempt)
 		cancel()
 		switch {
@@ -70,7 +65,7 @@ func (e *Engine) retry(ctx context.Context) error {
 		}
 		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
 		if errors.Is(err, context.DeadlineExceeded) {
-			limit = min(2*limit, maxAttempt)
+			limit.ranOut(e.made)
 		}
 	}
 }

@@ -163,19 +163,32 @@ func TestHeartbeatOfAConsumerThatBeganAgainResets(t *testing.T) {
 	})
 }
 
-func TestAttemptThatHangsIsRetriedWithMoreTime(t *testing.T) {
+// requireAttempts checks how many seconds each attempt has, when hang leaves one of its calls unanswered.
+func requireAttempts(t *testing.T, hang func(*bench), seconds ...int) {
+	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
+		b.Break(ordered.ErrSilent)
+		for _, want := range seconds {
+			hang(b)
+			report, waited := b.await(reportCall)
+			close(report.done)
+			require.ErrorIs(t, report.reported, context.DeadlineExceeded)
+			require.Equal(t, time.Duration(want)*time.Second, waited)
+		}
+		reset, _ := b.resumed()
+		require.Equal(t, ordered.ErrSilent, reset.Reason)
+	})
+}
+
+func TestUnansweredAttemptIsRetriedSoonAndNowAndThenWithMoreTime(t *testing.T) {
 	for _, hanging := range []method{streamCall, openCall} {
-		onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
-			b.Break(ordered.ErrSilent)
-			for _, seconds := range []int{2, 4, 8, 16, 30, 30} {
-				b.await(hanging)
-				report, waited := b.await(reportCall)
-				close(report.done)
-				require.ErrorIs(t, report.reported, context.DeadlineExceeded)
-				require.Equal(t, time.Duration(seconds)*time.Second, waited)
-			}
-			reset, _ := b.resumed()
-			require.Equal(t, ordered.ErrSilent, reset.Reason)
-		})
+		requireAttempts(t, func(b *bench) { b.await(hanging) }, 2, 2, 2, 4, 2, 2, 2, 8, 2, 2, 2, 16, 2, 2, 2, 30, 2, 2, 2, 30)
 	}
+}
+
+func TestAttemptBehindItsOwnDeliveriesGetsMoreTimeAtOnce(t *testing.T) {
+	requireAttempts(t, func(b *bench) {
+		created, _ := b.await(openCall)
+		close(created.done)
+		b.await(streamCall)
+	}, 2, 4, 8, 16, 30, 30)
 }
