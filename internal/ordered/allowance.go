@@ -12,24 +12,18 @@ const (
 // server needs ever more of it. But a cluster goes on placing consumers on a
 // node that has died, and then only trying again soon helps.
 type allowance struct {
-	timeouts  int
-	doublings int
-	long      bool // the next attempt gets the doubled time
+	timeouts int
+	longest  time.Duration
 }
 
-func (a *allowance) next() time.Duration {
-	if !a.long {
+// afterTimeout returns the next attempt's time. If the consumer was made, its
+// deliveries have held up the last reply, which shows a slow link. Otherwise the
+// cause is unknown.
+func (a *allowance) afterTimeout(consumerMade bool) time.Duration {
+	a.timeouts++
+	if !consumerMade && a.timeouts%longEvery != longEvery-1 {
 		return minAttempt
 	}
-	return min(minAttempt<<a.doublings, maxAttempt)
-}
-
-// ranOut notes a timeout. If the consumer was made, its deliveries have held up
-// the last reply, which shows a slow link. Otherwise the cause is unknown.
-func (a *allowance) ranOut(consumerMade bool) {
-	a.timeouts++
-	a.long = consumerMade || a.timeouts%longEvery == longEvery-1
-	if a.long && a.next() < maxAttempt {
-		a.doublings++
-	}
+	a.longest = min(2*max(a.longest, minAttempt), maxAttempt)
+	return a.longest
 }

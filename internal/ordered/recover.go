@@ -39,15 +39,15 @@ func (e *Engine) Recover(ctx context.Context) error {
 }
 
 func (e *Engine) retry(ctx context.Context) error {
-	var limit allowance
-	for failures := 0; ; {
+	var allowed allowance
+	for limit, failures := minAttempt, 0; ; {
 		if err := backoff.Wait(ctx, e.fruitless); err != nil {
 			return err
 		}
 		if err := e.source.Sync(ctx); err != nil {
 			return err
 		}
-		attempt, cancel := context.WithTimeout(ctx, limit.next())
+		attempt, cancel := context.WithTimeout(ctx, limit)
 		err := e.Open(attempt)
 		cancel()
 		switch {
@@ -65,7 +65,7 @@ func (e *Engine) retry(ctx context.Context) error {
 		}
 		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
 		if errors.Is(err, context.DeadlineExceeded) {
-			limit.ranOut(e.made)
+			limit = allowed.afterTimeout(e.made)
 		}
 	}
 }
