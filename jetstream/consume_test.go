@@ -301,17 +301,19 @@ func TestTenThousandSessionsLeaveNothing(t *testing.T) {
 	require.NoError(t, nc.Shutdown(ctx))
 }
 
+// grouped creates a consumer with the priority group A.
+func (b *bench) grouped(name string, policy jetstream.PriorityPolicy) jetstream.Consumer {
+	if !b.server.AtLeast("2.12") {
+		b.t.Skip("the server lacks some priority policies")
+	}
+	return must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: name, PriorityPolicy: policy, PriorityGroups: []string{"A"}}))
+}
+
 func TestPriorityGroups(t *testing.T) {
 	b := newBench(t)
-	if !b.server.AtLeast("2.12") {
-		t.Skip("the server lacks some priority policies")
-	}
-	create := func(name string, policy jetstream.PriorityPolicy) jetstream.Consumer {
-		return must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: name, PriorityPolicy: policy, PriorityGroups: []string{"A"}}))
-	}
 	group, fetchGroup := jetstream.PullPriorityGroup("A"), jetstream.FetchPriorityGroup("A")
-	overflow, ranked := create("O", jetstream.PriorityPolicyOverflow), create("R", jetstream.PriorityPolicyPrioritized)
-	pinned := create("C", jetstream.PriorityPolicyPinned)
+	overflow, ranked := b.grouped("O", jetstream.PriorityPolicyOverflow), b.grouped("R", jetstream.PriorityPolicyPrioritized)
+	pinned := b.grouped("C", jetstream.PriorityPolicyPinned)
 	require.ErrorIs(t, failure(pinned.Next()), jetstream.ErrInvalidOption)
 	second, first := consume(t, ranked, group, jetstream.PullPrioritized(5)), consume(t, ranked, group, jetstream.PullPrioritized(1))
 	testkit.Eventually(t, "both wait", func() bool { return must(ranked.Info(b.ctx)).NumWaiting == 2 })
@@ -337,12 +339,6 @@ func TestPriorityGroups(t *testing.T) {
 
 func TestOptionsOfMessagesAndFetchReachTheServer(t *testing.T) {
 	b := newBench(t)
-	if !b.server.AtLeast("2.12") {
-		t.Skip("the server lacks some priority policies")
-	}
-	create := func(name string, policy jetstream.PriorityPolicy) jetstream.Consumer {
-		return must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: name, PriorityPolicy: policy, PriorityGroups: []string{"A"}}))
-	}
 	b.store(0, 3, 0)
 	firstPull := func(c jetstream.Consumer, opts ...jetstream.PullMessagesOpt) string {
 		pulls := b.pulls()
@@ -354,14 +350,14 @@ func TestOptionsOfMessagesAndFetchReachTheServer(t *testing.T) {
 	}
 	const common = `"group":"A","expires":20000000000,"idle_heartbeat":5000000000`
 	require.JSONEq(t, `{"batch":1000000,"max_bytes":900,"min_pending":2,"min_ack_pending":7,`+common+`}`,
-		firstPull(create("O", jetstream.PriorityPolicyOverflow),
+		firstPull(b.grouped("O", jetstream.PriorityPolicyOverflow),
 			jetstream.PullMaxBytes(900), jetstream.PullThresholdBytes(100), jetstream.PullMinPending(2), jetstream.PullMinAckPending(7)))
 	require.JSONEq(t, `{"batch":2,"max_bytes":800,"priority":3,`+common+`}`,
-		firstPull(create("R", jetstream.PriorityPolicyPrioritized),
+		firstPull(b.grouped("R", jetstream.PriorityPolicyPrioritized),
 			jetstream.PullMaxMessagesWithBytesLimit(2, 800), jetstream.PullThresholdMessages(1), jetstream.PullPrioritized(3)))
 
 	pulls := b.pulls()
-	must(create("F", jetstream.PriorityPolicyPrioritized).Next(jetstream.FetchPriorityGroup("A"), jetstream.FetchPrioritized(4)))
+	must(b.grouped("F", jetstream.PriorityPolicyPrioritized).Next(jetstream.FetchPriorityGroup("A"), jetstream.FetchPrioritized(4)))
 	require.Contains(t, pulls.All()[0], `"priority":4`)
 }
 
