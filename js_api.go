@@ -2,11 +2,11 @@ package hawser
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
 )
@@ -19,18 +19,14 @@ type streamAPI struct {
 
 var errNoJetStream = &jsapi.Error{Code: 503, ErrCode: jsapi.CodeJetStreamNotEnabled, Description: "jetstream not enabled"}
 
-func callAPI[Reply, Request any](ctx context.Context, api streamAPI, subject string, request Request) (*Reply, error) {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return nil, err
-	}
+func (api streamAPI) request(ctx context.Context, endpoint string, body []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	reply, err := api.nc.request(&Msg{Subject: api.prefix + subject, Data: body}, byLibrary, patience{ctx: ctx})
+	reply, err := api.nc.request(&Msg{Subject: api.prefix + endpoint, Data: body}, byLibrary, patience{ctx: ctx})
 	switch err {
 	case nil:
-		return jsapi.Decode[Reply](reply.Data)
+		return reply.Data, nil
 	case ErrNoResponders:
 		return nil, errNoJetStream
 	case ErrDisconnected:
@@ -39,12 +35,17 @@ func callAPI[Reply, Request any](ctx context.Context, api streamAPI, subject str
 	return nil, err
 }
 
+func deniesPublishing(err error) bool {
+	denial, ok := errors.AsType[*ServerError](err)
+	return ok && denial.kind.denies == deniesPublish
+}
+
 // streamOf finds the one stream that stores the subjects.
 func (api streamAPI) streamOf(ctx context.Context, subjects []string) (string, error) {
 	type names struct{ Streams []string }
 	var stream string
 	for _, subject := range subjects {
-		found, err := callAPI[names](ctx, api, "STREAM.NAMES", map[string]string{"subject": subject})
+		found, err := jsapi.Call[names](ctx, api.request, "STREAM.NAMES", map[string]string{"subject": subject})
 		if err == nil && len(found.Streams) == 0 {
 			err = &jsapi.Error{Code: 404, ErrCode: jsapi.CodeStreamNotFound, Description: "stream not found"}
 		}
@@ -61,30 +62,9 @@ func (api streamAPI) streamOf(ctx context.Context, subjects []string) (string, e
 	return stream, nil
 }
 
-func (api streamAPI) streamState(ctx context.Context, stream string) (ordered.Stream, error) {
-	type info struct {
-		Created time.Time
-		Config  struct{ Retention string }
-		State   struct {
-			First uint64 `json:"first_seq"`
-			Last  uint64 `json:"last_seq"`
-		}
-	}
-	reply, err := callAPI[info](ctx, api, "STREAM.INFO."+stream, struct{}{})
-	denial, _ := errors.AsType[*ServerError](err)
-	switch {
-	case denial != nil && denial.kind.denies == deniesPublish:
-		return ordered.Stream{}, fmt.Errorf("nats: %w: %w", ordered.ErrStreamHidden, err)
-	case err != nil:
-		return ordered.Stream{}, err
-	case reply.Config.Retention == "workqueue":
-		return ordered.Stream{}, errors.New("a work-queue stream cannot be read in order, since its messages must be acknowledged")
-	}
-	return ordered.Stream{Created: reply.Created, First: reply.State.First, Last: reply.State.Last}, nil
-}
-
 // pushConfig is the consumer under an ordered subscription. It leaves
-// inactive_threshold out, so that a stream's limit on it cannot refuse it.
+// num_replicas out: the server then makes one replica, except on an interest
+// stream, which demands as many as it has itself.
 type pushConfig struct {
 	Name           string        `json:"name"`
 	DeliverSubject string        `json:"deliver_subject"`
@@ -95,24 +75,31 @@ type pushConfig struct {
 	FilterSubjects []string      `json:"filter_subjects,omitempty"`
 	HeadersOnly    bool          `json:"headers_only,omitempty"`
 	Heartbeat      time.Duration `json:"idle_heartbeat"`
+	Inactive       time.Duration `json:"inactive_threshold,omitempty"`
 	AckPolicy      string        `json:"ack_policy"`
 	MaxDeliver     int           `json:"max_deliver"`
 	MaxAckPending  int           `json:"max_ack_pending"` // -1, or a stream's limit would be inherited and refused
 	FlowControl    bool          `json:"flow_control"`
 	MemoryStorage  bool          `json:"mem_storage"`
-	Replicas       int           `json:"num_replicas"`
 }
+
+// serverInactive is how long a server keeps a consumer without a subscriber, by default.
+const serverInactive = 5 * time.Second
 
 var deliverPolicies = map[ordered.Policy]string{
 	ordered.FromFirst: "all", ordered.FromNew: "new", ordered.FromLast: "last", ordered.FromLastPerSubject: "last_per_subject",
 	ordered.FromSequence: "by_start_sequence", ordered.FromTime: "by_start_time",
 }
 
-func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, name, inbox string, at ordered.Position) (ordered.Consumer, error) {
+func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, name, inbox string, at ordered.Spec) (ordered.Consumer, error) {
 	config := pushConfig{
 		Name: name, DeliverSubject: inbox, DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence, StartTime: at.StartTime(),
-		HeadersOnly: cfg.HeadersOnly, Heartbeat: cfg.Heartbeat,
-		AckPolicy: "none", MaxDeliver: 1, MaxAckPending: -1, FlowControl: true, MemoryStorage: true, Replicas: 1,
+		HeadersOnly: cfg.HeadersOnly, Heartbeat: at.Heartbeat,
+		AckPolicy: "none", MaxDeliver: 1, MaxAckPending: -1, FlowControl: true, MemoryStorage: true,
+	}
+	// The inbox is subscribed to two round trips later, which a slow link draws out.
+	if s := at.Stream; s != nil && !s.LimitsInactivity && 10*s.Latency > serverInactive {
+		config.Inactive = 10 * s.Latency
 	}
 	config.FilterSubject, config.FilterSubjects = at.Filters(cfg.Subjects)
 	subject := "CONSUMER.CREATE." + cfg.Stream + "." + name
@@ -127,33 +114,52 @@ func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, nam
 	type info struct {
 		Pending   uint64 `json:"num_pending"`
 		Delivered struct {
-			Consumer uint64 `json:"consumer_seq"`
-			Stream   uint64 `json:"stream_seq"`
+			Stream uint64 `json:"stream_seq"`
 		}
+		Cluster struct{ Leader string }
 	}
-	reply, err := callAPI[info](ctx, api, subject, request{cfg.Stream, config})
+	reply, err := jsapi.Call[info](ctx, api.request, subject, request{cfg.Stream, config})
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
-	return ordered.Consumer{StreamSeq: reply.Delivered.Stream, Delivered: reply.Delivered.Consumer, Pending: reply.Pending}, nil
+	return ordered.Consumer{StreamSeq: reply.Delivered.Stream, Pending: reply.Pending, Server: reply.Cluster.Leader}, nil
 }
 
-// deleteConsumer queues the request and returns. Only a refusal is worth
-// telling: whatever else goes wrong, the server removes a consumer that has
-// been inactive for long enough.
-func (nc *Conn) deleteConsumer(prefix, stream, name string, refused func(error)) {
-	answered := make(chan struct{})
-	c := &call{origin: asChore, done: func(_ *Msg, err error) {
-		close(answered)
+// deleteAttempts, at apiTimeout each, outlast an election or a short outage.
+const deleteAttempts = 6
+
+// deleteConsumer queues the request and returns. It is repeated until the
+// consumer is known to be gone. If unconfirmed says that its creation was never
+// answered, "not found" may only mean that the delete was first.
+//
+// Only a denial is worth telling: whatever else goes wrong, the server removes a
+// consumer that has been inactive for long enough.
+func (nc *Conn) deleteConsumer(prefix, stream, name string, unconfirmed bool, denied func(error)) {
+	request := &Msg{Subject: prefix + "CONSUMER.DELETE." + stream + "." + name}
+	answers := make(chan outcome, 1)
+	c := &call{origin: asChore, done: func(reply *Msg, err error) {
 		if errors.Is(err, ErrPermissionViolation) {
-			refused(fmt.Errorf("nats: deleting an ordered consumer: %w", err))
+			denied(fmt.Errorf("nats: deleting an ordered consumer: %w", err))
 		}
+		answers <- outcome{reply, err}
 	}}
-	if nc.send(c, &Msg{Subject: prefix + "CONSUMER.DELETE." + stream + "." + name}, nil, patience{}) != nil {
+	if nc.send(c, request, nil, patience{}) != nil {
 		return
 	}
 	go func() {
-		nc.awaitUpTo(apiTimeout, answered, nil)
-		nc.cancel(c)
+		for attempt := 1; ; attempt++ {
+			timer := nc.startTimer(apiTimeout)
+			reply, err := nc.awaitReply(c, answers, patience{expired: timer.C})
+			nc.stopTimer(timer)
+			if err == nil {
+				_, err = jsapi.Decode[struct{}](reply.Data)
+			}
+			refusal, _ := errors.AsType[*jsapi.Error](err)
+			early := unconfirmed && refusal != nil && refusal.ErrCode == jsapi.CodeConsumerNotFound
+			if !early && !Retryable(err) || attempt == deleteAttempts ||
+				backoff.Wait(nc.life, attempt) != nil || nc.send(c, request, nil, patience{}) != nil {
+				return
+			}
+		}
 	}()
 }

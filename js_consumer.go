@@ -8,16 +8,18 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
-// A pushConsumer is one consumer on the server, with an inbox of its own.
+// A pushConsumer is one consumer on the server, with an inbox of its own. The
+// server sends nothing until that has a subscriber, which keeps a flow control
+// window of messages from coming ahead of the replies that set the consumer up.
 type pushConsumer struct {
 	source *orderedSource
 	name   string
 	route  route
 
 	// Guarded by the subscription's mu.
-	live    bool    // its messages go to the subscription
-	early   msgList // those that came before that
-	endErr  error   // why its inbox has ended
+	created bool  // the server has said so
+	live    bool  // its inbox is subscribed to
+	endErr  error // why its inbox has ended
 	deleted bool
 	flow    jsapi.Flow
 }
@@ -26,9 +28,8 @@ type pushConsumer struct {
 func (c *pushConsumer) discard() {
 	src := c.source
 	src.api.nc.routes.remove(&c.route)
-	c.early.discard()
 	if !c.deleted && !src.deleteDenied.Load() {
-		src.api.nc.deleteConsumer(src.api.prefix, src.cfg.Stream, c.name, func(err error) {
+		src.api.nc.deleteConsumer(src.api.prefix, src.cfg.Stream, c.name, !c.created, func(err error) {
 			if !src.deleteDenied.Swap(true) {
 				src.Report(err)
 			}
@@ -41,29 +42,25 @@ func (c *pushConsumer) receive(list msgList) {
 	src, s := c.source, c.source.sub
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if src.current != c || c.deleted {
+	if src.current != c || !c.live || c.deleted {
 		list.discard()
 		return
 	}
 	src.engine.Heard()
-	switch {
-	case c.early.footprint()+s.pending.footprint() > maxOrderedBacklog:
+	if s.pending.footprint() > maxOrderedBacklog {
 		list.discard()
-	case c.live:
+	} else {
 		c.accept(list)
-	default:
-		c.early.pushAll(list)
 	}
 }
 
 func (c *pushConsumer) accept(list msgList) {
 	engine, s := c.source.engine, c.source.sub
-	c.source.markCaughtUp()
 	for m := list.pop(); m != nil; m = list.pop() {
 		// A stored message can carry any status, so the reply subject decides.
 		if ack, stored := jsapi.ParseAck(m.Reply); !stored {
 			c.control(m)
-		} else if engine.Admit(ordered.DeliveryOf(ack)) {
+		} else if engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
 			s.pending.push(m)
 		}
 		c.source.markCaughtUp()
@@ -102,6 +99,8 @@ func (c *pushConsumer) ended(err error) {
 	}
 	if errors.Is(err, ErrDisconnected) {
 		err = errLinkLost
+	} else if c.live {
+		src.Report(err) // the set-up has succeeded, and cannot tell of it
 	}
 	c.endErr = err
 	src.engine.Break(err)

@@ -26,7 +26,8 @@ var (
 	ErrSequenceGap = ordered.ErrGap
 	// ErrMissedHeartbeats says that the consumer on the server is gone.
 	ErrMissedHeartbeats = ordered.ErrSilent
-	// ErrStreamReplaced says that the stream was deleted and created anew.
+	// ErrStreamReplaced says that the stream was deleted and created anew, or has
+	// lost messages that were read and uses their sequences again.
 	// Delivery starts over at its first message. The ErrorHandler hears it too.
 	ErrStreamReplaced = ordered.ErrStreamReplaced
 )
@@ -78,7 +79,7 @@ type OrderedConfig struct {
 	Subjects    []string // filters; optional where Stream is set
 	Start       StartPosition
 	HeadersOnly bool          // deliver no data, but its size in the header Nats-Msg-Size
-	Heartbeat   time.Duration // default 5 s, at least 100 ms
+	Heartbeat   time.Duration // at least 100 ms; by default 5 s, or 1 s on a replicated stream
 	Domain      string        // or APIPrefix
 	APIPrefix   string
 
@@ -139,10 +140,20 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 
 	life, cancel := context.WithCancel(nc.life)
 	src := &orderedSource{sub: s, api: api, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
-	src.engine = ordered.New(src, ordered.Config{
-		Start: cfg.Start.at, Heartbeat: cfg.Heartbeat, GonePolicy: extras.gone, TrackProgress: extras.caughtUp != nil,
+	src.API = ordered.API{
+		StreamName: cfg.Stream, Filters: cfg.Subjects, Request: api.request, IsDenied: deniesPublishing, RoundTrip: nc.flushOnAnyLink,
+	}
+	engine := ordered.Config{
+		Start: cfg.Start.at, Heartbeat: cmp.Or(cfg.Heartbeat, defaultOrderedHeartbeat), GonePolicy: extras.gone,
 		Gone: func(r ordered.Range) error { return &SequencesGoneError{cfg.Stream, r.First, r.Last} },
-	})
+	}
+	if cfg.Heartbeat == 0 {
+		engine.ReplicatedHeartbeat = ordered.ReplicatedHeartbeat
+	}
+	if extras.caughtUp != nil {
+		engine.OnProgress = src.progressed
+	}
+	src.engine = ordered.New(src, engine)
 	s.Subject, s.source = cmp.Or(strings.Join(cfg.Subjects, ","), ">"), src
 	s.init(nc)
 	if err := nc.routes.enrol(s); err != nil {
@@ -160,10 +171,9 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 	return s, nil
 }
 
-// complete checks cfg, fills in its defaults, and returns the API that it names.
+// complete checks cfg, and returns the API that it names.
 func (cfg *OrderedConfig) complete(nc *Conn) (streamAPI, error) {
 	cfg.Subjects = slices.Clone(cfg.Subjects)
-	cfg.Heartbeat = cmp.Or(cfg.Heartbeat, defaultOrderedHeartbeat)
 	prefix, err := jsapi.Prefix(cfg.Domain, cfg.APIPrefix)
 	switch {
 	case err != nil:
@@ -173,7 +183,7 @@ func (cfg *OrderedConfig) complete(nc *Conn) (streamAPI, error) {
 		err = errors.New("an ordered subscription needs a Stream or Subjects")
 	case cfg.Stream != "" && !jsapi.IsName(cfg.Stream):
 		err = fmt.Errorf("%q is not a stream name", cfg.Stream)
-	case cfg.Heartbeat < minOrderedHeartbeat:
+	case cfg.Heartbeat != 0 && cfg.Heartbeat < minOrderedHeartbeat:
 		err = fmt.Errorf("a Heartbeat must be at least %v", minOrderedHeartbeat)
 	}
 	if err != nil {

@@ -30,6 +30,7 @@ var errLinkLost = fmt.Errorf("%w: %w", ErrDisconnected, ordered.ErrLinkLost)
 // asks for, one after another. What the engine admits joins the pending
 // messages, and is never dropped from there: the stream may no longer have it.
 type orderedSource struct {
+	ordered.API
 	sub          *Subscription
 	api          streamAPI
 	cfg          OrderedConfig
@@ -60,12 +61,16 @@ func (src *orderedSource) Sync(ctx context.Context) error {
 }
 
 func (src *orderedSource) Stream(ctx context.Context) (ordered.Stream, error) {
-	return src.api.streamState(ctx, src.cfg.Stream)
+	s, err := src.API.Stream(ctx)
+	if s.WorkQueue {
+		err = errors.New("a work-queue stream cannot be read in order, since its messages must be acknowledged")
+	}
+	return s, err
 }
 
 func (src *orderedSource) Report(err error) { src.api.nc.report(src.sub, err) }
 
-func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordered.Consumer, error) {
+func (src *orderedSource) Open(ctx context.Context, spec ordered.Spec) (ordered.Consumer, error) {
 	s, c := src.sub, &pushConsumer{source: src, name: nuid.Next()}
 	c.route.subject, c.route.sub, c.route.to, c.route.linkBound = s.nc.NewInbox(), s, c, true
 	s.mu.Lock()
@@ -74,6 +79,8 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 		err = s.nc.routes.listen(&c.route)
 	}
 	if err == nil {
+		// If the inbox is denied, that shows ahead of the reply to the create.
+		s.nc.routes.mute(&c.route)
 		src.current = c
 	}
 	s.mu.Unlock()
@@ -81,14 +88,12 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 		return ordered.Consumer{}, err
 	}
 
-	consumer, err := src.api.createConsumer(ctx, &src.cfg, c.name, c.route.subject, at)
+	consumer, err := src.api.createConsumer(ctx, &src.cfg, c.name, c.route.subject, spec)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	c.created = err == nil
 	if _, refused := errors.AsType[*jsapi.Error](err); refused || errors.Is(err, ErrPermissionViolation) {
 		c.deleted = true // it never existed
-	} else if c.deleted {
-		c.deleted = false // the delete may have overtaken the create
-		c.discard()
 	}
 	if err == nil {
 		err = c.endErr
@@ -108,7 +113,9 @@ func (src *orderedSource) Resume(reset *ordered.Reset) {
 		src.announce(reset)
 	}
 	c.live = true
-	c.accept(c.early.take())
+	s.nc.routes.unmute(&c.route)
+	src.markCaughtUp()
+	s.arrived()
 }
 
 // announce queues the call of OnReset. If that of the last reset is still the

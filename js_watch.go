@@ -51,3 +51,10 @@ func (src *orderedSource) markCaughtUp() {
 		}))
 	}
 }
+
+func (src *orderedSource) progressed() {
+	src.sub.mu.Lock()
+	defer src.sub.mu.Unlock()
+	src.markCaughtUp()
+	src.sub.arrived()
+}

@@ -50,8 +50,8 @@ func (p port) Chore(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
 	return p.start(m, asChore, done)
 }
 
-func (p port) DeleteConsumer(apiPrefix, stream, name string, denied func(error)) {
-	p.nc.deleteConsumer(apiPrefix, stream, name, denied)
+func (p port) DeleteConsumer(apiPrefix, stream, name string, unconfirmed bool, denied func(error)) {
+	p.nc.deleteConsumer(apiPrefix, stream, name, unconfirmed, denied)
 }
 
 func (p port) start(m *Msg, origin origin, done func(*Msg, error)) (bridge.Call, error) {

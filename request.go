@@ -80,20 +80,24 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 	if err := nc.send(&w.call, m, own, wait); err != nil {
 		return nil, err
 	}
+	return nc.awaitReply(&w.call, w.outcome, wait)
+}
 
+// awaitReply waits for what c.done sends to outcomes, or else cancels c.
+func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, wait patience) (*Msg, error) {
 	var err error
 	select {
-	case o := <-w.outcome:
+	case o := <-outcomes:
 		return o.reply, o.err
 	case <-wait.done():
 		err = wait.ctx.Err()
 	case <-wait.expired:
 		err = ErrTimeout
 	}
-	if nc.cancel(&w.call) {
+	if nc.cancel(c) {
 		return nil, err
 	}
-	o := <-w.outcome // it won the race
+	o := <-outcomes // it won the race
 	return o.reply, o.err
 }
 

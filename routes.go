@@ -112,6 +112,16 @@ func (t *routeTable) muteLocked(r *route) {
 	r.listening = false
 }
 
+// unmute subscribes r again, unless it has ended.
+func (t *routeTable) unmute(r *route) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.bySID[r.sid] == r && !r.listening {
+		r.listening = true
+		t.out.control(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
+	}
+}
+
 func (r *route) spent() bool { return r.limit > 0 && r.received.Load() >= r.limit }
 
 // remove unsubscribes r and forgets it. Messages that readLoop has already
@@ -131,7 +141,7 @@ func (t *routeTable) takeDenied(e *ServerError) *route {
 	denied := t.bySID[e.sid]
 	if e.sid == 0 {
 		for _, r := range t.bySID {
-			if r.listening && r.subject == e.Subject && r.queue == e.Queue && (denied == nil || r.sid > denied.sid) {
+			if (r.listening || r.linkBound) && r.subject == e.Subject && r.queue == e.Queue && (denied == nil || r.sid > denied.sid) {
 				denied = r
 			}
 		}

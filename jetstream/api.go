@@ -82,10 +82,18 @@ func decode[Reply any](reply *hawser.Msg) (*Reply, error) {
 	if err == nil {
 		return result, nil
 	}
-	if e, ok := errors.AsType[*jsapi.Error](err); ok {
-		return nil, &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	if _, refused := errors.AsType[*jsapi.Error](err); refused {
+		return nil, asAPIError(err)
 	}
 	return nil, fmt.Errorf("%w: %w", ErrInvalidJetStreamResponse, errors.Unwrap(err))
+}
+
+// asAPIError gives a server's refusal the type that it has in this package.
+func asAPIError(err error) error {
+	if e, ok := errors.AsType[*jsapi.Error](err); ok {
+		return &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	}
+	return err
 }
 
 // outcome is the reply to a request that only changes something.

@@ -102,7 +102,7 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 	return newClient(nc, JetStreamOptions{APIPrefix: apiPrefix}, opts)
 }
 
-// client implements JetStream. Only level and window change once it is made.
+// client implements JetStream. Only level, window and idle change once it is made.
 type client struct {
 	nc     *hawser.Conn
 	port   bridge.Port[*hawser.Msg]
@@ -111,6 +111,7 @@ type client struct {
 
 	level  atomic.Pointer[learntLevel]
 	window window
+	idle   idleConsumers
 }
 
 func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (JetStream, error) {

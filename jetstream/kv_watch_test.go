@@ -287,7 +287,7 @@ func TestKVKeysAreWholeBesideABusyWriter(t *testing.T) {
 	}
 }
 
-// A server may send a new consumer's first entries ahead of the replies that its set-up waits for.
+// The replies that the second watcher waits for are queued behind the entries of the first.
 func TestKVWatcherStartsOnASlowLink(t *testing.T) {
 	r := newKVRig(t)
 	keys, value := kvKeys(100), make([]byte, 8<<10)
@@ -296,24 +296,10 @@ func TestKVWatcherStartsOnASlowLink(t *testing.T) {
 	}
 	kv := must(must(jetstream.New(r.nc.Conn, jetstream.WithDefaultTimeout(2*time.Second))).KeyValue(testkit.Context(t), "b"))
 	r.proxy.Throttle(hawsertest.ToClient, len(keys)*len(value)/4) // two timeouts
-	flowing, looks := make(chan struct{}), 0
-	flow := sync.OnceFunc(func() { close(flowing) })
-	defer flow()
-	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
-		if f.Subject == "$KV.b."+keys[len(keys)/10] {
-			flow()
-		}
-		return true
-	})
-	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
-		if strings.Contains(f.Subject, "STREAM.INFO") {
-			if looks++; looks == 2 { // the one that follows the consumer's creation
-				<-flowing
-			}
-		}
-		return true
-	})
-	w, err := kv.WatchAll(t.Context())
+	first := must(kv.WatchAll(t.Context()))
+	r.expect(first, keys[0])
+	second, err := kv.Watch(t.Context(), keys[0])
 	require.NoError(t, err)
-	r.expect(w, append(keys, "")...)
+	r.expect(second, keys[0], "")
+	r.expect(first, append(keys[1:], "")...)
 }

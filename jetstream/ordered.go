@@ -30,6 +30,10 @@ type orderedConsumer struct {
 	// admitted but not handed over when they were stopped.
 	turn   chan struct{}
 	unread []*message
+
+	// Guarded by idleConsumers.mu.
+	idleTimer *time.Timer // nil while a call uses the consumer
+	released  bool        // it was deleted for lack of use
 }
 
 func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg OrderedConsumerConfig) (Consumer, error) {
@@ -43,8 +47,8 @@ func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg Ordere
 	cfg.FilterSubjects, cfg.Metadata = slices.Clone(cfg.FilterSubjects), maps.Clone(cfg.Metadata)
 	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, nuid.Next())
 
-	c := &orderedConsumer{source: &orderedSource{stream: stream, cfg: cfg}, turn: make(chan struct{}, 1)}
-	c.source.js, c.pullAPI = js, pullAPI{js, c}
+	c := &orderedConsumer{source: js.newOrderedSource(stream, cfg), turn: make(chan struct{}, 1)}
+	c.pullAPI = pullAPI{js, c}
 	c.engine = ordered.New(c.source, ordered.Config{
 		Start: start, MaxAttempts: cfg.MaxResetAttempts,
 		Gone: func(r ordered.Range) error {
@@ -56,16 +60,61 @@ func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg Ordere
 	if err := c.engine.Start(ctx); err != nil {
 		return nil, err
 	}
+	js.idle.add(c)
 	return c, nil
 }
 
 func (c *orderedConsumer) CachedInfo() *ConsumerInfo { return c.source.CachedInfo() }
 
 func (c *orderedConsumer) Info(ctx context.Context) (*ConsumerInfo, error) {
+	if ctx == nil {
+		return nil, hawser.ErrInvalidContext
+	}
+	if c.tryTurn() {
+		defer c.endTurn()
+		if c.js.idle.remove(c) {
+			ctx, cancel := c.js.bound(ctx)
+			defer cancel()
+			if err := c.engine.Start(ctx); err != nil {
+				c.js.idle.release(c)
+				return nil, err
+			}
+		}
+	}
 	if c.source.live.Load() == nil {
 		return nil, ErrOrderedConsumerNotCreated
 	}
 	return c.source.Info(ctx)
+}
+
+func (c *orderedConsumer) tryTurn() bool {
+	select {
+	case c.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitTurn takes a free turn even for a call that has been stopped, which then
+// deletes the consumer.
+func (c *orderedConsumer) awaitTurn(ctx context.Context) error {
+	if c.tryTurn() {
+		return nil
+	}
+	select {
+	case c.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *orderedConsumer) endTurn() {
+	if c.source.live.Load() != nil {
+		c.js.idle.add(c)
+	}
+	<-c.turn
 }
 
 func (c *orderedConsumer) run(s *session, plan pullPlan) error {
@@ -88,10 +137,8 @@ func (c *orderedConsumer) run(s *session, plan pullPlan) error {
 	}
 	err := s.start(func() func() error {
 		return func() error {
-			select {
-			case c.turn <- struct{}{}:
-			case <-s.alive.Done():
-				return s.alive.Err()
+			if err := c.awaitTurn(s.alive); err != nil {
+				return err
 			}
 			c.takeOver(s)
 			return supply()
@@ -117,10 +164,13 @@ func (s *session) isWindingUp() bool {
 // pullOnce replaces the consumer if that is due, and pulls until trouble comes.
 // It returns the trouble, which the next call mends, or the failure to replace.
 func (c *orderedConsumer) pullOnce(ctx context.Context, s *session, plan pullPlan) (trouble, failure error) {
-	if c.engine.Due() {
+	if c.engine.Check(ctx); c.engine.Due() {
 		if err := c.engine.Recover(ctx); err != nil {
 			return nil, err
 		}
+	}
+	if plan.defaultBeat && c.engine.Stream().Replicated() {
+		plan.heartbeat = min(plan.heartbeat, ordered.ReplicatedHeartbeat)
 	}
 	p := s.startPull(c.CachedInfo(), plan, &c.noPin, c.engine)
 	trouble = p.watch()
@@ -154,6 +204,7 @@ func (c *orderedConsumer) consume(s *session, plan pullPlan) error {
 
 // takeOver gives s the turn until it ends, and what the call before left unread.
 func (c *orderedConsumer) takeOver(s *session) {
+	c.js.idle.remove(c)
 	c.source.session.Store(s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,12 +212,10 @@ func (c *orderedConsumer) takeOver(s *session) {
 		s.accept(c.unread[0])
 		c.unread = c.unread[1:]
 	}
-	if s.batch == nil {
-		s.onStop = c.source.Retire // at once, in case the connection closes next
-	}
+	s.onStop = c.source.Retire // at once, in case the connection closes next
 	s.onEnd = func(unread []*message) {
 		c.unread = slices.Concat(unread, c.unread)
-		<-c.turn
+		c.endTurn()
 	}
 	s.wake()
 }

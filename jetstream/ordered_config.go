@@ -15,13 +15,17 @@ import (
 // Each call goes on behind the last message that the one before handed over.
 // hawser.ErrStreamReplaced and *hawser.SequencesGoneError are reported like its
 // other trouble, and delivery goes on.
+//
+// Unless InactiveThreshold is set or the stream has interest retention, the
+// consumer on the server is deleted after a second without a call, and the next
+// call makes another.
 type OrderedConsumerConfig struct {
 	FilterSubjects    []string      `json:"filter_subjects,omitempty"`
 	DeliverPolicy     DeliverPolicy `json:"deliver_policy"`
 	OptStartSeq       uint64        `json:"opt_start_seq,omitempty"`  // for DeliverByStartSequencePolicy
 	OptStartTime      *time.Time    `json:"opt_start_time,omitempty"` // for DeliverByStartTimePolicy
 	ReplayPolicy      ReplayPolicy  `json:"replay_policy"`
-	InactiveThreshold time.Duration `json:"inactive_threshold,omitempty"` // default five minutes
+	InactiveThreshold time.Duration `json:"inactive_threshold,omitempty"` // see above
 	HeadersOnly       bool          `json:"headers_only,omitempty"`
 
 	// MaxResetAttempts ends a call after so many failures in a row to replace the

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +15,10 @@ import (
 )
 
 const (
-	defaultInactiveThreshold = 5 * time.Minute
+	// The server removes a consumer that has been unused for so long, as after a
+	// crash. An interest stream drops the messages of a consumer that goes.
+	defaultInactiveThreshold  = 30 * time.Second
+	interestInactiveThreshold = 5 * time.Minute
 
 	errCodeInactiveThresholdExceeded ErrorCode = 10153
 )
@@ -29,16 +33,41 @@ var deliverPolicyOf = [...]DeliverPolicy{
 // nothing until they are asked, so there is nothing to hold back.
 type orderedSource struct {
 	consumerHandle
+	ordered.API
 	stream string
 	cfg    OrderedConsumerConfig
 
 	session      atomic.Pointer[session] // the call that is being served
-	live         atomic.Pointer[string]  // the name of the consumer that may exist
+	live         atomic.Pointer[liveConsumer]
 	deleteDenied atomic.Bool
 
-	// Owned by the goroutine that is in the engine.
-	created    int
-	infoDenied error
+	created int // owned by the goroutine that is in the engine
+}
+
+// A liveConsumer exists on the server, or may do so if it is unconfirmed.
+type liveConsumer struct {
+	name        string
+	unconfirmed bool
+}
+
+func (js *client) newOrderedSource(stream string, cfg OrderedConsumerConfig) *orderedSource {
+	src := &orderedSource{stream: stream, cfg: cfg}
+	src.js = js
+	src.API = ordered.API{StreamName: stream, Request: src.request, IsDenied: src.isDenied, RoundTrip: js.port.Sync}
+	return src
+}
+
+func (src *orderedSource) request(ctx context.Context, endpoint string, body []byte) ([]byte, error) {
+	reply, err := src.js.request(ctx, endpoint, body)
+	if err != nil {
+		return nil, forEngine(err)
+	}
+	return reply.Data, nil
+}
+
+func (src *orderedSource) isDenied(err error) bool {
+	denial, ok := errors.AsType[*hawser.ServerError](err)
+	return ok && strings.HasPrefix(denial.Subject, src.js.prefix+"STREAM.")
 }
 
 func (src *orderedSource) Sync(ctx context.Context) error { return src.js.port.Sync(ctx) }
@@ -54,19 +83,8 @@ func (src *orderedSource) Report(err error) {
 }
 
 func (src *orderedSource) Stream(ctx context.Context) (ordered.Stream, error) {
-	if src.infoDenied != nil {
-		return ordered.Stream{}, src.infoDenied // asking again would report it again
-	}
-	s, err := src.js.Stream(ctx, src.stream)
-	if denial, ok := errors.AsType[*hawser.ServerError](err); ok && denial.Subject == src.js.prefix+"STREAM.INFO."+src.stream {
-		src.infoDenied = fmt.Errorf("nats: %w: %w", ordered.ErrStreamHidden, err)
-		err = src.infoDenied
-	}
-	if err != nil {
-		return ordered.Stream{}, forEngine(err)
-	}
-	info := s.CachedInfo()
-	return ordered.Stream{Created: info.Created, First: info.State.FirstSeq, Last: info.State.LastSeq}, nil
+	s, err := src.API.Stream(ctx)
+	return s, bare(asAPIError(err), ErrStreamNotFound)
 }
 
 func forEngine(err error) error {
@@ -76,7 +94,7 @@ func forEngine(err error) error {
 	return err
 }
 
-func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordered.Consumer, error) {
+func (src *orderedSource) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
 	cfg := ConsumerConfig{
 		DeliverPolicy: deliverPolicyOf[at.Policy], OptStartSeq: at.Sequence, OptStartTime: at.StartTime(),
 		ReplayPolicy: src.cfg.ReplayPolicy, HeadersOnly: src.cfg.HeadersOnly, Metadata: src.cfg.Metadata,
@@ -84,6 +102,12 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 		AckPolicy:         AckNonePolicy, MaxAckPending: -1, MemoryStorage: true, Replicas: 1,
 	}
 	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.FilterSubjects)
+	if s := at.Stream; s == nil || s.Interest {
+		// The server then makes one replica, or as many as an interest stream has.
+		cfg.InactiveThreshold, cfg.Replicas = cmp.Or(src.cfg.InactiveThreshold, interestInactiveThreshold), 0
+	} else if src.cfg.InactiveThreshold == 0 {
+		cfg.InactiveThreshold = max(cfg.InactiveThreshold, 10*s.Latency) // pulls are far apart on a slow link
+	}
 
 	info, err := src.create(ctx, &cfg)
 	if errors.Is(err, &APIError{ErrorCode: errCodeInactiveThresholdExceeded}) && src.cfg.InactiveThreshold == 0 {
@@ -92,13 +116,17 @@ func (src *orderedSource) Open(ctx context.Context, at ordered.Position) (ordere
 	}
 	// Only after an open outcome may a consumer exist although creating it failed.
 	if err == nil || err == hawser.ErrDisconnected || ctx.Err() != nil {
-		src.live.Store(&cfg.Name)
+		src.live.Store(&liveConsumer{cfg.Name, err != nil})
 	}
 	if err != nil {
 		return ordered.Consumer{}, forEngine(err)
 	}
 	src.info.Store(info)
-	return ordered.Consumer{StreamSeq: info.Delivered.Stream, Delivered: info.Delivered.Consumer, Pending: info.NumPending}, nil
+	consumer := ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending}
+	if info.Cluster != nil {
+		consumer.Server = info.Cluster.Leader
+	}
+	return consumer, nil
 }
 
 // create gives cfg the next name that is free. With a NamePrefix, another
@@ -116,8 +144,8 @@ func (src *orderedSource) create(ctx context.Context, cfg *ConsumerConfig) (*Con
 }
 
 func (src *orderedSource) Retire() {
-	if name := src.live.Swap(nil); name != nil && !src.deleteDenied.Load() {
-		src.js.port.DeleteConsumer(src.js.prefix, src.stream, *name, func(err error) {
+	if c := src.live.Swap(nil); c != nil && !src.deleteDenied.Load() {
+		src.js.port.DeleteConsumer(src.js.prefix, src.stream, c.name, c.unconfirmed, func(err error) {
 			if !src.deleteDenied.Swap(true) {
 				src.js.port.Report(err)
 			}

@@ -169,7 +169,7 @@ func (p *pull) take(raw *hawser.Msg) {
 
 func (p *pull) admit(m *hawser.Msg) bool {
 	ack, _ := jsapi.ParseAck(m.Reply) // the zero value shows as a gap
-	if p.engine.Admit(ordered.DeliveryOf(ack)) {
+	if p.engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
 		return true
 	}
 	p.endIfResetIsDue()

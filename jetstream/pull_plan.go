@@ -12,14 +12,15 @@ const maxBatch = 1_000_000
 
 // A pullPlan says how much to ask a consumer for, and when.
 type pullPlan struct {
-	buffer    amount // the most to hold and be owed; bytes is 0 for no bound
-	low       amount // ask for more at or below this
-	perPull   amount // the most in one request; 0 for no bound
-	expiry    time.Duration
-	heartbeat time.Duration // 0 for none
-	priority  pullPriority
-	single    bool // never overlap
-	overlap   bool // a request may be made while another waits
+	buffer      amount // the most to hold and be owed; bytes is 0 for no bound
+	low         amount // ask for more at or below this
+	perPull     amount // the most in one request; 0 for no bound
+	expiry      time.Duration
+	heartbeat   time.Duration // 0 for none
+	defaultBeat bool          // the caller has not chosen the heartbeat
+	priority    pullPriority
+	single      bool // never overlap
+	overlap     bool // a request may be made while another waits
 
 	// Only for a fetch.
 	deadline time.Time
@@ -39,7 +40,7 @@ func (p *pullPlan) completeHeartbeat(fallback time.Duration) error {
 	if p.heartbeat != 0 && (p.heartbeat < minHeartbeat || p.heartbeat > p.expiry/2) {
 		return invalidOption(fmt.Sprintf("the heartbeat must lie between %v and half of the expiry", minHeartbeat))
 	}
-	p.heartbeat = cmp.Or(p.heartbeat, fallback)
+	p.heartbeat, p.defaultBeat = cmp.Or(p.heartbeat, fallback), p.heartbeat == 0
 	return nil
 }
 

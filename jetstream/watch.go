@@ -104,6 +104,9 @@ func (w *watcher[T]) subscribe(ctx context.Context, js *client) (bridge.Feed[*ha
 	}
 	switch {
 	case spec.listing:
+		if watch.Start.Policy == ordered.FromSequence {
+			watch.Start = ordered.Position{} // only a reader of all entries can tell that it has missed no key
+		}
 		watch.Heartbeat, watch.CaughtUp = listingHeartbeat, w.endListing
 		watch.Replaced = func() { w.end(cutShort(hawser.ErrStreamReplaced)) }
 	case !spec.opts.updatesOnly:
@@ -156,6 +159,9 @@ func (w *watcher[T]) forward(next func() (*hawser.Msg, error)) error {
 			return err
 		}
 		at, _ := jsapi.ParseAck(m.Reply) // the feed admits nothing without one
+		if w.spec.listing && at.StreamSeq < w.spec.opts.resumeFrom {
+			continue
+		}
 		entry, wanted, err := w.spec.decode(m, at)
 		if err != nil {
 			return err

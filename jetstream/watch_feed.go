@@ -9,7 +9,6 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/jsapi"
 )
 
 // maxOpening ends a wait for a consumer that other traffic keeps alive.
@@ -22,10 +21,7 @@ func (js *client) openFeed(ctx context.Context, watch bridge.Watch, patience tim
 	defer cancel()
 	watch.APIPrefix = js.prefix
 	feed, err := js.port.Watch(opening, watch)
-	if e, ok := errors.AsType[*jsapi.Error](err); ok {
-		err = &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
-	}
-	switch {
+	switch err = asAPIError(err); {
 	case errors.Is(err, ErrStreamNotFound):
 		return nil, fmt.Errorf("%w: %w", ErrBucketNotFound, err)
 	case err != nil && opening.Err() != nil:
@@ -34,8 +30,8 @@ func (js *client) openFeed(ctx context.Context, watch bridge.Watch, patience tim
 	return feed, err
 }
 
-// boundWhileReceiving renews a timeout while data arrives. A server may send a
-// new consumer's first 2 MiB ahead of the reply that confirms it.
+// boundWhileReceiving renews a timeout while data arrives. The replies may
+// be queued behind it.
 func (js *client) boundWhileReceiving(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(ctx, max(timeout, maxOpening))
 	go func() {

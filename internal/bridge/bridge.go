@@ -60,8 +60,8 @@ type Port[M any] interface {
 	// passes while the connection drains, and no drain waits for it.
 	Chore(m M, done func(M, error)) (Call, error)
 	// DeleteConsumer starts a Chore that deletes an ordered consumer, and tells
-	// only of a denial.
-	DeleteConsumer(apiPrefix, stream, name string, denied func(error))
+	// only of a denial. unconfirmed says that its creation was never answered.
+	DeleteConsumer(apiPrefix, stream, name string, unconfirmed bool, denied func(error))
 
 	// Join makes a drain wait for leave, as it does for a subscription.
 	Join(m Member) (leave func(), err error)

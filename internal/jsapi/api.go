@@ -2,6 +2,7 @@
 package jsapi
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,6 +46,7 @@ func IsFilter(s string) bool { return wire.IsFilter(s) && utf8.ValidString(s) }
 
 // Codes of the errors that the library acts on.
 const (
+	CodeConsumerNotFound    = 10014
 	CodeStreamNotFound      = 10059
 	CodeJetStreamNotEnabled = 10076
 )
@@ -95,4 +97,16 @@ func Decode[T any](reply []byte) (*T, error) {
 		return nil, fmt.Errorf("nats: unreadable reply from the JetStream API: %w", err)
 	}
 	return result, nil
+}
+
+// Call sends request as JSON, and decodes the reply.
+func Call[Reply, Request any](ctx context.Context, send func(ctx context.Context, endpoint string, body []byte) ([]byte, error), endpoint string, request Request) (*Reply, error) {
+	body, err := json.Marshal(request)
+	if err == nil {
+		body, err = send(ctx, endpoint, body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return Decode[Reply](body)
 }

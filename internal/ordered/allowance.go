@@ -1,29 +1,46 @@
 package ordered
 
-import "time"
+import (
+	"context"
+	"fmt"
+	"time"
 
-const (
-	minAttempt = 2 * time.Second
-	maxAttempt = 30 * time.Second
-	longEvery  = 4
+	"github.com/hawser/hawser/internal/jsapi"
 )
 
-// An allowance gives each attempt of one recovery its time. A slow link or
-// server needs ever more of it. But a cluster goes on placing consumers on a
-// node that has died, and then only trying again soon helps.
+const (
+	firstAttempt = 5 * time.Second
+	minAttempt   = 2 * time.Second
+	maxAttempt   = 30 * time.Second
+	longEvery    = 4
+)
+
+var errUnanswered = fmt.Errorf("the JetStream API did not answer: %w", context.DeadlineExceeded)
+
+// An allowance gives the requests of one recovery their time. A slow server needs
+// ever more of it. But a request that a dying leader took with it is never
+// answered, and then only trying again soon helps.
 type allowance struct {
 	timeouts int
 	longest  time.Duration
 }
 
-// afterTimeout returns the next attempt's time. If the consumer was made, its
-// deliveries have held up the last reply, which shows a slow link. Otherwise the
-// cause is unknown.
-func (a *allowance) afterTimeout(consumerMade bool) time.Duration {
-	a.timeouts++
-	if !consumerMade && a.timeouts%longEvery != longEvery-1 {
+// afterTimeout returns the next attempt's time.
+func (a *allowance) afterTimeout() time.Duration {
+	if a.timeouts++; a.timeouts%longEvery != longEvery-1 {
 		return minAttempt
 	}
 	a.longest = min(2*max(a.longest, minAttempt), maxAttempt)
 	return a.longest
+}
+
+// within makes a request, and gives the server limit to answer it.
+func within[T any](ctx context.Context, e *Engine, limit time.Duration, request func(context.Context) (T, error)) (T, error) {
+	limited, cancel := jsapi.WithReplyTimeout(ctx, limit, e.source.Sync)
+	defer cancel()
+	reply, err := request(limited)
+	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+		err = errUnanswered
+	}
+	return reply, err
 }

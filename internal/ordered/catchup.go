@@ -1,5 +1,7 @@
 package ordered
 
+import "hash/maphash"
+
 // Progress says whether the application has been handed what the stream held
 // when it began to read. Once it is not Behind, it stays as it is.
 type Progress uint8
@@ -13,83 +15,143 @@ const (
 	Outrun
 )
 
-const (
-	maxLaps     = 16
-	maxRechecks = 2
-)
+const maxLaps = 16
 
-// catchUp finds the end of the initial messages. A pending count of zero shows
-// it, but need never come while writers are busy. A count of deliveries does not
-// show it: a message that is replaced before its turn moves to the end, and
-// another is counted in its place. So it counts in laps, each as long as what
-// was pending at its start, and trusts only a lap that has lost no message.
-//
-// The pending count itself runs low for a moment whenever a message is replaced:
-// the server takes the old one off before it adds the new. So an end that is
-// found while the stream changes is checked by a new consumer, which counts afresh.
-type catchUp struct {
-	progress Progress
-	inDoubt  bool   // a new consumer has to check the end
-	rechecks int    // consumers that were made for that
-	exact    bool   // the count at the start of this consumer can be trusted
-	laps     int    // that have ended
-	left     uint64 // deliveries in this lap
-	intact   bool   // this lap has lost no message
-	end      uint64 // the stream's last sequence before the first lap; 0 if unknown
-	previous uint64 // the stream sequence of the last delivery
+var subjectSeed = maphash.MakeSeed()
+
+// subjectCounts counts messages by the hash of their subject.
+type subjectCounts map[uint64]uint64
+
+func (s subjectCounts) decrement(hash uint64) {
+	if s[hash] > 1 {
+		s[hash]--
+	} else {
+		delete(s, hash)
+	}
 }
 
-// opened starts over with a new consumer.
-func (c *catchUp) opened(consumer Consumer, before, after *Stream) {
+// catchUp finds the end of the initial messages.
+//
+// On a quiet stream that is a matter of counting. But a message that is replaced
+// before its turn moves to the end, and the server's count of pending messages
+// runs low meanwhile. So if the stream has changed, the leader is asked which
+// subjects it has, and the end comes when each of them has been handed over.
+type catchUp struct {
+	progress Progress
+	policy   Policy
+	began    bool
+	end      uint64 // the stream's last sequence when reading began
+	left     uint64 // deliveries that the present consumer began with, and has yet to make
+	intact   bool   // it has counted and delivered only what lies before end
+
+	// A start at a sequence leaves subjects out, so there only the server's count
+	// can tell, within a number of further deliveries.
+	byCount bool
+	spare   uint64
+
+	handed   []uint64      // a hash of each message's subject, until the first check
+	checkDue bool          // the subjects are to be asked for
+	missing  subjectCounts // messages that are still to come; nil before the first check
+	lapEnd   uint64        // the stream's last sequence at the latest check
+	laps     int
+}
+
+// opened counts anew for a consumer that takes over at next.
+func (c *catchUp) opened(consumer Consumer, before, after *Stream, next uint64) {
 	if c.progress != Behind {
 		return
 	}
-	if c.inDoubt {
-		c.rechecks++
+	if !c.began && before != nil {
+		c.end = before.Last
 	}
-	*c = catchUp{left: consumer.Delivered + consumer.Pending, intact: true, rechecks: c.rechecks, exact: c.rechecks > 0}
-	if before != nil {
-		c.end, c.exact = before.Last, c.exact || before.Last == after.Last
+	c.began, c.left, c.spare = true, consumer.Pending, maxLaps*max(consumer.Pending, maxLaps)
+	c.intact, c.byCount = after != nil && after.Last == c.end, after == nil || c.policy == FromSequence
+	if !c.byCount && next > c.end {
+		c.left = 0
 	}
 	if c.left == 0 {
-		c.reachEnd()
+		c.countedAll(consumer.Pending)
 	}
 }
 
-func (c *catchUp) reachEnd() {
-	if sure := c.exact && c.intact && c.left == 0 && c.laps == 0; sure || c.rechecks == maxRechecks {
-		c.progress = CaughtUp
-	} else {
-		c.inDoubt = true
+func (c *catchUp) countedAll(pending uint64) {
+	switch {
+	case c.intact, c.byCount && pending == 0:
+		c.finish(CaughtUp)
+	case !c.byCount:
+		c.checkDue = true
 	}
 }
 
-func (c *catchUp) delivered(d Delivery) {
-	if c.progress != Behind || c.inDoubt {
+func (c *catchUp) finish(p Progress) { *c = catchUp{progress: p} }
+
+// delivered takes each delivery in order. It needs progress to be Behind.
+func (c *catchUp) delivered(d Delivery, handed bool) {
+	if handed && !c.byCount {
+		hash := maphash.String(subjectSeed, d.Subject)
+		if c.missing == nil {
+			c.handed = append(c.handed, hash)
+		}
+		c.missing.decrement(hash)
+	}
+	switch {
+	case c.left > 0:
+		c.intact = c.intact && d.StreamSeq <= c.end
+		if c.left--; c.left == 0 {
+			c.countedAll(d.Pending)
+		}
+	case c.byCount && c.spare == 0:
+		c.finish(Outrun)
+	case c.byCount:
+		c.spare--
+		c.countedAll(d.Pending)
+	case c.missing != nil && len(c.missing) == 0:
+		c.finish(CaughtUp)
+	case d.StreamSeq >= c.lapEnd:
+		c.checkDue = true // what is missing has moved again, or is gone
+	}
+}
+
+// checked takes the subjects that the stream had when it ended at last. Those
+// that an earlier check did not miss are new, and are not waited for.
+func (c *catchUp) checked(subjects map[string]uint64, last uint64) {
+	if c.progress != Behind {
 		return
 	}
-	if c.laps == 0 {
-		c.intact = d.StreamSeq <= c.end
-	} else {
-		c.intact = c.intact && d.StreamSeq == c.previous+1
+	missing := make(subjectCounts, len(subjects))
+	for subject, count := range subjects {
+		hash := maphash.String(subjectSeed, subject)
+		if c.policy == FromLastPerSubject {
+			count = 1
+		}
+		if c.missing != nil {
+			count = min(count, c.missing[hash])
+		}
+		if count > 0 {
+			missing[hash] = count
+		}
 	}
-	c.previous = d.StreamSeq
-	c.left--
-	switch {
-	case d.Pending == 0 || c.left == 0 && c.intact:
-		c.reachEnd()
-	case c.left > 0:
-	case c.laps+1 == maxLaps:
-		c.progress = Outrun
-	default:
-		c.laps, c.left, c.intact = c.laps+1, d.Pending, true
+	for _, hash := range c.handed {
+		missing.decrement(hash)
+	}
+	c.missing, c.handed, c.lapEnd, c.checkDue = missing, nil, last, false
+	if len(missing) == 0 {
+		c.finish(CaughtUp)
+	}
+	c.nextLap()
+}
+
+// nextLap counts a check that has not shown the end.
+func (c *catchUp) nextLap() {
+	if c.laps++; c.laps > maxLaps && c.progress == Behind {
+		c.finish(Outrun)
 	}
 }
 
-// idle takes the server's word that it has nothing to send, which is all that
-// tells if the last messages were removed before their turn.
-func (c *catchUp) idle() {
-	if c.progress == Behind {
-		c.progress = CaughtUp
+// idle takes a consumer's word that it has nothing to send up to lastStream,
+// which is all that tells if the last messages were removed before their turn.
+func (c *catchUp) idle(lastStream uint64) {
+	if c.progress == Behind && lastStream >= c.end {
+		c.finish(CaughtUp)
 	}
 }

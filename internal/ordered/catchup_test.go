@@ -1,40 +1,115 @@
 package ordered
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 )
 
-func TestCatchUp(t *testing.T) {
-	type step struct{ seq, pending uint64 }
-	var outrun []step
-	for i := range uint64(3 * maxLaps) {
-		outrun = append(outrun, step{4 + 2*i, 3})
+// A bucket keeps one message for each subject, as a server does.
+type bucket struct {
+	latest map[string]uint64
+	last   uint64
+}
+
+func (b *bucket) put(subject string) {
+	b.last++
+	b.latest[subject] = b.last
+}
+
+// next returns the first message after seq, or "".
+func (b *bucket) next(seq uint64) (subject string) {
+	for s, at := range b.latest {
+		if at > seq && (subject == "" || at < b.latest[subject]) {
+			subject = s
+		}
 	}
-	// The stream ends at 3, with three messages pending. Only the last step ends the wait.
-	for name, c := range map[string]struct {
-		steps []step
-		want  Progress // Behind for an end that is in doubt
-	}{
-		"quiet":                           {[]step{{1, 2}, {2, 1}, {3, 0}}, CaughtUp},
-		"pending never falls to zero":     {[]step{{1, 5}, {2, 6}, {3, 7}}, CaughtUp},
-		"replaced before its turn":        {[]step{{1, 2}, {2, 2}, {4, 1}, {5, 0}}, Behind},
-		"pending runs low":                {[]step{{1, 2}, {2, 0}}, Behind},
-		"replaced, and writers stay busy": {[]step{{1, 2}, {2, 2}, {4, 2}, {5, 9}, {6, 9}}, Behind},
-		"replaced in every lap":           {outrun, Outrun},
-	} {
-		t.Run(name, func(t *testing.T) {
-			var up catchUp
-			up.opened(Consumer{Delivered: 1, Pending: 2}, &Stream{Last: 3}, &Stream{Last: 3})
-			for _, s := range c.steps {
-				require.True(t, up.progress == Behind && !up.inDoubt, "before %d", s.seq)
-				up.delivered(Delivery{StreamSeq: s.seq, Pending: s.pending})
+	return subject
+}
+
+func (b *bucket) counts() map[string]uint64 {
+	counts := map[string]uint64{}
+	for subject := range b.latest {
+		counts[subject] = 1
+	}
+	return counts
+}
+
+// The server's pending counts are drawn at random: nothing may depend on them
+// once the stream has changed.
+func TestCaughtUpMeansThatNoLastingSubjectWasMissed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		b, subject := &bucket{latest: map[string]uint64{}}, rapid.StringMatching("[a-f]")
+		for _, s := range rapid.SliceOfN(subject, 0, 10).Draw(t, "stored") {
+			b.put(s)
+		}
+		unseen, before, pending := maps.Clone(b.latest), b.last, uint64(len(b.latest))
+		if rapid.Bool().Draw(t, "written as the consumer is made") {
+			b.put(subject.Draw(t, "put"))
+			pending = rapid.Uint64Range(0, pending).Draw(t, "pending")
+		}
+		up, cursor := catchUp{policy: FromLastPerSubject}, uint64(0)
+		up.opened(Consumer{Pending: pending}, &Stream{Last: before}, &Stream{Last: b.last}, 0)
+
+		events := rapid.SliceOfN(rapid.SampledFrom([]string{"put", "put", "remove", "send", "send", "check"}), 0, 60).Draw(t, "events")
+		for _, event := range append(events, slices.Repeat([]string{"check", "send"}, 10)...) {
+			if up.progress != Behind {
+				break
 			}
-			require.Equal(t, c.want, up.progress)
-			require.Equal(t, c.want == Behind, up.inDoubt)
-			up.opened(Consumer{}, nil, nil)
-			require.Equal(t, max(c.want, CaughtUp), up.progress, "after a consumer with nothing to deliver")
-		})
+			switch s := b.next(cursor); {
+			case event == "put":
+				b.put(subject.Draw(t, "put"))
+			case event == "remove":
+				s = subject.Draw(t, "remove")
+				delete(b.latest, s)
+				delete(unseen, s)
+			case event == "check" && up.checkDue:
+				up.checked(b.counts(), b.last)
+			case event == "send" && s == "":
+				up.idle(b.last)
+			case event == "send":
+				cursor = b.latest[s]
+				delete(unseen, s)
+				up.delivered(Delivery{StreamSeq: cursor, Subject: s, Pending: rapid.Uint64Range(0, 1).Draw(t, "pending")}, true)
+			}
+		}
+		require.Equal(t, CaughtUp, up.progress)
+		require.Empty(t, unseen)
+	})
+}
+
+func TestQuietStreamNeedsNoCheck(t *testing.T) {
+	up := catchUp{policy: FromFirst}
+	up.opened(Consumer{Pending: 2}, &Stream{Last: 9}, &Stream{Last: 9}, 0)
+	up.delivered(Delivery{StreamSeq: 1, Pending: 0}, true)
+	require.Equal(t, Behind, up.progress, "a pending count of zero proves nothing")
+	up.delivered(Delivery{StreamSeq: 2, Pending: 7}, true)
+	require.Equal(t, CaughtUp, up.progress)
+}
+
+func TestIdleReplicaThatIsBehindDoesNotEndTheWait(t *testing.T) {
+	up := catchUp{policy: FromFirst}
+	up.opened(Consumer{Pending: 2}, &Stream{Last: 9}, &Stream{Last: 9}, 0)
+	up.idle(8)
+	require.Equal(t, Behind, up.progress)
+	up.idle(9)
+	require.Equal(t, CaughtUp, up.progress)
+}
+
+func TestWritersThatStayAheadEndTheWait(t *testing.T) {
+	for _, policy := range []Policy{FromLastPerSubject, FromSequence} {
+		up := catchUp{policy: policy}
+		up.opened(Consumer{Pending: 1}, &Stream{Last: 1}, &Stream{Last: 1}, 0)
+		for seq := uint64(2); up.progress == Behind; seq += 2 {
+			require.Less(t, seq, uint64(1000))
+			if up.delivered(Delivery{StreamSeq: seq, Subject: fmt.Sprint(seq), Pending: 1}, true); up.checkDue {
+				up.checked(map[string]uint64{"hot": 1}, seq+1)
+			}
+		}
+		require.Equal(t, Outrun, up.progress)
 	}
 }

@@ -31,8 +31,11 @@ type cursor struct {
 	catchUp catchUp
 }
 
-func newCursor(start Position) cursor {
-	c := cursor{start: start, inSnapshot: start.Policy == FromLastPerSubject}
+func newCursor(start Position, trackProgress bool) cursor {
+	c := cursor{start: start, inSnapshot: start.Policy == FromLastPerSubject, catchUp: catchUp{policy: start.Policy}}
+	if !trackProgress {
+		c.catchUp.finish(CaughtUp)
+	}
 	if start.Policy == FromSequence {
 		c.next = start.Sequence
 	}
@@ -45,6 +48,14 @@ func (c *cursor) position() Position {
 		return c.start
 	}
 	return Position{Policy: FromSequence, Sequence: c.next}
+}
+
+// needsLeader reports whether the next consumer must run where the stream's
+// leader does. A follower would work out the start, or count the initial
+// messages, from what it has received so far.
+func (c *cursor) needsLeader() bool {
+	up := &c.catchUp
+	return c.position().isRelative() || up.progress == Behind && (!up.began || c.next <= up.end)
 }
 
 // needsEnd reports whether fixEnd must come before the next consumer is made.
@@ -68,19 +79,17 @@ func (c *cursor) fixEnd(last uint64) {
 // creation, or nil if it cannot be had.
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 	c.received, c.lapped = 0, false
-	c.catchUp.opened(consumer, before, after)
-	untouched := consumer.Delivered == 0
+	c.catchUp.opened(consumer, before, after, c.next)
 	switch {
-	case c.next == 0 && untouched:
+	case c.next == 0:
 		// "Last" would mean something else by the next time.
 		c.next = max(consumer.StreamSeq+1, c.start.Sequence)
-	case c.next > 0 && before != nil:
-		first := before.First
-		if untouched {
-			// What was trimmed after the consumer began may be on its way to us.
-			first = max(first, min(after.First, consumer.StreamSeq+1))
+		if before != nil && c.start.Policy == FromFirst {
+			c.next = max(c.next, before.First) // a follower may not have trimmed so far yet
 		}
-		if first > c.next {
+	case before != nil:
+		// Nothing has been delivered yet, so what was trimmed up to the start is lost.
+		if first := max(before.First, min(after.First, consumer.StreamSeq+1)); first > c.next {
 			gone, c.next = Range{c.next, first - 1}, first
 		}
 	}
@@ -94,7 +103,7 @@ func (c *cursor) openedSnapshot(consumer Consumer, after *Stream) {
 	switch {
 	case c.snapshotTaken:
 		c.lapped = after == nil || after.Last > c.snapshotEnd
-	case consumer.Delivered == 0 && consumer.Pending == 0:
+	case consumer.Pending == 0:
 		c.leaveSnapshot()
 	}
 	c.snapshotTaken = true
@@ -113,7 +122,9 @@ func (c *cursor) admit(d Delivery) verdict {
 		c.leaveSnapshot()
 		return reopen
 	}
-	c.catchUp.delivered(d)
+	if c.catchUp.progress == Behind {
+		c.catchUp.delivered(d, d.StreamSeq >= c.next)
+	}
 	if d.Pending == 0 || d.StreamSeq >= c.snapshotEnd {
 		c.inSnapshot = false
 	}
@@ -131,13 +142,16 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
 	switch {
 	case lastConsumer != c.received:
 		return gap
-	case !idle:
+	case !idle, c.inSnapshot && lastStream < c.snapshotEnd: // it has only just begun
 	case c.lapped && lastStream > c.snapshotEnd:
 		c.leaveSnapshot()
 		return reopen
 	default:
 		c.inSnapshot, c.next = false, max(c.next, lastStream+1)
-		c.catchUp.idle()
+		c.catchUp.idle(lastStream)
 	}
 	return skip
 }
+
+// passed returns the last stream sequence that is dealt with, or 0.
+func (c *cursor) passed() uint64 { return max(c.next, 1) - 1 }

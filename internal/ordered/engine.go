@@ -10,10 +10,15 @@ package ordered
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/jsapi"
 )
+
+// ReplicatedHeartbeat is the default heartbeat on a stream with followers. There
+// a consumer's node can die while the link lives, and only silence tells.
+const ReplicatedHeartbeat = time.Second
 
 // Reasons for a reset.
 var (
@@ -38,11 +43,14 @@ type Config struct {
 	// Heartbeat is the consumer's idle heartbeat. It is 0 if the Source watches
 	// heartbeats itself, and calls Break.
 	Heartbeat time.Duration
+	// ReplicatedHeartbeat, if set, takes its place on a stream with followers.
+	ReplicatedHeartbeat time.Duration
 	// Gone makes the error for sequences that retention has removed.
 	Gone       func(Range) error
 	GonePolicy GonePolicy
-	// TrackProgress must be set for Progress, which may cost extra consumers.
-	TrackProgress bool
+	// OnProgress must be set for Progress. Run calls it when that may have changed
+	// without a call of Admit or Heartbeat.
+	OnProgress func()
 	// MaxAttempts makes Recover fail after so many failures in a row, if positive.
 	MaxAttempts int
 }
@@ -53,27 +61,35 @@ type Engine struct {
 	cfg     Config
 	source  Source
 	silence jsapi.Silence
-	wake    chan struct{} // signals a change of wanted
+	beat    atomic.Int64  // the present consumer's heartbeat
+	wake    chan struct{} // signals that a reset or a check is due
 
-	// Owned by the goroutine in Open, Run or Recover.
-	fruitless int       // attempts since a consumer last worked
-	created   time.Time // identity of the stream; zero until known
-	firstEnd  uint64    // its last sequence when it was first seen
-	made      bool      // the last attempt got as far as a consumer
-	warned    bool      // that stream info is denied
-	untold    error     // the reason that the next Resume gives
+	// Owned by the goroutine in Start, Run, Recover or Check.
+	fruitless    int       // attempts since a consumer last worked
+	firstEnd     uint64    // the stream's last sequence when it was first seen
+	shorterSince time.Time // when its leader first lacked messages that were read
+	warned       bool      // that stream info is denied
+	untold       error     // the reason that the next Resume gives
 
 	mu         sync.Mutex
 	cursor     cursor
-	wanted     bool  // a reset is due
-	reason     error // why; nil if the application need not hear of it
-	broken     bool  // nothing more from this consumer may be handed over
-	progressed bool  // this consumer has brought something new, or has nothing to bring
+	identity   identity
+	stream     *Stream   // as it was when the consumer was made; nil if unknown
+	openedAt   time.Time // of the consumer
+	checkDue   bool      // the stream may have started over under the consumer
+	wanted     bool      // a reset is due
+	reason     error     // why; nil if the application need not hear of it
+	broken     bool      // nothing more from this consumer may be handed over
+	progressed bool      // this consumer has brought something new, or has nothing to bring
 }
 
-// New returns an Engine. Call Start, and then Run, or Recover whenever it is Due.
+// New returns an Engine. Call Start, and then Run, or else Check and Recover
+// before each request for messages.
 func New(source Source, cfg Config) *Engine {
-	return &Engine{cfg: cfg, source: source, silence: jsapi.NewSilence(), wake: make(chan struct{}, 1), cursor: newCursor(cfg.Start)}
+	return &Engine{
+		cfg: cfg, source: source, silence: jsapi.NewSilence(), wake: make(chan struct{}, 1),
+		cursor: newCursor(cfg.Start, cfg.OnProgress != nil),
+	}
 }
 
 // Admit reports whether a delivery is to be handed over, and if so moves the cursor.
@@ -83,9 +99,12 @@ func (e *Engine) Admit(d Delivery) bool {
 	if e.broken {
 		return false
 	}
+	e.checkDue = e.checkDue || e.mayHaveStartedOver()
 	v := e.cursor.admit(d)
+	if v == hand {
+		e.identity.handed = mark{d.StreamSeq, d.UnixNano}
+	}
 	e.act(v, v == hand)
-	e.recheckEnd()
 	return v == hand
 }
 
@@ -95,17 +114,9 @@ func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.broken {
+		e.checkDue = e.checkDue || e.mayHaveStartedOver()
 		v := e.cursor.heartbeat(lastConsumer, lastStream, idle)
 		e.act(v, v != gap)
-	}
-}
-
-// recheckEnd asks for a consumer of the rest, if the end of the initial messages
-// is in doubt. It needs mu.
-func (e *Engine) recheckEnd() {
-	if up := &e.cursor.catchUp; e.cfg.TrackProgress && up.inDoubt && up.progress == Behind {
-		e.cursor.inSnapshot, e.progressed = false, true
-		e.want(nil, false)
 	}
 }
 
@@ -116,6 +127,9 @@ func (e *Engine) act(v verdict, progress bool) {
 		e.want(ErrGap, true)
 	case reopen:
 		e.want(nil, true)
+	}
+	if e.checkDue || e.cursor.catchUp.checkDue {
+		e.signal()
 	}
 }
 
@@ -130,7 +144,7 @@ func (e *Engine) Progress() Progress {
 // Heard notes that something has arrived from the consumer, read yet or not.
 func (e *Engine) Heard() {
 	// The extra half keeps a heartbeat that is just on time from counting as missed.
-	e.silence.Allow(e.cfg.Heartbeat * 5 / 2)
+	e.silence.Allow(time.Duration(e.beat.Load()) * 5 / 2)
 }
 
 // Break asks for a new consumer. What the old one delivered is still admitted
@@ -146,6 +160,10 @@ func (e *Engine) want(reason error, broken bool) {
 		e.wanted, e.reason = true, reason
 	}
 	e.broken = e.broken || broken
+	e.signal()
+}
+
+func (e *Engine) signal() {
 	select {
 	case e.wake <- struct{}{}:
 	default:
@@ -157,4 +175,19 @@ func (e *Engine) Due() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.wanted
+}
+
+// Stream returns the stream's state when the consumer was made, or nil if that is unknown.
+func (e *Engine) Stream() *Stream {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.stream
+}
+
+// InSnapshot reports whether a new consumer would have to send the last message
+// of some subjects again.
+func (e *Engine) InSnapshot() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cursor.inSnapshot && e.identity.handed.sequence > 0
 }

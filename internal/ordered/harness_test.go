@@ -2,10 +2,12 @@ package ordered_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -31,6 +33,7 @@ type method string
 const (
 	syncCall   method = "Sync"
 	streamCall method = "Stream"
+	storedCall method = "StoredAt"
 	openCall   method = "Open"
 	resumeCall method = "Resume"
 	retireCall method = "Retire"
@@ -42,12 +45,14 @@ type call struct {
 	method method
 	done   chan struct{}
 
-	at       ordered.Position
+	spec     ordered.Spec
+	sequence uint64
 	reset    *ordered.Reset
 	reported error
 
 	stream   ordered.Stream
 	consumer ordered.Consumer
+	storedAt time.Time
 	err      error
 }
 
@@ -73,8 +78,17 @@ func (r relay) Stream(ctx context.Context) (ordered.Stream, error) {
 	return c.stream, c.err
 }
 
-func (r relay) Open(ctx context.Context, at ordered.Position) (ordered.Consumer, error) {
-	c := r.pass(ctx, &call{method: openCall, at: at})
+func (r relay) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) {
+	c := r.pass(ctx, &call{method: storedCall, sequence: sequence})
+	return c.storedAt, c.err
+}
+
+func (r relay) Subjects(context.Context) (map[string]uint64, uint64, error) {
+	return nil, 0, errors.New("these tests track no progress")
+}
+
+func (r relay) Open(ctx context.Context, spec ordered.Spec) (ordered.Consumer, error) {
+	c := r.pass(ctx, &call{method: openCall, spec: spec})
 	return c.consumer, c.err
 }
 
@@ -99,12 +113,12 @@ func (r relay) next() *call {
 	}
 }
 
-// start runs e, repeating its first Open until that works. stop must be called.
+// start runs e, repeating its Start until that works. stop must be called.
 func (r relay) start(e *ordered.Engine) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer close(r)
-		for ctx.Err() == nil && e.Open(ctx) != nil {
+		for ctx.Err() == nil && e.Start(ctx) != nil {
 			continue
 		}
 		e.Run(ctx)

@@ -78,9 +78,11 @@ type world struct {
 // run serves the Engine until it waits for an answer or for trouble.
 func (w *world) run() {
 	for c := w.calls.next(); c != nil; c = w.calls.next() {
-		w.waiting = nil
+		if c.method != syncCall {
+			w.waiting = nil
+		}
 		switch c.method {
-		case streamCall, openCall:
+		case streamCall, storedCall, openCall:
 			w.waiting = c
 			continue
 		case retireCall:
@@ -148,9 +150,13 @@ func (w *world) answer(err error) {
 		c.err = ordered.ErrStreamHidden
 	case c.method == streamCall:
 		c.stream = w.stream.state()
+	case c.method == storedCall:
+		if c.sequence > w.stream.trimmed && c.sequence <= w.stream.last() {
+			c.storedAt = w.stream.storedAt(c.sequence)
+		}
 	default:
 		require.Nil(w.t, w.consumer, "the last consumer was not retired")
-		w.consumer, w.atCreate = &consumer{stream: w.stream, left: w.stream.resolve(c.at)}, *w.stream
+		w.consumer, w.atCreate = &consumer{stream: w.stream, left: w.stream.resolve(c.spec.Position)}, *w.stream
 		c.consumer = w.consumer.info()
 		w.excuseUnseenTrim(w.account)
 	}
@@ -224,7 +230,7 @@ func (w *world) trim() {
 func (w *world) replace() {
 	if old := w.stream; !w.hidden {
 		w.killConsumer()
-		w.stream = &stream{created: old.created.Add(time.Second), filter: old.filter, clamps: old.clamps}
+		w.stream = &stream{created: time.Unix((old.age+1)<<20, 0), age: old.age + 1, filter: old.filter, clamps: old.clamps}
 		if w.account == nil {
 			w.began = 0
 		}
@@ -298,7 +304,7 @@ func (w *world) auditReports() {
 	require.ElementsMatch(w.t, among(w.told, isGone), among(w.reported, isGone))
 
 	replaced := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamReplaced) })
-	require.LessOrEqual(w.t, int64(len(replaced)), w.stream.created.Unix(), "a replacement was reported twice")
+	require.LessOrEqual(w.t, int64(len(replaced)), w.stream.age, "a replacement was reported twice")
 	require.Equal(w.t, slices.Contains(w.told, ordered.ErrStreamReplaced), len(replaced) > 0)
 
 	warnings := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamHidden) })

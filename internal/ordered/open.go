@@ -3,91 +3,153 @@ package ordered
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
 )
 
-// errUnsettled does not match ErrStreamReplaced, which the next attempt reports.
-var errUnsettled = errors.New("the stream was replaced while its consumer was being made")
+// maxShorter is how long a new leader may lack messages that were read, before
+// they count as lost.
+const maxShorter = 10 * time.Second
 
-// Start creates the first consumer. It tries again only after a lost link.
+// errUnsettled does not match ErrStreamReplaced, which the next attempt reports.
+var errUnsettled = errors.New("the stream is changing")
+
+// Start creates the first consumer. Until ctx ends, it tries again after a lost
+// link, a request without an answer, and a change of the stream or its leader.
 func (e *Engine) Start(ctx context.Context) error {
-	for {
-		if err := e.Open(ctx); !errors.Is(err, ErrLinkLost) {
+	var allowed allowance
+	for limit, unsettled := firstAttempt, 0; ; {
+		switch err := e.attempt(ctx, limit); {
+		case errors.Is(err, ErrLinkLost):
+		case err == errUnanswered:
+			limit = max(firstAttempt, allowed.afterTimeout())
+		case errors.Is(err, errUnsettled):
+			unsettled++
+			_ = backoff.Wait(ctx, unsettled-1) // the next attempt returns its error
+		default:
 			return err
 		}
 	}
 }
 
-// Open makes one attempt to replace the consumer, or to create the first.
-func (e *Engine) Open(ctx context.Context) error {
-	e.source.Retire()
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	e.mu.Lock()
-	e.wanted, e.broken, e.progressed = false, false, false
-	e.mu.Unlock()
-
-	reset, err := e.open(ctx)
-	if err != nil {
+// attempt replaces the consumer, or creates the first. The server has limit to
+// answer each request.
+func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
+	for again := true; again; {
 		e.source.Retire()
-		return err
+		err := ctx.Err()
+		if err != nil {
+			return err
+		}
+		e.mu.Lock()
+		e.wanted, e.broken, e.progressed, e.checkDue = false, false, false, false
+		e.mu.Unlock()
+		if again, err = e.open(ctx, limit); err != nil {
+			e.source.Retire()
+			return err
+		}
 	}
-	e.mu.Lock()
-	e.recheckEnd()
-	e.mu.Unlock()
+	var reset *Reset
+	if e.untold != nil {
+		reset, e.untold = &Reset{Reason: e.untold, Next: e.cursor.next}, nil
+	}
 	e.Heard()
 	e.source.Resume(reset)
 	return nil
 }
 
-func (e *Engine) open(ctx context.Context) (*Reset, error) {
-	e.made = false
-	before, err := e.stream(ctx)
+// open makes a consumer between two looks at the stream. No consumer is live
+// meanwhile, so nothing else changes the cursor.
+func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err error) {
+	before, err := e.look(ctx, limit)
+	if err == nil && before != nil {
+		err = e.identify(ctx, limit, before)
+	}
+	if err == nil {
+		err = e.findEnd(ctx, limit, before)
+	}
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	// No consumer is live, so nothing else touches the cursor.
-	if before != nil {
-		if !e.created.IsZero() && !before.Created.Equal(e.created) {
-			e.cursor, e.untold = newCursor(Position{}), ErrStreamReplaced
-			e.source.Report(ErrStreamReplaced)
-		}
-		if !before.Created.Equal(e.created) {
-			e.created, e.firstEnd = before.Created, before.Last
-		}
-	}
-	if err := e.findEnd(ctx, before); err != nil {
-		return nil, err
-	}
-	consumer, err := e.source.Open(ctx, e.cursor.position())
+	consumer, err := e.place(ctx, limit, before)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	e.made = true
 	// Only a second look proves which stream the consumer was made on.
 	var after *Stream
 	if before != nil {
-		if after, err = e.stream(ctx); err != nil {
-			return nil, err
+		if after, err = e.look(ctx, limit); err != nil {
+			return false, err
 		}
 	}
-	if after == nil {
+	switch {
+	case after == nil:
 		before = nil
-	} else if !after.Created.Equal(before.Created) {
-		return nil, errUnsettled
+	case e.identity.compare(after, before.Last) != same:
+		return false, fmt.Errorf("%w: it was replaced while its consumer was being made", errUnsettled)
+	case after.Leader != before.Leader && e.cursor.needsLeader():
+		return false, fmt.Errorf("%w: it had an election while its consumer was being made", errUnsettled)
 	}
 
-	initial := e.cfg.TrackProgress && e.cursor.catchUp.progress == Behind
-	if gone := e.worthTelling(e.cursor.opened(consumer, before, after), initial); gone != (Range{}) {
+	e.mu.Lock()
+	relative, initial := e.cursor.position().isRelative(), e.cursor.catchUp.progress == Behind
+	gone := e.cursor.opened(consumer, before, after)
+	e.stream, e.openedAt = after, time.Now()
+	e.mu.Unlock()
+	if gone = e.worthTelling(gone, initial); gone != (Range{}) {
 		e.untold = e.cfg.Gone(gone)
 		e.source.Report(e.untold)
 	}
-	if e.untold == nil {
-		return nil, nil
+	// A node that restarts makes its consumers again, and works out their start
+	// anew. One with nothing to deliver would show no sign of that.
+	return relative && consumer.Pending == 0 && after != nil && after.Clustered && !after.Interest && !e.cursor.inSnapshot, nil
+}
+
+// identify starts over if s is not the stream that was read so far.
+func (e *Engine) identify(ctx context.Context, limit time.Duration, s *Stream) error {
+	id := e.identity
+	verdict := id.compare(s, e.cursor.passed())
+	if verdict == same && id.mayHaveLostTail(s) {
+		stored, err := within(ctx, e, limit, func(ctx context.Context) (time.Time, error) {
+			return e.source.StoredAt(ctx, id.handed.sequence)
+		})
+		if err != nil {
+			return err
+		}
+		if !stored.IsZero() && stored.UnixNano() != id.handed.unixNano {
+			// It may have been replaced only now, so s is no longer the one to go by.
+			if *s, err = within(ctx, e, limit, e.source.Stream); err != nil {
+				return err
+			}
+			verdict = other
+		}
 	}
-	reset := &Reset{Reason: e.untold, Next: e.cursor.next}
-	e.untold = nil
-	return reset, nil
+	if verdict == shorter && s.Replicated() {
+		if e.shorterSince.IsZero() {
+			e.shorterSince = time.Now()
+		}
+		if time.Since(e.shorterSince) < maxShorter {
+			return fmt.Errorf("%w: its leader ends at sequence %d, before what was read", errUnsettled, s.Last)
+		}
+	}
+	e.shorterSince = time.Time{}
+	if verdict != same || id.created.IsZero() {
+		e.firstEnd, id.handed = s.Last, mark{}
+	}
+	id.created, id.end = s.Created, endOf(s)
+
+	e.mu.Lock()
+	if e.identity = id; verdict != same {
+		e.cursor = newCursor(Position{}, e.cursor.catchUp.progress == Behind)
+	}
+	e.mu.Unlock()
+	if verdict != same {
+		e.untold = ErrStreamReplaced
+		e.source.Report(ErrStreamReplaced)
+	}
+	return nil
 }
 
 // worthTelling applies the GonePolicy. initial says that the reader had not caught up.
@@ -103,13 +165,15 @@ func (e *Engine) worthTelling(gone Range, initial bool) Range {
 
 // findEnd tells the cursor where the stream ends, if its start depends on that.
 // Without stream info, a consumer of new messages tells.
-func (e *Engine) findEnd(ctx context.Context, s *Stream) error {
+func (e *Engine) findEnd(ctx context.Context, limit time.Duration, s *Stream) error {
 	switch {
 	case !e.cursor.needsEnd():
 	case s != nil:
 		e.cursor.fixEnd(s.Last)
 	default:
-		probe, err := e.source.Open(ctx, Position{Policy: FromNew})
+		probe, err := within(ctx, e, limit, func(ctx context.Context) (Consumer, error) {
+			return e.source.Open(ctx, Spec{Position: Position{Policy: FromNew}, Heartbeat: e.cfg.Heartbeat})
+		})
 		e.source.Retire()
 		if err != nil {
 			return err
@@ -119,9 +183,9 @@ func (e *Engine) findEnd(ctx context.Context, s *Stream) error {
 	return nil
 }
 
-// stream returns nil if stream info is denied.
-func (e *Engine) stream(ctx context.Context) (*Stream, error) {
-	s, err := e.source.Stream(ctx)
+// look returns nil if stream info is denied.
+func (e *Engine) look(ctx context.Context, limit time.Duration) (*Stream, error) {
+	s, err := within(ctx, e, limit, e.source.Stream)
 	if !errors.Is(err, ErrStreamHidden) {
 		return &s, err
 	}

@@ -22,6 +22,11 @@ type Position struct {
 	Time     time.Time // for FromTime
 }
 
+// isRelative reports whether p depends on what the stream holds at the time.
+func (p Position) isRelative() bool {
+	return p.Policy == FromLast || p.Policy == FromLastPerSubject || p.Policy == FromTime
+}
+
 // StartTime returns the start time of a consumer at p, or nil if it has none.
 func (p Position) StartTime() *time.Time {
 	if p.Policy != FromTime {

@@ -40,21 +40,19 @@ func (e *Engine) Recover(ctx context.Context) error {
 
 func (e *Engine) retry(ctx context.Context) error {
 	var allowed allowance
-	for limit, failures := minAttempt, 0; ; {
-		if err := backoff.Wait(ctx, e.fruitless); err != nil {
+	for limit, failures, pause := minAttempt, 0, e.fruitless; ; {
+		if err := backoff.Wait(ctx, pause); err != nil {
 			return err
 		}
 		if err := e.source.Sync(ctx); err != nil {
 			return err
 		}
-		attempt, cancel := context.WithTimeout(ctx, limit)
-		err := e.Open(attempt)
-		cancel()
+		err := e.attempt(ctx, limit)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case errors.Is(err, ErrLinkLost):
-			e.fruitless = 0 // the connection has a backoff of its own
+			e.fruitless, pause = 0, 0 // the connection has a backoff of its own
 			continue
 		}
 		if e.fruitless++; err == nil {
@@ -64,8 +62,8 @@ func (e *Engine) retry(ctx context.Context) error {
 			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
 		}
 		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
-		if errors.Is(err, context.DeadlineExceeded) {
-			limit = allowed.afterTimeout(e.made)
+		if pause = e.fruitless; errors.Is(err, context.DeadlineExceeded) {
+			limit, pause = allowed.afterTimeout(), 0 // it has waited already
 		}
 	}
 }
@@ -73,7 +71,7 @@ func (e *Engine) retry(ctx context.Context) error {
 // awaitTrouble returns true when a reset is due, and false when ctx ends.
 func (e *Engine) awaitTrouble(ctx context.Context) bool {
 	for ctx.Err() == nil {
-		if e.Due() {
+		if e.check(ctx); e.Due() {
 			return true
 		}
 		var overdue <-chan time.Time

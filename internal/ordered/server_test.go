@@ -9,9 +9,10 @@ import (
 )
 
 // A stream models a server's. Subjects are single letters, and message n is
-// stored at n seconds of Unix time.
+// stored at n seconds of Unix time, as far as a start time goes.
 type stream struct {
 	created  time.Time
+	age      int64  // how many streams of its name came before it
 	subjects []byte // of every message ever stored, from sequence 1
 	trimmed  uint64 // so many are gone from the front
 	filter   string // the subjects that its consumers take
@@ -21,11 +22,18 @@ type stream struct {
 func (s *stream) last() uint64 { return uint64(len(s.subjects)) }
 
 func (s *stream) state() ordered.Stream {
-	if s.last() == 0 {
-		return ordered.Stream{Created: s.created}
+	state := ordered.Stream{Created: s.created, Last: s.last()}
+	if s.last() > 0 {
+		state.First = s.trimmed + 1
 	}
-	return ordered.Stream{Created: s.created, First: s.trimmed + 1, Last: s.last()}
+	if s.last() > s.trimmed {
+		state.FirstTime, state.LastTime = s.storedAt(state.First), s.storedAt(state.Last)
+	}
+	return state
 }
+
+// storedAt is later than the stream's creation, and all messages of those before it.
+func (s *stream) storedAt(seq uint64) time.Time { return time.Unix(s.age<<20+int64(seq), 0) }
 
 // matching returns the sequences from first on that pass the filter, trimmed or not.
 func (s *stream) matching(first uint64) (seqs []uint64) {
@@ -117,7 +125,7 @@ func (c *consumer) send() {
 		c.sent++
 		c.left.listed = slices.DeleteFunc(c.left.listed, func(seq uint64) bool { return seq <= rest[0] })
 		c.left.from = max(c.left.from, rest[0]+1)
-		f.Delivery = ordered.Delivery{StreamSeq: rest[0], ConsumerSeq: c.sent, Pending: uint64(len(rest) - 1)}
+		f.Delivery = ordered.Delivery{StreamSeq: rest[0], ConsumerSeq: c.sent, Pending: uint64(len(rest) - 1), UnixNano: c.stream.storedAt(rest[0]).UnixNano()}
 	}
 	c.wire = append(c.wire, f)
 }

@@ -14,24 +14,38 @@ var (
 	ErrLinkLost     = errors.New("the link was lost")
 )
 
-// Source makes consumers for an Engine, which calls it from one goroutine at a
-// time and without its lock.
+// Source makes consumers for an Engine, which calls it without its lock. Only
+// Sync may be called while another method runs.
 type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
 	// room for more messages. It fails only if the Source has ended, or ctx has.
 	Sync(ctx context.Context) error
-	// Stream returns the state of the stream.
+
+	// Stream returns the state of the stream, as its leader has it.
 	Stream(ctx context.Context) (Stream, error)
-	// Open creates a consumer, and holds its deliveries back until Resume.
-	Open(ctx context.Context, at Position) (Consumer, error)
-	// Resume starts handing deliveries over. reset is nil unless the
-	// application should hear of one first.
+	// StoredAt returns the time of a message, or zero if that cannot be had.
+	StoredAt(ctx context.Context, sequence uint64) (time.Time, error)
+	// Subjects counts the messages of each subject that the consumers take. None
+	// of them lies after the sequence that it returns.
+	Subjects(ctx context.Context) (counts map[string]uint64, last uint64, err error)
+
+	// Open creates a consumer, which delivers nothing until Resume.
+	Open(ctx context.Context, spec Spec) (Consumer, error)
+	// Resume starts the deliveries. reset is nil unless the application should
+	// hear of one first.
 	Resume(reset *Reset)
 	// Retire deletes the consumer, if there is one, and discards what was not
 	// admitted. No call of Admit or Heartbeat for it may follow.
 	Retire()
 	// Report tells the application of a problem that the Engine deals with.
 	Report(err error)
+}
+
+// Spec describes a consumer to create.
+type Spec struct {
+	Position
+	Stream    *Stream       // nil if stream info is denied
+	Heartbeat time.Duration // 0 if the Source chooses
 }
 
 // Reset describes a change of consumer.
@@ -42,21 +56,52 @@ type Reset struct {
 
 // Stream is the state of a stream.
 type Stream struct {
-	Created     time.Time // its identity
-	First, Last uint64
+	Created             time.Time
+	CreatedDrifts       bool // its server may change Created in a restart or an update
+	First, Last         uint64
+	FirstTime, LastTime time.Time // zero if it holds no messages
+
+	Interest, WorkQueue bool // its retention
+	LimitsInactivity    bool // it caps the inactive threshold of its consumers
+
+	Clustered bool
+	Memory    bool
+	Leader    string
+	Followers []Follower
+
+	Latency time.Duration // of the request that got this answer
 }
+
+// Follower is a replica of a stream, as the leader sees it.
+type Follower struct {
+	Name   string
+	Behind bool
+	Silent bool // it may be dead, but is still given consumers
+}
+
+// Replicated reports whether a consumer can land on a follower. It is false on nil.
+func (s *Stream) Replicated() bool { return s != nil && len(s.Followers) > 0 }
+
+// volatile reports whether a restart of one node empties the stream, while the
+// cluster keeps its creation time and makes its consumers again.
+func (s *Stream) volatile() bool { return s != nil && s.Clustered && s.Memory && !s.Replicated() }
 
 // Consumer is the state of a consumer as its creation was answered.
 type Consumer struct {
-	StreamSeq uint64 // its cursor: the start minus one, if nothing was delivered
-	Delivered uint64
+	StreamSeq uint64 // its cursor: the start minus one
 	Pending   uint64
+	Server    string // where it runs, in a cluster
 }
 
 // Delivery places a message in its stream and its consumer.
-type Delivery struct{ StreamSeq, ConsumerSeq, Pending uint64 }
+type Delivery struct {
+	StreamSeq, ConsumerSeq, Pending uint64
+
+	UnixNano int64
+	Subject  string
+}
 
 // DeliveryOf returns the place that an ack subject gives.
-func DeliveryOf(ack jsapi.Ack) Delivery {
-	return Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending}
+func DeliveryOf(subject string, ack jsapi.Ack) Delivery {
+	return Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending, UnixNano: int64(ack.UnixNano), Subject: subject}
 }

@@ -185,10 +185,16 @@ func TestUnansweredAttemptIsRetriedSoonAndNowAndThenWithMoreTime(t *testing.T) {
 	}
 }
 
-func TestAttemptBehindItsOwnDeliveriesGetsMoreTimeAtOnce(t *testing.T) {
-	requireAttempts(t, func(b *bench) {
-		created, _ := b.await(openCall)
-		close(created.done)
-		b.await(streamCall)
-	}, 2, 4, 8, 16, 30, 30)
+func TestReplyBehindABacklogIsWaitedFor(t *testing.T) {
+	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
+		b.Break(ordered.ErrSilent)
+		look, _ := b.await(streamCall)
+		roundTrip, _ := b.await(syncCall)
+		time.Sleep(time.Minute)
+		close(roundTrip.done)
+		time.Sleep(time.Second) // the request itself may have been held up
+		close(look.done)
+		b.resumed()
+		require.Empty(t, b.reported)
+	})
 }

@@ -1,0 +1,249 @@
+// Package chaos_test runs every kind of JetStream writer and reader against a
+// three-node cluster while it breaks the cluster, records what each call
+// returned, and checks that record against what the servers acknowledged.
+//
+// A memory stream with one replica loses its messages whenever its node
+// restarts. That is the server's design, so its readers are only required to
+// keep going and to report each break in the sequence.
+package chaos_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+var (
+	faultCount = flag.Int("faults", len(faults), "faults to inject; raise it for a soak")
+	firstSeed  = flag.Uint64("seed", 1, "seed of the first round; each further round takes the next")
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// Each round has a new cluster, which keeps its history small, and one fault of
+// each kind. The seed fixes the faults and the load, but not the timing.
+func TestClusterChaos(t *testing.T) {
+	for done, seed := 0, *firstSeed; done < *faultCount; done, seed = done+len(faults), seed+1 {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed).run(min(len(faults), *faultCount-done)) })
+	}
+}
+
+// A layout is how a stream is stored.
+type layout struct {
+	name     string
+	replicas int
+	storage  jetstream.StorageType
+}
+
+var layouts = []layout{
+	{"file3", 3, jetstream.FileStorage}, {"memory3", 3, jetstream.MemoryStorage},
+	{"file1", 1, jetstream.FileStorage}, {"memory1", 1, jetstream.MemoryStorage},
+}
+
+// volatile reports whether the server loses the stream's messages by design.
+func (l layout) volatile() bool { return l.replicas == 1 && l.storage == jetstream.MemoryStorage }
+
+// A workload is one stream or bucket, with its writers and readers.
+type workload interface {
+	stream() string
+	// declare creates or updates it, as a service does when it starts.
+	declare(ctx context.Context, js jetstream.JetStream) error
+	start()
+	// check runs once the cluster is whole and the load has ended.
+	check()
+}
+
+type round struct {
+	*history
+	t       *testing.T
+	seed    uint64
+	rng     *rand.Rand // for the test's own goroutine
+	cluster *hawsertest.Cluster
+	proxies []*hawsertest.Proxy
+
+	admin     jetstream.JetStream   // connected around the proxies
+	clients   []jetstream.JetStream // one starts on each node
+	volatiles []jetstream.JetStream // the same, for the streams that may start over
+	workloads []workload
+
+	readers, writers group
+}
+
+// A group is a set of goroutines that each repeat one step until they are stopped.
+type group struct {
+	sync.WaitGroup
+	stopped chan struct{}
+}
+
+func (g *group) stop() {
+	close(g.stopped)
+	g.Wait()
+}
+
+func (g *group) isStopped() bool {
+	select {
+	case <-g.stopped:
+		return true
+	default:
+		return false
+	}
+}
+
+func newRound(t *testing.T, seed uint64) *round {
+	r := &round{history: newHistory(), t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0))}
+	r.readers.stopped, r.writers.stopped = make(chan struct{}), make(chan struct{})
+	r.cluster = hawsertest.NewCluster(t, 3, hawsertest.JetStream(),
+		hawsertest.Config("cluster { no_advertise: true }\nlame_duck_grace_period: \"2500ms\""))
+	var urls []string
+	for _, server := range r.cluster.Servers() {
+		proxy := hawsertest.NewProxy(t, server.URL())
+		r.proxies, urls = append(r.proxies, proxy), append(urls, proxy.URL())
+	}
+	r.admin = r.connect(r.cluster.URL(), false)
+	for i := range urls {
+		url := strings.Join(slices.Concat(urls[i:], urls[:i]), ",")
+		r.clients, r.volatiles = append(r.clients, r.connect(url, false)), append(r.volatiles, r.connect(url, true))
+	}
+	for _, l := range layouts {
+		r.workloads = append(r.workloads, &streamLoad{round: r, layout: l}, &bucketLoad{round: r, layout: l})
+		if !l.volatile() {
+			r.workloads = append(r.workloads, &objectLoad{round: r, layout: l}, &counterLoad{round: r, layout: l})
+		}
+	}
+	return r
+}
+
+func (r *round) connect(url string, mayStartOver bool) jetstream.JetStream {
+	onError := func(_ *hawser.Conn, sub *hawser.Subscription, err error) {
+		if errors.Is(err, hawser.ErrStreamReplaced) && !mayStartOver {
+			r.violate(r.now(), "a stream that was never replaced is said to be: %v (subscription %v)", err, sub)
+		}
+	}
+	nc, err := hawser.Connect(url, hawser.DontRandomize(), hawser.LinkTimeout(3*time.Second), hawser.ErrorHandler(onError))
+	require.NoError(r.t, err)
+	r.t.Cleanup(nc.Close)
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(3*time.Second))
+	require.NoError(r.t, err)
+	return js
+}
+
+func (r *round) client(l layout, rng *rand.Rand) jetstream.JetStream {
+	if l.volatile() {
+		return pick(rng, r.volatiles...)
+	}
+	return pick(rng, r.clients...)
+}
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func upTo(rng *rand.Rand, d time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(d))) }
+
+// repeat runs step in g, with random pauses of up to the given length.
+func (r *round) repeat(g *group, pause time.Duration, step func(*rand.Rand)) {
+	rng := rand.New(rand.NewPCG(r.seed, r.rng.Uint64()))
+	g.Go(func() {
+		for {
+			select {
+			case <-g.stopped:
+				return
+			case <-time.After(upTo(rng, pause)):
+				step(rng)
+			}
+		}
+	})
+}
+
+// linger leaves a reader open for a random time, often across a fault.
+func (r *round) linger(rng *rand.Rand) {
+	select {
+	case <-r.readers.stopped:
+	case <-time.After(upTo(rng, pick(rng, 100*time.Millisecond, time.Second, 10*time.Second))):
+	}
+}
+
+// retry repeats a call through elections, and returns its last error.
+func retry(call func(context.Context) error) (err error) {
+	for deadline := time.Now().Add(testkit.Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		err = call(ctx)
+		cancel()
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (r *round) run(count int) {
+	for _, w := range r.workloads {
+		require.NoError(r.t, retry(func(ctx context.Context) error { return w.declare(ctx, r.admin) }), w.stream())
+	}
+	for _, w := range r.workloads {
+		w.start()
+	}
+	func() {
+		defer r.writers.stop() // last, since a reader ends with a message that is new
+		defer r.readers.stop()
+		for _, i := range r.rng.Perm(len(faults))[:count] {
+			time.Sleep(500*time.Millisecond + upTo(r.rng, 500*time.Millisecond))
+			r.note("%s", faults[i].name)
+			faults[i].inject(r)
+			r.awaitCluster()
+		}
+	}()
+	for _, w := range r.workloads {
+		w.check()
+	}
+	for _, check := range r.checks {
+		check()
+	}
+	r.checkNoConsumerIsLeft()
+
+	r.t.Logf("server %s, %d faults in %v: %s", r.cluster.Servers()[0].Version(), count, r.now().Round(time.Second), r.totals())
+	if report := r.report(); report != "" {
+		r.t.Errorf("repeat with -seed %d\n%s", r.seed, report)
+	}
+}
+
+func (r *round) checkNoConsumerIsLeft() {
+	err := retry(func(ctx context.Context) error {
+		for _, w := range r.workloads {
+			stream, err := r.admin.Stream(ctx, w.stream())
+			if err != nil {
+				return err
+			}
+			names := stream.ConsumerNames(ctx)
+			var left []string
+			for consumer := range names.Name() {
+				if !slices.Contains(durables, consumer) {
+					left = append(left, consumer)
+				}
+			}
+			if len(left) > 0 {
+				return fmt.Errorf("%d consumers are left on %s, such as %s", len(left), w.stream(), left[0])
+			}
+			if err := names.Err(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		r.violate(r.now(), "%v", err)
+	}
+}

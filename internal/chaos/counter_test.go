@@ -1,0 +1,125 @@
+package chaos_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// counterLoad races Create and Update on one key. Get may be stale, so it only
+// supplies the revision to expect, and is no operation of the model.
+type counterLoad struct {
+	*round
+	layout
+	handles map[jetstream.JetStream]jetstream.KeyValue
+
+	mu      sync.Mutex
+	swaps   []porcupine.Operation
+	wasRead map[string]bool
+}
+
+// A swap replaces one value by another. The key starts with the empty value.
+type swap struct{ from, to string }
+
+// The output of a swap is whether it was stored.
+var swapModel = porcupine.Model{
+	Init: func() any { return "" },
+	Step: func(state, input, output any) (bool, any) {
+		s := input.(swap)
+		if output.(bool) {
+			return state == s.from, s.to
+		}
+		return state != s.from, state
+	},
+}
+
+func (c *counterLoad) bucket() string { return "swap_" + c.name }
+func (c *counterLoad) stream() string { return "KV_" + c.bucket() }
+
+func (c *counterLoad) declare(ctx context.Context, js jetstream.JetStream) error {
+	_, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: c.bucket(), Replicas: c.replicas, Storage: c.storage})
+	return err
+}
+
+func (c *counterLoad) start() {
+	c.handles, c.wasRead = openAll(c.round, jetstream.JetStream.KeyValue, c.bucket()), map[string]bool{}
+	for range 3 {
+		c.repeat(&c.writers, 100*time.Millisecond, c.swap)
+	}
+}
+
+func (c *counterLoad) swap(rng *rand.Rand) {
+	kv, ctx := c.handles[c.client(c.layout, rng)], context.Background()
+	entry, err := kv.Get(ctx, "key")
+	if ignore(err, jetstream.ErrKeyNotFound) != nil {
+		return
+	}
+	time.Sleep(upTo(rng, 20*time.Millisecond)) // for another to come in between
+	s, during := swap{to: c.newValue()}, span{c.now(), never}
+	if entry == nil {
+		_, err = kv.Create(ctx, "key", []byte(s.to))
+	} else {
+		s.from = string(entry.Value())
+		_, err = kv.Update(ctx, "key", []byte(s.to), entry.Revision())
+	}
+	refusal, _ := errors.AsType[*jetstream.APIError](err)
+	conflict := refusal != nil && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence
+	if err == nil || conflict {
+		during.ended, err = c.now(), nil
+	}
+	c.count("swaps", err)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wasRead[s.from] = true
+	c.swaps = append(c.swaps, porcupine.Operation{Input: s, Output: !conflict, Call: int64(during.began), Return: int64(during.ended)})
+}
+
+func (c *counterLoad) check() {
+	c.must(retry(func(ctx context.Context) error {
+		kv, err := c.admin.KeyValue(ctx, c.bucket())
+		if err != nil {
+			return err
+		}
+		entries, err := kv.History(ctx, "key")
+		for _, e := range entries {
+			c.wasRead[string(e.Value())] = true
+		}
+		return err
+	}))
+	// A swap of unknown outcome was stored if and only if its value was read.
+	var known []porcupine.Operation
+	for _, op := range c.swaps {
+		if op.Return != int64(never) || c.wasRead[op.Input.(swap).to] {
+			known = append(known, op)
+		}
+	}
+	result, info := porcupine.CheckOperationsVerbose(swapModel, known, testkit.Patience)
+	if result == porcupine.Ok {
+		return
+	}
+	var longest []porcupine.Operation
+	for _, ops := range info.PartialLinearizationsOperations()[0] {
+		if len(ops) > len(longest) {
+			longest = ops
+		}
+	}
+	at := time.Duration(0)
+	if len(longest) > 0 {
+		at = time.Duration(longest[len(longest)-1].Call)
+	}
+	var next []porcupine.Operation
+	for _, op := range known {
+		if op.Call >= int64(at) && len(next) < 5 {
+			next = append(next, op)
+		}
+	}
+	c.violate(at, "%s: Porcupine says %s: only %d of %d swaps can be put in order; then come %v", c.stream(), result, len(longest), len(known), next)
+}

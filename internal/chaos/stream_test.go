@@ -1,0 +1,134 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/jetstream"
+)
+
+var durables = []string{"consume", "work"}
+
+// streamLoad publishes with ids, and reads in order and through durable consumers.
+type streamLoad struct {
+	*round
+	layout
+	log     writeLog
+	latest  atomic.Uint64 // a sequence that was acknowledged lately
+	handled sync.Map      // of [2]string: a durable, and a value that it has had
+}
+
+func (s *streamLoad) stream() string { return "S_" + s.name }
+
+func (s *streamLoad) declare(ctx context.Context, js jetstream.JetStream) error {
+	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+		Name: s.stream(), Subjects: []string{s.name + ".>"}, Replicas: s.replicas, Storage: s.storage, Duplicates: 10 * time.Minute,
+	})
+	for _, name := range durables {
+		if err == nil && !s.volatile() {
+			_, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: name, AckWait: 2 * time.Second})
+		}
+	}
+	return err
+}
+
+// nextKey moves on as time passes, so that old keys are never written again.
+// Those are the ones that a reader cannot get by luck.
+func (r *round) nextKey(rng *rand.Rand) string {
+	return fmt.Sprintf("%s.%d", pick(rng, "a", "b"), int(r.now()/time.Second)+rng.IntN(2))
+}
+
+// newValue is unique, and tells when its write began.
+func (r *round) newValue() string { return fmt.Sprintf("%d/%d", r.now(), rand.Uint32()) }
+
+func writtenAt(value string) (at time.Duration) {
+	_, _ = fmt.Sscanf(value, "%d/", &at) // 0 for a delete
+	return at
+}
+
+func (s *streamLoad) start() {
+	for range 2 {
+		s.repeat(&s.writers, 100*time.Millisecond, s.publish)
+	}
+	for range 4 {
+		s.repeat(&s.readers, 300*time.Millisecond, s.readInOrder)
+	}
+	for _, name := range durables {
+		if !s.volatile() {
+			s.repeat(&s.readers, 300*time.Millisecond, func(rng *rand.Rand) {
+				if consuming, err := s.consume(s.client(s.layout, rng), name); s.count("durable reads", err) {
+					s.linger(rng)
+					pick(rng, consuming.Stop, consuming.Drain)()
+				}
+			})
+		}
+	}
+}
+
+func (s *streamLoad) publish(rng *rand.Rand) {
+	js, subject, value := s.client(s.layout, rng), s.name+"."+s.nextKey(rng), s.newValue()
+	_ = s.log.record(s.history, subject, value, func() (sequence uint64, err error) { // the log has the outcome
+		err = retry(func(ctx context.Context) error {
+			ack, err := js.Publish(ctx, subject, []byte(value), jetstream.WithMsgID(value))
+			if err == nil {
+				sequence = ack.Sequence
+				s.latest.Store(sequence)
+			}
+			return err
+		})
+		return sequence, err
+	})
+}
+
+func (s *streamLoad) consume(js jetstream.JetStream, durable string) (jetstream.ConsumeContext, error) {
+	consumer, err := js.Consumer(context.Background(), s.stream(), durable)
+	switch {
+	case err != nil:
+		return nil, err
+	case durable == "work":
+		return jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
+			s.handled.Store([2]string{durable, string(m.Data)}, true)
+			return nil
+		}, jetstream.WorkWith(hawser.Concurrency(4)))
+	}
+	return consumer.Consume(func(m jetstream.Msg) {
+		s.handled.Store([2]string{durable, string(m.Data())}, true)
+		_ = m.Ack() // without it the message comes again, which a durable consumer allows
+	})
+}
+
+func (s *streamLoad) check() {
+	for _, durable := range durables {
+		if s.volatile() {
+			return
+		}
+		var consuming jetstream.ConsumeContext
+		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.admin, durable); return err }))
+		if err := retry(func(context.Context) error { return s.unhandledBy(durable) }); err != nil {
+			s.violate(s.now(), "%v", err)
+		}
+		consuming.Stop()
+	}
+}
+
+func (s *streamLoad) unhandledBy(durable string) error {
+	for _, writes := range s.log.byKey {
+		for _, w := range writes {
+			if _, ok := s.handled.Load([2]string{durable, w.value}); !ok && w.ended != never {
+				return fmt.Errorf("%s: durable %q never had %v", s.stream(), durable, w)
+			}
+		}
+	}
+	return nil
+}
+
+// matcher returns the test for a filter that ends in ">".
+func matcher(filter string) func(string) bool {
+	return func(key string) bool { return strings.HasPrefix(key, strings.TrimSuffix(filter, ">")) }
+}

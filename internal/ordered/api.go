@@ -1,0 +1,206 @@
+package ordered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hawser/hawser/internal/jsapi"
+)
+
+const (
+	// resendEvery repeats a request that an election has swallowed.
+	resendEvery = 500 * time.Millisecond
+	// A follower answers its leader each second, and calls an election after four
+	// seconds without it at the soonest.
+	silentAfter  = 1500 * time.Millisecond
+	deposedAfter = 4 * time.Second
+	// steadyCreatedLevel is the API level of server 2.15.
+	steadyCreatedLevel = 5
+	// pageOverlap is how many subjects may vanish between two pages of them.
+	pageOverlap = 1000
+)
+
+// API asks the server about one stream, for a Source to embed.
+type API struct {
+	StreamName string
+	Filters    []string
+	// Request sends body to an API subject, given without its prefix.
+	Request   func(ctx context.Context, endpoint string, body []byte) (reply []byte, err error)
+	IsDenied  func(error) bool
+	RoundTrip func(context.Context) error
+
+	infoDenied, getDenied error // asking again would only be reported again
+}
+
+type streamInfo struct {
+	Created time.Time
+	Config  struct {
+		Retention, Storage string
+		Metadata           map[string]string
+		Limits             struct {
+			Inactive time.Duration `json:"inactive_threshold"`
+		} `json:"consumer_limits"`
+	}
+	State struct {
+		Messages  uint64
+		First     uint64    `json:"first_seq"`
+		Last      uint64    `json:"last_seq"`
+		FirstTime time.Time `json:"first_ts"`
+		LastTime  time.Time `json:"last_ts"`
+		Subjects  map[string]uint64
+	}
+	Cluster struct {
+		Name, Leader string
+		Replicas     []struct {
+			Name             string
+			Current, Offline bool
+			Active           time.Duration
+		}
+	}
+	Total int // of subjects
+
+	latency time.Duration
+}
+
+// isFromLeader is false for a follower that answers during an election, and for a
+// leader that was cut off for so long that another may have taken over.
+func (info *streamInfo) isFromLeader() bool {
+	replicas, inTouch := info.Cluster.Replicas, 1
+	for _, r := range replicas {
+		if info.Cluster.Leader == "" || r.Name == info.Cluster.Leader {
+			return false
+		}
+		if r.Active < deposedAfter {
+			inTouch++
+		}
+	}
+	return 2*inTouch > len(replicas)+1
+}
+
+// Stream implements Source.
+func (a *API) Stream(ctx context.Context) (Stream, error) {
+	if a.infoDenied != nil {
+		return Stream{}, a.infoDenied
+	}
+	info, err := a.askLeader(ctx)
+	if a.IsDenied(err) {
+		a.infoDenied = fmt.Errorf("nats: %w: %w", ErrStreamHidden, err)
+		err = a.infoDenied
+	}
+	if err != nil {
+		return Stream{}, err
+	}
+	s := Stream{
+		Created: info.Created, First: info.State.First, Last: info.State.Last,
+		Interest: info.Config.Retention == "interest", WorkQueue: info.Config.Retention == "workqueue",
+		LimitsInactivity: info.Config.Limits.Inactive > 0, Memory: info.Config.Storage == "memory",
+		Clustered: info.Cluster.Name != "", Leader: info.Cluster.Leader, Latency: info.latency,
+	}
+	level, _ := strconv.Atoi(info.Config.Metadata["_nats.level"]) // 2.10 has none
+	s.CreatedDrifts = level < steadyCreatedLevel
+	if info.State.Messages > 0 {
+		s.FirstTime, s.LastTime = info.State.FirstTime, info.State.LastTime
+	}
+	for _, r := range info.Cluster.Replicas {
+		s.Followers = append(s.Followers, Follower{Name: r.Name, Behind: !r.Current, Silent: !r.Offline && r.Active > silentAfter})
+	}
+	return s, nil
+}
+
+// askLeader keeps asking until the leader answers. It gives up no earlier
+// request, which a slow server may still be working on.
+func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
+	type answer struct {
+		info *streamInfo
+		err  error
+	}
+	asking, stop := context.WithCancel(ctx)
+	defer stop()
+	first := make(chan answer, 1)
+	ask := func() {
+		began := time.Now()
+		info, err := jsapi.Call[streamInfo](asking, a.Request, "STREAM.INFO."+a.StreamName, struct{}{})
+		if err == nil {
+			info.latency = time.Since(began)
+		}
+		if err != nil || info.isFromLeader() {
+			select {
+			case first <- answer{info, err}:
+			default:
+			}
+			stop()
+		}
+	}
+	var resend func()
+	resend = func() {
+		// The round trip keeps requests from piling up behind a slow link.
+		if asking.Err() == nil && a.RoundTrip(asking) == nil {
+			timer := time.AfterFunc(resendEvery, resend)
+			context.AfterFunc(asking, func() { timer.Stop() })
+			ask()
+		}
+	}
+	defer time.AfterFunc(resendEvery, resend).Stop()
+	ask()
+	<-asking.Done()
+	select {
+	case got := <-first:
+		return got.info, got.err
+	default:
+		return nil, ctx.Err()
+	}
+}
+
+// StoredAt implements Source.
+func (a *API) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) {
+	if a.getDenied != nil {
+		return time.Time{}, nil
+	}
+	type stored struct{ Message struct{ Time time.Time } }
+	reply, err := jsapi.Call[stored](ctx, a.Request, "STREAM.MSG.GET."+a.StreamName, map[string]uint64{"seq": sequence})
+	switch {
+	case err == nil:
+		return reply.Message.Time, nil
+	case ctx.Err() != nil, errors.Is(err, ErrLinkLost):
+		return time.Time{}, err
+	case a.IsDenied(err):
+		a.getDenied = err
+	}
+	return time.Time{}, nil // it is gone, or the account does not export this call
+}
+
+// Subjects implements Source.
+func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint64, err error) {
+	type request struct {
+		Filter string `json:"subjects_filter"`
+		Offset int    `json:"offset,omitempty"`
+	}
+	counts = map[string]uint64{}
+	for _, filter := range a.Filters {
+		for offset, reached, more := 0, "", true; more; {
+			page, err := jsapi.Call[streamInfo](ctx, a.Request, "STREAM.INFO."+a.StreamName, request{filter, offset})
+			if err != nil {
+				return nil, 0, err
+			}
+			subjects := page.State.Subjects
+			if !page.isFromLeader() {
+				return nil, 0, errors.New("the stream has no leader")
+			}
+			if more = offset+len(subjects) < page.Total; more || offset > 0 {
+				names := slices.Sorted(maps.Keys(subjects))
+				if len(names) == 0 || offset > 0 && names[0] > reached || more && len(names) <= pageOverlap {
+					return nil, 0, errors.New("the stream's subjects change faster than they can be read")
+				}
+				offset, reached = offset+len(names)-pageOverlap, names[len(names)-1]
+			}
+			maps.Copy(counts, subjects)
+			last = max(last, page.State.Last)
+		}
+	}
+	return counts, last, nil
+}

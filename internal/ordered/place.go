@@ -1,0 +1,59 @@
+package ordered
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A cluster puts each consumer on a random replica, even one that is behind or
+// has died. The only way to choose is to make another.
+const (
+	maxPlacements = 40
+	// placementTimeout is the least that a create is given before its node is taken for dead.
+	placementTimeout = 250 * time.Millisecond
+)
+
+var errMisplaced = fmt.Errorf("%w: no consumer was placed on a replica that is up to date", errUnsettled)
+
+// place creates the next consumer, on a replica that can serve it.
+func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Consumer, error) {
+	spec := Spec{Position: e.cursor.position(), Stream: s, Heartbeat: e.cfg.Heartbeat}
+	if s.Replicated() && e.cfg.ReplicatedHeartbeat > 0 {
+		spec.Heartbeat = e.cfg.ReplicatedHeartbeat
+	}
+	e.beat.Store(int64(spec.Heartbeat))
+	create := func(ctx context.Context) (Consumer, error) { return e.source.Open(ctx, spec) }
+	if !s.Replicated() {
+		return within(ctx, e, limit, create)
+	}
+
+	// An interest stream's consumer has replicas of its own, which need an election.
+	timeout, waited := max(placementTimeout, 8*s.Latency, limit/8), time.Duration(0)
+	if s.Interest {
+		timeout = limit
+	}
+	for range maxPlacements {
+		consumer, err := within(ctx, e, min(timeout, limit), create)
+		switch {
+		case err == nil && e.suits(s, consumer):
+			return consumer, nil
+		case err == nil:
+		case err != errUnanswered || waited+timeout >= limit:
+			return Consumer{}, err
+		default:
+			waited += timeout
+			if !slices.ContainsFunc(s.Followers, func(f Follower) bool { return f.Silent }) {
+				timeout *= 2 // the cluster may just be busy
+			}
+		}
+		e.source.Retire()
+	}
+	return Consumer{}, errMisplaced
+}
+
+func (e *Engine) suits(s *Stream, c Consumer) bool {
+	i := slices.IndexFunc(s.Followers, func(f Follower) bool { return f.Name == c.Server })
+	return i < 0 || !s.Followers[i].Behind && !e.cursor.needsLeader()
+}
