@@ -23,9 +23,22 @@ type cache struct {
 
 // state is saved as a whole, so that the values and the sequence always agree.
 type state struct {
-	Created time.Time // of the stream in which Next counts
-	Next    uint64    // the first sequence not applied; 0 for the stream's first
-	Values  map[string]string
+	Next   uint64    // the first sequence not applied; 0 for the stream's first
+	Stored time.Time // of the last message that was applied
+	Values map[string]string
+}
+
+// continuesIn reports whether s was built from this stream, and not from an
+// earlier one of its name. It goes by the messages: a restart can change a
+// stream's creation time, and a memory stream can start over with the same one.
+func (s *state) continuesIn(stream *jetstream.StreamInfo) bool {
+	switch held := stream.State; {
+	case s.Next == 0 || held.LastSeq < s.Next-1:
+		return false
+	case held.Msgs > 0 && held.FirstSeq < s.Next:
+		return !held.FirstTime.After(s.Stored)
+	}
+	return !stream.Created.After(s.Stored) // it has nothing left to compare with
 }
 
 // load returns the cache saved at path, or an empty one if there is none.
@@ -55,11 +68,10 @@ func (c *cache) save(path string) error {
 
 // follow keeps c up to date until the subscription ends. Call it once.
 func (c *cache) follow(ctx context.Context, nc *hawser.Conn, stream *jetstream.StreamInfo) (*hawser.Subscription, error) {
-	// A subscription knows only of replacements in its own lifetime. After one
-	// of those, Created stays stale, and the next run rebuilds to be safe.
-	if !stream.Created.Equal(c.state.Created) {
+	// A subscription knows only of replacements in its own lifetime.
+	if !c.state.continuesIn(stream) {
 		log.Print("nothing is saved for this stream: rebuilding")
-		c.state = state{Created: stream.Created, Values: map[string]string{}}
+		c.state = state{Values: map[string]string{}}
 	} else {
 		log.Print("resuming at sequence ", c.state.Next)
 	}
@@ -76,7 +88,9 @@ func (c *cache) apply(m *hawser.Msg) {
 		log.Print(err)
 		return
 	}
-	c.update(func(s *state) { s.Values[m.Subject], s.Next = string(m.Data), meta.Sequence.Stream+1 })
+	c.update(func(s *state) {
+		s.Values[m.Subject], s.Next, s.Stored = string(m.Data), meta.Sequence.Stream+1, meta.Timestamp
+	})
 }
 
 // reset forgets all values if messages were missed, since any may be stale. The

@@ -98,7 +98,7 @@ func (d demo) store(ctx context.Context, updates string) (*jetstream.StreamInfo,
 			return nil, err
 		}
 	}
-	return stream.CachedInfo(), nil
+	return stream.Info(ctx)
 }
 
 // catchUp is one run of a program that has the cache, up to the given update.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -50,9 +51,20 @@ func TestStreamReplacedUnderARunningCache(t *testing.T) {
 	require.NoError(t, c.await(ctx, "S.b", "2"))
 
 	d.deleteStream(ctx)
-	_, err = d.store(ctx, "c=3")
+	replaced, err := d.store(ctx, "c=3")
 	require.NoError(t, err)
 	require.NoError(t, server.Restart()) // sooner than two missed heartbeats
 	require.NoError(t, c.await(ctx, "S.c", "3"))
-	require.Equal(t, state{Created: stream.Created, Next: 2, Values: map[string]string{"S.c": "3"}}, c.state)
+	require.Equal(t, state{Next: 2, Stored: replaced.State.LastTime.Local(), Values: map[string]string{"S.c": "3"}}, c.state)
+}
+
+func TestSavedStateKnowsItsStreamByTheMessages(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	saved := state{Next: 6, Stored: at(105)}
+	stream := func(created, firstTime int64, last uint64) *jetstream.StreamInfo {
+		return &jetstream.StreamInfo{Created: at(created), State: jetstream.StreamState{Msgs: last, FirstSeq: 1, FirstTime: at(firstTime), LastSeq: last}}
+	}
+	require.True(t, saved.continuesIn(stream(500, 101, 9)), "a restart has changed the creation time")
+	require.False(t, saved.continuesIn(stream(100, 501, 9)), "it has started over with the same one")
+	require.False(t, saved.continuesIn(stream(100, 101, 3)), "it has lost its tail")
 }

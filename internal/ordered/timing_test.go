@@ -198,3 +198,83 @@ func TestReplyBehindABacklogIsWaitedFor(t *testing.T) {
 		require.Empty(t, b.reported)
 	})
 }
+
+// holding is a stream whose sequence n was stored at second n.
+func holding(last uint64, followers ...ordered.Follower) ordered.Stream {
+	return ordered.Stream{
+		Created: time.Unix(0, 0), First: 1, Last: last, FirstTime: time.Unix(1, 0), LastTime: time.Unix(int64(last), 0),
+		Leader: "leader", Followers: followers,
+	}
+}
+
+func (b *bench) answerLook(s ordered.Stream) {
+	b.t.Helper()
+	c, _ := b.await(streamCall)
+	c.stream = s
+	close(c.done)
+}
+
+func (b *bench) answerOpen(server string) *call {
+	b.t.Helper()
+	c, _ := b.await(openCall)
+	c.consumer.Server = server
+	close(c.done)
+	return c
+}
+
+// afterReading runs test once sequence 5 of s was handed over, and a reset is due.
+func afterReading(t *testing.T, s ordered.Stream, test func(*testing.T, *bench)) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &bench{t: t, calls: make(relay)}
+		b.Engine = ordered.New(b.calls, ordered.Config{})
+		defer b.calls.start(b.Engine)()
+		b.answerLook(s)
+		b.answerOpen("leader")
+		b.answerLook(s)
+		b.resumed()
+		require.True(t, b.Admit(ordered.Delivery{StreamSeq: 5, ConsumerSeq: 1, UnixNano: time.Unix(5, 0).UnixNano()}))
+		b.Break(ordered.ErrLinkLost)
+		test(t, b)
+	})
+}
+
+func TestStreamThatLostItsTailAndGrewAgainIsReadFromTheStart(t *testing.T) {
+	afterReading(t, holding(5), func(t *testing.T, b *bench) {
+		b.answerLook(holding(9))
+		get, _ := b.await(storedCall)
+		require.EqualValues(t, 5, get.sequence)
+		get.storedAt = time.Unix(6, 0)
+		close(get.done)
+		b.answerLook(holding(9))
+		require.Equal(t, ordered.FromFirst, b.answerOpen("").spec.Policy)
+		require.Equal(t, []error{ordered.ErrStreamReplaced}, b.reported)
+	})
+}
+
+func TestNewLeaderThatIsBehindIsWaitedFor(t *testing.T) {
+	followers := make([]ordered.Follower, 2)
+	afterReading(t, holding(5, followers...), func(t *testing.T, b *bench) {
+		b.answerLook(holding(3, followers...))
+		b.answerLook(holding(5, followers...))
+		require.EqualValues(t, 6, b.answerOpen("leader").spec.Sequence)
+		require.Len(t, b.reported, 1)
+		require.ErrorContains(t, b.reported[0], "its leader ends at sequence 3")
+	})
+}
+
+func TestConsumerIsMadeAgainUntilItsReplicaCanServe(t *testing.T) {
+	s := holding(5, ordered.Follower{Name: "dead", Silent: true}, ordered.Follower{Name: "behind", Behind: true}, ordered.Follower{Name: "well"})
+	afterReading(t, s, func(t *testing.T, b *bench) {
+		b.answerLook(s)
+		b.await(openCall)
+		for range 3 {
+			_, waited := b.await(openCall)
+			require.Equal(t, 250*time.Millisecond, waited)
+		}
+		b.answerOpen("behind")
+		b.answerOpen("well")
+		b.answerLook(s)
+		b.resumed()
+		require.Empty(t, b.reported)
+	})
+}

@@ -1,0 +1,79 @@
+package ordered_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser/internal/ordered"
+)
+
+func scriptedAPI(answer func(ctx context.Context, body []byte) ([]byte, error)) *ordered.API {
+	return &ordered.API{
+		Filters:   []string{">"},
+		Request:   func(ctx context.Context, _ string, body []byte) ([]byte, error) { return answer(ctx, body) },
+		IsDenied:  func(error) bool { return false },
+		RoundTrip: func(context.Context) error { return nil },
+	}
+}
+
+func TestOnlyALeaderWithItsQuorumIsBelieved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		clusters := []string{
+			"", // swallowed by an election
+			`{"replicas":[{"name":"a"},{"name":"b"},{"name":"c"}]}`,
+			`{"leader":"a","replicas":[{"name":"a"},{"name":"c"}]}`,
+			`{"leader":"a","replicas":[{"name":"b","active":9000000000},{"name":"c","active":9000000000}]}`,
+			`{"leader":"b","replicas":[{"name":"a","active":9000000000},{"name":"c","current":true}]}`,
+		}
+		var asked atomic.Int32
+		began := time.Now()
+		s, err := scriptedAPI(func(ctx context.Context, _ []byte) ([]byte, error) {
+			if cluster := clusters[asked.Add(1)-1]; cluster != "" {
+				return []byte(`{"cluster":` + cluster + `}`), nil
+			}
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}).Stream(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "b", s.Leader)
+		require.Equal(t, []ordered.Follower{{Name: "a", Behind: true, Silent: true}, {Name: "c"}}, s.Followers)
+		require.Equal(t, 2*time.Second, time.Since(began))
+	})
+}
+
+func TestNoSubjectFallsBetweenTwoPages(t *testing.T) {
+	const total, pageSize = 7000, 3000
+	for removed, whole := range map[int]bool{0: true, 500: true, 2500: false} {
+		var names []string
+		for i := range total {
+			names = append(names, fmt.Sprintf("%05d", i))
+		}
+		counts, _, err := scriptedAPI(func(_ context.Context, body []byte) ([]byte, error) {
+			var request struct{ Offset int }
+			require.NoError(t, json.Unmarshal(body, &request))
+			if request.Offset > 0 && len(names) == total {
+				names = slices.Delete(names, 0, removed)
+			}
+			page := map[string]int{}
+			for _, name := range names[request.Offset:min(request.Offset+pageSize, len(names))] {
+				page[name] = 1
+			}
+			subjects, err := json.Marshal(page)
+			return fmt.Appendf(nil, `{"total":%d,"state":{"subjects":%s}}`, len(names), subjects), err
+		}).Subjects(t.Context())
+		if whole {
+			require.NoError(t, err)
+			require.Len(t, counts, total)
+		} else {
+			require.ErrorContains(t, err, "change faster")
+		}
+	}
+}
