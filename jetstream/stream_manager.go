@@ -1,9 +1,6 @@
 package jetstream
 
-import (
-	"context"
-	"errors"
-)
+import "context"
 
 // StreamManager is the part of [JetStream] that manages streams. Without
 // JetStream on the server, its calls return hawser.ErrNoResponders.
@@ -22,6 +19,7 @@ type StreamManager interface {
 	UpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error)
 
 	// CreateOrUpdateStream updates a stream, or creates it if there is none.
+	// Several clients may call it for one stream at once.
 	CreateOrUpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error)
 
 	// Stream looks a stream up, or returns ErrStreamNotFound.
@@ -54,20 +52,6 @@ func (js *client) UpdateStream(ctx context.Context, cfg StreamConfig) (Stream, e
 		return nil, err
 	}
 	return js.putStream(ctx, "UPDATE", &cfg)
-}
-
-func (js *client) CreateOrUpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
-	if err := js.prepareStream(ctx, &cfg); err != nil {
-		return nil, err
-	}
-	s, err := js.putStream(ctx, "UPDATE", &cfg)
-	if errors.Is(err, ErrStreamNotFound) {
-		s, err = js.putStream(ctx, "CREATE", &cfg)
-	}
-	if errors.Is(err, ErrStreamNameAlreadyInUse) { // another client came in between
-		s, err = js.putStream(ctx, "UPDATE", &cfg)
-	}
-	return s, err
 }
 
 // prepareStream checks cfg, and brings it into the form that servers take.
