@@ -49,8 +49,8 @@ type ObjectStore interface {
 	// UpdateMeta replaces the name, description, headers and metadata of an
 	// object. meta.Opts describes stored data, and so is not applied. It returns
 	// ErrUpdateMetaDeleted without such an object, and ErrObjectAlreadyExists if
-	// the new name is taken. A rename is two writes: if the second fails, the
-	// error says that both names may share the data.
+	// the new name is taken. A rename that is cut short may leave both names,
+	// and says so. Each keeps the data until it is itself deleted or replaced.
 	UpdateMeta(ctx context.Context, name string, meta ObjectMeta) error
 
 	// Delete marks an object as deleted and removes its data. It may be
@@ -101,13 +101,9 @@ type objectStore struct {
 	bucket string // valid
 	stream *stream
 
-	leaderDenied atomic.Bool // see record
-}
-
-// step bounds one step of a transfer. The deadline of ctx suits the whole, and
-// is no time to wait for a request that a dying leader has taken with it.
-func (s *objectStore) step(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, s.js.opts.DefaultTimeout)
+	leader      leaderReader
+	knownRoute  atomic.Pointer[objectRoute]
+	hasNamesake atomic.Bool // one has answered a write
 }
 
 type progressKey struct{}

@@ -2,93 +2,84 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/hawser/hawser"
 )
 
-// maxConflictPause spreads out the writers that race for one name.
-const maxConflictPause = 5 * time.Millisecond
+const (
+	// maxConflictPause spreads out the writers that race for one name.
+	maxConflictPause = 5 * time.Millisecond
+	// minConflictRounds is for a link so slow that one round takes a default timeout.
+	minConflictRounds = 16
+)
 
-// A committed info has a sequence, and took the place of old.
+// errOvertaken says that another writer was first, and that nothing was stored.
+var errOvertaken = errors.New("nats: another write to the object came first")
+
+// A committed record took the place of old.
 type committed struct {
-	sequence uint64
-	old      objectRecord
+	objectRecord
+	old objectRecord
+	// unused says that old's chunks are left over, unless a rename is under way.
+	unused bool
 }
 
-// commit stores the info that next derives from the present one. The write is
+// commit stores the record that next derives from the present one. The write is
 // conditional, so each version is replaced by exactly one writer, which is then
 // the one to purge its chunks.
 //
 // After an error nothing was stored, unless it matches ErrObjectOutcomeUnknown.
-func (s *objectStore) commit(ctx context.Context, name string, next func(objectRecord) (*ObjectInfo, error)) (committed, error) {
-	ctx, cancel := s.js.bound(ctx)
-	defer cancel()
-	for {
+func (s *objectStore) commit(ctx context.Context, name string, next func(old objectRecord) (objectRecord, error)) (committed, error) {
+	for pause := s.conflictPauses(); ; {
 		old, err := s.record(ctx, name)
 		if err != nil {
 			return committed{}, err
 		}
-		info, err := next(old)
-		if err != nil {
+		done := committed{old: old}
+		if done.objectRecord, err = next(old); err != nil {
 			return committed{}, err
 		}
-		// To give up on a write that is under way would leave its fate unknown.
-		sequence, err := s.replace(context.WithoutCancel(ctx), name, old.sequence, *info)
-		if errors.Is(err, ErrObjectOutcomeUnknown) || !isConflict(err) {
-			return committed{sequence, old}, err
+		// A rename of any name that shares these chunks rewrites old first, so what
+		// is found here still holds if the write succeeds.
+		if old.live() && !done.uses(old.info.NUID) {
+			users, err := s.usersOf(ctx, old.info.NUID, old.sharedWith)
+			if err != nil {
+				return committed{}, err
+			}
+			done.unused = len(users) == 0
 		}
-		if err := s.js.awaitRetry(ctx, rand.N(maxConflictPause)); err != nil {
+		if done.objectRecord, err = s.replace(ctx, name, old, done.objectRecord); err != errOvertaken {
+			return done, err
+		}
+		if err := pause(ctx); err != nil {
 			return committed{}, err
 		}
 	}
 }
 
-// replace stores info if the latest message for name is still the given one,
-// and returns its sequence.
-func (s *objectStore) replace(ctx context.Context, name string, sequence uint64, info ObjectInfo) (uint64, error) {
-	info.ModTime = time.Time{} // readers take the message's timestamp
-	data, err := json.Marshal(info)
-	if err != nil {
-		return 0, err
-	}
-	msg := &hawser.Msg{Subject: s.infoSubject(name), Header: hawser.Header{MsgRollup: {MsgRollupSubject}}, Data: data}
-	send := func() (uint64, error) {
-		ack, err := s.js.PublishMsg(ctx, msg, WithExpectLastSequencePerSubject(sequence))
-		if err != nil {
-			return 0, err
+// conflictPauses returns what a loop calls between the rounds that it loses to
+// other writers. That fails once they have gone on for the default timeout.
+func (s *objectStore) conflictPauses() func(context.Context) error {
+	began, rounds := time.Now(), 0
+	return func(ctx context.Context) error {
+		if rounds++; rounds > minConflictRounds && time.Since(began) > s.js.opts.DefaultTimeout {
+			return stalled(s.js.opts.DefaultTimeout)
 		}
-		return ack.Sequence, nil
+		return s.js.awaitRetry(ctx, rand.N(maxConflictPause))
 	}
-
-	links := s.js.nc.Stats().Reconnects
-	at, err := send()
-	// A new link may have sent a second copy, whose refusal says nothing of the first.
-	if err == nil || wasRefused(err) && links == s.js.nc.Stats().Reconnects {
-		return at, err
-	}
-	// The condition lets at most one copy in, so it is safe to send another.
-	at, again := send()
-	if again == nil {
-		return at, nil
-	}
-	if isConflict(again) {
-		if stored, err := s.stream.getFromLeader(ctx, getMsgRequest{LastFor: msg.Subject}); err == nil && string(stored.Data) == string(data) {
-			return stored.Sequence, nil
-		}
-	}
-	return 0, fmt.Errorf("%w: %w", ErrObjectOutcomeUnknown, err)
 }
 
-// wasRefused reports whether a publish that failed with err was certainly not stored.
-func wasRefused(err error) bool {
-	if _, ok := errors.AsType[*APIError](err); ok {
-		return true
-	}
+// wasUnheard reports whether a publish that failed with err reached no stream.
+func wasUnheard(err error) bool {
 	return errors.Is(err, ErrNoStreamResponse) || errors.Is(err, hawser.ErrPermissionViolation) ||
 		errors.Is(err, hawser.ErrMaxPayload) || errors.Is(err, hawser.ErrMaxControlLine)
+}
+
+// isRefusal reports whether err is a server's answer.
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[*APIError](err)
+	return ok
 }

@@ -44,11 +44,9 @@ func (s *objectStore) open(ctx context.Context, name string, opts []GetObjectOpt
 	if ctx == nil {
 		return nil, hawser.ErrInvalidContext
 	}
-	finding, cancel := s.step(ctx)
-	defer cancel()
 	store, target := s, name
 	for range maxLinkHops + 1 {
-		info, err := store.info(finding, target, o.showDeleted)
+		info, err := store.info(ctx, target, o.showDeleted)
 		if err != nil {
 			return nil, err
 		}
@@ -59,7 +57,8 @@ func (s *objectStore) open(ctx context.Context, name string, opts []GetObjectOpt
 		case link.Name == "":
 			return nil, ErrCantGetBucket
 		case link.Bucket != store.bucket:
-			if store, err = s.js.objectStore(finding, link.Bucket); err != nil {
+			store, err = step(ctx, s.js, func(ctx context.Context) (*objectStore, error) { return s.js.objectStore(ctx, link.Bucket) })
+			if err != nil {
 				return nil, err
 			}
 		}

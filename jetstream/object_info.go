@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"hash"
 	"strings"
@@ -84,8 +83,10 @@ func infoPrefix(bucket string) string  { return "$O." + bucket + ".M." }
 func chunkPrefix(bucket string) string { return "$O." + bucket + ".C." }
 
 func (s *objectStore) infoSubject(name string) string {
-	return infoPrefix(s.bucket) + base64.URLEncoding.EncodeToString([]byte(name))
+	return infoPrefix(s.bucket) + encodeObjectName(name)
 }
+
+func encodeObjectName(name string) string { return base64.URLEncoding.EncodeToString([]byte(name)) }
 
 // chunkSubject is the only way from an info to its chunks. Any writer may have
 // stored the nuid, and a wildcard in it would stand for other objects' data.
@@ -96,9 +97,16 @@ func (s *objectStore) chunkSubject(info *ObjectInfo) (string, error) {
 	return chunkPrefix(s.bucket) + info.NUID, nil
 }
 
+// streamInfo reports on the bucket's stream, and on the subjects that filter matches.
+func (s *objectStore) streamInfo(ctx context.Context, filter string) (*StreamInfo, error) {
+	return step(ctx, s.js, func(ctx context.Context) (*StreamInfo, error) {
+		return s.js.streamInfo(ctx, s.stream.name, streamInfoRequest{SubjectsFilter: filter})
+	})
+}
+
 // countChunks asks how many messages the bucket holds on a chunk subject.
 func (s *objectStore) countChunks(ctx context.Context, subject string) (uint64, error) {
-	info, err := s.js.streamInfo(ctx, s.stream.name, streamInfoRequest{SubjectsFilter: subject})
+	info, err := s.streamInfo(ctx, subject)
 	if err != nil {
 		return 0, err
 	}
@@ -113,47 +121,6 @@ func decodeObjectInfo(data []byte, stored time.Time) *ObjectInfo {
 	}
 	info.ModTime = stored.UTC()
 	return info
-}
-
-// An objectRecord is the latest message on the info subject of a name.
-type objectRecord struct {
-	sequence uint64      // 0 if there is none
-	info     *ObjectInfo // nil if there is none, or it is unreadable
-}
-
-// readable returns the info, even that of a deleted object.
-func (r objectRecord) readable() (*ObjectInfo, error) {
-	switch {
-	case r.sequence == 0:
-		return nil, ErrObjectNotFound
-	case r.info == nil:
-		return nil, ErrBadObjectMeta
-	}
-	return r.info, nil
-}
-
-func (r objectRecord) live() bool { return r.info != nil && !r.info.Deleted }
-
-// record asks the leader, since a replica that lags would name chunks that are
-// gone. A user who may only use direct gets makes do with those.
-func (s *objectStore) record(ctx context.Context, name string) (objectRecord, error) {
-	request := getMsgRequest{LastFor: s.infoSubject(name)}
-	get := s.stream.getFromLeader
-	if s.leaderDenied.Load() {
-		get = s.stream.get
-	}
-	msg, err := get(ctx, request)
-	if errors.Is(err, hawser.ErrPermissionViolation) {
-		s.leaderDenied.Store(true)
-		msg, err = s.stream.get(ctx, request)
-	}
-	switch {
-	case errors.Is(err, ErrMsgNotFound):
-		return objectRecord{}, nil
-	case err != nil:
-		return objectRecord{}, bare(err, ErrStreamNotFound)
-	}
-	return objectRecord{msg.Sequence, decodeObjectInfo(msg.Data, msg.Time)}, nil
 }
 
 // GetObjectInfoOpt changes [ObjectStore.GetInfo].

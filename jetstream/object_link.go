@@ -41,11 +41,11 @@ func (s *objectStore) AddBucketLink(ctx context.Context, name string, bucket Obj
 
 func (s *objectStore) addLink(ctx context.Context, name string, link ObjectLink) (*ObjectInfo, error) {
 	info := &ObjectInfo{ObjectMeta: ObjectMeta{Name: name, Opts: &ObjectMetaOptions{Link: &link}}, Bucket: s.bucket, NUID: nuid.Next()}
-	_, err := s.commit(ctx, name, func(old objectRecord) (*ObjectInfo, error) {
+	_, err := s.commit(ctx, name, func(old objectRecord) (objectRecord, error) {
 		if old.info != nil && old.info.link() == nil {
-			return nil, ErrObjectAlreadyExists
+			return old, ErrObjectAlreadyExists
 		}
-		return info, nil
+		return objectRecord{info: info}, nil
 	})
 	if err != nil {
 		return nil, err

@@ -28,9 +28,9 @@ func (s *objectStore) purge(ctx context.Context, request StreamPurgeRequest) (re
 	defer cancel()
 	links := s.js.nc.Stats().Reconnects
 	for first := true; ; first = false {
-		attempt, cancel := s.step(ctx)
-		reply, err := call[purged](attempt, s.js, "STREAM.PURGE."+s.stream.name, request)
-		cancel()
+		reply, err := step(ctx, s.js, func(ctx context.Context) (*purged, error) {
+			return call[purged](ctx, s.js, "STREAM.PURGE."+s.stream.name, request)
+		})
 		switch {
 		case err == nil && reply.Success:
 			return reply.Purged, first && links == s.js.nc.Stats().Reconnects, nil
@@ -50,9 +50,26 @@ func (s *objectStore) purgeChunks(ctx context.Context, info *ObjectInfo) (remove
 		return 0, nil //nolint:nilerr // such a nuid has no chunks of its own
 	}
 	if removed, _, err = s.purge(ctx, StreamPurgeRequest{Subject: subject}); err != nil {
-		return 0, fmt.Errorf("nats: unused chunks may remain on %s: %w", subject, err)
+		return 0, s.chunksRemain(info, err)
 	}
 	return removed, nil
+}
+
+// purgeUnshared removes the data of a record that is gone, unless a rename has
+// given it to another name.
+func (s *objectStore) purgeUnshared(ctx context.Context, gone objectRecord) error {
+	users, err := s.usersOf(context.WithoutCancel(ctx), gone.info.NUID, gone.sharedWith)
+	if err != nil {
+		return s.chunksRemain(gone.info, err)
+	}
+	if len(users) == 0 {
+		_, err = s.purgeChunks(ctx, gone.info)
+	}
+	return err
+}
+
+func (s *objectStore) chunksRemain(info *ObjectInfo, cause error) error {
+	return fmt.Errorf("nats: unused chunks may remain on %s%s: %w", chunkPrefix(s.bucket), info.NUID, cause)
 }
 
 // purgeInfo removes the info of name at sequence, and spares any later one.

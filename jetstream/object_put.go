@@ -65,18 +65,19 @@ func (s *objectStore) put(ctx context.Context, meta ObjectMeta, reader io.Reader
 	info := &ObjectInfo{ObjectMeta: meta, Bucket: s.bucket, NUID: nuid.Next()}
 
 	// A missing bucket, or no right to read it, shows before any data is sent.
-	look, cancel := s.step(ctx)
-	_, err := s.record(look, meta.Name)
-	cancel()
+	if _, err := s.record(ctx, meta.Name); err != nil {
+		return nil, err
+	}
+	route, err := s.route(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var done committed
-	up := s.newUpload(ctx, info, total)
+	up := s.newUpload(ctx, route, info, total)
 	if err = up.run(ctx, reader); err == nil {
-		committing, cancel := s.step(ctx)
-		done, err = s.commit(committing, meta.Name, func(objectRecord) (*ObjectInfo, error) { return info, nil })
-		cancel()
+		done, err = s.commit(ctx, meta.Name, func(objectRecord) (objectRecord, error) { return objectRecord{info: info}, nil })
+	} else {
+		s.forgetRoute()
 	}
 	if err != nil {
 		if errors.Is(err, ErrObjectOutcomeUnknown) {
@@ -87,8 +88,8 @@ func (s *objectStore) put(ctx context.Context, meta ObjectMeta, reader io.Reader
 		}
 		return nil, err
 	}
-	if old := done.old; old.live() && old.info.Chunks > 0 {
-		if _, err := s.purgeChunks(ctx, old.info); err != nil {
+	if done.unused && done.old.info.Chunks > 0 {
+		if err := s.purgeUnshared(ctx, done.old); err != nil {
 			s.js.port.Report(err) // the put itself has succeeded
 		}
 	}

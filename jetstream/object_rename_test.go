@@ -2,6 +2,8 @@ package jetstream_test
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -24,11 +26,13 @@ func (r *objectRig) contents(t *testing.T) map[string]string {
 	if err != jetstream.ErrNoObjectsFound {
 		require.NoError(t, err)
 	}
+	versions := map[string]*jetstream.ObjectInfo{}
 	for _, info := range infos {
+		versions[info.NUID] = info
 		all[info.Name], err = r.direct.GetString(t.Context(), info.Name)
 		require.NoError(t, err, info.Name)
 	}
-	r.requireOnlyChunksOf(t, infos...)
+	r.requireOnlyChunksOf(t, slices.Collect(maps.Values(versions))...)
 	return all
 }
 
@@ -124,6 +128,62 @@ func TestARenameWorksOnEveryKindOfBucket(t *testing.T) {
 				}
 				require.NoError(t, store.Delete(ctx, "c"))
 			}
+		}
+	}
+}
+
+// cutRename leaves both names, as a client that dies before the last step does.
+func (r *objectRig) cutRename(t *testing.T, from, to string) {
+	t.Helper()
+	nc := connect(t, r.server.URL())
+	js := must(jetstream.New(nc, jetstream.WithClientTrace(&jetstream.ClientTrace{RequestSent: func(subject string, _ []byte) {
+		if isPurge(subject) {
+			nc.Close()
+		}
+	}})))
+	err := must(js.ObjectStore(t.Context(), "files")).UpdateMeta(t.Context(), from, jetstream.ObjectMeta{Name: to})
+	require.ErrorContains(t, err, "half done")
+}
+
+func TestNamesThatARenameLeftKeepTheirDataToTheLast(t *testing.T) {
+	t.Parallel()
+	r, ctx := newObjectRig(t), t.Context()
+	for _, script := range []string{
+		"delete a, delete a, delete b",
+		"delete b, delete b, delete a",
+		"put a, put b",
+		"put b, put a",
+		"describe a, describe b, delete a",
+		"describe a, describe b, delete b",
+		"rename b c, delete a, delete c",
+		"rename a c, put b, delete c",
+		"delete a, rename b c, delete a, delete c",
+		"cut b c, delete b, delete a, delete c",
+		"cut a c, delete a, put c, delete b",
+	} {
+		require.NoError(t, r.stream.Purge(ctx))
+		must(r.direct.PutString(ctx, "a", "data"))
+		r.cutRename(t, "a", "b")
+		want := map[string]string{"a": "data", "b": "data"}
+		for line := range strings.SplitSeq(script, ", ") {
+			switch words := strings.Fields(line); words[0] {
+			case "delete":
+				require.NoError(t, r.direct.Delete(ctx, words[1]))
+				delete(want, words[1])
+			case "put":
+				must(r.direct.PutString(ctx, words[1], line))
+				want[words[1]] = line
+			case "describe":
+				require.NoError(t, r.direct.UpdateMeta(ctx, words[1], jetstream.ObjectMeta{Name: words[1], Description: "d"}))
+			case "rename":
+				require.NoError(t, r.direct.UpdateMeta(ctx, words[1], jetstream.ObjectMeta{Name: words[2]}))
+				want[words[2]] = want[words[1]]
+				delete(want, words[1])
+			case "cut":
+				r.cutRename(t, words[1], words[2])
+				want[words[2]] = want[words[1]]
+			}
+			require.Equal(t, want, r.contents(t), "%s: after %s", script, line)
 		}
 	}
 }

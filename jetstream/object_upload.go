@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -21,6 +22,8 @@ const (
 // maxSweeps bounds the purges that look for the stragglers of a failed put.
 const maxSweeps = 4
 
+var errChunkOrder = fmt.Errorf("%w: a chunk may have overtaken one that had to be sent again", ErrObjectIncomplete)
+
 // An upload stores the chunks of one version, and fills in its info.
 //
 // It does not share the async publisher's window, whose retries reorder
@@ -28,14 +31,18 @@ const maxSweeps = 4
 type upload struct {
 	store     *objectStore
 	info      *ObjectInfo
-	subject   string
+	route     *objectRoute
+	subject   string // as it is stored
 	chunkSize int
 	window    int
 
 	inFlight []*sentChunk // oldest first
-	refused  bool         // the latest chunk acknowledged had to be sent again
+	unheard  bool         // the latest chunk acknowledged had to be sent again
+	resent   bool         // any had to
+	refusal  error        // of a chunk, and perhaps a namesake's
 	acks     ackReader
-	lastSeq  uint64 // of the latest chunk acknowledged
+	lastSeq  uint64 // in the bucket's latest ack
+	foreign  bool   // a namesake has acknowledged a chunk
 	done     uint64
 	total    uint64
 	progress func(done, total uint64)
@@ -49,7 +56,7 @@ type sentChunk struct {
 	err      error
 }
 
-func (s *objectStore) newUpload(ctx context.Context, info *ObjectInfo, total uint64) *upload {
+func (s *objectStore) newUpload(ctx context.Context, route *objectRoute, info *ObjectInfo, total uint64) *upload {
 	size := uint64(info.Opts.ChunkSize)
 	if limit := s.js.nc.MaxPayload(); limit > 0 {
 		size = min(size, uint64(limit))
@@ -58,7 +65,7 @@ func (s *objectStore) newUpload(ctx context.Context, info *ObjectInfo, total uin
 		size = min(size, total+1) // a small object needs no large buffer; the extra byte finds its end
 	}
 	return &upload{
-		store: s, info: info, subject: chunkPrefix(s.bucket) + info.NUID, total: total, progress: progressOf(ctx),
+		store: s, info: info, route: route, subject: chunkPrefix(s.bucket) + info.NUID, total: total, progress: progressOf(ctx),
 		chunkSize: int(size), window: min(max(uploadWindowBytes/int(size), 1), uploadWindowChunks),
 	}
 }
@@ -112,9 +119,12 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 		return make([]byte, u.chunkSize), nil
 	}
 	buffer, err := u.confirmOldest(ctx)
-	// Those behind a refused chunk were likely refused too, and a new one would overtake them.
-	for err == nil && u.refused && len(u.inFlight) > 0 {
+	// Those behind it likely met the same fate, and a new one would overtake them.
+	for err == nil && (u.unheard || u.refusal != nil) && len(u.inFlight) > 0 {
 		buffer, err = u.confirmOldest(ctx)
+	}
+	if err == nil && u.refusal != nil {
+		err = u.checkCount(ctx)
 	}
 	return buffer, err
 }
@@ -133,7 +143,7 @@ func (u *upload) send(data []byte) (err error) {
 		return fmt.Errorf("%w: too many chunks of %d bytes", ErrBadObjectMeta, u.chunkSize)
 	}
 	c := &sentChunk{data: data, answered: make(chan struct{})}
-	c.call, err = u.store.js.port.Call(&hawser.Msg{Subject: u.subject, Data: data}, func(reply *hawser.Msg, err error) {
+	c.call, err = u.store.js.port.Call(&hawser.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply *hawser.Msg, err error) {
 		c.reply, c.err = reply, err
 		close(c.answered)
 	})
@@ -163,36 +173,70 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 
 	var ack *PubAck
 	err := c.err
-	if u.refused = err == hawser.ErrNoResponders; u.refused { // it was not stored, as in an election
-		ack, err = js.Publish(context.WithoutCancel(ctx), u.subject, c.data)
+	if u.unheard = err == hawser.ErrNoResponders; u.unheard { // it was not stored, as in an election
+		u.resent = true
+		ack, err = js.Publish(context.WithoutCancel(ctx), u.route.prefix+u.subject, c.data)
 	} else if err == nil {
 		ack, err = u.acks.read(c.reply)
 	}
-	switch {
-	case err != nil:
-		return nil, err
-	case ack.Sequence <= u.lastSeq:
-		return nil, fmt.Errorf("%w: a chunk overtook one that had to be sent again", ErrObjectIncomplete)
+	if isRefusal(err) {
+		u.refusal = cmp.Or(u.refusal, err)
+		return c.data[:u.chunkSize], nil
 	}
-	u.lastSeq = ack.Sequence
+	if err == nil {
+		err = u.checkOrder(ack)
+	}
+	if err != nil {
+		return nil, cmp.Or(u.refusal, err)
+	}
 	u.done += uint64(len(c.data))
 	u.progress(u.done, u.total)
 	return c.data[:u.chunkSize], nil
 }
 
-// checkCount finds what acks do not show: a chunk that was resent on a new
-// link, or one that a purge or the bucket's TTL has removed since.
+// checkOrder cannot compare a namesake's sequences with the bucket's, so after a
+// resend it needs the bucket's own ack for each chunk.
+func (u *upload) checkOrder(ack *PubAck) error {
+	overtook := false
+	if u.route.isForeign(ack) {
+		u.store.noteNamesake()
+		u.foreign = true
+	} else {
+		overtook, u.lastSeq = ack.Sequence <= u.lastSeq, ack.Sequence
+	}
+	if overtook || u.resent && u.foreign {
+		return errChunkOrder
+	}
+	return nil
+}
+
+// checkCount finds what acks do not show: a chunk that was resent on a new link,
+// one that a purge or the bucket's TTL has removed since, and whose refusal it was.
 func (u *upload) checkCount(ctx context.Context) error {
-	if u.info.Chunks == 0 {
-		return nil
+	sent := uint64(u.info.Chunks)
+	var held uint64
+	for grown := true; grown && held < sent; {
+		before := held
+		err := u.store.awaitIngest(ctx, func() (_ bool, err error) {
+			held, err = u.store.countChunks(ctx, u.subject)
+			grown = held > before
+			return grown, err
+		})
+		if err != nil {
+			return cmp.Or(u.refusal, err)
+		}
 	}
-	ctx, cancel := u.store.step(ctx)
-	defer cancel()
-	held, err := u.store.countChunks(ctx, u.subject)
-	if err == nil && held != uint64(u.info.Chunks) {
-		return fmt.Errorf("%w: the bucket holds %d chunks, not %d", ErrObjectIncomplete, held, u.info.Chunks)
+	switch {
+	case held != sent:
+		return cmp.Or(u.refusal, fmt.Errorf("%w: the bucket holds %d chunks, not %d", ErrObjectIncomplete, held, sent))
+	case u.refusal != nil && u.resent:
+		return errChunkOrder
+	case u.refusal != nil:
+		u.store.noteNamesake()
+		u.refusal, u.done = nil, u.info.Size
+		u.progress(u.done, u.total)
 	}
-	return err
+	return nil
 }
 
 // discard removes the chunks of a put that has failed.
@@ -206,7 +250,7 @@ func (u *upload) discard(ctx context.Context) error {
 	// A chunk whose ack went down with its link may still be on its way into the stream.
 	for sweep, removed := 0, uint64(1); err == nil && removed > 0 && sweep < maxSweeps; sweep++ {
 		// The stream refuses this, but only behind the chunks in its queue.
-		_, _ = u.store.js.Publish(ctx, u.subject, nil, WithExpectStream("-"), WithRetryAttempts(0))
+		_, _ = u.store.js.PublishMsg(ctx, probe(u.route.prefix+u.subject), WithRetryAttempts(0))
 		removed, err = u.store.purgeChunks(ctx, u.info)
 	}
 	return err
