@@ -2,7 +2,7 @@ package jetstream
 
 import (
 	"context"
-	"errors"
+	"sync/atomic"
 )
 
 const (
@@ -95,40 +95,10 @@ type keyValue struct {
 	// A key is stored under one prefix, and written to another if the bucket is
 	// a mirror or lies behind an API prefix.
 	storedPrefix, writePrefix string
+	origin                    string // the stream that takes the writes
+
+	leader      leaderReader
+	mirrorCheck atomic.Pointer[mirrorCheck]
 }
 
 func (kv *keyValue) Bucket() string { return kv.bucket }
-
-func (kv *keyValue) Get(ctx context.Context, key string) (KeyValueEntry, error) {
-	return kv.GetRevision(ctx, key, 0)
-}
-
-func (kv *keyValue) GetRevision(ctx context.Context, key string, revision uint64) (KeyValueEntry, error) {
-	entry, err := kv.read(ctx, key, revision)
-	switch {
-	case err != nil:
-		return nil, err
-	case entry.op != KeyValuePut:
-		return nil, ErrKeyNotFound
-	}
-	return entry, nil
-}
-
-// read is GetRevision that returns markers too.
-func (kv *keyValue) read(ctx context.Context, key string, revision uint64) (*kvEntry, error) {
-	if !isKey(key) {
-		return nil, ErrInvalidKey
-	}
-	subject, request := kv.storedPrefix+key, getMsgRequest{Sequence: revision}
-	if revision == 0 {
-		request.LastFor = subject
-	}
-	m, err := kv.stream.get(ctx, request)
-	switch {
-	case errors.Is(err, ErrMsgNotFound), err == nil && m.Subject != subject:
-		return nil, ErrKeyNotFound
-	case err != nil:
-		return nil, err
-	}
-	return &kvEntry{bucket: kv.bucket, key: key, value: m.Data, revision: m.Sequence, created: m.Time, op: operationOf(m.Header)}, nil
-}

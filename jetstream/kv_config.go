@@ -71,7 +71,9 @@ func (cfg *KeyValueConfig) streamConfig() (StreamConfig, error) {
 	if cfg.Mirror != nil {
 		mirror := *cfg.Mirror
 		mirror.Name = kvStreamPrefix + strings.TrimPrefix(mirror.Name, kvStreamPrefix)
-		stream.Mirror, stream.MirrorDirect = &mirror, true
+		// Within one account and domain, the server sets MirrorDirect as it likes.
+		local := mirror.External == nil && mirror.Domain == ""
+		stream.Mirror, stream.MirrorDirect = &mirror, local || copiesAll(&mirror)
 		return stream, nil
 	}
 	stream.Subjects = []string{kvSubjectPrefix(cfg.Bucket) + AllKeys}
@@ -79,6 +81,11 @@ func (cfg *KeyValueConfig) streamConfig() (StreamConfig, error) {
 		stream.Sources = append(stream.Sources, bucketSource(source, cfg.Bucket))
 	}
 	return stream, nil
+}
+
+// copiesAll reports whether a mirror has each key of its origin, under the same subject.
+func copiesAll(mirror *StreamSource) bool {
+	return mirror.FilterSubject == "" && len(mirror.SubjectTransforms) == 0 && mirror.OptStartSeq <= 1 && mirror.OptStartTime == nil
 }
 
 // bucketSource makes source copy the keys of a bucket into the bucket named into.
@@ -104,8 +111,9 @@ func (js *client) keyValueOn(s *stream) (KeyValue, error) {
 	}
 	bucket := strings.TrimPrefix(s.name, kvStreamPrefix)
 	stored := kvSubjectPrefix(bucket)
-	origin, api := stored, js.prefix
+	origin, originStream, api := stored, s.name, js.prefix
 	if mirror := cfg.Mirror; mirror != nil {
+		originStream = mirror.Name
 		origin = kvSubjectPrefix(strings.TrimPrefix(mirror.Name, kvStreamPrefix))
 		renames := func(t SubjectTransformConfig) bool { return strings.HasPrefix(t.Destination, stored) }
 		if !slices.ContainsFunc(mirror.SubjectTransforms, renames) {
@@ -118,5 +126,5 @@ func (js *client) keyValueOn(s *stream) (KeyValue, error) {
 	if api != DefaultAPIPrefix {
 		origin = api + origin
 	}
-	return &keyValue{js: js, bucket: bucket, stream: s, storedPrefix: stored, writePrefix: origin}, nil
+	return &keyValue{js: js, bucket: bucket, stream: s, storedPrefix: stored, writePrefix: origin, origin: originStream}, nil
 }

@@ -105,12 +105,18 @@ func (kv *keyValue) PurgeDeletes(ctx context.Context, opts ...KVPurgeOpt) error 
 		return err
 	}
 	for _, marker := range markers {
+		// The listing may be a lagging replica's, or of a bucket that has been replaced since.
+		subject := kv.storedPrefix + marker.Key()
+		last, answered := kv.askLeader(ctx, getMsgRequest{LastFor: subject})
+		if answered && (last == nil || last.Sequence != marker.Revision() || operationOf(last.Header) == KeyValuePut) {
+			continue
+		}
 		// A bound by sequence spares a value that has been put since.
 		spareFrom := marker.Revision()
 		if age < 0 || time.Since(marker.Created()) > age {
 			spareFrom++
 		}
-		if err := kv.stream.Purge(ctx, WithPurgeSubject(kv.storedPrefix+marker.Key()), WithPurgeSequence(spareFrom)); err != nil {
+		if err := kv.stream.Purge(ctx, WithPurgeSubject(subject), WithPurgeSequence(spareFrom)); err != nil {
 			return err
 		}
 	}

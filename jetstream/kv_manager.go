@@ -77,6 +77,10 @@ func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, put func
 		return nil, err
 	}
 	made, err := put(ctx, streamConfig)
+	if errors.Is(err, ErrStreamNameAlreadyInUse) && streamConfig.Mirror != nil && !streamConfig.MirrorDirect {
+		streamConfig.MirrorDirect = true // as other clients make every mirror
+		made, err = put(ctx, streamConfig)
+	}
 	if errors.Is(err, errors.ErrUnsupported) && cfg.LimitMarkerTTL != 0 {
 		return nil, ErrLimitMarkerTTLNotSupported
 	}

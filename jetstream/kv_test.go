@@ -200,3 +200,39 @@ func TestOnlyAnUpdateChangesAnOlderBucket(t *testing.T) {
 	require.Equal(t, jetstream.DiscardNew, upgraded.Discard)
 	require.Equal(t, "kept", string(must(kv.Get(ctx, "k")).Value()))
 }
+
+func TestKVWriteFailsIfAnotherStreamTakesIt(t *testing.T) {
+	r, ctx := newKVRig(t), t.Context()
+	allowRecreating(t, r.js)
+	require.NoError(t, r.js.DeleteKeyValue(ctx, "b"))
+	must(r.js.CreateStream(ctx, jetstream.StreamConfig{Name: "AUDIT", Subjects: []string{"$KV.>"}}))
+	for _, err := range []error{errorOf(r.kv.Put(ctx, "a", nil)), errorOf(r.kv.Create(ctx, "b", nil)), r.kv.Delete(ctx, "a")} {
+		require.ErrorIs(t, err, jetstream.ErrInvalidJSAck)
+		require.ErrorContains(t, err, `"AUDIT"`)
+	}
+}
+
+func TestKVPurgeDeletesSparesABucketThatReplacedItsOwn(t *testing.T) {
+	r, ctx := newKVRig(t), t.Context()
+	allowRecreating(t, r.js)
+	require.NoError(t, errors.Join(r.kv.Delete(ctx, "first"), r.kv.Delete(ctx, "k")))
+	replace := sync.OnceFunc(func() {
+		require.NoError(t, r.js.DeleteKeyValue(ctx, "b"))
+		must(must(r.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"})).PutString(ctx, "k", "live"))
+	})
+	js := must(jetstream.New(r.nc.Conn, jetstream.WithClientTrace(&jetstream.ClientTrace{ResponseReceived: func(subject string, _ []byte, _ hawser.Header) {
+		if isPurge(subject) {
+			replace()
+		}
+	}})))
+	require.NoError(t, must(js.KeyValue(ctx, "b")).PurgeDeletes(ctx, jetstream.DeleteMarkersOlderThan(-1)))
+	require.Equal(t, "live", string(must(r.kv.Get(ctx, "k")).Value()))
+}
+
+// Server 2.10 reads a purge up to sequence 1 as one without a bound.
+func TestKVPurgeDeletesKeepsAYoungMarkerAtRevisionOne(t *testing.T) {
+	r, ctx := newKVRig(t), t.Context()
+	require.NoError(t, r.kv.Delete(ctx, "k"))
+	require.NoError(t, r.kv.PurgeDeletes(ctx))
+	require.Len(t, must(r.kv.History(ctx, "k")), 1)
+}

@@ -101,8 +101,11 @@ func (kv *keyValue) write(ctx context.Context, key string, m *hawser.Msg, opts .
 	}
 	m.Subject = kv.writePrefix + key
 	ack, err := kv.js.PublishMsg(ctx, m, opts...)
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
+	case ack.Stream != kv.origin:
+		return 0, fmt.Errorf("%w: stream %q took the write to %s, not %q", ErrInvalidJSAck, ack.Stream, m.Subject, kv.origin)
 	}
 	return ack.Sequence, nil
 }
