@@ -43,20 +43,24 @@ func (p port) Send(subject, reply string, data []byte) error {
 }
 
 func (p port) Call(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
-	return p.start(m, byUser, done)
+	return p.start(m, byUser, patience{}, done)
+}
+
+func (p port) CallWithin(ctx context.Context, m *Msg, done func(*Msg, error)) (bridge.Call, error) {
+	return p.start(m, byUser, patience{ctx: ctx}, done)
 }
 
 func (p port) Chore(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
-	return p.start(m, asChore, done)
+	return p.start(m, asChore, patience{}, done)
 }
 
 func (p port) DeleteConsumer(apiPrefix, stream, name string, unconfirmed bool, denied func(error)) {
 	p.nc.deleteConsumer(apiPrefix, stream, name, unconfirmed, denied)
 }
 
-func (p port) start(m *Msg, origin origin, done func(*Msg, error)) (bridge.Call, error) {
+func (p port) start(m *Msg, origin origin, wait patience, done func(*Msg, error)) (bridge.Call, error) {
 	c := &portCall{p.nc, call{origin: origin, done: done}}
-	if err := p.nc.send(&c.call, m, nil, patience{}); err != nil {
+	if err := p.nc.send(&c.call, m, nil, wait); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -64,7 +64,8 @@ func WithDefaultTimeout(timeout time.Duration) JetStreamOpt {
 }
 
 // ClientTrace observes API calls, which publishes are not. Its functions run on
-// the caller's goroutine, and either may be nil.
+// the caller's goroutine, except in a write to an object store, which may outlive
+// its call. Either may be nil.
 type ClientTrace struct {
 	RequestSent      func(subj string, payload []byte)
 	ResponseReceived func(subj string, payload []byte, hdr hawser.Header) // subj is the request's

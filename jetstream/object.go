@@ -15,8 +15,9 @@ type ObjectStore interface {
 	// Put stores all that reader yields, in place of any object of that name.
 	//
 	// If it fails, the previous version is whole and the new chunks are removed,
-	// unless the error matches ErrObjectOutcomeUnknown. The end of ctx does not
-	// interrupt a Read that blocks.
+	// unless the error matches ErrObjectOutcomeUnknown. What is left to do at the
+	// deadline of ctx goes on in the background. The end of ctx does not interrupt
+	// a Read that blocks.
 	Put(ctx context.Context, obj ObjectMeta, reader io.Reader) (*ObjectInfo, error)
 
 	// PutBytes is Put for a slice.

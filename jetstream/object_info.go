@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -45,6 +47,19 @@ type ObjectInfo struct {
 	Chunks  uint32    `json:"chunks"`
 	Digest  string    `json:"digest,omitempty"` // see GetObjectDigestValue
 	Deleted bool      `json:"deleted,omitempty"`
+}
+
+// clone is for a write that may go on when the caller has its maps back.
+func (m *ObjectMeta) clone() ObjectMeta {
+	c := *m
+	c.Headers, c.Metadata = maps.Clone(m.Headers), maps.Clone(m.Metadata)
+	for key, values := range c.Headers {
+		c.Headers[key] = slices.Clone(values)
+	}
+	if m.Opts != nil {
+		c.Opts = new(*m.Opts)
+	}
+	return c
 }
 
 func (m *ObjectMeta) link() *ObjectLink {

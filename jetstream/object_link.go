@@ -41,11 +41,14 @@ func (s *objectStore) AddBucketLink(ctx context.Context, name string, bucket Obj
 
 func (s *objectStore) addLink(ctx context.Context, name string, link ObjectLink) (*ObjectInfo, error) {
 	info := &ObjectInfo{ObjectMeta: ObjectMeta{Name: name, Opts: &ObjectMetaOptions{Link: &link}}, Bucket: s.bucket, NUID: nuid.Next()}
-	_, err := s.commit(ctx, name, func(old objectRecord) (objectRecord, error) {
-		if old.info != nil && old.info.link() == nil {
-			return old, ErrObjectAlreadyExists
-		}
-		return objectRecord{info: info}, nil
+	err := s.write(ctx, func() error {
+		_, err := s.commit(ctx, name, func(old objectRecord) (objectRecord, error) {
+			if old.info != nil && old.info.link() == nil {
+				return old, ErrObjectAlreadyExists
+			}
+			return objectRecord{info: info}, nil
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err

@@ -10,6 +10,10 @@ func (s *objectStore) Delete(ctx context.Context, name string) error {
 	if err := checkObjectName(name, ErrNameRequired); err != nil {
 		return err
 	}
+	return s.write(ctx, func() error { return s.delete(ctx, name) })
+}
+
+func (s *objectStore) delete(ctx context.Context, name string) error {
 	done, err := s.commit(ctx, name, func(old objectRecord) (objectRecord, error) {
 		info, err := old.readable()
 		if err != nil {
@@ -33,6 +37,11 @@ func (s *objectStore) UpdateMeta(ctx context.Context, name string, meta ObjectMe
 	if err := cmp.Or(checkObjectName(name, ErrNameRequired), checkObjectName(meta.Name, ErrNameRequired)); err != nil {
 		return err
 	}
+	meta = meta.clone()
+	return s.write(ctx, func() error { return s.updateMeta(ctx, name, meta) })
+}
+
+func (s *objectStore) updateMeta(ctx context.Context, name string, meta ObjectMeta) error {
 	if meta.Name == name {
 		_, err := s.commit(ctx, name, func(old objectRecord) (objectRecord, error) { return old.withMeta(meta) })
 		return err

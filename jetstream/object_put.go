@@ -72,27 +72,51 @@ func (s *objectStore) put(ctx context.Context, meta ObjectMeta, reader io.Reader
 	if err != nil {
 		return nil, err
 	}
-	var done committed
 	up := s.newUpload(ctx, route, info, total)
-	if err = up.run(ctx, reader); err == nil {
-		done, err = s.commit(ctx, meta.Name, func(objectRecord) (objectRecord, error) { return objectRecord{info: info}, nil })
-	} else {
+	if err := up.run(ctx, reader); err != nil {
 		s.forgetRoute()
+		_, leftover := s.js.outlive(ctx, func() error { return up.discard(ctx) })
+		return nil, withLeftover(err, leftover)
 	}
-	if err != nil {
-		if errors.Is(err, ErrObjectOutcomeUnknown) {
-			return nil, err
-		}
-		if leftover := up.discard(ctx); leftover != nil {
-			err = fmt.Errorf("%w; %w", err, leftover)
-		}
+	if err := s.publish(ctx, up); err != nil {
 		return nil, err
-	}
-	if done.unused && done.old.info.Chunks > 0 {
-		if err := s.purgeUnshared(ctx, done.old); err != nil {
-			s.js.port.Report(err) // the put itself has succeeded
-		}
 	}
 	info.ModTime = time.Now().UTC()
 	return info, nil
+}
+
+// publish stores the info of an upload, and purges whichever version is left over.
+func (s *objectStore) publish(ctx context.Context, up *upload) error {
+	info := *up.info
+	info.ObjectMeta = info.clone()
+	stored := make(chan error, 1)
+	_, leftover := s.js.outlive(ctx, func() error {
+		done, err := s.commit(ctx, info.Name, func(objectRecord) (objectRecord, error) { return objectRecord{info: &info}, nil })
+		switch stored <- err; {
+		case err != nil && !errors.Is(err, ErrObjectOutcomeUnknown):
+			return up.discard(ctx)
+		case err == nil && done.unused && done.old.info.Chunks > 0:
+			return s.purgeUnshared(ctx, done.old)
+		}
+		return nil
+	})
+	select {
+	case err := <-stored:
+		if err != nil {
+			return withLeftover(err, leftover)
+		}
+	default:
+		return outcomeUnknown(cmp.Or(ctx.Err(), leftover))
+	}
+	if leftover != nil {
+		s.js.port.Report(leftover) // the put itself has succeeded
+	}
+	return nil
+}
+
+func withLeftover(err, leftover error) error {
+	if leftover == nil {
+		return err
+	}
+	return fmt.Errorf("%w; %w", err, leftover)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -160,5 +159,5 @@ func (r *replacement) verify(ctx context.Context, refusal error) (sequence uint6
 }
 
 func (r *replacement) unknown(cause error) error {
-	return fmt.Errorf("%w: %w", ErrObjectOutcomeUnknown, cmp.Or(r.doubt, cause))
+	return outcomeUnknown(cmp.Or(r.doubt, cause))
 }

@@ -17,10 +17,10 @@ import (
 const (
 	uploadWindowBytes  = 4 << 20
 	uploadWindowChunks = 256
+	// A window starts here, grows with each prompt ack and shrinks with each late
+	// one. A full one would keep a slow link from all other use for minutes.
+	minUploadWindowBytes = 256 << 10
 )
-
-// maxSweeps bounds the purges that look for the stragglers of a failed put.
-const maxSweeps = 4
 
 var errChunkOrder = fmt.Errorf("%w: a chunk may have overtaken one that had to be sent again", ErrObjectIncomplete)
 
@@ -34,7 +34,7 @@ type upload struct {
 	route     *objectRoute
 	subject   string // as it is stored
 	chunkSize int
-	window    int
+	window    int // in chunks
 
 	inFlight []*sentChunk // oldest first
 	unheard  bool         // the latest chunk acknowledged had to be sent again
@@ -51,7 +51,8 @@ type upload struct {
 type sentChunk struct {
 	data     []byte
 	call     bridge.Call
-	answered chan struct{} // closed once reply and err are set
+	answered chan struct{} // closed once the fields below are set
+	took     time.Duration
 	reply    *hawser.Msg
 	err      error
 }
@@ -66,7 +67,17 @@ func (s *objectStore) newUpload(ctx context.Context, route *objectRoute, info *O
 	}
 	return &upload{
 		store: s, info: info, route: route, subject: chunkPrefix(s.bucket) + info.NUID, total: total, progress: progressOf(ctx),
-		chunkSize: int(size), window: min(max(uploadWindowBytes/int(size), 1), uploadWindowChunks),
+		chunkSize: int(size), window: windowOf(minUploadWindowBytes, int(size)),
+	}
+}
+
+func windowOf(bytes, chunkSize int) int { return min(max(bytes/chunkSize, 1), uploadWindowChunks) }
+
+func (u *upload) adjustWindow(took time.Duration) {
+	if took < u.store.js.opts.DefaultTimeout/2 {
+		u.window = min(u.window+1, windowOf(uploadWindowBytes, u.chunkSize))
+	} else {
+		u.window = max(u.window-1, windowOf(minUploadWindowBytes, u.chunkSize))
 	}
 }
 
@@ -83,7 +94,7 @@ func (u *upload) run(ctx context.Context, reader io.Reader) error {
 			return err
 		}
 		if len(data) > 0 {
-			if err := u.send(data); err != nil {
+			if err := u.send(ctx, data); err != nil {
 				return err
 			}
 			digest.Write(data)
@@ -119,8 +130,8 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 		return make([]byte, u.chunkSize), nil
 	}
 	buffer, err := u.confirmOldest(ctx)
-	// Those behind it likely met the same fate, and a new one would overtake them.
-	for err == nil && (u.unheard || u.refusal != nil) && len(u.inFlight) > 0 {
+	// Those behind a chunk that failed likely did too, and a new one would overtake them.
+	for err == nil && ((u.unheard || u.refusal != nil) && len(u.inFlight) > 0 || len(u.inFlight) >= u.window) {
 		buffer, err = u.confirmOldest(ctx)
 	}
 	if err == nil && u.refusal != nil {
@@ -138,13 +149,13 @@ func (c *sentChunk) isAnswered() bool {
 	}
 }
 
-func (u *upload) send(data []byte) (err error) {
+func (u *upload) send(ctx context.Context, data []byte) (err error) {
 	if u.info.Chunks == math.MaxUint32 {
 		return fmt.Errorf("%w: too many chunks of %d bytes", ErrBadObjectMeta, u.chunkSize)
 	}
-	c := &sentChunk{data: data, answered: make(chan struct{})}
-	c.call, err = u.store.js.port.Call(&hawser.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply *hawser.Msg, err error) {
-		c.reply, c.err = reply, err
+	c, sent := &sentChunk{data: data, answered: make(chan struct{})}, time.Now()
+	c.call, err = u.store.js.port.CallWithin(ctx, &hawser.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply *hawser.Msg, err error) {
+		c.reply, c.err, c.took = reply, err, time.Since(sent)
 		close(c.answered)
 	})
 	if err != nil {
@@ -156,26 +167,43 @@ func (u *upload) send(data []byte) (err error) {
 	return nil
 }
 
+// await returns nil once c has had its answer.
+func (u *upload) await(ctx context.Context, c *sentChunk) error {
+	if c.isAnswered() {
+		return nil
+	}
+	js := u.store.js
+	_, err := step(ctx, js, func(ctx context.Context) (struct{}, error) {
+		select {
+		case <-c.answered:
+			return struct{}{}, nil
+		case <-ctx.Done():
+			return struct{}{}, ctx.Err()
+		}
+	})
+	if err != nil {
+		return cmp.Or(ctx.Err(), stalled(js.opts.DefaultTimeout))
+	}
+	return nil
+}
+
 // confirmOldest waits for one ack, and returns the buffer of its chunk.
 func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	c, js := u.inFlight[0], u.store.js
-	select {
-	case <-c.answered:
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-time.After(js.opts.DefaultTimeout):
-		return nil, stalled(js.opts.DefaultTimeout)
+	if err := u.await(ctx, c); err != nil {
+		return nil, err
 	}
+	u.adjustWindow(c.took)
 	u.inFlight = u.inFlight[1:]
 
 	var ack *PubAck
 	err := c.err
 	if u.unheard = err == hawser.ErrNoResponders; u.unheard { // it was not stored, as in an election
 		u.resent = true
-		ack, err = js.Publish(context.WithoutCancel(ctx), u.route.prefix+u.subject, c.data)
+		ack, err = step(ctx, js, func(ctx context.Context) (*PubAck, error) { return js.Publish(ctx, u.route.prefix+u.subject, c.data) })
 	} else if err == nil {
 		ack, err = u.acks.read(c.reply)
 	}
@@ -237,36 +265,4 @@ func (u *upload) checkCount(ctx context.Context) error {
 		u.progress(u.done, u.total)
 	}
 	return nil
-}
-
-// discard removes the chunks of a put that has failed.
-func (u *upload) discard(ctx context.Context) error {
-	if u.info.Chunks == 0 {
-		return nil
-	}
-	u.settle()
-	ctx = context.WithoutCancel(ctx)
-	_, err := u.store.purgeChunks(ctx, u.info)
-	// A chunk whose ack went down with its link may still be on its way into the stream.
-	for sweep, removed := 0, uint64(1); err == nil && removed > 0 && sweep < maxSweeps; sweep++ {
-		// The stream refuses this, but only behind the chunks in its queue.
-		_, _ = u.store.js.PublishMsg(ctx, probe(u.route.prefix+u.subject), WithRetryAttempts(0))
-		removed, err = u.store.purgeChunks(ctx, u.info)
-	}
-	return err
-}
-
-// settle waits for the chunks that a failure left in flight, which a purge
-// would overtake. It gives up on them when the answers stop.
-func (u *upload) settle() {
-	for i, c := range u.inFlight {
-		select {
-		case <-c.answered:
-		case <-time.After(u.store.js.opts.DefaultTimeout):
-			for _, c := range u.inFlight[i:] {
-				c.call.Cancel()
-			}
-			return
-		}
-	}
 }

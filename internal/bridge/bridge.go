@@ -56,6 +56,8 @@ type Port[M any] interface {
 	// fails, or the call is cancelled, done is called exactly once: with the
 	// reply, or the error that Request would return. done must not block.
 	Call(m M, done func(M, error)) (Call, error)
+	// CallWithin is Call that waits for room only until ctx ends.
+	CallWithin(ctx context.Context, m M, done func(M, error)) (Call, error)
 	// Chore is Call for a clean-up or a retry. It does not wait for room, it
 	// passes while the connection drains, and no drain waits for it.
 	Chore(m M, done func(M, error)) (Call, error)
