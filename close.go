@@ -2,14 +2,18 @@ package hawser
 
 import (
 	"cmp"
+	"context"
 	"time"
+
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // Together these keep Close under two seconds, whatever the peer does.
 const (
 	closeConfirmWait = time.Second            // for the server to confirm what is queued
 	closeLoopsWait   = 250 * time.Millisecond // for the link's goroutines to end
-	closeReportWait  = 500 * time.Millisecond // for the ErrorHandler to hear of a loss
+	closeReportWait  = 500 * time.Millisecond // for handlers to hear what was reported
+	closeLogWait     = 100 * time.Millisecond // for the log, if they have not
 )
 
 // closing says why and how a connection closes.
@@ -24,9 +28,11 @@ type closing struct {
 //
 // It first gives the server up to a second to confirm what is queued, so that
 // Publish followed by Close delivers. Whatever stays unconfirmed goes to the
-// ErrorHandler in a [LossError], before Close returns unless that handler is
-// held up. Pending messages are discarded, and waiting calls return
-// [ErrConnectionClosed]. To let handlers finish, use [Conn.Shutdown].
+// ErrorHandler in a [LossError]. Pending messages are discarded, and waiting calls
+// return [ErrConnectionClosed]. To let handlers finish, use [Conn.Shutdown].
+//
+// The program may exit as soon as Close returns. By then each error has reached
+// the ErrorHandler, or after half a second has been logged with log/slog.
 func (nc *Conn) Close() {
 	if nc == nil || nc.opts == nil { // programs use a zero Conn as a stand-in
 		return
@@ -42,6 +48,7 @@ func (nc *Conn) close(how closing) {
 	if nc.IsClosed() {
 		nc.mu.Unlock()
 		<-nc.closed
+		nc.awaitReports(nil)
 		return
 	}
 	l := nc.link
@@ -49,15 +56,11 @@ func (nc *Conn) close(how closing) {
 	if how.unreported {
 		nc.report(nil, how.cause)
 	}
-	nc.routes.refuse(ErrConnectionClosed)
+	nc.routes.refuseAll()
 	nc.out.refuse(ErrConnectionClosed)
 	nc.setStatus(CLOSED)
 	for _, s := range nc.routes.subscriptions() {
-		s.mu.Lock()
-		if !s.closed {
-			s.close(ErrConnectionClosed)
-		}
-		s.mu.Unlock()
+		s.abort(ErrConnectionClosed)
 	}
 	for _, m := range nc.routes.members() {
 		m.ConnClosed()
@@ -82,16 +85,32 @@ func (nc *Conn) close(how closing) {
 		nc.drain.closedBy = how.cause
 	}
 	nc.mu.Unlock()
-	told := nc.events.whenLossesTold()
 	if l != nil {
 		nc.events.post(event{kind: eventDisconnected})
 	}
 	nc.events.post(event{kind: eventClosed})
 	nc.workers.Release()
 	close(nc.closed)
+	nc.awaitReports(nc.routes.whenIdle(bridge.Publishes))
+}
 
-	// A program may exit as soon as Close returns, and a loss must not go unheard.
-	nc.awaitUpTo(closeReportWait, told, nil)
+// awaitReports returns when the errors so far have been told, and handled is nil
+// or closed. What is not told in time is logged: the program may exit next.
+func (nc *Conn) awaitReports(handled <-chan struct{}) {
+	ctx, cancel := context.WithTimeout(context.Background(), closeReportWait)
+	defer cancel()
+	if !nc.events.isCaller() {
+		closesBefore(nc.events.whenErrorsTold(), ctx.Done())
+	}
+	unhandled := handled != nil && !closesBefore(handled, ctx.Done())
+	if line := nc.events.untold(unhandled); line != nil {
+		logged := make(chan struct{})
+		go func() {
+			defer close(logged)
+			logError(nc, "hawser: errors may go unheard", line...)
+		}()
+		nc.awaitUpTo(closeLogWait, logged, nil)
+	}
 }
 
 // hangUp ends l, after giving the server a moment to confirm what is queued.

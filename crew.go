@@ -1,6 +1,9 @@
 package hawser
 
-import "github.com/hawser/hawser/internal/dispatch"
+import (
+	"github.com/hawser/hawser/internal/dispatch"
+	"github.com/hawser/hawser/internal/workers"
+)
 
 // A crew runs the handler of a subscription on several workers. Delivery passes
 // it each message at once, but a message counts as pending until its handler
@@ -16,7 +19,7 @@ func newCrew(nc *Conn, s *Subscription, size int, key func(*Msg) (string, error)
 	c := &crew{sub: s, key: key}
 	c.pool = dispatch.New(size, nc.background, func(m *Msg) {
 		if c.begin(m) {
-			s.handler(m)
+			s.guard(func() { s.handler(m) }, c.finish)
 		}
 		c.finish()
 	})
@@ -43,19 +46,26 @@ func (c *crew) take(m *Msg) {
 	switch {
 	case m.note != nil:
 		c.pool.After(func() {
-			m.note()
+			c.sub.guard(m.note, c.finish)
 			c.finish()
 		})
 	case c.key == nil:
 		c.pool.Add(m)
 	default:
-		key, err := c.key(m)
+		var key string
+		var err error
+		workers.Guard(func() { key, err = c.key(m) }, func() {
+			if c.begin(m) {
+				c.sub.callerOf(m).refuse(workers.ErrGoexit)
+			}
+			c.finish()
+		})
 		if err == nil {
 			c.pool.AddKeyed(key, m)
 			return
 		}
 		if c.begin(m) {
-			c.sub.fail(callerOf(m), err)
+			c.sub.fail(c.sub.callerOf(m), err)
 		}
 		c.finish()
 	}

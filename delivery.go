@@ -163,20 +163,32 @@ func (s *Subscription) rest() {
 func (s *Subscription) retire() {
 	notes, onClosed := s.pending.take(), s.onClosed
 	if notes.head == nil && onClosed == nil && s.tap == nil {
-		s.nc.routes.release()
+		s.nc.routes.release(s)
 		return
 	}
-	s.nc.background(func() {
-		defer s.nc.routes.release()
-		for m := notes.pop(); m != nil; m = notes.pop() {
-			m.note()
-		}
-		if onClosed != nil {
-			onClosed(s.route.subject)
-		}
+	if onClosed != nil {
+		notes.push(newNote(func() { onClosed(s.route.subject) }))
+	}
+	var finish func()
+	finish = func() {
+		s.guard(func() {
+			for m := notes.pop(); m != nil; m = notes.pop() {
+				m.note()
+			}
+		}, func() { s.nc.background(finish) })
 		if s.tap != nil {
 			s.tap.Ended()
 		}
+		s.nc.routes.release(s)
+	}
+	s.nc.background(finish)
+}
+
+// guard is workers.Guard that also tells the ErrorHandler.
+func (s *Subscription) guard(f, exited func()) {
+	workers.Guard(f, func() {
+		s.nc.report(s, workers.ErrGoexit)
+		exited()
 	})
 }
 
@@ -186,6 +198,10 @@ type delivery Subscription
 // Run delivers until nothing is pending.
 func (d *delivery) Run() {
 	s := (*Subscription)(d)
+	s.guard(s.deliverPending, func() { s.nc.workers.Go(d) })
+}
+
+func (s *Subscription) deliverPending() {
 	for m := s.nextForHandler(); m != nil; m = s.nextForHandler() {
 		switch {
 		case s.crew != nil:

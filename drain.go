@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/hawser/hawser/internal/bridge"
 )
 
-const (
-	// lateConfirmWait is how long a drain that is out of time still waits for confirmation.
-	lateConfirmWait = 100 * time.Millisecond
-	// maxDrainLosses bounds the LossErrors kept for Shutdown to return.
-	maxDrainLosses = 16
-)
+// lateConfirmWait is how long a drain that is out of time still waits for confirmation.
+const lateConfirmWait = 100 * time.Millisecond
 
 // A drain is the orderly end of a connection.
 type drain struct {
@@ -20,9 +18,7 @@ type drain struct {
 	done  chan struct{}
 	err   error // set before done is closed
 
-	// Guarded by Conn.mu.
-	losses   []error
-	closedBy error
+	closedBy error // guarded by Conn.mu
 }
 
 // Drain begins what [Conn.Shutdown] does, bounded by [DrainTimeout], and
@@ -43,15 +39,19 @@ func (nc *Conn) Drain() error {
 //
 // When ctx ends, or [DrainTimeout] passes if ctx has no deadline, it closes
 // anyway, and the error matches [ErrDrainTimeout] and the context's error. The
-// error also holds each [LossError] that the ErrorHandler was sent meanwhile.
+// error also holds each publish that was lost meanwhile: in a [LossError], which
+// covers async JetStream publishes too, or as the server's denial.
+//
+// Until the handlers have finished, they can still make requests, publish, fetch,
+// and read buckets and object stores. Only new subscriptions are refused.
 //
 // A message that NextMsg has returned, or that lies in a subscription's
 // channel, counts as handled. A late reply to it fails with
 // [ErrConnectionDraining] or [ErrConnectionClosed].
 //
-// Called from a message handler, Shutdown cannot wait for that handler. It then
-// returns once the publishes so far are confirmed, and the rest follows when
-// the handler returns.
+// Called from a message handler or a [Conn.RequestMany] loop, Shutdown cannot wait
+// for its caller. It then returns once the publishes so far are confirmed or
+// acknowledged, and the rest follows when the handler or the loop ends.
 func (nc *Conn) Shutdown(ctx context.Context) error {
 	switch {
 	case nc == nil:
@@ -68,7 +68,9 @@ func (nc *Conn) Shutdown(ctx context.Context) error {
 		return err
 	}
 	if nc.workers.Inside() {
-		return nc.outcome(d, nc.awaitSettled(ctx))
+		err := nc.awaitPublishes(ctx)
+		nc.awaitReports(nil)
+		return nc.outcome(d, err)
 	}
 	select {
 	case <-d.done:
@@ -93,13 +95,13 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 	d := &drain{abort: abort, done: make(chan struct{})}
 	nc.drain = d
 	nc.setStatus(DRAINING_SUBS)
-	nc.routes.refuse(ErrConnectionDraining)
+	nc.events.beginKeepingLosses()
 
-	subs := nc.routes.subscriptions()
+	subs, members := nc.routes.beginPhase(bridge.Subscriptions)
 	for _, s := range subs {
 		s.beginDrain()
 	}
-	for _, m := range nc.routes.members() {
+	for _, m := range members {
 		m.ConnDraining()
 	}
 	nc.out.afterInbound(func() {
@@ -123,7 +125,7 @@ func (nc *Conn) finishDrain(ctx context.Context, d *drain) error {
 	} else if step != "" {
 		unhandled := 0
 		for _, s := range nc.routes.subscriptions() {
-			if n, err := s.QueuedMsgs(); err == nil {
+			if n, err := s.QueuedMsgs(); err == nil && s.phase == bridge.Subscriptions {
 				unhandled += n
 			}
 		}
@@ -139,30 +141,54 @@ func (nc *Conn) finishDrain(ctx context.Context, d *drain) error {
 func (nc *Conn) outcome(d *drain, problem error) error {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	return errors.Join(append([]error{problem, d.closedBy}, d.losses...)...)
+	return errors.Join(append([]error{problem, d.closedBy}, nc.events.keptLosses()...)...)
 }
 
 // awaitDrained returns what it was waiting for when ctx ended, or "".
 func (nc *Conn) awaitDrained(ctx context.Context) string {
-	if !closesBefore(nc.routes.whenIdle(), ctx.Done()) {
-		return "subscriptions"
-	}
-	nc.mu.Lock()
-	closed := nc.IsClosed()
-	if !closed {
-		nc.setStatus(DRAINING_PUBS)
-		nc.out.refuse(ErrConnectionDraining)
-	}
-	nc.mu.Unlock()
 	switch {
-	case closed:
+	case !closesBefore(nc.routes.whenIdle(bridge.Subscriptions), ctx.Done()):
 		return "subscriptions"
-	case !closesBefore(nc.replies.whenIdle(), ctx.Done()):
+	case !nc.endPhase(ctx, bridge.Reads):
+		return "reads and clean-ups"
+	case !nc.endPhase(ctx, bridge.Publishes), !closesBefore(nc.replies.whenIdle(), ctx.Done()):
 		return "replies"
 	case nc.awaitSettled(ctx) != nil:
 		return "confirmation"
 	}
 	return ""
+}
+
+// endPhase tells the members of a later phase to end, and waits until they have.
+func (nc *Conn) endPhase(ctx context.Context, phase bridge.Phase) bool {
+	nc.mu.Lock()
+	if nc.IsClosed() {
+		nc.mu.Unlock()
+		return false
+	}
+	if phase == bridge.Publishes {
+		nc.setStatus(DRAINING_PUBS)
+		nc.out.refuse(ErrConnectionDraining)
+	}
+	subs, members := nc.routes.beginPhase(phase)
+	for _, m := range members {
+		m.ConnDraining()
+	}
+	for _, s := range subs {
+		s.abort(ErrConnectionDraining)
+	}
+	nc.mu.Unlock()
+	return closesBefore(nc.routes.whenIdle(phase), ctx.Done())
+}
+
+// awaitPublishes waits for the outcome of each publish so far, but for no handler.
+func (nc *Conn) awaitPublishes(ctx context.Context) error {
+	for _, m := range nc.routes.members() {
+		if p, ok := m.(bridge.Publisher); ok && !closesBefore(p.Resolved(), ctx.Done()) {
+			return ctx.Err()
+		}
+	}
+	return nc.awaitSettled(ctx)
 }
 
 // awaitSettled needs no link if there is nothing to send.

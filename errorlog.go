@@ -3,6 +3,8 @@ package hawser
 import (
 	"errors"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,7 +18,7 @@ const (
 type errorLog struct {
 	since      time.Time
 	seen       map[logLine]bool
-	suppressed int
+	suppressed atomic.Int64 // Close logs those that no later line has counted
 }
 
 type logLine struct{ text, subject string }
@@ -32,22 +34,25 @@ func (l *errorLog) write(nc *Conn, sub *Subscription, err error) {
 	// Each loss is news, and the pace of reconnects bounds them.
 	if _, isLoss := errors.AsType[*LossError](err); !isLoss {
 		if l.seen[line] || len(l.seen) == maxLoggedLines {
-			l.suppressed++
+			l.suppressed.Add(1)
 			return
 		}
 		l.seen[line] = true
 	}
 
 	attrs := []slog.Attr{slog.String("error", line.text)}
-	if name := nc.opts.Name; name != "" {
-		attrs = append(attrs, slog.String("connection", name))
-	}
 	if line.subject != "" {
 		attrs = append(attrs, slog.String("subscription", line.subject))
 	}
-	if l.suppressed > 0 {
-		attrs = append(attrs, slog.Int("suppressed", l.suppressed))
-		l.suppressed = 0
+	if n := l.suppressed.Swap(0); n > 0 {
+		attrs = append(attrs, slog.Int64("suppressed", n))
 	}
-	slog.LogAttrs(nc.life, slog.LevelError, "hawser: background error", attrs...)
+	logError(nc, "hawser: background error", attrs...)
+}
+
+func logError(nc *Conn, message string, attrs ...slog.Attr) {
+	if name := nc.opts.Name; name != "" {
+		attrs = slices.Insert(attrs, 1, slog.String("connection", name))
+	}
+	slog.LogAttrs(nc.life, slog.LevelError, message, attrs...)
 }

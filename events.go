@@ -3,9 +3,12 @@ package hawser
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/wait"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // What may wait behind a slow handler. Errors, other events and losses are
@@ -35,11 +38,12 @@ const (
 )
 
 type event struct {
-	kind eventKind
-	err  error
-	sub  *Subscription
-	size int  // of a loss
-	late bool // it follows the ClosedHandler, so it can only be logged
+	kind       eventKind
+	err        error
+	sub        *Subscription
+	size, lost int  // of a loss: its memory, and its publishes
+	logged     bool // Close has given up waiting for it
+	late       bool // it can only be logged, as after the ClosedHandler
 }
 
 // eventQueue calls the connection's handlers one at a time, in order, on a
@@ -55,7 +59,9 @@ type eventQueue struct {
 	muted   bool
 	over    bool // eventClosed has been posted
 	lastErr error
-	told    chan struct{} // closed when no loss waits
+	told    chan struct{}    // closed when no error or loss waits
+	caller  workers.Identity // of the goroutine
+	losses  *drainLosses     // nil until a drain begins
 
 	droppedEvents, droppedPublishes int
 }
@@ -69,14 +75,11 @@ func (nc *Conn) report(sub *Subscription, err error) {
 	}
 }
 
-// reportLosses needs nc.mu.
 func (nc *Conn) reportLosses(losses []*LossError) {
 	for _, loss := range losses {
 		nc.lost.Add(uint64(loss.count()))
-		nc.events.post(event{kind: eventLoss, err: loss, size: loss.size})
-		if d := nc.drain; d != nil && len(d.losses) < maxDrainLosses {
-			d.losses = append(d.losses, loss)
-		}
+		nc.events.keepLoss(loss, loss.size)
+		nc.events.post(event{kind: eventLoss, err: loss, size: loss.size, lost: loss.count()})
 	}
 }
 
@@ -98,9 +101,7 @@ func (q *eventQueue) post(e event) {
 	cost, limit := e.cost()
 	if q.waiting[e.kind] >= limit {
 		q.droppedEvents++
-		if loss, ok := errors.AsType[*LossError](e.err); ok {
-			q.droppedPublishes += loss.count()
-		}
+		q.droppedPublishes += e.lost
 		return
 	}
 	q.waiting[e.kind] += cost
@@ -112,26 +113,43 @@ func (q *eventQueue) post(e event) {
 }
 
 func (q *eventQueue) run() {
+	self := workers.Current()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.caller = self
 	for q.queue.Len() > 0 || q.droppedEvents > 0 {
+		var e event
 		if q.droppedEvents > 0 {
-			err := fmt.Errorf("%w: %d of them, which reported %d lost publishes", ErrEventsDropped, q.droppedEvents, q.droppedPublishes)
+			e.err = fmt.Errorf("%w: %d of them, which reported %d lost publishes", ErrEventsDropped, q.droppedEvents, q.droppedPublishes)
 			q.droppedEvents, q.droppedPublishes = 0, 0
-			q.tell(event{kind: eventError, err: err})
+			q.waiting[eventError]++
+		} else {
+			e = q.queue.Pop()
 		}
-		if q.queue.Len() == 0 {
-			continue
-		}
-		e := q.queue.Pop()
-		q.tell(e)
-		cost, _ := e.cost()
-		if q.waiting[e.kind] -= cost; q.told != nil && q.waiting[eventLoss] == 0 {
-			close(q.told)
-			q.told = nil
-		}
+		workers.Guard(func() { q.tell(e) }, func() {
+			// An ErrorHandler that exits would do so again if it were told.
+			if !e.late {
+				q.waiting[eventError]++
+				q.queue.Push(event{err: workers.ErrGoexit, late: e.kind <= eventLoss || q.over})
+			}
+			q.toldLocked(e)
+			go q.run()
+		})
+		q.toldLocked(e)
 	}
-	q.running = false
+	q.running, q.caller = false, ""
+}
+
+func (q *eventQueue) toldLocked(e event) {
+	cost, _ := e.cost()
+	if q.waiting[e.kind] -= cost; q.told != nil && q.allToldLocked() {
+		close(q.told)
+		q.told = nil
+	}
+}
+
+func (q *eventQueue) allToldLocked() bool {
+	return q.waiting[eventError] == 0 && q.waiting[eventLoss] == 0 && q.droppedEvents == 0
 }
 
 // tell calls the handler for e, with q.mu released.
@@ -188,10 +206,41 @@ func (q *eventQueue) mute() { q.locked(func() { q.muted = true }) }
 
 func (q *eventQueue) setLastError(err error) { q.locked(func() { q.lastErr = err }) }
 
-// whenLossesTold returns a channel that is closed once every loss has been told.
-func (q *eventQueue) whenLossesTold() (told <-chan struct{}) {
-	q.locked(func() { told = signalWhen(q.waiting[eventLoss] == 0, &q.told) })
+// whenErrorsTold returns a channel that is closed once no error or loss waits.
+func (q *eventQueue) whenErrorsTold() (told <-chan struct{}) {
+	q.locked(func() { told = wait.Signal(q.allToldLocked(), &q.told) })
 	return told
+}
+
+// isCaller reports whether one of the connection's handlers is calling.
+func (q *eventQueue) isCaller() (is bool) {
+	self := workers.Current()
+	q.locked(func() { is = q.caller == self })
+	return is
+}
+
+// untold describes the errors that no handler or log line has had, or returns nil.
+func (q *eventQueue) untold(publishHandlers bool) (line []slog.Attr) {
+	const shown = 5
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	count, lost := q.droppedEvents+int(q.log.suppressed.Swap(0)), q.droppedPublishes
+	var first []error
+	for i, e := range q.queue.Items() {
+		if e.kind <= eventLoss && !e.logged {
+			q.queue.Items()[i].logged = true
+			if count, lost = count+1, lost+e.lost; len(first) < shown {
+				first = append(first, e.err)
+			}
+		}
+	}
+	if count > 0 {
+		line = append(line, slog.Int("count", count), slog.Int("lost_publishes", lost), slog.Any("first", errors.Join(first...)))
+	}
+	if publishHandlers {
+		line = append(line, slog.String("waiting", "the handlers of async JetStream publishes"))
+	}
+	return line
 }
 
 // LastError returns the latest error that arose in the background, or nil. If

@@ -161,3 +161,27 @@ func (nc *Conn) RTT() (time.Duration, error) {
 	}
 	return time.Since(start), nil
 }
+
+// awaitBacklog is a wait.Backlog. In an outage there is no backlog to wait for.
+func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
+	o := &nc.out
+	o.mu.Lock()
+	l := o.link
+	if l == nil {
+		o.mu.Unlock()
+		return ctx.Err() == nil
+	}
+	// A server is silent while a large message is on its way to it.
+	upload := time.Duration(min(o.queue.Retained(), o.limits.payload)) * (time.Second / slowestUplink)
+	trip, began := o.roundTrip(), l.now()
+	o.mu.Unlock()
+	for {
+		left := after(max(began, l.lastHeard()), max(silence, upload+silence/5)) - l.now()
+		if left <= 0 || ctx.Err() != nil {
+			return false
+		}
+		if nc.awaitUpTo(left, trip.done, ctx.Done()); isClosed(trip.done) {
+			return true
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // HandleOption configures [Conn.Handle].
@@ -73,6 +74,9 @@ func Use(mw ...Middleware) HandleOption {
 // succeeded. Publishing to msg.Reply does not count, so that is how to send parts
 // to [Conn.RequestMany] that an error may follow. A message from a stream is never
 // answered, since its reply subject is for acknowledgements.
+//
+// A reply that cannot be sent, as one over [Conn.MaxPayload], counts as an error
+// of the handler, unless that sends another in its place.
 func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Subscription, error) {
 	if nc == nil {
 		return nil, ErrInvalidConnection
@@ -92,10 +96,13 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	}
 	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Tap}
 	s.handler = func(m *Msg) {
-		asker := callerOf(m) // now, since the handler may change m
-		if err := handler.Run(handler.Context, m); err != nil {
-			s.fail(asker, err)
-		}
+		asker := s.callerOf(m) // now, since the handler may change m
+		workers.Guard(func() {
+			if err := handler.Run(handler.Context, m); err != nil {
+				s.fail(asker, err)
+			}
+			asker.handlerReturned()
+		}, func() { asker.refuse(workers.ErrGoexit) })
 	}
 	if settings.Concurrency > 1 || handler.Key != nil {
 		s.crew = newCrew(nc, s, max(settings.Concurrency, 1), handler.Key)

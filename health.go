@@ -32,7 +32,7 @@ type Health struct {
 	QueuedBytes      int // accepted, and not yet written
 	UnconfirmedBytes int // written, and not yet confirmed
 
-	Lost    uint64 // publishes reported in a LossError, since Connect
+	Lost    uint64 // since Connect: publishes in a LossError, denied ones, and async JetStream ones that failed
 	Dropped uint64 // received messages that a slow subscription or an unfinished drain discarded
 }
 

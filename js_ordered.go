@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 const (
@@ -101,7 +102,8 @@ type OrderedReset struct {
 // through reconnects, server restarts and lost frames. Messages need no ack. A
 // slow handler slows the server down, and nothing is dropped.
 //
-// ctx bounds only the set-up, which otherwise has five seconds. Trouble after
+// ctx bounds only the set-up, which otherwise has five seconds beyond the
+// time that its requests are queued on a slow link. Trouble after
 // that goes to the ErrorHandler and is retried until the subscription is ended.
 func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHandler) (*Subscription, error) {
 	if h == nil {
@@ -123,9 +125,9 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 	if ctx == nil {
 		return nil, ErrInvalidContext
 	}
-	if _, ok := ctx.Deadline(); !ok {
+	if _, ok := ctx.Deadline(); !ok && !wait.HasReplyTimeout(ctx) {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, apiTimeout)
+		ctx, cancel = wait.WithReplyTimeout(ctx, apiTimeout, nc.awaitBacklog)
 		defer cancel()
 	}
 	api, err := cfg.complete(nc)
@@ -161,9 +163,12 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 		return nil, err
 	}
 	if err := src.engine.Start(ctx); err != nil {
-		_ = s.Unsubscribe() // a closing connection may have been first
+		s.abort(nil)
 		if nc.IsClosed() {
 			return nil, ErrConnectionClosed
+		}
+		if nc.IsDraining() && ctx.Err() == nil && errors.Is(err, context.Canceled) {
+			return nil, ErrConnectionDraining
 		}
 		return nil, fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
 	}

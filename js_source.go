@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // Bounds on the memory of an ordered subscription, as counted by footprint.
@@ -48,11 +50,15 @@ type orderedSource struct {
 	caughtUp func(ordered.Progress) // nil unless its call has yet to be queued
 }
 
-// Sync, Stream, Open, Resume, Retire and Report implement ordered.Source.
+// The exported methods implement ordered.Source.
+
+func (src *orderedSource) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
+	return src.api.nc.awaitBacklog(ctx, silence)
+}
 
 func (src *orderedSource) Sync(ctx context.Context) error {
 	src.sub.mu.Lock()
-	room := signalWhen(src.sub.pending.footprint() <= reopenBacklog, &src.room)
+	room := wait.Signal(src.sub.pending.footprint() <= reopenBacklog, &src.room)
 	src.sub.mu.Unlock()
 	if !closesBefore(room, ctx.Done()) {
 		return ctx.Err()

@@ -23,7 +23,7 @@ func (p port) Watch(ctx context.Context, w bridge.Watch) (bridge.Feed[*Msg], err
 	if w.ReportGone {
 		extras.gone = ordered.ReportNewGone
 	}
-	s, err := p.nc.subscribeOrdered(ctx, cfg, extras, &Subscription{kind: SyncSubscription})
+	s, err := p.nc.subscribeOrdered(ctx, cfg, extras, &Subscription{kind: SyncSubscription, phase: bridge.Reads})
 	if err != nil {
 		return nil, err
 	}

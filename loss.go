@@ -2,7 +2,10 @@ package hawser
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -12,6 +15,8 @@ import (
 // receiver, who can log them or pass them to [Conn.PublishMsg].
 //
 // Requests never appear here, since their callers get an error of their own.
+// [Conn.Shutdown] also returns one for the async JetStream publishes that failed,
+// in which Unsent means that no stream has the message.
 type LossError struct {
 	Unconfirmed []*Msg // written to a link that then died: may or may not have arrived
 	Unsent      []*Msg // certainly did not arrive
@@ -40,4 +45,67 @@ func (e *LossError) add(f *wire.Frame, mayHaveArrived bool) {
 	} else {
 		e.Unsent = append(e.Unsent, m)
 	}
+}
+
+// drainLosses is what was lost during a drain, for Shutdown to return. It is
+// guarded by eventQueue.mu, and holds no more than maxQueuedLossBytes.
+type drainLosses struct {
+	errs    []error
+	async   LossError // the JetStream publishes that failed
+	size    int
+	omitted int
+}
+
+func (q *eventQueue) beginKeepingLosses() { q.locked(func() { q.losses = new(drainLosses) }) }
+
+// hasRoom is false on nil, which stands for no drain.
+func (d *drainLosses) hasRoom(size int) bool {
+	switch {
+	case d == nil:
+		return false
+	case d.size >= maxQueuedLossBytes:
+		d.omitted++
+		return false
+	}
+	d.size += size + msgOverhead
+	return true
+}
+
+func (q *eventQueue) keepLoss(err error, size int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.losses.hasRoom(size) {
+		q.losses.errs = append(q.losses.errs, err)
+	}
+}
+
+func (q *eventQueue) keepFailedPublish(m *Msg, err error, mayBeStored bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.losses.hasRoom(len(m.Subject) + len(m.Data)) {
+		return
+	}
+	loss := &q.losses.async
+	// A copy, since the publisher may reuse m once its future has resolved.
+	m = &Msg{Subject: m.Subject, Header: maps.Clone(m.Header), Data: bytes.Clone(m.Data)}
+	if loss.Err = cmp.Or(loss.Err, err); mayBeStored {
+		loss.Unconfirmed = append(loss.Unconfirmed, m)
+	} else {
+		loss.Unsent = append(loss.Unsent, m)
+	}
+}
+
+func (q *eventQueue) keptLosses() []error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	d := q.losses
+	errs := slices.Clone(d.errs)
+	if async := d.async; async.count() > 0 {
+		async.Unconfirmed, async.Unsent = slices.Clip(async.Unconfirmed), slices.Clip(async.Unsent)
+		errs = append(errs, &async)
+	}
+	if d.omitted > 0 {
+		errs = append(errs, fmt.Errorf("nats: %d more losses went only to their handlers", d.omitted))
+	}
+	return errs
 }

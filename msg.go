@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"maps"
 	"slices"
-	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -26,7 +25,7 @@ type Msg struct {
 	size   int32  // of header and data as received
 	status uint16 // from the status line, which a header field cannot fake
 
-	answered *atomic.Bool // set for a request of Conn.Handle, and shared by its copies
+	caller *caller // set for a request of Conn.Handle
 }
 
 // MsgHandler receives the messages of a subscription, one at a time and in order.
@@ -59,7 +58,7 @@ func (m *Msg) Respond(data []byte) error {
 	if err := m.checkReply(); err != nil {
 		return err
 	}
-	return m.responded(m.Sub.nc.Publish(m.Reply, data))
+	return m.caller.responded(m.Sub.nc.Publish(m.Reply, data))
 }
 
 // RespondMsg sets the subject of msg to the reply subject, and publishes it.
@@ -71,15 +70,7 @@ func (m *Msg) RespondMsg(msg *Msg) error {
 		return ErrInvalidMsg
 	}
 	msg.Subject = m.Reply
-	return m.responded(m.Sub.nc.PublishMsg(msg))
-}
-
-// responded returns the outcome of sending a reply, after noting a success.
-func (m *Msg) responded(err error) error {
-	if err == nil && m.answered != nil {
-		m.answered.Store(true)
-	}
-	return err
+	return m.caller.responded(m.Sub.nc.PublishMsg(msg))
 }
 
 func (m *Msg) checkReply() error {

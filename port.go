@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"context"
+	"time"
 
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/wire"
@@ -66,17 +67,20 @@ func (p port) start(m *Msg, origin origin, wait patience, done func(*Msg, error)
 	return c, nil
 }
 
-func (p port) Join(m bridge.Member) (func(), error) { return p.nc.routes.join(m) }
+func (p port) Join(m bridge.Member, phase bridge.Phase) error { return p.nc.routes.join(m, phase) }
+func (p port) Leave(m bridge.Member)                          { p.nc.routes.leave(m) }
+func (p port) InHandler() bool                                { return p.nc.workers.Inside() }
 
-func (p port) Linger() func() {
-	change := func(by int) {
-		t := &p.nc.replies
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.await(by)
+func (p port) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
+	return p.nc.awaitBacklog(ctx, silence)
+}
+
+func (p port) Lose(m *Msg, err error, mayBeStored, handed bool) {
+	p.nc.lost.Add(1)
+	p.nc.events.keepFailedPublish(m, err, mayBeStored)
+	if !handed {
+		p.nc.events.post(event{kind: eventLoss, err: err, lost: 1, size: len(m.Data) + len(m.Subject) + msgOverhead})
 	}
-	change(1)
-	return func() { change(-1) }
 }
 
 type portCall struct {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/outq"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // origin says on whose behalf a request is made.
@@ -45,7 +46,7 @@ type replyTable struct {
 
 	mu      sync.Mutex
 	calls   map[uint64]*call
-	awaited int           // what a drain waits for: calls that are not chores, and lingerers
+	awaited int           // what a drain waits for: calls that are not chores
 	idle    chan struct{} // closed when that reaches 0
 }
 
@@ -124,7 +125,7 @@ func (t *replyTable) await(more int) {
 func (t *replyTable) whenIdle() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return signalWhen(t.awaited == 0, &t.idle)
+	return wait.Signal(t.awaited == 0, &t.idle)
 }
 
 func (t *replyTable) failAll(err error) {
@@ -153,6 +154,10 @@ func (t *replyTable) deny(e *ServerError) {
 		}
 		return c.subject == e.Subject
 	})
+	if len(denied) == 0 {
+		t.nc.lost.Add(1)
+		t.nc.events.keepLoss(e, len(e.Text))
+	}
 	if len(denied) == 0 || denied[0].origin == byUser {
 		t.nc.report(nil, e)
 	}

@@ -99,6 +99,7 @@ func (nc *Conn) requestMany(ctx context.Context, msg *Msg, opts []RequestManyOpt
 	if err != nil {
 		return err
 	}
+	defer nc.workers.Enter()() // a drain waits for the loop, so a Shutdown in it must not wait for the drain
 	// The deadline closes the door even while the loop is busy with a reply.
 	defer context.AfterFunc(ctx, func() { g.expire(ctx.Err()) })()
 	for n := 1; err == nil; n++ {

@@ -57,8 +57,7 @@ type routeTable struct {
 
 func (t *routeTable) init(out *outbound) {
 	t.out, t.bySID = out, make(map[uint64]*route)
-	t.subs.open = make(map[*Subscription]struct{})
-	t.subs.members = make(map[bridge.Member]struct{})
+	t.subs.init()
 }
 
 func (t *routeTable) find(sid uint64) *route {
@@ -75,7 +74,7 @@ func (t *routeTable) listen(r *route) error {
 }
 
 func (t *routeTable) listenLocked(r *route) error {
-	if t.subs.refusal == ErrConnectionClosed {
+	if t.subs.closed {
 		return ErrConnectionClosed
 	}
 	if wire.SubArgsLen(r.subject, r.queue, t.lastSID+1) > t.out.nc.opts.MaxControlLine {
@@ -106,7 +105,7 @@ func (t *routeTable) mute(r *route) {
 }
 
 func (t *routeTable) muteLocked(r *route) {
-	if r.listening && !r.spent() && t.subs.refusal != ErrConnectionClosed {
+	if r.listening && !r.spent() && !t.subs.closed {
 		t.out.control(wire.AppendUnsub(make([]byte, 0, 32), r.sid, 0))
 	}
 	r.listening = false

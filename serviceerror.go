@@ -7,9 +7,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
-
-	"github.com/hawser/hawser/internal/bridge"
 )
 
 const (
@@ -90,47 +87,4 @@ func (e *ServiceError) replyTo(subject string) *Msg {
 		description = strings.ToValidUTF8(description[:maxDescription], "")
 	}
 	return &Msg{Subject: subject, Data: e.Data, Header: Header{serviceErrorHeader: {description}, serviceErrorCodeHeader: {e.code()}}}
-}
-
-// isRequest reports whether somebody waits on a reply subject. To a stream, a
-// reply would be an acknowledgement.
-func isRequest(reply string) bool { return reply != "" && !strings.HasPrefix(reply, "$JS.ACK.") }
-
-// A caller waits for the answer to a request. The zero value is nobody.
-type caller struct {
-	reply    string
-	answered *atomic.Bool
-}
-
-// callerOf returns who waits on m, and makes m keep track of being answered.
-func callerOf(m *Msg) caller {
-	if !isRequest(m.Reply) {
-		return caller{}
-	}
-	if m.answered == nil {
-		m.answered = new(atomic.Bool)
-	}
-	return caller{m.Reply, m.answered}
-}
-
-// claim reports whether an answer is due, and leaves it to whoever asked first.
-func (c caller) claim() bool { return c.answered != nil && !c.answered.Swap(true) }
-
-// fail tells the ErrorHandler of a handler's error, and the caller if it still waits.
-func (s *Subscription) fail(to caller, err error) {
-	answered, _ := errors.AsType[*bridge.Answered](err)
-	if answered == nil || !answered.Quiet {
-		s.nc.report(s, err)
-	}
-	if answered != nil || !to.claim() {
-		return
-	}
-	unsent := s.nc.PublishMsg(disclose(err).replyTo(to.reply))
-	if unsent == nil {
-		return
-	}
-	s.nc.report(s, fmt.Errorf("nats: cannot send an error reply: %w", unsent))
-	if unsent == ErrMaxPayload {
-		_ = s.nc.PublishMsg(disclose(unsent).replyTo(to.reply)) // better than a timeout, and reported already
-	}
 }

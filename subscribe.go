@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/wire"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Subscribe calls cb for each message on subj, one at a time and in order. In
@@ -119,7 +120,7 @@ func (nc *Conn) Barrier(f func()) error {
 		s.mu.Unlock()
 	}
 	if placed {
-		nc.background(arrive)
+		nc.background(func() { workers.Guard(arrive, func() { nc.report(nil, workers.ErrGoexit) }) })
 	} else {
 		arrive()
 	}

@@ -3,6 +3,8 @@ package hawser
 import (
 	"slices"
 	"sync"
+
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // SubscriptionType says how a subscription hands its messages over.
@@ -39,6 +41,7 @@ type Subscription struct {
 	// Fixed once subscribed.
 	nc      *Conn
 	kind    SubscriptionType
+	phase   bridge.Phase // of a drain: Reads for the library's own
 	handler MsgHandler
 	crew    *crew // if set, it calls handler in place of delivery
 	tap     *tap  // if set, a service follows the subscription
@@ -130,6 +133,9 @@ func (s *Subscription) IsDraining() bool {
 
 // Unsubscribe ends the subscription and discards its pending messages. It does
 // not wait for a handler that is running.
+//
+// While the connection drains, it fails with [ErrConnectionDraining], and the
+// pending messages are still delivered. A handler may end a sync subscription even then.
 func (s *Subscription) Unsubscribe() error {
 	if s != nil && s.nc != nil && s.nc.IsClosed() {
 		return ErrConnectionClosed
@@ -138,8 +144,25 @@ func (s *Subscription) Unsubscribe() error {
 		return err
 	}
 	defer s.mu.Unlock()
+	return s.unsubscribeLocked()
+}
+
+func (s *Subscription) unsubscribeLocked() error {
+	// The drain would wait in vain for a handler to read the rest.
+	if s.nc.IsDraining() && s.phase == bridge.Subscriptions && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
+		return ErrConnectionDraining
+	}
 	s.close(nil)
 	return nil
+}
+
+// abort closes s for a reason, unless it is closed.
+func (s *Subscription) abort(reason error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.close(reason)
+	}
 }
 
 // AutoUnsubscribe ends the subscription after max messages in all, counted
@@ -150,8 +173,7 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 	}
 	defer s.mu.Unlock()
 	if max <= 0 {
-		s.close(nil)
-		return nil
+		return s.unsubscribeLocked()
 	}
 	s.stopAfter = int64(max)
 	s.checkQuota()

@@ -3,26 +3,53 @@ package hawser
 import (
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/wait"
 )
 
-// subscriptionSet tracks a connection's subscriptions, under routeTable.mu.
+// subscriptionSet tracks what a drain waits for, under routeTable.mu.
 type subscriptionSet struct {
 	open    map[*Subscription]struct{}
-	members map[bridge.Member]struct{}
-	busy    int           // members, and subscriptions that are open or whose handler still runs
-	idle    chan struct{} // closed when busy reaches 0
-	refusal error         // why no more are accepted
+	members map[bridge.Member]bridge.Phase
+	phases  [bridge.PhaseCount]drainPhase
+	closed  bool
+}
+
+// A drainPhase counts the subscriptions and members that end in one phase of a drain.
+type drainPhase struct {
+	busy  int           // members, and subscriptions that are open or whose handler still runs
+	idle  chan struct{} // closed when busy reaches 0
+	begun bool          // no more are accepted
+}
+
+func (set *subscriptionSet) init() {
+	set.open, set.members = make(map[*Subscription]struct{}), make(map[bridge.Member]bridge.Phase)
+}
+
+func (set *subscriptionSet) refusal(phase bridge.Phase) error {
+	switch {
+	case set.closed:
+		return ErrConnectionClosed
+	case set.phases[phase].begun:
+		return ErrConnectionDraining
+	}
+	return nil
+}
+
+func (p *drainPhase) release() {
+	if p.busy--; p.busy == 0 && p.idle != nil {
+		close(p.idle)
+		p.idle = nil
+	}
 }
 
 // enrol adds s, and subscribes unless s has a source of its own.
 func (t *routeTable) enrol(s *Subscription) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.subs.refusal != nil {
-		return t.subs.refusal
+	if err := t.subs.refusal(s.phase); err != nil {
+		return err
 	}
 	if s.source == nil {
 		if err := t.listenLocked(&s.route); err != nil {
@@ -30,7 +57,7 @@ func (t *routeTable) enrol(s *Subscription) error {
 		}
 	}
 	t.subs.open[s] = struct{}{}
-	t.subs.busy++
+	t.subs.phases[s.phase].busy++
 	return nil
 }
 
@@ -43,50 +70,70 @@ func (t *routeTable) withdraw(s *Subscription) {
 	delete(t.subs.open, s)
 }
 
-func (t *routeTable) release() {
+func (t *routeTable) release(s *Subscription) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.subs.busy--; t.subs.busy == 0 && t.subs.idle != nil {
-		close(t.subs.idle)
-		t.subs.idle = nil
+	t.subs.phases[s.phase].release()
+}
+
+// join counts m as busy until leave.
+func (t *routeTable) join(m bridge.Member, phase bridge.Phase) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err := t.subs.refusal(phase)
+	if err == nil {
+		t.subs.members[m] = phase
+		t.subs.phases[phase].busy++
+	}
+	return err
+}
+
+func (t *routeTable) leave(m bridge.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if phase, ok := t.subs.members[m]; ok {
+		delete(t.subs.members, m)
+		t.subs.phases[phase].release()
 	}
 }
 
-// whenIdle returns a channel that is closed once no subscription is busy.
-func (t *routeTable) whenIdle() <-chan struct{} {
+// beginPhase refuses newcomers to a phase, and returns those that it has.
+func (t *routeTable) beginPhase(phase bridge.Phase) (subs []*Subscription, members []bridge.Member) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return signalWhen(t.subs.busy == 0, &t.subs.idle)
+	t.subs.phases[phase].begun = true
+	for s := range t.subs.open {
+		if s.phase == phase {
+			subs = append(subs, s)
+		}
+	}
+	for m, p := range t.subs.members {
+		if p == phase {
+			members = append(members, m)
+		}
+	}
+	return subs, members
+}
+
+// whenIdle returns a channel that is closed once nothing of a phase is busy.
+func (t *routeTable) whenIdle(phase bridge.Phase) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := &t.subs.phases[phase]
+	return wait.Signal(p.busy == 0, &p.idle)
+}
+
+// refuseAll makes subscribing and joining fail from now on.
+func (t *routeTable) refuseAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subs.closed = true
 }
 
 func (t *routeTable) subscriptions() []*Subscription {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Keys(t.subs.open))
-}
-
-// refuse makes subscribing fail from now on.
-func (t *routeTable) refuse(reason error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.subs.refusal = reason
-}
-
-// join counts m as busy until leave is called.
-func (t *routeTable) join(m bridge.Member) (leave func(), err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.subs.refusal != nil {
-		return nil, t.subs.refusal
-	}
-	t.subs.members[m] = struct{}{}
-	t.subs.busy++
-	return sync.OnceFunc(func() {
-		t.mu.Lock()
-		delete(t.subs.members, m)
-		t.mu.Unlock()
-		t.release()
-	}), nil
 }
 
 func (t *routeTable) members() []bridge.Member {

@@ -22,8 +22,9 @@ func (s *Subscription) connectTap() {
 	s.limit = amount{cmp.Or(t.MsgLimit, s.limit.msgs), cmp.Or(t.BytesLimit, s.limit.bytes)}
 	t.Fail = func(m *Msg, err error) {
 		countFailure(t, err)
-		s.fail(callerOf(m), err)
+		s.fail(s.callerOf(m), err)
 	}
+	t.Unsent = func(m *Msg, err error) { _ = m.caller.responded(err) }
 }
 
 // outerLayers returns the middleware that goes around a handler's own. t may be nil.

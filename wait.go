@@ -54,27 +54,17 @@ func closesBefore(wanted, other <-chan struct{}) bool {
 	case <-wanted:
 		return true
 	case <-other:
+		return isClosed(wanted)
 	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-wanted:
+	case <-ch:
 		return true
 	default:
 		return false
 	}
-}
-
-// signalWhen returns a closed channel if the condition holds already, and
-// otherwise the one in slot, for its owner to close when it does.
-func signalWhen(already bool, slot *chan struct{}) <-chan struct{} {
-	if already {
-		done := make(chan struct{})
-		close(done)
-		return done
-	}
-	if *slot == nil {
-		*slot = make(chan struct{})
-	}
-	return *slot
 }
 
 // offer sends v if that does not block.

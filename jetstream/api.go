@@ -9,6 +9,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // bound gives ctx the default timeout, unless it has a deadline.
@@ -16,10 +17,14 @@ func (js *client) bound(ctx context.Context) (context.Context, context.CancelFun
 	if ctx == nil {
 		return nil, func() {} // the request refuses it with ErrInvalidContext
 	}
-	if _, ok := ctx.Deadline(); ok {
+	if _, ok := ctx.Deadline(); ok || wait.HasReplyTimeout(ctx) {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, js.opts.DefaultTimeout)
+	return js.withReplyTimeout(ctx, js.opts.DefaultTimeout)
+}
+
+func (js *client) withReplyTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return wait.WithReplyTimeout(ctx, timeout, js.backlog)
 }
 
 // boundToHalf bounds a request that only prepares another, so that one which
@@ -28,11 +33,10 @@ func (js *client) boundToHalf(ctx context.Context) (context.Context, context.Can
 	if ctx == nil {
 		return js.bound(ctx)
 	}
-	left := js.opts.DefaultTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		left = min(left, time.Until(deadline))
+		return context.WithTimeout(ctx, min(js.opts.DefaultTimeout, time.Until(deadline))/2)
 	}
-	return context.WithTimeout(ctx, left/2)
+	return js.withReplyTimeout(ctx, js.opts.DefaultTimeout/2)
 }
 
 // call makes one API request. The endpoint is its subject without the prefix.

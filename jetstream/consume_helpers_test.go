@@ -2,7 +2,6 @@ package jetstream_test
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -39,7 +38,8 @@ func newBench(t *testing.T, opts ...hawsertest.Option) *bench {
 // store publishes the numbers from..to-1, padded to size.
 func (b *bench) store(from, to, size int) {
 	for i := from; i < to; i++ {
-		must(b.admin.Publish(b.ctx, "orders.a", fmt.Appendf(nil, "%-*d", size, i)))
+		number := strconv.Itoa(i)
+		must(b.admin.Publish(b.ctx, "orders.a", []byte(number+strings.Repeat(" ", max(size-len(number), 0)))))
 	}
 }
 

@@ -39,11 +39,11 @@ func TestConsumeKeepsEachKindOfBound(t *testing.T) {
 		opts []jetstream.PullConsumeOpt
 		most pullBody
 	}{
-		"default":   {most: pullBody{500, 0, 30 * time.Second}},
-		"messages":  {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxMessages(7), jetstream.PullThresholdMessages(6), jetstream.PullExpiry(time.Second)}, most: pullBody{7, 0, time.Second}},
+		"default":   {most: pullBody{500, 1 << 20, 30 * time.Second}},
+		"messages":  {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxMessages(7), jetstream.PullThresholdMessages(6), jetstream.PullExpiry(time.Second)}, most: pullBody{7, 1 << 20, time.Second}},
 		"bytes":     {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxBytes(2500), jetstream.PullThresholdBytes(2400)}, most: pullBody{1_000_000, 2500, 30 * time.Second}},
 		"both":      {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxMessagesWithBytesLimit(50, 5000)}, most: pullBody{50, 5000, 30 * time.Second}},
-		"its batch": {cfg: jetstream.ConsumerConfig{MaxRequestBatch: 9, MaxRequestExpires: 300 * time.Millisecond, MaxWaiting: 1}, most: pullBody{9, 0, 300 * time.Millisecond}},
+		"its batch": {cfg: jetstream.ConsumerConfig{MaxRequestBatch: 9, MaxRequestExpires: 300 * time.Millisecond, MaxWaiting: 1}, most: pullBody{9, 1 << 20, 300 * time.Millisecond}},
 		"its bytes": {jetstream.ConsumerConfig{MaxRequestMaxBytes: 3000}, []jetstream.PullConsumeOpt{jetstream.PullMaxBytes(100_000)}, pullBody{1_000_000, 3000, 30 * time.Second}},
 	} {
 		t.Run(name, func(t *testing.T) {

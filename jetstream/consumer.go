@@ -68,7 +68,7 @@ func (h *consumerHandle) Info(ctx context.Context) (*ConsumerInfo, error) {
 func (h *consumerHandle) isGone(ctx context.Context) bool {
 	const probeTimeout = 2 * time.Second
 	for _, pause := range []int{0, 3} {
-		probe, cancel := context.WithTimeout(ctx, probeTimeout)
+		probe, cancel := h.js.withReplyTimeout(ctx, probeTimeout)
 		err := backoff.Wait(probe, pause)
 		if err == nil {
 			_, err = h.Info(probe)

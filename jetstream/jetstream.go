@@ -10,6 +10,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // DefaultAPIPrefix starts the API subjects of a JetStream made by [New].
@@ -52,7 +53,7 @@ type JetStreamOptions struct {
 type JetStreamOpt func(*JetStreamOptions) error
 
 // WithDefaultTimeout bounds each call whose context has no deadline, in place
-// of five seconds.
+// of five seconds. Time that it spends behind other data on a slow link does not count.
 func WithDefaultTimeout(timeout time.Duration) JetStreamOpt {
 	return func(o *JetStreamOptions) error {
 		if timeout <= 0 {
@@ -103,16 +104,18 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 	return newClient(nc, JetStreamOptions{APIPrefix: apiPrefix}, opts)
 }
 
-// client implements JetStream. Only level, window and idle change once it is made.
+// client implements JetStream. Only its last four fields change once it is made.
 type client struct {
-	nc     *hawser.Conn
-	port   bridge.Port[*hawser.Msg]
-	opts   JetStreamOptions
-	prefix string // of API subjects, with its final dot
+	nc      *hawser.Conn
+	port    bridge.Port[*hawser.Msg]
+	backlog wait.Backlog // port.AwaitBacklog, bound once
+	opts    JetStreamOptions
+	prefix  string // of API subjects, with its final dot
 
-	level  atomic.Pointer[learntLevel]
-	window window
-	idle   idleConsumers
+	level      atomic.Pointer[learntLevel]
+	window     window
+	idle       idleConsumers
+	pullWindow pullWindow
 }
 
 func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (JetStream, error) {
@@ -128,6 +131,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
 	js := &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}
+	js.backlog = js.port.AwaitBacklog
 	js.window.init(js)
 	return js, nil
 }

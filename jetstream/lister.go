@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // StreamInfoLister delivers a list in the order of its names. An entry that
@@ -95,8 +96,9 @@ func newLister[T any](ctx context.Context, js *client, entries iter.Seq2[T, erro
 	l := &lister[T]{entries: make(chan T, listerBuffer)}
 	go func() {
 		defer close(l.entries)
-		err := l.feed(ctx, js.port.Life(), entries)
-		l.err.Store(&err)
+		err := cutShort(workers.ErrGoexit) // in a ClientTrace or a middleware
+		defer l.err.Store(&err)
+		err = l.feed(ctx, js.port.Life(), entries)
 	}()
 	return l
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // How long a call still waits for its work once its context has ended.
@@ -17,13 +18,11 @@ const (
 // outlive runs work that must not stop halfway, and waits for it until ctx ends.
 // After that it goes on, a drain waits for it, and its error goes to the ErrorHandler.
 func (js *client) outlive(ctx context.Context, work func() error) (finished bool, _ error) {
-	leave, err := js.port.Join(new(backgroundWork))
-	if err != nil { // the connection is ending already
-		leave = func() {}
-	}
+	member := new(backgroundWork)
+	_ = js.port.Join(member, bridge.Reads) // if the connection is ending already, the work's requests say so
 	result, abandoned := make(chan error), make(chan struct{})
 	js.port.Go(func() {
-		defer leave()
+		defer js.port.Leave(member)
 		err := error(ErrObjectOutcomeUnknown) // if a ClientTrace ends the goroutine
 		defer func() {
 			select {

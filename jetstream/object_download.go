@@ -81,7 +81,11 @@ func (s *objectStore) newDownload(ctx context.Context, name string, info *Object
 		// Short enough that a lost consumer is replaced before the read times out.
 		heartbeat := max(min(timeout, time.Minute)/4, minDownloadHeartbeat)
 		chunks := bridge.Watch{Stream: s.stream.name, Subjects: []string{d.subject}, Heartbeat: heartbeat}
-		if d.feed, err = s.js.openFeed(ctx, chunks, timeout); err != nil {
+		d.feed, err = step(ctx, s.js, func(ctx context.Context) (bridge.Feed[*hawser.Msg], error) { return s.js.openFeed(ctx, chunks) })
+		if err == context.DeadlineExceeded && ctx.Err() == nil {
+			err = stalled(timeout)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -148,29 +152,29 @@ func (d *download) receive() error {
 }
 
 func (d *download) nextChunk() ([]byte, error) {
-	timeout := d.store.js.opts.DefaultTimeout
-	deadline := time.Now().Add(timeout)
-	for {
-		left := time.Until(deadline)
-		msg, err := d.feed.NextMsg(min(timeout/4, maxQuiet, left))
-		switch {
-		case err == nil:
+	js := d.store.js
+	quiet := min(js.opts.DefaultTimeout/4, maxQuiet)
+	for left := js.opts.DefaultTimeout; left > 0; left -= quiet {
+		msg, err := js.nextWithin(d.ctx, d.feed, min(quiet, left))
+		if err == nil {
 			return msg.Data, nil
-		case !errors.Is(err, hawser.ErrTimeout):
-			return nil, err
-		case left <= 0:
-			return nil, stalled(timeout)
 		}
-		if err := d.explainSilence(deadline); err != nil {
+		if err != hawser.ErrTimeout {
 			return nil, err
 		}
+		asked := time.Now()
+		if err := d.explainSilence(quiet); err != nil {
+			return nil, err
+		}
+		left -= min(time.Since(asked), quiet)
 	}
+	return nil, stalled(js.opts.DefaultTimeout)
 }
 
 // explainSilence returns an error if the chunks are gone, of which a server
 // tells its consumers nothing. No answer is no verdict.
-func (d *download) explainSilence(deadline time.Time) error {
-	ctx, cancel := context.WithTimeout(d.ctx, min(time.Until(deadline), maxQuiet))
+func (d *download) explainSilence(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(d.ctx, timeout)
 	defer cancel()
 	held, err := d.store.countChunks(ctx, d.subject)
 	if errors.Is(err, ErrStreamNotFound) {

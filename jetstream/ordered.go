@@ -221,10 +221,13 @@ func (c *orderedConsumer) takeOver(s *session) {
 }
 
 func (c *orderedConsumer) fetch(s *session, plan pullPlan) error {
-	ctx, cancel := context.WithDeadline(s.wanted, plan.deadline.Add(expiryGrace))
+	ctx, cancel := c.js.fetchContext(s.wanted, &plan)
 	defer cancel()
 	for {
 		trouble, failure := c.pullOnce(ctx, s, plan)
+		if failure == context.Canceled && s.wanted.Err() == nil {
+			failure = context.DeadlineExceeded
+		}
 		if failure != nil {
 			return fmt.Errorf("%w: %w", ErrOrderedConsumerReset, failure)
 		}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hawser/hawser/internal/bridge"
 )
 
 // An ordered consumer has no method to close it, and a stream allows only so many
@@ -20,18 +22,14 @@ type idleConsumers struct {
 	mu    sync.Mutex
 	spare []*orderedConsumer            // oldest first
 	kept  map[*orderedConsumer]struct{} // until their InactiveThreshold
-	leave func()                        // nil while there are none
 }
 
 func (idle *idleConsumers) add(c *orderedConsumer) {
 	idle.mu.Lock()
 	defer idle.mu.Unlock()
-	if idle.leave == nil {
-		var err error
-		if idle.leave, err = c.js.port.Join(idle); err != nil {
-			c.releaseLocked()
-			return
-		}
+	if len(idle.spare)+len(idle.kept) == 0 && c.js.port.Join(idle, bridge.Reads) != nil {
+		c.releaseLocked()
+		return
 	}
 	wait, threshold := idleTime, c.CachedInfo().Config.InactiveThreshold
 	if s := c.engine.Stream(); c.source.cfg.InactiveThreshold > 0 || s == nil || s.Interest {
@@ -82,8 +80,7 @@ func (idle *idleConsumers) removeLocked(c *orderedConsumer) {
 		idle.spare = slices.Delete(idle.spare, i, i+1)
 	}
 	if len(idle.spare)+len(idle.kept) == 0 {
-		idle.leave()
-		idle.leave = nil
+		c.js.port.Leave(idle)
 	}
 }
 

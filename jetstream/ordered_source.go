@@ -72,6 +72,10 @@ func (src *orderedSource) isDenied(err error) bool {
 
 func (src *orderedSource) Sync(ctx context.Context) error { return src.js.port.Sync(ctx) }
 
+func (src *orderedSource) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
+	return src.js.backlog(ctx, silence)
+}
+
 func (src *orderedSource) Resume(*ordered.Reset) {}
 
 func (src *orderedSource) Report(err error) {

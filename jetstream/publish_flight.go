@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"cmp"
-	"context"
 	"sync"
 	"time"
 
@@ -36,10 +35,9 @@ type flights struct {
 	paused flightList // due when they are sent again
 	acks   ackReader
 
-	timer   *time.Timer // one for both lists
-	alarm   time.Time   // when it fires; zero if it is stopped
-	unwatch func()      // ends watchClose; nil outside it
-	leave   func()      // ends just its membership
+	timer  *time.Timer // one for both lists
+	alarm  time.Time   // when it fires; zero if it is stopped
+	closed bool        // the connection is, so nothing may be paused
 }
 
 // launch sends a publish. Unless it fails, f will resolve.
@@ -87,10 +85,11 @@ func (fl *flight) onReply(reply *hawser.Msg, err error) {
 func (w *window) land(fl *flight, reply *hawser.Msg, err error) {
 	ack, retry, err := fl.judge(&w.acks, reply, err)
 	if retry {
-		if err = w.watchClose(); err == nil {
+		if !w.closed {
 			w.schedule(&w.paused, fl, fl.retryWait)
 			return
 		}
+		err = hawser.ErrConnectionClosed
 	}
 	w.resolve(fl.future, ack, err)
 	*fl = flight{done: fl.done}
@@ -132,54 +131,21 @@ func (w *window) resend(fl *flight) {
 	w.schedule(&w.sent, fl, w.timeout)
 }
 
-// watchClose lets Close end the paused flights, which have no call for it to
-// fail. A member hears of it while the ErrorHandler can still be told. It has to
-// leave when a drain begins, though, and from then on Life takes over. It needs mu.
-func (w *window) watchClose() error {
-	if w.unwatch != nil {
-		return nil
-	}
-	leave, err := w.js.port.Join(w)
-	if err == hawser.ErrConnectionDraining {
-		leave = func() {}
-	} else if err != nil {
-		return err
-	}
-	stop := context.AfterFunc(w.js.port.Life(), w.ConnClosed)
-	w.leave, w.unwatch = leave, func() { stop(); leave() }
-	return nil
-}
+// ConnDraining does nothing: the drain waits for the publishes that are under way.
+func (w *window) ConnDraining() {}
 
-// ConnDraining leaves, so that the drain goes on to refuse new publishes. It
-// waits for the old ones after that.
-func (w *window) ConnDraining() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.unwatch != nil {
-		w.leave()
-	}
-}
-
-// ConnClosed fails the paused flights.
+// ConnClosed fails the paused flights, which have no call for Close to fail.
 func (w *window) ConnClosed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.closed = true
 	w.abandonList(&w.paused, hawser.ErrConnectionClosed)
-	w.stopWatching()
 }
 
-func (f *flights) stopWatching() {
-	if f.unwatch != nil {
-		f.unwatch()
-		f.unwatch, f.leave = nil, nil
-	}
-}
-
-// rest lets go of the timer and the connection, once no flight is left.
+// rest stops the timer, once no flight is left.
 func (f *flights) rest() {
 	if !f.alarm.IsZero() {
 		f.timer.Stop()
 		f.alarm = time.Time{}
 	}
-	f.stopWatching()
 }

@@ -24,7 +24,8 @@ type PubAckFuture interface {
 
 // AsyncPublishError goes to the connection's ErrorHandler when an async publish
 // fails that has no [MsgErrHandler], and [PubAckFuture.Err] has not been called
-// yet. The future still yields the cause.
+// yet. The future still yields the cause. Each failure counts in [hawser.Health],
+// and [hawser.Conn.Shutdown] returns those that happen while it waits.
 type AsyncPublishError struct {
 	Subject string
 	Msg     *hawser.Msg // the future's, which its publisher is free to change by now
@@ -76,18 +77,20 @@ func (f *future) Err() <-chan error {
 	return f.failed
 }
 
-// resolve takes an ack or an error, and reports whether anyone waited for it.
-func (f *future) resolve(ack *PubAck, err error) (awaited bool) {
+func (f *future) succeed(ack *PubAck) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ack, f.err = ack, err
-	switch {
-	case err == nil && f.acked != nil:
+	if f.ack = ack; f.acked != nil {
 		f.acked <- ack
-	case err != nil && f.failed != nil:
-		f.failed <- err
-	default:
-		return false
 	}
-	return true
+}
+
+// fail calls record first, while the publisher still has to leave the message alone.
+func (f *future) fail(err error, record func(awaited bool)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	record(f.failed != nil)
+	if f.err = err; f.failed != nil {
+		f.failed <- err
+	}
 }

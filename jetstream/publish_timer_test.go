@@ -19,10 +19,11 @@ type clockPort struct {
 	resent chan string
 }
 
-func (clockPort) Life() context.Context              { return context.Background() }
-func (clockPort) Linger() func()                     { return func() {} }
-func (clockPort) Join(bridge.Member) (func(), error) { return func() {}, nil }
-func (clockPort) Cancel() bool                       { return true }
+func (clockPort) Life() context.Context                  { return context.Background() }
+func (clockPort) Join(bridge.Member, bridge.Phase) error { return nil }
+func (clockPort) Leave(bridge.Member)                    {}
+func (clockPort) Lose(*hawser.Msg, error, bool, bool)    {}
+func (clockPort) Cancel() bool                           { return true }
 
 func (p clockPort) Call(_ *hawser.Msg, done func(*hawser.Msg, error)) (bridge.Call, error) {
 	done(nil, hawser.ErrNoResponders) // even before Call returns

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -24,7 +26,7 @@ type window struct {
 	pending  int           // those of them whose future has not resolved
 	room     chan struct{} // closed when stalled publishers should look again
 	empty    chan struct{} // closed when held reaches 0
-	unlinger func()        // lets a drain go on
+	resolved chan struct{} // closed when pending reaches 0
 
 	unhandled fifo.Queue[*future] // resolved, with a handler to call
 	handling  bool                // a worker has been given runHandlers
@@ -51,7 +53,9 @@ func (w *window) admit(stallWait time.Duration) error {
 		}
 	}
 	if w.held == 0 {
-		w.unlinger = w.js.port.Linger()
+		if err := w.js.port.Join(w, bridge.Publishes); err != nil {
+			return err
+		}
 	}
 	w.held++
 	w.pending++
@@ -108,15 +112,28 @@ func (w *window) hasRoom(fromHandler bool) bool {
 
 // withdraw undoes admit for a publish that was never sent. It needs mu.
 func (w *window) withdraw() {
-	w.pending--
+	w.endPending()
 	w.vacate()
+}
+
+// endPending needs mu.
+func (w *window) endPending() {
+	if w.pending--; w.pending == 0 {
+		wakeAll(&w.resolved)
+	}
 }
 
 // resolve ends a publish with an ack or an error. It needs mu.
 func (w *window) resolve(f *future, ack *PubAck, err error) {
-	w.pending--
-	subject := f.msg.Subject // once f has resolved, the message may change
-	awaited := f.resolve(ack, err)
+	if err == nil {
+		f.succeed(ack)
+	} else {
+		f.fail(err, func(awaited bool) {
+			loss := &AsyncPublishError{Subject: f.msg.Subject, Msg: f.msg, Err: err}
+			w.js.port.Lose(f.msg, loss, !isRefusal(err) && !wasUnheard(err), awaited || w.onError != nil)
+		})
+	}
+	w.endPending()
 	if err == nil && w.onAck != nil || err != nil && w.onError != nil {
 		w.unhandled.Push(f)
 		if !w.handling {
@@ -125,9 +142,6 @@ func (w *window) resolve(f *future, ack *PubAck, err error) {
 		}
 		wakeAll(&w.room) // a stalled handler waits for pending to fall
 		return
-	}
-	if err != nil && !awaited {
-		w.js.port.Report(&AsyncPublishError{Subject: subject, Msg: f.msg, Err: err})
 	}
 	w.vacate()
 }
@@ -139,16 +153,28 @@ func (w *window) runHandlers() {
 	for w.unhandled.Len() > 0 {
 		f := w.unhandled.Pop()
 		w.mu.Unlock()
-		if f.err != nil {
-			w.onError(w.js, f.msg, f.err)
-		} else {
-			w.onAck(w.js, f.msg, f.ack)
-		}
+		workers.Guard(func() { w.callHandler(f) }, w.resumeHandlers)
 		w.mu.Lock()
 		w.vacate()
 	}
 	w.handling, w.handler = false, ""
 	w.mu.Unlock()
+}
+
+func (w *window) callHandler(f *future) {
+	if f.err != nil {
+		w.onError(w.js, f.msg, f.err)
+	} else {
+		w.onAck(w.js, f.msg, f.ack)
+	}
+}
+
+func (w *window) resumeHandlers() {
+	w.js.port.Report(workers.ErrGoexit)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.vacate()
+	w.js.port.Go(w.runHandlers)
 }
 
 // vacate frees a place. It needs mu.
@@ -157,7 +183,7 @@ func (w *window) vacate() {
 	if w.held--; w.held == 0 {
 		w.rest()
 		wakeAll(&w.empty)
-		w.unlinger()
+		w.js.port.Leave(w)
 	}
 }
 
@@ -170,14 +196,14 @@ func (w *window) countPending() int {
 func (w *window) whenEmpty() <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.empty == nil {
-		w.empty = make(chan struct{})
-	}
-	empty := w.empty
-	if w.held == 0 {
-		wakeAll(&w.empty)
-	}
-	return empty
+	return wait.Signal(w.held == 0, &w.empty)
+}
+
+// Resolved implements bridge.Publisher.
+func (w *window) Resolved() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return wait.Signal(w.pending == 0, &w.resolved)
 }
 
 // wakeAll closes and forgets the channel in slot, if anyone has put one there.

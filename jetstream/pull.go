@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
@@ -25,22 +26,30 @@ type pull struct {
 	result chan error      // takes the first reason to end
 
 	// Guarded by s.mu.
-	plan    pullPlan
-	subject string
-	inbox   string       // a reply subject is this and the number of the request
-	in      bridge.Inbox // nil without a link
-	stale   int          // requests up to this one are off the account
-	moved   bool         // the link was left on purpose
-	inOrder bool         // heartbeats tell where the consumer is; not so while it times a replay
-	over    bool         // it asks for no more
-	closed  bool         // it takes no more
-	owed    amount
-	last    nextRequest
-	asked   int           // requests so far
-	got     int           // deliveries since the last request
-	needAll bool          // the next message is too large for a partly full buffer
-	worked  bool          // the consumer has shown that it lives
-	silence jsapi.Silence // counts only while something is owed
+	plan      pullPlan
+	subject   string
+	inbox     string       // a reply subject is this and the number of the request
+	in        bridge.Inbox // nil without a link
+	stale     int          // requests up to this one are off the account
+	moved     bool         // the link was left on purpose
+	inOrder   bool         // heartbeats tell where the consumer is; not so while it times a replay
+	over      bool         // it asks for no more
+	closed    bool         // it takes no more
+	owed      amount
+	last      nextRequest
+	asked     int       // requests so far
+	got       int       // deliveries since the last request
+	needAll   bool      // the next message is too large for a partly full buffer
+	askedAt   time.Time // of the last request
+	cleared   int       // requests up to this one are used up, whatever their status says
+	oversized bool      // the next message is too large for a window, and is asked for alone
+	// A consumer that is sending the last message of each subject loses one that does
+	// not fit a request's max_bytes. Until it sends a later message than its own
+	// creation, bytes are asked for as a number of the largest message so far.
+	snapshotUntil time.Time
+	largest       int
+	worked        bool          // the consumer has shown that it lives
+	silence       jsapi.Silence // counts only while something is owed
 }
 
 // startPull makes the first request. Its errors come from watch.
@@ -59,6 +68,10 @@ func (p *pull) begin(info *ConsumerInfo) {
 	}
 	p.plan, p.subject = p.wish.within(&info.Config), s.js.prefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name
 	p.over, p.worked, p.moved, p.owed, p.stale = false, false, false, amount{}, p.asked
+	p.snapshotUntil = time.Time{}
+	if info.Config.DeliverPolicy == DeliverLastPerSubjectPolicy {
+		p.snapshotUntil = info.Created
+	}
 	p.inOrder = info.Config.ReplayPolicy == ReplayInstantPolicy
 	if p.in == nil {
 		var err error
@@ -83,7 +96,7 @@ func (p *pull) finish(linkInDoubt bool) {
 		drained = p.in.Drain()
 	}
 	s.mu.Unlock()
-	if drained != nil {
+	if drained != nil && (!p.wish.isFetch() || s.js.backlog(s.alive, fetchGrace)) {
 		select {
 		case <-drained:
 		case <-s.alive.Done():
@@ -153,6 +166,12 @@ func (p *pull) take(raw *hawser.Msg) {
 	s := p.s
 	m := s.slab.wrap(s, raw)
 	p.got, p.worked, p.needAll = p.got+1, true, false
+	if !p.snapshotUntil.IsZero() {
+		p.largest = max(p.largest, int(m.size))
+		if ack, _ := jsapi.ParseAck(raw.Reply); int64(ack.UnixNano) > p.snapshotUntil.UnixNano() {
+			p.snapshotUntil = time.Time{}
+		}
+	}
 	p.repaid(amount{1, int(m.size)})
 	if raw.Header != nil {
 		if id := raw.Header.Get("Nats-Pin-Id"); id != "" && id != p.last.PinID {

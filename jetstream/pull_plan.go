@@ -21,6 +21,7 @@ type pullPlan struct {
 	priority    pullPriority
 	single      bool // never overlap
 	overlap     bool // a request may be made while another waits
+	windowed    bool // the caller has set no limit in bytes; see pullWindow
 
 	// Only for a fetch.
 	deadline time.Time
@@ -64,16 +65,15 @@ func (p *pullPlan) checkPriority(cfg *ConsumerConfig) error {
 // within returns the plan as the consumer's own limits allow it.
 func (p pullPlan) within(cfg *ConsumerConfig) pullPlan {
 	p.perPull.msgs = cfg.MaxRequestBatch
-	if p.buffer.bytes > 0 || p.perPull.bytes > 0 {
-		p.perPull.bytes = tighter(p.perPull.bytes, cfg.MaxRequestMaxBytes)
-	}
+	p.windowed = p.buffer.bytes == 0 && p.perPull.bytes == 0
+	p.perPull.bytes = tighter(p.perPull.bytes, cfg.MaxRequestMaxBytes)
 	p.expiry = tighter(p.expiry, cfg.MaxRequestExpires)
 	if cfg.PriorityPolicy == PriorityPolicyPinned {
 		p.expiry = tighter(p.expiry, cfg.PinnedTTL/2) // only a new request renews the pin
 	}
-	// A delivery does not say which request it answers, so with bytes or small
-	// requests in play the account is exact only for one at a time.
-	p.overlap = !p.single && !p.isFetch() && p.buffer.bytes == 0 && p.perPull.bytes == 0 &&
+	// A delivery does not say which request it answers, so with small requests or
+	// the caller's byte limits the account is exact only for one at a time.
+	p.overlap = !p.single && !p.isFetch() && p.windowed &&
 		tighter(p.buffer.msgs, p.perPull.msgs) == p.buffer.msgs && cfg.MaxWaiting != 1
 	return p
 }

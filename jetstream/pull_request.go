@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -23,14 +24,38 @@ type nextRequest struct {
 func (p *pull) repaid(a amount) {
 	p.owed = amount{p.owed.msgs - a.msgs, p.owed.bytes - a.bytes}
 	if p.owed.msgs <= 0 || p.last.MaxBytes > 0 && p.owed.bytes <= 0 {
-		p.owed = amount{}
+		p.owed, p.cleared = amount{}, p.asked
 	}
+}
+
+// mayOverlap reports whether a request may be made while another waits.
+func (p *pull) mayOverlap() bool {
+	return p.plan.overlap && p.last.MaxBytes > 0 && !p.oversized && p.owed.bytes <= p.window()
+}
+
+func (p *pull) window() int { return tighter(p.s.js.pullWindow.size(), p.plan.perPull.bytes) }
+
+// limit returns the counts of a request for room.
+func (p *pull) limit(room amount) amount {
+	limit := amount{tighter(room.msgs, p.plan.perPull.msgs), tighter(room.bytes, p.plan.perPull.bytes)}
+	if p.plan.windowed {
+		limit.bytes = p.window()
+	}
+	switch {
+	case p.oversized, p.plan.windowed && limit.msgs == 1 && p.owed.msgs == 0:
+		p.oversized = false
+		return amount{msgs: 1}
+	case !p.snapshotUntil.IsZero():
+		size := cmp.Or(p.largest, int(p.s.js.nc.MaxPayload()), 1)
+		return amount{msgs: min(limit.msgs, max(limit.bytes/size, 1))}
+	}
+	return limit
 }
 
 // advance asks for more if the plan says so.
 func (p *pull) advance() {
 	s, plan := p.s, &p.plan
-	if s.held.msgs+p.owed.msgs > plan.low.msgs || p.over || s.dormant || p.owed.msgs > 0 && !plan.overlap {
+	if s.held.msgs+p.owed.msgs > plan.low.msgs || p.over || s.dormant || p.owed.msgs > 0 && !p.mayOverlap() {
 		return
 	}
 	room := amount{msgs: min(plan.buffer.msgs-s.held.msgs, s.quota) - p.owed.msgs}
@@ -40,7 +65,8 @@ func (p *pull) advance() {
 		}
 	}
 	switch {
-	case room.msgs <= 0 && plan.isFetch():
+	case plan.windowed && !plan.isFetch() && s.held.bytes-s.inHand.bytes >= maxBufferedBytes:
+	case plan.isFetch() && (room.msgs <= 0 || p.asked > p.stale && time.Until(plan.deadline) <= 0):
 		p.end(nil)
 	case room.msgs > 0 && (!p.needAll || s.held.msgs == 0) && s.wanted.Err() == nil:
 		p.ask(room)
@@ -48,9 +74,9 @@ func (p *pull) advance() {
 }
 
 func (p *pull) ask(room amount) {
-	plan := &p.plan
+	plan, limit := &p.plan, p.limit(room)
 	r := nextRequest{
-		Batch: tighter(room.msgs, plan.perPull.msgs), MaxBytes: tighter(room.bytes, plan.perPull.bytes),
+		Batch: limit.msgs, MaxBytes: limit.bytes,
 		Expires: plan.expiry, NoWait: plan.noWait, pullPriority: plan.priority,
 	}
 	if id := p.pin.Load(); id != nil {
@@ -80,5 +106,6 @@ func (p *pull) ask(room amount) {
 	if p.owed.msgs == 0 || r.Heartbeat == 0 {
 		p.silence.Allow(wait)
 	}
-	p.owed, p.last, p.asked, p.got = amount{p.owed.msgs + r.Batch, r.MaxBytes}, r, p.asked+1, 0
+	p.owed, p.last, p.asked, p.got = amount{p.owed.msgs + r.Batch, p.owed.bytes + r.MaxBytes}, r, p.asked+1, 0
+	p.askedAt = time.Now()
 }

@@ -40,12 +40,17 @@ func (p *pull) status(code int, m *hawser.Msg) {
 	if request <= p.stale {
 		return
 	}
-	// Requests expire in order, so the end of the newest clears any drift.
-	newest := request == p.asked
-	if unused, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages")); newest {
-		p.owed = amount{}
-	} else if err == nil && p.plan.overlap {
-		p.repaid(amount{msgs: max(unused, 0)})
+	number := func(header string) int {
+		n, _ := strconv.Atoi(m.Header.Get(header)) // absent is nothing
+		return max(n, 0)
+	}
+	newest, unused := request == p.asked, amount{number("Nats-Pending-Messages"), number("Nats-Pending-Bytes")}
+	switch filled := says("batch completed") || says("message size exceeds"); {
+	case newest && !(filled && p.plan.overlap):
+		// Requests expire in order, so the end of the newest clears any drift.
+		p.owed, p.cleared = amount{}, p.asked
+	case p.plan.overlap && request > p.cleared:
+		p.repaid(unused)
 	}
 	switch {
 	case code == 404, code == 408 && p.plan.noWait:
@@ -57,7 +62,10 @@ func (p *pull) status(code int, m *hawser.Msg) {
 		}
 	case says("batch completed"): // the count has shown that already
 	case says("message size exceeds"):
-		if newest {
+		if p.plan.windowed {
+			p.oversized = p.oversized || unused.bytes > p.window()/2
+			p.s.js.pullWindow.filled(time.Since(p.askedAt))
+		} else if newest {
 			p.tooLarge()
 		}
 	case code == 423:

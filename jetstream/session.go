@@ -7,7 +7,9 @@ import (
 	"sync"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // A feed brings a session its messages. Its methods need session.mu.
@@ -39,7 +41,6 @@ type session struct {
 	wanted context.Context // ends on Drain too, and when the quota has arrived
 	kill   context.CancelFunc
 	enough context.CancelFunc
-	leave  func()
 	ready  chan struct{} // tells one caller of Next to look again
 	done   chan struct{}
 
@@ -75,32 +76,45 @@ func (js *client) newSession(parent context.Context, stream, consumer string) *s
 
 // start calls prepare, and then runs the supply that it returns. The supply's
 // error is why no more messages can come.
-func (s *session) start(prepare func() (supply func() error)) (err error) {
-	s.mu.Lock()
-	s.leave, err = s.js.port.Join((*member)(s))
-	s.mu.Unlock()
-	if err != nil {
+func (s *session) start(prepare func() (supply func() error)) error {
+	phase := bridge.Subscriptions
+	if s.batch != nil && s.js.port.InHandler() {
+		phase = bridge.Reads // the handler's own drain covers what it fetches
+	}
+	if err := s.js.port.Join((*member)(s), phase); err != nil {
 		s.kill()
 		return err
 	}
 	supply := prepare()
 	s.js.port.Go(func() {
-		err := supply()
-		s.mu.Lock()
-		if s.stopped {
-			err = s.endErr
-		}
-		s.endErr = err
-		s.mu.Unlock()
-		if err != nil && s.handler != nil {
-			s.report(err)
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.supplied = true
-		s.settle()
+		defer s.markSupplied()
+		workers.Guard(func() {
+			if err := s.endWith(supply()); err != nil && s.handler != nil {
+				s.report(err)
+			}
+		}, func() {
+			s.reportToConn(workers.ErrGoexit)
+			_ = s.endWith(workers.ErrGoexit) // reported just now
+		})
 	})
 	return nil
+}
+
+// endWith records why the supply has ended, and returns the reason that counts.
+func (s *session) endWith(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopped {
+		s.endErr = err
+	}
+	return s.endErr
+}
+
+func (s *session) markSupplied() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.supplied = true
+	s.settle()
 }
 
 // report tells of trouble. Only the supply calls it.
@@ -171,7 +185,7 @@ func (s *session) settle() {
 	}
 	// The connection stays open for the ack of an iterator's last message.
 	if s.ended && (s.unacked == nil || !s.connDraining) {
-		s.leave()
+		s.js.port.Leave((*member)(s))
 	}
 }
 

@@ -1,11 +1,20 @@
 package jetstream
 
+import "github.com/hawser/hawser/internal/workers"
+
 // amount is a number of messages and their bytes.
 type amount struct{ msgs, bytes int }
 
 func (a *amount) add(m *message) { a.msgs, a.bytes = a.msgs+1, a.bytes+int(m.size) }
 
 func (s *session) deliver() {
+	workers.Guard(s.deliverQueued, func() {
+		s.reportToConn(workers.ErrGoexit)
+		s.js.port.Go(s.deliver)
+	})
+}
+
+func (s *session) deliverQueued() {
 	for {
 		s.mu.Lock()
 		m := s.take()

@@ -9,7 +9,7 @@ import (
 	"github.com/hawser/hawser"
 )
 
-// How long the first try waits, beyond the link's round trip, for an answer that
+// How long the first try waits for an answer that
 // a cluster may never give.
 const (
 	firstLookWait = 250 * time.Millisecond
@@ -51,9 +51,12 @@ func (js *client) CreateOrUpdateStream(ctx context.Context, cfg StreamConfig) (S
 func (js *client) putUntilAnswered(ctx context.Context, operation string, cfg *StreamConfig) (Stream, error) {
 	ctx, cancel := js.bound(ctx)
 	defer cancel()
-	deadline, _ := ctx.Deadline()
-	for wait := firstPutWait + 2*js.nc.Health().RTT; 2*wait < time.Until(deadline); wait += wait / 2 {
-		try, cancel := context.WithTimeout(ctx, wait-rand.N(wait/4))
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(js.opts.DefaultTimeout)
+	}
+	for wait := firstPutWait; 2*wait < time.Until(deadline); wait += wait / 2 {
+		try, cancel := js.withReplyTimeout(ctx, wait-rand.N(wait/4))
 		s, err := js.putStream(try, operation, cfg)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
@@ -66,7 +69,7 @@ func (js *client) putUntilAnswered(ctx context.Context, operation string, cfg *S
 func (js *client) hasLeader(ctx context.Context, name string, wait time.Duration) (bool, error) {
 	ctx, cancel := js.boundToHalf(ctx)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, wait+2*js.nc.Health().RTT)
+	ctx, cancel = js.withReplyTimeout(ctx, wait)
 	defer cancel()
 	info, err := js.streamInfo(ctx, name, streamInfoRequest{})
 	return err == nil && (info.Cluster == nil || info.Cluster.Leader != ""), err

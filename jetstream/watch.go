@@ -78,20 +78,19 @@ func startWatcher[T any](ctx context.Context, js *client, spec watchSpec[T]) (*w
 	w := &watcher[T]{spec: spec, entries: make(chan T, watchBuffer), done: make(chan struct{})}
 	// The cause of life is ours alone: a caller's own cause must not replace ctx.Err.
 	w.life, w.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	leave, err := js.port.Join(w)
-	if err != nil {
+	if err := js.port.Join(w, bridge.Reads); err != nil {
 		return nil, err
 	}
 	feed, err := w.subscribe(ctx, js)
 	if err != nil {
-		leave()
+		js.port.Leave(w)
 		return nil, err
 	}
 	detach := context.AfterFunc(ctx, func() { w.end(ctx.Err()) })
 	go func() {
-		defer leave()
+		defer js.port.Leave(w)
 		defer detach()
-		w.run(feed, js.opts.DefaultTimeout+listingGrace)
+		w.run(js, feed)
 	}()
 	return w, nil
 }
@@ -113,11 +112,9 @@ func (w *watcher[T]) subscribe(ctx context.Context, js *client) (bridge.Feed[*ha
 		// A watcher that is outrun misses nothing: the rest follows as updates.
 		watch.CaughtUp = func(ordered.Progress) { w.send(*new(T)) }
 	}
-	patience := js.opts.DefaultTimeout
-	if deadline, ok := ctx.Deadline(); ok {
-		patience = time.Until(deadline)
-	}
-	feed, err := js.openFeed(ctx, watch, patience)
+	opening, cancel := js.bound(ctx)
+	defer cancel()
+	feed, err := js.openFeed(opening, watch)
 	return feed, bare(err, context.DeadlineExceeded)
 }
 
@@ -131,12 +128,13 @@ func (w *watcher[T]) endListing(progress ordered.Progress) {
 	w.end(errFinished)
 }
 
-func (w *watcher[T]) run(feed bridge.Feed[*hawser.Msg], patience time.Duration) {
+func (w *watcher[T]) run(js *client, feed bridge.Feed[*hawser.Msg]) {
+	patience := js.opts.DefaultTimeout + listingGrace
 	unsubscribe := func() { _ = feed.Unsubscribe() } // it fails only if the feed has ended
 	next := func() (*hawser.Msg, error) { return feed.NextMsgWithContext(w.life) }
 	if w.spec.listing {
 		defer context.AfterFunc(w.life, unsubscribe)() // which wakes NextMsg
-		next = func() (*hawser.Msg, error) { return feed.NextMsg(patience) }
+		next = func() (*hawser.Msg, error) { return js.nextWithin(w.life, feed, patience) }
 	}
 	err := w.forward(next)
 	if errors.Is(err, hawser.ErrTimeout) {
@@ -218,8 +216,8 @@ func (w *watcher[T]) Err() error {
 	}
 }
 
-// ConnDraining and ConnClosed implement bridge.Member. A drain does not wait
-// for a reader: the entries are in the bucket, and so are not lost.
+// ConnDraining and ConnClosed implement bridge.Member. Once the handlers have
+// finished, a drain waits for no reader: the entries are in the bucket, and so are not lost.
 
 func (w *watcher[T]) ConnDraining() { w.end(hawser.ErrConnectionDraining) }
 func (w *watcher[T]) ConnClosed()   { w.end(hawser.ErrConnectionClosed) }

@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,44 +10,32 @@ import (
 	"github.com/hawser/hawser/internal/bridge"
 )
 
-// maxOpening ends a wait for a consumer that other traffic keeps alive.
-const maxOpening = time.Minute
-
-// openFeed starts the ordered subscription of a watcher, a listing or an object
-// read. It fails if the connection receives nothing for the time of patience.
-func (js *client) openFeed(ctx context.Context, watch bridge.Watch, patience time.Duration) (bridge.Feed[*hawser.Msg], error) {
-	opening, cancel := js.boundWhileReceiving(ctx, patience)
-	defer cancel()
+// openFeed starts the ordered subscription of a watcher, a listing or an object read.
+func (js *client) openFeed(ctx context.Context, watch bridge.Watch) (bridge.Feed[*hawser.Msg], error) {
 	watch.APIPrefix = js.prefix
-	feed, err := js.port.Watch(opening, watch)
+	feed, err := js.port.Watch(ctx, watch)
 	switch err = asAPIError(err); {
 	case errors.Is(err, ErrStreamNotFound):
 		return nil, fmt.Errorf("%w: %w", ErrBucketNotFound, err)
-	case err != nil && opening.Err() != nil:
-		return nil, cmp.Or(ctx.Err(), stalled(patience))
+	case err != nil && ctx.Err() != nil:
+		return nil, ctx.Err()
 	}
 	return feed, err
 }
 
-// boundWhileReceiving renews a timeout while data arrives. The replies may
-// be queued behind it.
-func (js *client) boundWhileReceiving(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(ctx, max(timeout, maxOpening))
-	go func() {
-		defer cancel()
-		for {
-			seen := js.nc.Stats().InBytes
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(timeout):
-			}
-			if js.nc.Stats().InBytes == seen {
-				return
-			}
-		}
-	}()
-	return ctx, cancel
+// nextWithin is NextMsg that allows for a message which is on its way over a slow link.
+func (js *client) nextWithin(ctx context.Context, feed bridge.Feed[*hawser.Msg], timeout time.Duration) (*hawser.Msg, error) {
+	quick := timeout / 10 // most messages come sooner, and need no context
+	m, err := feed.NextMsg(quick)
+	if err != hawser.ErrTimeout {
+		return m, err
+	}
+	waiting, cancel := js.withReplyTimeout(ctx, timeout-quick)
+	defer cancel()
+	if m, err = feed.NextMsgWithContext(waiting); err == context.DeadlineExceeded && ctx.Err() == nil {
+		err = hawser.ErrTimeout
+	}
+	return m, err
 }
 
 // stalled is the error of a transfer that stands still. It matches both errors

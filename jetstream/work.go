@@ -10,6 +10,7 @@ import (
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/dispatch"
 	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Work calls h with each message of a consumer, and settles the message by the
@@ -120,7 +121,11 @@ func (w *worker) admit(msg Msg) {
 	j := job{message: m, lease: newLease(m, &w.consumer.CachedInfo().Config)}
 	if w.handler.Key != nil {
 		var key string
-		if key, j.keyErr = w.handler.Key(j.lend()); j.keyErr == nil {
+		workers.Guard(func() { key, j.keyErr = w.handler.Key(j.lend()) }, func() {
+			j.keyErr = workers.ErrGoexit
+			w.pool.Add(j)
+		})
+		if j.keyErr == nil {
 			w.pool.AddKeyed(key, j)
 			return
 		}
@@ -136,33 +141,41 @@ func (w *worker) run(j job) {
 	}
 	err := j.keyErr
 	if err == nil {
-		err = w.handler.Run(w.handler.Context, j.lend())
+		workers.Guard(func() { err = w.handler.Run(w.handler.Context, j.lend()) }, func() { w.finish(j, workers.ErrGoexit) })
 	}
-	settle := j.Ack
+	w.finish(j, err)
+}
+
+// finish tells the server the outcome, whatever a hook does to the goroutine.
+func (w *worker) finish(j job, err error) {
+	settle, last := j.Ack, false
 	if err != nil {
-		settle = w.failed(j, err)
+		j.report(err)
+		settle, last = w.afterFailure(j, err)
 	}
-	j.lease.release()
-	if err := settle(); err != nil {
-		j.report(fmt.Errorf("cannot tell the server the outcome: %w", err))
+	defer func() {
+		j.lease.release()
+		if err := settle(); err != nil {
+			j.report(fmt.Errorf("cannot tell the server the outcome: %w", err))
+		}
+	}()
+	if last {
+		workers.Guard(func() { w.lastFailure(j, err) }, func() { j.report(workers.ErrGoexit) })
 	}
 }
 
-// failed tells those who should know, and returns how to settle the message.
-func (w *worker) failed(j job, err error) (settle func() error) {
-	j.report(err)
+// afterFailure returns how to settle the message, and whether it will not come again.
+func (w *worker) afterFailure(j job, err error) (settle func() error, last bool) {
 	ack, _ := jsapi.ParseAck(j.Reply())
 	delivery, limit := max(ack.Deliveries, 1), w.consumer.CachedInfo().Config.MaxDeliver
 	if isPermanent(err) {
-		w.lastFailure(j, err)
-		return j.Term
+		return j.Term, true
 	}
 	if limit > 0 && delivery >= uint64(limit) {
-		w.lastFailure(j, err)
-		return j.Nak // Term would delete it from a work queue, and withhold the server's advisory
+		return j.Nak, true // Term would delete it from a work queue, and withhold the server's advisory
 	}
 	pause := w.backoff[min(delivery, uint64(len(w.backoff)))-1]
-	return func() error { return j.NakWithDelay(pause) }
+	return func() error { return j.NakWithDelay(pause) }, false
 }
 
 func (w *worker) lastFailure(j job, err error) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 var errStopped = errors.New("the service has stopped")
@@ -99,9 +100,9 @@ func (s *service) settle() {
 	}
 	onDone := s.onDone
 	s.port.Go(func() {
-		defer s.leave()
+		defer s.port.Leave((*member)(s))
 		if onDone != nil {
-			onDone(s)
+			workers.Guard(func() { onDone(s) }, func() { s.port.Report(workers.ErrGoexit) })
 		}
 	})
 }

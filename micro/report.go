@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // maxUntold bounds the errors that wait behind a slow ErrorHandler.
@@ -36,10 +37,15 @@ func (s *service) report(subject string, err error) {
 }
 
 func (s *service) tell() {
-	defer s.release()
-	for trouble := s.nextUntold(); trouble != nil; trouble = s.nextUntold() {
-		s.config.ErrorHandler(s, trouble)
-	}
+	workers.Guard(func() {
+		for trouble := s.nextUntold(); trouble != nil; trouble = s.nextUntold() {
+			s.config.ErrorHandler(s, trouble)
+		}
+	}, func() {
+		s.port.Report(workers.ErrGoexit)
+		s.port.Go(s.tell)
+	})
+	s.release()
 }
 
 func (s *service) nextUntold() *NATSError {

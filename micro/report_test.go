@@ -2,6 +2,7 @@ package micro_test
 
 import (
 	"errors"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +10,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/workers"
 	"github.com/hawser/hawser/micro"
 )
 
@@ -92,4 +94,35 @@ func TestErrorsBehindASlowErrorHandlerAreBoundedAndCounted(t *testing.T) {
 	require.Len(t, told, 1+1024+1)
 	require.ErrorIs(t, told[1025], hawser.ErrEventsDropped)
 	require.ErrorContains(t, told[1025], ": 7 errors of service shop")
+}
+
+func TestReplyThatCannotBeSentBecomesAnErrorForBothSides(t *testing.T) {
+	r := newRig(t)
+	s := r.start(micro.Config{})
+	r.add(s, "large", micro.HandlerFunc(func(req micro.Request) { _ = req.Respond(make([]byte, 2<<20)) }))
+	r.add(s, "unencodable", micro.HandlerFunc(func(req micro.Request) { _ = req.RespondJSON(func() {}) }))
+	r.add(s, "codeless", micro.HandlerFunc(func(req micro.Request) { _ = req.Error("", "no code", nil) }))
+	for i, c := range []struct {
+		endpoint string
+		cause    error
+	}{{"large", hawser.ErrMaxPayload}, {"unencodable", micro.ErrMarshalResponse}, {"codeless", micro.ErrArgRequired}} {
+		require.Equal(t, "500", must(r.caller.Request(c.endpoint, nil, testkit.Patience)).Header.Get(micro.ErrorCodeHeader))
+		require.ErrorIs(t, s.errors.Await(t, i+1)[i], c.cause)
+	}
+}
+
+func TestGoexitInAServicesCallbacksWedgesNothing(t *testing.T) {
+	r := newRig(t)
+	var told testkit.Log[error]
+	s := must(micro.AddService(r.host.Conn, micro.Config{
+		Name: "shop", Version: "1.0.0",
+		ErrorHandler: func(_ micro.Service, err *micro.NATSError) { told.Add(err); runtime.Goexit() },
+		DoneHandler:  func(micro.Service) { runtime.Goexit() },
+	}))
+	r.add(s, "exits", micro.HandlerFunc(func(micro.Request) { runtime.Goexit() }))
+	for range 2 {
+		require.Equal(t, "500", must(r.caller.Request("exits", nil, testkit.Patience)).Header.Get(micro.ErrorCodeHeader))
+	}
+	require.ErrorIs(t, told.Await(t, 2)[1], workers.ErrGoexit)
+	require.NoError(t, r.host.Shutdown(testkit.Context(t)))
 }

@@ -14,6 +14,9 @@ import (
 
 // Request is a message to an endpoint. It may be kept, and answered later from
 // any goroutine; but neither Stop nor Shutdown waits for such an answer.
+//
+// If a reply cannot be sent and no other follows, the caller gets an error reply,
+// and the ErrorHandler gets the cause.
 type Request interface {
 	// Respond sends a reply. If that fails, the error matches ErrRespond and
 	// the cause, and the request counts as failed.
@@ -87,17 +90,21 @@ func (r *request) Respond(data []byte, opts ...RespondOpt) error {
 func (r *request) RespondJSON(value any, opts ...RespondOpt) error {
 	data, err := json.Marshal(value)
 	if err != nil {
+		r.endpoint.tap.Unsent(r.msg, fmt.Errorf("%w: %w", ErrMarshalResponse, err))
 		return ErrMarshalResponse
 	}
 	return r.Respond(data, opts...)
 }
 
 func (r *request) Error(code, description string, data []byte, opts ...RespondOpt) error {
-	switch {
-	case code == "":
-		return fmt.Errorf("%w: error code", ErrArgRequired)
-	case description == "":
-		return fmt.Errorf("%w: description", ErrArgRequired)
+	if code == "" || description == "" {
+		missing := "description"
+		if code == "" {
+			missing = "error code"
+		}
+		err := fmt.Errorf("%w: %s", ErrArgRequired, missing)
+		r.endpoint.tap.Unsent(r.msg, err)
+		return err
 	}
 	header := hawser.Header{ErrorCodeHeader: {code}, ErrorHeader: {description}}
 	if err := r.send(&hawser.Msg{Header: header, Data: data}, opts); err != nil {

@@ -51,7 +51,6 @@ type service struct {
 	port   bridge.Port[*hawser.Msg]
 	config Config
 	id     string
-	leave  func() // lets the connection's drain go on
 
 	// The connection takes mu under its own locks, so nothing that holds mu may
 	// call a method of the Conn or of a Subscription.
@@ -84,8 +83,7 @@ func AddService(nc *hawser.Conn, config Config) (Service, error) {
 	s.group = group{service: s, queue: queueChoice{config.QueueGroup, config.QueueGroupDisabled}.over(DefaultQueueGroup)}
 
 	s.holds = 1 // so that a close cannot finish a service that is half built
-	var err error
-	if s.leave, err = s.port.Join((*member)(s)); err != nil {
+	if err := s.port.Join((*member)(s), bridge.Subscriptions); err != nil {
 		return nil, err
 	}
 	defer s.release()

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"time"
 )
 
 // ErrMoved is wrapped, with ErrDisconnected, in the end of a link-bound inbox
@@ -35,6 +36,9 @@ type Port[M any] interface {
 	Life() context.Context
 	// Report sends an error to the ErrorHandler and LastError.
 	Report(err error)
+	// Lose counts a publish that failed, and keeps it for Shutdown to return. Unless
+	// handed says that the program has it already, the ErrorHandler gets err.
+	Lose(m M, err error, mayBeStored, handed bool)
 	// Go runs f on one of the goroutines that run message handlers. User code
 	// belongs there, so that a Shutdown that it calls does not wait for itself.
 	Go(f func())
@@ -43,6 +47,8 @@ type Port[M any] interface {
 	Work(h HandlerFunc[M], s Settings[M]) (Handler[M], error)
 	// Sync waits for a round trip to the server, through outages.
 	Sync(ctx context.Context) error
+	// AwaitBacklog is a wait.Backlog.
+	AwaitBacklog(ctx context.Context, silence time.Duration) bool
 
 	// Listen subscribes, out of the application's sight. A link-bound inbox
 	// ends with ErrDisconnected when its link does.
@@ -65,12 +71,28 @@ type Port[M any] interface {
 	// only of a denial. unconfirmed says that its creation was never answered.
 	DeleteConsumer(apiPrefix, stream, name string, unconfirmed bool, denied func(error))
 
-	// Join makes a drain wait for leave, as it does for a subscription.
-	Join(m Member) (leave func(), err error)
-	// Linger makes a drain wait for release, as it does for a request in
-	// flight: when publishing is refused already.
-	Linger() (release func())
+	// Join makes a drain wait for m, from the given phase until Leave. It fails once
+	// that phase has begun.
+	Join(m Member, phase Phase) error
+	// Leave does nothing if m has left already.
+	Leave(m Member)
+	// InHandler reports whether the caller is code that a drain waits for. It is slow.
+	InHandler() bool
 }
+
+// Phase is the part of a drain in which a Member has to end.
+type Phase uint8
+
+// The phases, in order. Each begins when those before it have no members left.
+const (
+	// Subscriptions is for what brings work to handlers.
+	Subscriptions Phase = iota
+	// Reads is for what handlers may need in order to finish.
+	Reads
+	// Publishes is for what waits for acks. Publishing is refused by then.
+	Publishes
+	PhaseCount
+)
 
 // Receiver takes the messages of an Inbox, on the goroutine that reads the
 // socket. Its methods must not block or run user code.
@@ -103,4 +125,10 @@ type Member interface {
 	ConnDraining()
 	// ConnClosed asks it to stop. A Chore that it starts here is still sent.
 	ConnClosed()
+}
+
+// Publisher is a Member that has publishes in flight.
+type Publisher interface {
+	// Resolved returns a channel that is closed once none awaits its outcome.
+	Resolved() <-chan struct{}
 }

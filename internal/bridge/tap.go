@@ -24,4 +24,6 @@ type Tap[M any] struct {
 	// Fail is set by the connection. It treats err as if the handler had
 	// returned it for m. It may block, and be called at any time.
 	Fail func(m M, err error)
+	// Unsent is set likewise. It treats err as that of a reply to m.
+	Unsent func(m M, err error)
 }

@@ -29,8 +29,8 @@ type Watch struct {
 	Replaced func()
 }
 
-// Feed is a sync *hawser.Subscription. A drain of the connection waits until it
-// has been read to its end or unsubscribed.
+// Feed is a sync *hawser.Subscription. A drain of the connection ends it with
+// ErrConnectionDraining once the handlers have finished.
 type Feed[M any] interface {
 	NextMsg(timeout time.Duration) (M, error)
 	NextMsgWithContext(ctx context.Context) (M, error)

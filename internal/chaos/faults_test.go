@@ -27,6 +27,7 @@ var faults = []struct {
 	{"link cuts", (*round).cutLinks},
 	{"slow links", (*round).slowLinks},
 	{"services start", (*round).redeclare},
+	{"a service is shut down under load", (*round).deploy},
 }
 
 func restart(s *hawsertest.Server) error { return s.Restart() }
@@ -126,7 +127,7 @@ func (r *round) cutLinks() {
 
 func (r *round) slowLinks() {
 	for _, proxy := range r.proxies {
-		proxy.Throttle(pick(r.rng, hawsertest.ToServer, hawsertest.ToClient, hawsertest.Both), 64<<10)
+		proxy.Throttle(pick(r.rng, hawsertest.ToServer, hawsertest.ToClient, hawsertest.Both), 32<<10)
 		defer proxy.Throttle(hawsertest.Both, 0)
 	}
 	time.Sleep(3 * time.Second)

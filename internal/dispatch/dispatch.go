@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Pool runs items. Its methods never block and may be called under any lock.
@@ -90,7 +91,12 @@ func (p *Pool[T]) drain() {
 	for p.ready.Len() > 0 {
 		t := p.ready.Pop()
 		p.mu.Unlock()
-		p.run(t.item)
+		workers.Guard(func() { p.run(t.item) }, func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.finish(t)
+			p.spawn(p.work)
+		})
 		p.mu.Lock()
 		p.finish(t)
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 const (
@@ -36,7 +36,7 @@ func (a *allowance) afterTimeout() time.Duration {
 
 // within makes a request, and gives the server limit to answer it.
 func within[T any](ctx context.Context, e *Engine, limit time.Duration, request func(context.Context) (T, error)) (T, error) {
-	limited, cancel := jsapi.WithReplyTimeout(ctx, limit, e.source.Sync)
+	limited, cancel := wait.WithReplyTimeout(ctx, limit, e.source.AwaitBacklog)
 	defer cancel()
 	reply, err := request(limited)
 	if err != nil && ctx.Err() == nil && limited.Err() != nil {

@@ -73,6 +73,9 @@ func (r relay) pass(ctx context.Context, c *call) *call {
 
 func (r relay) Sync(ctx context.Context) error { return r.pass(ctx, &call{method: syncCall}).err }
 
+// AwaitBacklog stands for a link without one.
+func (r relay) AwaitBacklog(context.Context, time.Duration) bool { return true }
+
 func (r relay) Stream(ctx context.Context) (ordered.Stream, error) {
 	c := r.pass(ctx, &call{method: streamCall})
 	return c.stream, c.err

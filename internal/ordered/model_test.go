@@ -78,9 +78,7 @@ type world struct {
 // run serves the Engine until it waits for an answer or for trouble.
 func (w *world) run() {
 	for c := w.calls.next(); c != nil; c = w.calls.next() {
-		if c.method != syncCall {
-			w.waiting = nil
-		}
+		w.waiting = nil
 		switch c.method {
 		case streamCall, storedCall, openCall:
 			w.waiting = c

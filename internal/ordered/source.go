@@ -15,11 +15,13 @@ var (
 )
 
 // Source makes consumers for an Engine, which calls it without its lock. Only
-// Sync may be called while another method runs.
+// AwaitBacklog may be called while another method runs.
 type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
 	// room for more messages. It fails only if the Source has ended, or ctx has.
 	Sync(ctx context.Context) error
+	// AwaitBacklog is a wait.Backlog.
+	AwaitBacklog(ctx context.Context, silence time.Duration) bool
 
 	// Stream returns the state of the stream, as its leader has it.
 	Stream(ctx context.Context) (Stream, error)

@@ -185,20 +185,6 @@ func TestUnansweredAttemptIsRetriedSoonAndNowAndThenWithMoreTime(t *testing.T) {
 	}
 }
 
-func TestReplyBehindABacklogIsWaitedFor(t *testing.T) {
-	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
-		b.Break(ordered.ErrSilent)
-		look, _ := b.await(streamCall)
-		roundTrip, _ := b.await(syncCall)
-		time.Sleep(time.Minute)
-		close(roundTrip.done)
-		time.Sleep(time.Second) // the request itself may have been held up
-		close(look.done)
-		b.resumed()
-		require.Empty(t, b.reported)
-	})
-}
-
 // holding is a stream whose sequence n was stored at second n.
 func holding(last uint64, followers ...ordered.Follower) ordered.Stream {
 	return ordered.Stream{

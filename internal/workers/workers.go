@@ -62,6 +62,25 @@ func (p *Pool) Inside() bool {
 	return ok
 }
 
+// Enter makes Inside true for the calling goroutine, until it calls leave.
+func (p *Pool) Enter() (leave func()) {
+	id := Current()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, inside := p.members[id]; inside {
+		return func() {}
+	}
+	if p.members == nil {
+		p.members = make(map[Identity]struct{})
+	}
+	p.members[id] = struct{}{}
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.members, id)
+	}
+}
+
 func (p *Pool) rouse() {
 	if p.roused {
 		return
@@ -76,19 +95,10 @@ func (p *Pool) rouse() {
 }
 
 func (p *Pool) work() {
-	id := Current()
-	defer func() {
-		p.mu.Lock()
-		delete(p.members, id)
-		p.mu.Unlock()
-	}()
+	defer p.Enter()()
 	wake := make(chan struct{}, 1)
 
 	p.mu.Lock()
-	if p.members == nil {
-		p.members = make(map[Identity]struct{})
-	}
-	p.members[id] = struct{}{}
 	for {
 		p.roused = false
 		for p.tasks.Len() > 0 {
