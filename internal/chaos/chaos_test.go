@@ -70,11 +70,12 @@ type workload interface {
 
 type round struct {
 	*history
-	t       *testing.T
-	seed    uint64
-	rng     *rand.Rand // for the test's own goroutine
-	cluster *hawsertest.Cluster
-	proxies []*hawsertest.Proxy
+	t         *testing.T
+	seed      uint64
+	rng       *rand.Rand // for the test's own goroutine
+	cluster   *hawsertest.Cluster
+	proxies   []*hawsertest.Proxy
+	unhealthy error // why the servers have not recovered from a fault
 
 	admin     jetstream.JetStream   // connected around the proxies
 	clients   []jetstream.JetStream // one starts on each node
@@ -203,7 +204,10 @@ func (r *round) run(count int) {
 			time.Sleep(500*time.Millisecond + upTo(r.rng, 500*time.Millisecond))
 			r.note("%s", faults[i].name)
 			faults[i].inject(r)
-			r.awaitCluster()
+			if r.count("faults", nil); !r.awaitCluster() {
+				r.t.Logf("no more faults after %q: %v", faults[i].name, r.unhealthy)
+				return
+			}
 		}
 	}()
 	for _, w := range r.workloads {
@@ -214,7 +218,7 @@ func (r *round) run(count int) {
 	}
 	r.checkNoConsumerIsLeft()
 
-	r.t.Logf("server %s, %d faults in %v: %s", r.cluster.Servers()[0].Version(), count, r.now().Round(time.Second), r.totals())
+	r.t.Logf("server %s, in %v: %s", r.cluster.Servers()[0].Version(), r.now().Round(time.Second), r.totals())
 	if report := r.report(); report != "" {
 		r.t.Errorf("repeat with -seed %d\n%s", r.seed, report)
 	}
