@@ -46,7 +46,7 @@ func (p *pull) status(code int, m *hawser.Msg) {
 	}
 	newest, unused := request == p.asked, amount{number("Nats-Pending-Messages"), number("Nats-Pending-Bytes")}
 	switch filled := says("batch completed") || says("message size exceeds"); {
-	case newest && !(filled && p.plan.overlap):
+	case newest && (!filled || !p.plan.overlap):
 		// Requests expire in order, so the end of the newest clears any drift.
 		p.owed, p.cleared = amount{}, p.asked
 	case p.plan.overlap && request > p.cleared:

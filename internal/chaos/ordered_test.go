@@ -212,7 +212,7 @@ func (s *streamLoad) checkOrdered(rd *reading, cfg jetstream.OrderedConsumerConf
 		owed = func(w write) bool { return w.sequence >= cfg.OptStartSeq }
 		allowed = owed
 	case jetstream.DeliverByStartTimePolicy:
-		at := cfg.OptStartTime.Sub(s.history.began)
+		at := cfg.OptStartTime.Sub(s.began)
 		owed, allowed = func(w write) bool { return w.began > at }, func(w write) bool { return w.ended > at }
 	}
 	s.log.checkReading(s.history, rd,

@@ -29,9 +29,9 @@ func WithReplyTimeout(parent context.Context, timeout time.Duration, backlog Bac
 	part := timeout / parts
 	timer := time.AfterFunc(quietParts*part, func() {
 		defer cancel(errOverdue)
-		for left := time.Duration(parts - quietParts); left > 0; left-- {
+		for left := parts - quietParts; left > 0; left-- {
 			passed := time.After(part)
-			if !backlog(inner, left*part) {
+			if !backlog(inner, time.Duration(left)*part) {
 				return
 			}
 			select {
