@@ -2,6 +2,7 @@ package jetstream_test
 
 import (
 	"context"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -193,4 +194,19 @@ func TestPauseBetweenRetriesEndsOnCancelAndOnClose(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	require.Equal(t, context.Canceled, interrupt(ctx, cancel))
 	require.Same(t, hawser.ErrConnectionClosed, interrupt(t.Context(), nc.Close))
+}
+
+// It takes a server before 2.11.7 to fail this.
+func TestExpectationIsCheckedWhateverOtherHeadersSay(t *testing.T) {
+	t.Parallel()
+	js, _ := start(t)
+	must(js.CreateStream(t.Context(), orders()))
+	const key = jetstream.ExpectedLastSubjSeqHeader
+	msg := &hawser.Msg{Subject: "orders.a", Header: hawser.Header{
+		"X-" + key: {"1"}, "Note": {"see " + key}, jetstream.ExpectedLastSubjSeqSubjHeader: {"orders.*"},
+	}}
+	for i := range 50 {
+		requireCode(t, jetstream.JSErrCodeStreamWrongLastSequence, errorOf(js.PublishMsg(t.Context(), msg,
+			jetstream.WithExpectLastSequencePerSubject(9), jetstream.WithMsgID(key+strconv.Itoa(i)))))
+	}
 }

@@ -22,22 +22,51 @@ const maxPresizedFields = 64
 
 // AppendHeader appends the block for h to b, or returns false if a key is not
 // printable ASCII without a colon. In values, CR and LF become spaces and outer
-// blanks are trimmed. An empty h appends nothing.
+// blanks are trimmed. An empty h appends nothing. The fields that a server acts
+// on come first; see serverFields.
 func AppendHeader(b []byte, h map[string][]string) ([]byte, bool) {
 	if len(h) == 0 {
 		return b, true
 	}
 	b = append(b, headerVersion+crlf...)
+	start, first := len(b), make(serverFields, 0, len(serverKeys))
 	for key, values := range h {
-		if !isHeaderKey(key) {
+		switch {
+		case isServerKey(key):
+			first = append(first, field{key, values})
+		case isHeaderKey(key):
+			b = field{key, values}.appendTo(b)
+		default:
 			return nil, false
 		}
-		for _, value := range values {
-			b = append(append(b, key...), ": "...)
-			b = append(appendHeaderValue(b, value), crlf...)
+	}
+	if len(first) == 0 {
+		return append(b, crlf...), true
+	}
+
+	// Starting over spares all other messages a second pass over the map.
+	b = first.appendTo(b[:start])
+	if len(first) < len(h) {
+		for key, values := range h {
+			if !isServerKey(key) {
+				b = field{key, values}.appendTo(b)
+			}
 		}
 	}
 	return append(b, crlf...), true
+}
+
+type field struct {
+	key    string
+	values []string
+}
+
+func (f field) appendTo(b []byte) []byte {
+	for _, value := range f.values {
+		b = append(append(b, f.key...), ": "...)
+		b = append(appendHeaderValue(b, value), crlf...)
+	}
+	return b
 }
 
 func isHeaderKey(key string) bool {

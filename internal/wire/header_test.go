@@ -1,10 +1,14 @@
 package wire
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	_ "github.com/hawser/hawser/internal/testseed"
 )
 
 type header = map[string][]string
@@ -88,4 +92,32 @@ func FuzzHeaderRoundTrip(f *testing.F) {
 		want := strings.Trim(strings.NewReplacer("\r", " ", "\n", " ").Replace(value), " \t")
 		require.Equal(t, header{key: {want}}, h)
 	})
+}
+
+func TestServersKeysFirstOccurAsKeys(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		keys := rapid.SliceOfNDistinct(rapid.SampledFrom(serverKeys[:]), 1, -1, rapid.ID).Draw(t, "keys")
+		slices.SortStableFunc(keys, func(a, b string) int { return len(a) - len(b) })
+		h := header{}
+		for i, key := range keys {
+			h[key] = []string{"v", "after " + strings.Join(keys[:i], " ")}
+			h["A-"+key], h[key+"-Copy"], h["Note"] = []string{"v"}, []string{key + ": v"}, append(h["Note"], key)
+		}
+		block, ok := AppendHeader(nil, h)
+		require.True(t, ok)
+		for _, key := range keys {
+			before, after, _ := strings.Cut(string(block), key)
+			require.True(t, strings.HasSuffix(before, crlf) && strings.HasPrefix(after, ": v\r\n"), "%s in %s", key, block)
+		}
+		decoded, _, _ := DecodeHeader(string(block))
+		require.Len(t, decoded, len(h))
+	})
+}
+
+func TestOrderingHeadersAllocatesNothing(t *testing.T) {
+	h, block := header{"Note": {"v"}}, make([]byte, 0, 1024)
+	for _, key := range serverKeys {
+		h[key] = []string{"v"}
+	}
+	require.Zero(t, testing.AllocsPerRun(10, func() { AppendHeader(block, h) }))
 }
