@@ -33,8 +33,8 @@ func (e *APIError) Is(err error) bool {
 	return ok && e != nil && other != nil && other.ErrorCode == e.ErrorCode
 }
 
-// Retryable reports whether the cause passes by itself, as an election does.
-func (e *APIError) Retryable() bool { return jsapi.IsTransient(uint16(e.ErrorCode)) }
+// Retryable reports whether the cause can pass, as an election does or a full stream.
+func (e *APIError) Retryable() bool { return jsapi.IsTransient(uint16(e.ErrorCode), e.Description) }
 
 // sentinel is the type of the Err variables.
 type sentinel struct {

@@ -41,3 +41,21 @@ func TestRetryableCoversThisPackage(t *testing.T) {
 		require.Equal(t, want, hawser.Retryable(fmt.Errorf("wrapped: %w", err)), err)
 	}
 }
+
+func TestFullStreamIsRetryable(t *testing.T) {
+	t.Parallel()
+	js, _ := start(t)
+	ctx, data := t.Context(), make([]byte, 600)
+	for _, cfg := range []jetstream.StreamConfig{
+		{Name: "messages", MaxMsgs: 1}, {Name: "bytes", MaxBytes: 1000}, {Name: "subject", MaxMsgsPerSubject: 1, DiscardNewPerSubject: true},
+	} {
+		cfg.Retention, cfg.Discard = jetstream.WorkQueuePolicy, jetstream.DiscardNew
+		s := must(js.CreateStream(ctx, cfg))
+		must(js.Publish(ctx, cfg.Name, data))
+		err := errorOf(js.Publish(ctx, cfg.Name, data))
+		require.True(t, hawser.Retryable(err), err)
+
+		require.NoError(t, s.Purge(ctx))
+		must(js.Publish(ctx, cfg.Name, data))
+	}
+}

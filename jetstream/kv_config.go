@@ -37,7 +37,7 @@ type KeyValueConfig struct {
 
 	Compression bool `json:"compression,omitempty"`
 	// LimitMarkerTTL is the life of the marker that an expired key leaves for
-	// watchers: a second or more. KeyTTL and PurgeTTL need it, and it needs server 2.11.
+	// watchers: a second or more, rounded up. KeyTTL and PurgeTTL need it, and it needs server 2.11.
 	LimitMarkerTTL time.Duration     `json:"limit_marker_ttl,omitempty"`
 	Metadata       map[string]string `json:"metadata,omitempty"`
 }

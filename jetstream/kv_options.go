@@ -14,7 +14,10 @@ type kvCreateOpt func(*kvCreateOpts)
 func (f kvCreateOpt) configureCreate(o *kvCreateOpts) { f(o) }
 
 // KeyTTL removes the entry once it is so old: a second or more, or 0 for never.
-// The bucket needs a LimitMarkerTTL.
+// A fraction of a second is rounded up, and the bucket's own TTL still applies.
+//
+// The bucket needs a LimitMarkerTTL. With a History above 1, a server keeps no entry
+// for less than that, so a shorter ttl fails with [ErrInvalidOption].
 func KeyTTL(ttl time.Duration) KVCreateOpt {
 	return kvCreateOpt(func(o *kvCreateOpts) { o.ttl = ttl })
 }

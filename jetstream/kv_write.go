@@ -30,6 +30,9 @@ func (kv *keyValue) Create(ctx context.Context, key string, value []byte, opts .
 	}
 	ctx, cancel := kv.js.bound(ctx)
 	defer cancel()
+	if err := kv.checkEntryTTL(ctx, o.ttl); err != nil {
+		return 0, err
+	}
 	// A refusal does not say whether the key holds a value or a marker. A read
 	// does, but only if it has seen the revision that the leader had.
 	var marker, atLeader uint64
@@ -86,6 +89,9 @@ func (kv *keyValue) Purge(ctx context.Context, key string, opts ...KVDeleteOpt) 
 }
 
 func (kv *keyValue) mark(ctx context.Context, key string, marker hawser.Header, o kvDeleteOpts) error {
+	if err := kv.checkEntryTTL(ctx, o.ttl); err != nil {
+		return err
+	}
 	opts := []PublishOpt{WithMsgTTL(o.ttl)}
 	if o.revision != 0 {
 		opts = append(opts, WithExpectLastSequencePerSubject(o.revision))

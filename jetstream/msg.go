@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/jsapi"
 )
 
 // Msg is a message delivered by a consumer. It belongs to its receiver for good.
@@ -31,7 +32,8 @@ type Msg interface {
 	DoubleAck(context.Context) error
 	// Nak asks for the message to be delivered again at once.
 	Nak() error
-	// NakWithDelay asks for the message to be delivered again after a while.
+	// NakWithDelay asks for the message to be delivered again after delay,
+	// whatever the BackOff in the consumer's CachedInfo.
 	NakWithDelay(delay time.Duration) error
 	// InProgress starts the message's AckWait anew.
 	InProgress() error
@@ -100,7 +102,18 @@ func (m *message) NakWithDelay(delay time.Duration) error {
 	if delay <= 0 {
 		return m.Nak()
 	}
-	return m.settle(fmt.Appendf(nil, `%s {"delay":%d}`, nakBody, delay))
+	return m.settle(fmt.Appendf(nil, `%s {"delay":%d}`, nakBody, delay-m.addedDelay()))
+}
+
+// addedDelay is what the server adds to the delay of a nak on a consumer with
+// BackOff: it backdates the delivery by the first step, and waits for the present one.
+func (m *message) addedDelay() time.Duration {
+	steps := m.session.consumerInfo().Config.BackOff
+	if len(steps) == 0 {
+		return 0
+	}
+	ack, _ := jsapi.ParseAck(m.Reply())
+	return steps[min(max(ack.Deliveries, 1), uint64(len(steps)))-1] - steps[0]
 }
 
 func (m *message) TermWithReason(reason string) error {

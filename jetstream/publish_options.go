@@ -67,13 +67,16 @@ func refuse(reason string) PublishOpt {
 func WithMsgID(id string) PublishOpt { return withHeader(MsgIDHeader, id) }
 
 // WithMsgTTL removes the message once it is so old; zero or less sets no limit.
-// It needs server 2.11, which demands a second or more, and AllowMsgTTL on the
-// stream.
+// A fraction of a second is rounded up. It needs server 2.11, which demands a
+// second or more, and AllowMsgTTL on the stream.
+//
+// The stream's MaxAge still applies. A stream with a longer SubjectDeleteMarkerTTL
+// keeps the message for that long, unless its MaxMsgsPerSubject is 1.
 func WithMsgTTL(dur time.Duration) PublishOpt {
 	if dur <= 0 {
 		return withHeader(MsgTTLHeader, "")
 	}
-	return newIn(release2_11, "WithMsgTTL", withHeader(MsgTTLHeader, dur.String()))
+	return newIn(release2_11, "WithMsgTTL", withHeader(MsgTTLHeader, wholeSeconds(dur).String()))
 }
 
 // WithExpectStream makes any other stream refuse the message. With "" any will do.

@@ -22,7 +22,8 @@ func WithScheduleAt(t time.Time) PublishOpt {
 }
 
 // WithScheduleEvery is like [WithScheduleAt], but fires every d, which is a
-// second or more.
+// second or more. The server counts each d from the nearest whole second, so 1.4s
+// fires once a second.
 func WithScheduleEvery(d time.Duration) PublishOpt {
 	if d < time.Second {
 		return refuse("schedule interval must be at least 1s")
@@ -60,7 +61,7 @@ func WithScheduleTTL(d time.Duration) PublishOpt {
 	if d <= 0 {
 		return refuse("schedule TTL must be greater than 0")
 	}
-	return newIn(release2_12, "WithScheduleTTL", withHeader(ScheduleTTLHeader, d.String()))
+	return newIn(release2_12, "WithScheduleTTL", withHeader(ScheduleTTLHeader, wholeSeconds(d).String()))
 }
 
 // WithScheduleTTLNever exempts the messages that a schedule makes from the

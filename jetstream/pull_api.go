@@ -97,7 +97,7 @@ func (a pullAPI) begin(ctx context.Context, plan pullPlan, shape func(*session))
 	if err := plan.checkPriority(&info.Config); err != nil {
 		return nil, err
 	}
-	s := a.js.newSession(ctx, info.Stream, info.Name)
+	s := a.js.newSession(ctx, a.puller.CachedInfo)
 	shape(s)
 	if err := a.puller.run(s, plan); err != nil {
 		s.kill()

@@ -52,8 +52,7 @@ func (c *pushConsumer) Consume(handler MessageHandler, opts ...PushConsumeOpt) (
 	if err != nil {
 		return nil, err
 	}
-	info := c.CachedInfo()
-	s := c.js.newSession(context.Background(), info.Stream, info.Name)
+	s := c.js.newSession(context.Background(), c.CachedInfo)
 	s.handler, s.onError = handler, o.onError
 	if old := c.active.Load(); old != nil && old.wanted.Err() == nil || !c.active.CompareAndSwap(old, s) {
 		s.kill()

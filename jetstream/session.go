@@ -28,6 +28,8 @@ type session struct {
 	js    *client
 	label string // names the consumer in errors
 
+	consumerInfo func() *ConsumerInfo // as cached
+
 	// At most one of these is set; with neither, Next takes the messages.
 	handler MessageHandler
 	batch   chan Msg // has room for all that is pulled
@@ -64,9 +66,10 @@ type session struct {
 	endErr       error    // why it ended, unless the application asked for that
 }
 
-func (js *client) newSession(parent context.Context, stream, consumer string) *session {
+func (js *client) newSession(parent context.Context, consumerInfo func() *ConsumerInfo) *session {
+	info := consumerInfo()
 	s := &session{
-		js: js, label: fmt.Sprintf("consumer %q of stream %q", consumer, stream),
+		js: js, label: fmt.Sprintf("consumer %q of stream %q", info.Name, info.Stream), consumerInfo: consumerInfo,
 		ready: make(chan struct{}, 1), done: make(chan struct{}), quota: math.MaxInt,
 	}
 	s.alive, s.kill = context.WithCancel(parent)

@@ -44,7 +44,7 @@ type StreamConfig struct {
 	Template         string                  `json:"template_owner,omitempty"` // obsolete: servers have dropped templates
 
 	AllowMsgTTL            bool            `json:"allow_msg_ttl,omitempty"`             // obey WithMsgTTL; server 2.11
-	SubjectDeleteMarkerTTL time.Duration   `json:"subject_delete_marker_ttl,omitempty"` // life of the marker that an expired subject leaves; 2.11
+	SubjectDeleteMarkerTTL time.Duration   `json:"subject_delete_marker_ttl,omitempty"` // life of the marker that an expired subject leaves, rounded up to seconds; 2.11
 	AllowMsgCounter        bool            `json:"allow_msg_counter,omitempty"`         // each subject is a counter; 2.12
 	AllowAtomicPublish     bool            `json:"allow_atomic,omitempty"`              // all-or-nothing batches; 2.12
 	AllowMsgSchedules      bool            `json:"allow_msg_schedules,omitempty"`       // obey WithScheduleAt and its kin; 2.12

@@ -41,10 +41,16 @@ type StreamManager interface {
 }
 
 func (js *client) CreateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
+	markerTTL := cfg.SubjectDeleteMarkerTTL
 	if err := js.prepareStream(ctx, &cfg); err != nil {
 		return nil, err
 	}
-	return js.putStream(ctx, "CREATE", &cfg)
+	s, err := js.putStream(ctx, "CREATE", &cfg)
+	if err == ErrStreamNameAlreadyInUse && markerTTL != cfg.SubjectDeleteMarkerTTL {
+		cfg.SubjectDeleteMarkerTTL = markerTTL // as a client that does not round has made it
+		return js.putStream(ctx, "CREATE", &cfg)
+	}
+	return s, err
 }
 
 func (js *client) UpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
@@ -62,6 +68,7 @@ func (js *client) prepareStream(ctx context.Context, cfg *StreamConfig) (err err
 	if *cfg, err = resolveDomains(*cfg); err != nil {
 		return err
 	}
+	cfg.SubjectDeleteMarkerTTL = wholeSeconds(cfg.SubjectDeleteMarkerTTL)
 	return js.checkSupported(ctx, inUse(streamFeatures(cfg, cfg))...)
 }
 

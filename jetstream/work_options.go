@@ -81,6 +81,7 @@ func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 
 // WorkBackoff sets the pause after the first failed delivery of a message, after
 // the second, and so on; the last one repeats. The default is 1, 2, 5, 15 and 60 seconds.
+// The consumer's own BackOff applies only to a delivery that no worker answers.
 func WorkBackoff(pauses ...time.Duration) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if len(pauses) == 0 || slices.Min(pauses) < 0 {

@@ -55,9 +55,17 @@ const (
 // stream or consumer offline, a write in flight, overload, no room just now.
 var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167}
 
-// IsTransient reports whether a request that failed with the given err_code
-// may succeed later, unchanged.
-func IsTransient(errCode uint16) bool { return slices.Contains(transientCodes, errCode) }
+// A stream that discards new messages is full until some are consumed, expire or
+// are deleted. Only the description tells that from other failures to store.
+const codeStoreFailed = 10077
+
+var streamFull = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
+
+// IsTransient reports whether a request that failed with the given err_code and
+// description may succeed later, unchanged.
+func IsTransient(errCode uint16, description string) bool {
+	return slices.Contains(transientCodes, errCode) || errCode == codeStoreFailed && slices.Contains(streamFull, description)
+}
 
 // Error is the error in a reply of the API.
 type Error struct {
@@ -78,7 +86,7 @@ func (e *Error) Is(target error) bool {
 }
 
 // Retryable reports whether the error is transient.
-func (e *Error) Retryable() bool { return IsTransient(e.ErrCode) }
+func (e *Error) Retryable() bool { return IsTransient(e.ErrCode, e.Description) }
 
 // Decode reads a reply. If that holds an error, it is returned as an [*Error].
 func Decode[T any](reply []byte) (*T, error) {
