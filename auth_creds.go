@@ -17,11 +17,17 @@ import (
 // A file has at most 1 MiB, in UTF-8 or UTF-16 with any line endings. Other text
 // around the JWT and the seed is ignored, as are lines that start with "#".
 func UserCredentials(userOrChainedFile string, seedFiles ...string) Option {
-	jwt := creds.File(userOrChainedFile)
-	var seeds []creds.Source
-	for _, path := range seedFiles {
-		seeds = append(seeds, creds.File(path))
+	return userInFiles(creds.File(userOrChainedFile), files(seedFiles)...)
+}
+
+func files(paths []string) (sources []creds.Source) {
+	for _, path := range paths {
+		sources = append(sources, creds.File(path))
 	}
+	return sources
+}
+
+func userInFiles(jwt creds.Source, seeds ...creds.Source) Option {
 	return func(o *Options) error {
 		if err := jwt.Check(); err != nil {
 			return credentialsError(err)
@@ -79,8 +85,9 @@ type nkeyFile struct {
 // NkeyOptionFromSeed returns the option to authenticate with the user's NKey in
 // a seed file or a creds file. The file is read now, and then as for
 // [UserCredentials], so a new key in it is used from the next attempt on.
-func NkeyOptionFromSeed(seedFile string) (Option, error) {
-	source := creds.File(seedFile)
+func NkeyOptionFromSeed(seedFile string) (Option, error) { return nkeyInFile(creds.File(seedFile)) }
+
+func nkeyInFile(source creds.Source) (Option, error) {
 	public, err := source.PublicKey()
 	if err != nil {
 		return nil, credentialsError(err)

@@ -2,12 +2,12 @@ package hawser
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/transport"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -52,7 +52,7 @@ type Conn struct {
 	listeners map[chan Status][]Status
 }
 
-// Connect connects to one of the servers in url, a list separated by commas.
+// Connect connects to one of the servers in url, a list separated by commas or spaces.
 // A server is given as [scheme://][user:password@|token@]host[:port].
 func Connect(url string, options ...Option) (*Conn, error) {
 	return ConnectContext(context.Background(), url, options...)
@@ -63,15 +63,10 @@ func ConnectContext(ctx context.Context, url string, opts ...Option) (*Conn, err
 	if ctx == nil {
 		return nil, ErrInvalidContext
 	}
-	o := GetDefaultOptions()
-	o.Servers = splitURLs(url)
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(&o); err != nil {
-			return nil, err
-		}
+	// Some options call the user's handlers, or read files.
+	o, err := transport.Await(ctx, func() (Options, error) { return gatherOptions(ctx, url, opts) }, nil)
+	if err != nil {
+		return nil, err
 	}
 	return o.connect(ctx)
 }
@@ -83,7 +78,7 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 	if err := o.complete(); err != nil {
 		return nil, err
 	}
-	urls, err := o.serverURLs()
+	servers, err := o.parseServers()
 	if err != nil {
 		return nil, err
 	}
@@ -91,14 +86,15 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	nc := newConn(&o, serverpool.New(urls, !o.NoRandomize))
+	nc := newConn(&o, serverpool.New(servers, !o.NoRandomize))
 	nc.outgoing = outgoing
-	nc.wantsTLS.Store(o.wantsTLS() || slices.ContainsFunc(urls, serverpool.IsSecure))
+	nc.wantsTLS.Store(o.wantsTLS() || serverpool.AnySecure(servers))
 
 	failure := new(ConnectError)
 	for _, server := range nc.pool.Servers() {
 		l, err := nc.openLink(ctx, server)
 		if err == nil {
+			nc.reportSkippedCerts()
 			nc.install(l)
 			return nc, nil
 		}
@@ -149,7 +145,7 @@ func (nc *Conn) install(l *link) {
 		kind = eventConnected
 	}
 	nc.link, nc.lastLink = l, l
-	l.server.Failures = 0
+	nc.pool.ResetFailures()
 	if l.secure != nil {
 		nc.wantsTLS.Store(true) // what a server demanded is not to be undone by an impostor
 	}

@@ -26,7 +26,11 @@ type attempt struct {
 // openLink returns when ctx ends, even if a handler that fetches credentials
 // does not. Until then, its errors name the server.
 func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link, error) {
-	return transport.Await(ctx, func() (*link, error) { return nc.tryAddresses(ctx, server) }, func(l *link) { l.fail(nil) })
+	l, err := transport.Await(ctx, func() (*link, error) { return nc.tryAddresses(ctx, server) }, func(l *link) { l.fail(nil) })
+	if err == transport.ErrGoexit {
+		err = &TransportError{Server: server.String(), Op: "prepare", Err: err}
+	}
+	return l, withholdHost(server, err)
 }
 
 func (nc *Conn) tryAddresses(ctx context.Context, server *serverpool.Server) (*link, error) {
@@ -118,15 +122,11 @@ func (a *attempt) open(ctx context.Context, address string) (*link, error) {
 	keep := context.AfterFunc(ctx, func() { _ = raw.Close() })
 	err = l.handshake(a)
 	if !keep() {
-		hint := ""
-		if l.greeting == nil && a.wantsTLS && !a.dialerTLS && !a.startsWithTLS() {
-			hint = " (does the server expect TLSHandshakeFirst?)"
-		}
-		err = l.transportError("handshake", fmt.Errorf("no answer in time%s: %w", hint, ctx.Err()))
+		err = l.transportError("handshake", fmt.Errorf("no answer in time%s: %w", a.silenceHint(l), ctx.Err()))
 	}
 	if err != nil {
 		l.fail(err)
-		return nil, err
+		return nil, a.explain(err)
 	}
 	return l, nil
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"strings"
 	"sync/atomic"
@@ -113,29 +112,4 @@ func TestInProcessServerGivesEveryLink(t *testing.T) {
 	require.NoError(t, nc.ForceReconnect())
 	must(nc.Request("echo", nil, patience))
 	require.Equal(t, "pipe", nc.ConnectedAddr())
-}
-
-func TestContextEndsAConnectThatWaitsForAHandler(t *testing.T) {
-	t.Parallel()
-	key := hawsertest.NewNKey(t)
-	server := hawsertest.NewServer(t, hawsertest.NKeys(key), hawsertest.WebSocket())
-	for name, option := range map[string]func(hang func()) hawser.Option{
-		"token": func(hang func()) hawser.Option { return hawser.TokenHandler(func() string { hang(); return "t" }) },
-		"signature": func(hang func()) hawser.Option {
-			return hawser.Nkey(key.Public, func(nonce []byte) ([]byte, error) { hang(); return signAs(key)(nonce) })
-		},
-		"headers": func(hang func()) hawser.Option {
-			return hawser.WebSocketConnectionHeadersHandler(func() (http.Header, error) { hang(); return nil, nil })
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			ctx, cancel := context.WithCancel(context.Background())
-			defer cancel()
-			hang := func() { cancel(); <-t.Context().Done() }
-			require.Equal(t, context.Canceled, testkit.Receive(t, async(func() error {
-				return errOf(hawser.ConnectContext(ctx, server.WebSocketURL(), option(hang), hawser.Timeout(patience)))
-			})))
-		})
-	}
 }

@@ -5,6 +5,9 @@ import (
 	"os"
 	"regexp"
 	"strings"
+
+	"github.com/hawser/hawser/internal/creds"
+	"github.com/hawser/hawser/internal/serverpool"
 )
 
 // FromEnv configures the servers, credentials and TLS from the environment
@@ -43,7 +46,7 @@ func FromEnv() Option {
 				cleared = true
 			}
 			if err := v.option(value)(o); err != nil {
-				return fmt.Errorf("%w (from %s)", err, v.name)
+				return err
 			}
 		}
 		return nil
@@ -51,7 +54,7 @@ func FromEnv() Option {
 }
 
 // envVariables has the variables that lead to an option. The second of a pair is
-// read with the first.
+// read with the first. Each option's errors name the variable that is at fault.
 var envVariables = []struct {
 	name       string
 	credential bool
@@ -65,9 +68,9 @@ var envVariables = []struct {
 		return Token(user)
 	}},
 	{"NATS_TOKEN", true, Token},
-	{"NATS_CREDS", true, func(path string) Option { return UserCredentials(trimFileScheme(path)) }},
+	{"NATS_CREDS", true, func(path string) Option { return userInFiles(creds.File(trimFileScheme(path)).From("NATS_CREDS")) }},
 	{"NATS_NKEY", true, func(path string) Option {
-		option, err := NkeyOptionFromSeed(trimFileScheme(path))
+		option, err := nkeyInFile(creds.File(trimFileScheme(path)).From("NATS_NKEY"))
 		if err != nil {
 			return func(*Options) error { return err }
 		}
@@ -76,17 +79,21 @@ var envVariables = []struct {
 	{"NATS_JWT", true, func(jwt string) Option {
 		return userInMemory("NATS_JWT", []byte(jwt), "NATS_SEED", []byte(os.Getenv("NATS_SEED")))
 	}},
-	{"NATS_CERT", false, func(path string) Option { return ClientCert(path, os.Getenv("NATS_KEY")) }},
-	{"NATS_CA", false, func(path string) Option { return RootCAs(path) }},
+	{"NATS_CERT", false, func(path string) Option {
+		return clientCert(creds.File(path).From("NATS_CERT"), creds.File(os.Getenv("NATS_KEY")).From("NATS_KEY"))
+	}},
+	{"NATS_CA", false, func(path string) Option { return rootCAs(creds.File(path).From("NATS_CA")) }},
 }
 
 func replaceServers(list string) Option {
 	return func(o *Options) error {
-		if o.Url, o.Servers = "", splitURLs(list); len(o.Servers) == 0 {
-			return fmt.Errorf("%w: the list of servers is empty", ErrInvalidArg)
+		if o.Url, o.Servers = "", serverpool.Split(list); len(o.Servers) == 0 {
+			return fmt.Errorf("%w: the list of servers is empty (from NATS_URL)", ErrInvalidArg)
 		}
-		_, err := o.serverURLs()
-		return err
+		if _, err := o.parseServers(); err != nil {
+			return fmt.Errorf("%w (from NATS_URL)", err)
+		}
+		return nil
 	}
 }
 
@@ -137,8 +144,8 @@ func checkEnv() error {
 }
 
 func checkNoReference(name, value string) error {
-	if scheme := secretReference.FindString(value); scheme != "" {
-		return fmt.Errorf("%s starts with %q, which only the nats tool can look up", name, scheme)
+	if secretReference.MatchString(value) {
+		return fmt.Errorf("%s starts like a reference that only the nats tool can look up", name)
 	}
 	return nil
 }

@@ -87,13 +87,13 @@ func TestFromEnvRefusesWhatItCannotHonour(t *testing.T) {
 		"NATS_KEY is set without NATS_CERT":            {"KEY": pair.KeyFile},
 		"NATS_USER and NATS_TOKEN cannot both be set":  {"USER": "secret", "TOKEN": "secret"},
 		"NATS_CREDS and NATS_NKEY cannot both be set":  {"CREDS": user.CredsFile, "NKEY": user.SeedFile},
-		`NATS_CREDS starts with "nsc://"`:              {"CREDS": "nsc://operator/account/user"},
-		`NATS_TOKEN starts with "op://"`:               {"TOKEN": "op://vault/secret"},
+		"NATS_CREDS starts like a reference":           {"CREDS": "nsc://operator/account/user"},
+		"NATS_TOKEN starts like a reference":           {"TOKEN": "op://vault/secret"},
 		"looks like its content (from NATS_NKEY)":      {"NKEY": user.Seed},
 		"looks like its content (from NATS_CREDS)":     {"CREDS": string(must(os.ReadFile(user.CredsFile)))},
-		"(from NATS_CERT)":                             {"CERT": pair.CertFile, "KEY": key},
+		"looks like its content (from NATS_KEY)":       {"CERT": pair.CertFile, "KEY": key},
 		"(from NATS_CA)":                               {"CA": pair.KeyFile},
-		"percent-encoded (from NATS_URL)":              {"URL": "joe:secret/@host"},
+		"its scheme (from NATS_URL)":                   {"URL": "joe:secret/@host"},
 		"the list of servers is empty (from NATS_URL)": {"URL": " , "},
 	} {
 		e.apply(t)

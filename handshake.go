@@ -109,6 +109,9 @@ func (l *link) awaitGreeting() error {
 	if _, garbled := err.(*ProtocolError); garbled || err == nil && op.Kind != wire.KindInfo { //nolint:errorlint // never wrapped here
 		return l.handshakeError(ErrNoInfoReceived)
 	}
+	if e, ok := errors.AsType[*TransportError](err); ok && !errors.Is(err, ErrTLS) {
+		e.Err = fmt.Errorf("closed before INFO, so %s, or a proxy with no server behind it: %w", probablyNotNATS, e.Err)
+	}
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func InProcessServer(server InProcessConnProvider) Option {
 func NoReconnect() Option { return set(func(o *Options) { o.AllowReconnect = false }) }
 
 // MaxReconnects closes the connection once every server has failed so many
-// attempts in a row. A negative number, the default, means never.
+// attempts in one outage. A negative number, the default, means never.
 func MaxReconnects(max int) Option { return set(func(o *Options) { o.MaxReconnect = max }) }
 
 // ReconnectWait sets the longest pause between rounds over all servers. The

@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -66,7 +68,7 @@ type InProcessConnProvider interface {
 // [Option] values to [Connect]. A field is described at the function that sets
 // it, which has the same name unless one is given here.
 type Options struct {
-	Url                     string   // one server, or several separated by commas
+	Url                     string   // one server, or several separated by commas or spaces
 	Servers                 []string // further servers
 	NoRandomize             bool     // DontRandomize
 	IgnoreDiscoveredServers bool
@@ -100,6 +102,8 @@ type Options struct {
 	TLSCertCB         TLSCertHandler // ClientTLSConfig
 	RootCAsCB         RootCAsHandler // ClientTLSConfig
 	TLSHandshakeFirst bool
+	skippedRoots      *skippedCerts // RootCAs
+	skippedChain      *skippedCerts // ClientCert
 
 	Compression                       bool
 	ProxyPath                         string
@@ -170,6 +174,21 @@ func GetDefaultOptions() Options {
 		SubChanLen:         DefaultMaxChanLen,
 		MaxControlLine:     MAX_CONTROL_LINE_SIZE,
 	}
+}
+
+// gatherOptions applies opts to the defaults, for as long as ctx lasts.
+func gatherOptions(ctx context.Context, url string, opts []Option) (Options, error) {
+	o := GetDefaultOptions()
+	o.Servers = serverpool.Split(url)
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := cmp.Or(opt(&o), ctx.Err()); err != nil {
+			return Options{}, err
+		}
+	}
+	return o, nil
 }
 
 // complete checks o and fills in the fields for which zero makes no sense.

@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"log/slog"
@@ -71,13 +72,13 @@ func printValue(w io.Writer, typeName string, group slog.Value) {
 
 // publicServers keeps only the scheme and host of each URL.
 func (o *Options) publicServers() string {
-	urls, err := o.serverURLs()
+	servers, err := o.parseServers()
 	if err != nil {
 		return "(invalid)"
 	}
-	names := make([]string, len(urls))
-	for i, u := range urls {
-		names[i] = u.Scheme + "://" + u.Host
+	names := make([]string, len(servers))
+	for i, s := range servers {
+		names[i] = cmp.Or(s.Alias, s.String())
 	}
 	return strings.Join(names, ",")
 }

@@ -3,12 +3,14 @@ package hawser
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"net"
 	"time"
 
 	"github.com/hawser/hawser/internal/serverpool"
+	"github.com/hawser/hawser/internal/transport"
 )
 
 const (
@@ -187,7 +189,9 @@ func (nc *Conn) giveUp(o *outage) {
 func (nc *Conn) backoff(rounds int) time.Duration {
 	o := nc.opts
 	if o.CustomReconnectDelayCB != nil {
-		return o.CustomReconnectDelayCB(rounds)
+		if delay, ok := consult(nc, "CustomReconnectDelay", func() time.Duration { return o.CustomReconnectDelayCB(rounds) }); ok {
+			return delay
+		}
 	}
 	// Spread by a quarter each way, so that clients do not return in step.
 	grown := float64(firstBackoff) * math.Pow(backoffGrowth, float64(rounds-1)) * (0.75 + rand.Float64()/2)
@@ -203,6 +207,16 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 		wait = after(wait, rand.N(jitter))
 	}
 	return wait
+}
+
+// consult calls a handler that steers reconnecting. If that does not return, the
+// result is false, and the choice falls to the client.
+func consult[T any](nc *Conn, option string, handler func() T) (T, bool) {
+	answer, err := transport.Await(nc.life, func() (T, error) { return handler(), nil }, nil)
+	if errors.Is(err, transport.ErrGoexit) {
+		nc.report(nil, fmt.Errorf("nats: %s: %w", option, err))
+	}
+	return answer, err == nil
 }
 
 // pause returns false if the connection closes first.

@@ -207,6 +207,29 @@ func TestRetryLimitClosesWithTheLastRealCause(t *testing.T) {
 	})
 }
 
+func TestRetryLimitCountsEachOutageAnew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var working hawser.Options
+		require.NoError(t, scripted(func(p *peer) { p.accept(); p.serve() })(&working))
+		var up atomic.Value
+		up.Store("127.0.0.1:1")
+		nc := connect(t, "127.0.0.1:1,127.0.0.1:2", hawser.MaxReconnects(2), hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {
+			if address != up.Load() {
+				return nil, syscall.ECONNREFUSED
+			}
+			return working.CustomDialer.Dial(network, address)
+		})))
+		for i := 1; i <= 3; i++ { // each tries the other server first
+			require.NoError(t, nc.ForceReconnect())
+			nc.Reconnects.Await(t, i)
+		}
+		up.Store("127.0.0.1:2")
+		require.NoError(t, nc.ForceReconnect())
+		nc.Reconnects.Await(t, 4)
+		require.Equal(t, "nats://127.0.0.1:2", nc.ConnectedUrl())
+	})
+}
+
 func TestNoReconnectClosesWithTheCause(t *testing.T) {
 	t.Parallel()
 	nc := connect(t, scriptedURL, hawser.NoReconnect(), firstLink(func(*peer) {}))

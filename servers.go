@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hawser/hawser/internal/creds"
 	"github.com/hawser/hawser/internal/serverpool"
 )
 
@@ -18,7 +19,7 @@ var ErrServerNotInPool = errors.New("nats: selected server is not in the pool")
 // Server is a server that a connection may use.
 type Server struct {
 	URL        *url.URL
-	Reconnects int // attempts that have failed since the last success
+	Reconnects int // attempts that have failed since the connection last had a link
 }
 
 // ReconnectToServerHandler is given the usable servers and the last one's
@@ -37,46 +38,45 @@ func IgnoreDiscoveredServers() Option {
 	return set(func(o *Options) { o.IgnoreDiscoveredServers = true })
 }
 
-// splitURLs splits a list of URLs at its commas.
-func splitURLs(list string) []string {
-	var urls []string
-	for raw := range strings.SplitSeq(list, ",") {
-		if raw = strings.TrimSpace(raw); raw != "" {
-			urls = append(urls, raw)
-		}
-	}
-	return urls
-}
-
-// serverURLs returns the configured servers, or else the default one.
-func (o *Options) serverURLs() ([]*url.URL, error) {
-	list := slices.Concat(splitURLs(o.Url), o.Servers)
+// parseServers returns the configured servers, or else the default one.
+func (o *Options) parseServers() ([]*serverpool.Server, error) {
+	list := slices.Concat(serverpool.Split(o.Url), o.Servers)
 	if len(list) == 0 {
 		list = []string{DefaultURL}
 	}
-	return parseURLs(list, nil)
+	return parseServers(list, nil)
 }
 
-// parseURLs holds the list to the transport of model, or else of its first entry.
-func parseURLs(list []string, model *url.URL) ([]*url.URL, error) {
-	var urls []*url.URL
+// parseServers holds the list to the transport of model, or else of its first entry.
+func parseServers(list []string, model *url.URL) ([]*serverpool.Server, error) {
+	var servers []*serverpool.Server
+	mayBeSecret := serverpool.MayBeSecret(list)
 	for i, raw := range list {
 		scheme := "nats"
 		if model != nil && serverpool.IsWebSocket(model) {
 			scheme = model.Scheme
 		}
+		place := fmt.Sprintf("server URL %d of %d", i+1, len(list))
 		u, err := serverpool.Parse(strings.TrimSpace(raw), scheme)
 		switch {
+		case err != nil && mayBeSecret[i]:
+			return nil, fmt.Errorf("%w: %s: %w; %s", ErrInvalidArg, place, err, encodingAdvice)
 		case err != nil:
-			return nil, fmt.Errorf("%w: server URL %d of %d: %w", ErrInvalidArg, i+1, len(list), err)
+			return nil, fmt.Errorf("%w: %s: %w", ErrInvalidArg, place, err)
+		case creds.HoldsSecret(u.Host):
+			return nil, fmt.Errorf("%w: %s: has a seed or a JWT in place of a host", ErrInvalidArg, place)
 		case model == nil:
 			model = u
 		case serverpool.IsWebSocket(u) != serverpool.IsWebSocket(model):
 			return nil, ErrMixingWebsocketSchemes
 		}
-		urls = append(urls, u)
+		server := serverpool.NewServer(u)
+		if mayBeSecret[i] && !serverpool.IsIP(u.Hostname()) {
+			server.Alias = place
+		}
+		servers = append(servers, server)
 	}
-	return urls, nil
+	return servers, nil
 }
 
 // SetServerPool replaces the known servers. The present link stays, unless
@@ -91,14 +91,14 @@ func (nc *Conn) SetServerPool(servers []string) error {
 	}
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	urls, err := parseURLs(servers, nc.pool.Servers()[0].URL)
+	parsed, err := parseServers(servers, nc.pool.Servers()[0].URL)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(urls, serverpool.IsSecure) {
+	if serverpool.AnySecure(parsed) {
 		nc.wantsTLS.Store(true)
 	}
-	nc.pool.Replace(urls)
+	nc.pool.Replace(parsed)
 	return nil
 }
 
@@ -167,13 +167,20 @@ func (nc *Conn) chosenServer() (*serverpool.Server, time.Duration) {
 	offered := describeServers(servers)
 	nc.mu.Unlock()
 
-	choice, delay := nc.opts.ReconnectToServerCB(offered, *nc.info.Load())
-	if choice == nil {
+	type choice struct {
+		server *Server
+		delay  time.Duration
+	}
+	chosen, _ := consult(nc, "ReconnectToServer", func() (c choice) {
+		c.server, c.delay = nc.opts.ReconnectToServerCB(offered, *nc.info.Load())
+		return c
+	})
+	if chosen.server == nil {
 		return nil, 0
 	}
 	for _, s := range servers {
-		if choice.URL != nil && choice.URL.String() == s.URL.String() {
-			return s, delay
+		if chosen.server.URL != nil && chosen.server.URL.String() == s.URL.String() {
+			return s, chosen.delay
 		}
 	}
 	nc.events.post(event{kind: eventAttemptFailed, err: ErrServerNotInPool})

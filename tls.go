@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/creds"
 	"github.com/hawser/hawser/internal/transport"
@@ -51,39 +52,78 @@ func TLSHandshakeFirst() Option {
 
 // RootCAs trusts only the authorities in the given PEM files, which are read
 // again for each attempt to connect.
-func RootCAs(file ...string) Option {
-	return ClientTLSConfig(nil, func() (*x509.CertPool, error) {
-		pool := x509.NewCertPool()
-		for _, name := range file {
-			err := creds.File(name).Use(func(pem []byte) error {
-				if !pool.AppendCertsFromPEM(pem) {
-					return errors.New("holds no certificate")
+//
+// A file without a usable certificate is an error. One certificate among others
+// that cannot be read is named by its line: to the ErrorHandler once Connect has
+// succeeded, and in the error of any attempt that TLS fails.
+func RootCAs(file ...string) Option { return rootCAs(files(file)...) }
+
+func rootCAs(sources ...creds.Source) Option {
+	return func(o *Options) error {
+		latest := new(skippedCerts)
+		err := ClientTLSConfig(nil, func() (*x509.CertPool, error) {
+			pool := x509.NewCertPool()
+			var all []error
+			for _, source := range sources {
+				skipped, err := source.AddRoots(pool)
+				if err != nil {
+					return nil, fmt.Errorf("nats: error loading or parsing rootCA file: %w", err)
 				}
-				return nil
-			})
-			if err != nil {
-				return nil, fmt.Errorf("nats: error loading or parsing rootCA file: %w", err)
+				all = append(all, skipped)
 			}
-		}
-		return pool, nil
-	})
+			latest.Store(&all)
+			return pool, nil
+		})(o)
+		o.skippedRoots = latest
+		return err
+	}
 }
 
 // ClientCert presents the certificate in the given PEM files, which are read
-// again for each attempt to connect.
+// again for each attempt to connect. The key must not be encrypted. A certificate
+// of the chain that cannot be read is named as for [RootCAs].
 func ClientCert(certFile, keyFile string) Option {
-	return ClientTLSConfig(func() (cert tls.Certificate, err error) {
-		err = creds.File(certFile).Use(func(certPEM []byte) error {
-			return creds.File(keyFile).Use(func(keyPEM []byte) error {
-				cert, err = tls.X509KeyPair(certPEM, keyPEM)
-				return err
-			})
-		})
-		if err != nil {
-			return cert, fmt.Errorf("nats: error loading client certificate: %w", err)
+	return clientCert(creds.File(certFile), creds.File(keyFile))
+}
+
+func clientCert(chain, key creds.Source) Option {
+	return func(o *Options) error {
+		latest := new(skippedCerts)
+		err := ClientTLSConfig(func() (tls.Certificate, error) {
+			cert, skipped, err := creds.KeyPair(chain, key)
+			if err != nil {
+				return cert, fmt.Errorf("nats: error loading client certificate: %w", err)
+			}
+			latest.Store(&[]error{skipped})
+			return cert, nil
+		}, nil)(o)
+		o.skippedChain = latest
+		return err
+	}
+}
+
+// skippedCerts has what the latest reading of each file left out, or nil for nothing.
+type skippedCerts struct{ atomic.Pointer[[]error] }
+
+func (o *Options) skippedCertHints() (hints []string) {
+	for _, latest := range []*skippedCerts{o.skippedRoots, o.skippedChain} {
+		if latest == nil || latest.Load() == nil {
+			continue
 		}
-		return cert, nil
-	}, nil)
+		for _, skipped := range *latest.Load() {
+			if skipped != nil {
+				hints = append(hints, skipped.Error())
+			}
+		}
+	}
+	return hints
+}
+
+// reportSkippedCerts warns of certificates that may be missed only at the next rotation.
+func (nc *Conn) reportSkippedCerts() {
+	for _, hint := range nc.opts.skippedCertHints() {
+		nc.report(nil, errors.New("nats: "+hint))
+	}
 }
 
 // ClientTLSConfig fetches the client's certificate, the authorities to trust,
@@ -95,10 +135,10 @@ func ClientTLSConfig(certCB TLSCertHandler, rootCAsCB RootCAsHandler) Option {
 			return ErrClientCertOrRootCAsRequired
 		}
 		if certCB != nil {
-			o.TLSCertCB = certCB
+			o.TLSCertCB, o.skippedChain = certCB, nil
 		}
 		if rootCAsCB != nil {
-			o.RootCAsCB = rootCAsCB
+			o.RootCAsCB, o.skippedRoots = rootCAsCB, nil
 		}
 		o.Secure = true
 		_, err := (&Options{TLSCertCB: certCB, RootCAsCB: rootCAsCB}).tlsConfig("")

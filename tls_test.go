@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -202,4 +204,62 @@ func TestSilenceSuggestsTLSFirstOnlyWhereItIsNotInUse(t *testing.T) {
 			require.NotContains(t, err.Error(), "TLSHandshakeFirst")
 		}
 	})
+}
+
+func TestSkippedCertificateIsNamedByItsLine(t *testing.T) {
+	t.Parallel()
+	ca := hawsertest.NewAuthority(t)
+	url := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue())).URL()
+	needed, other := string(must(os.ReadFile(ca.CAFile()))), string(must(os.ReadFile(hawsertest.NewAuthority(t).CAFile())))
+	for fault, spoil := range map[string]func(string) string{
+		"is indented":        func(s string) string { return "  " + strings.ReplaceAll(s, "\n", "\n  ") },
+		"follows a BOM":      func(s string) string { return "\ufeff" + s },
+		"is damaged":         func(s string) string { return s[:200] },
+		"is not a plain":     func(s string) string { return strings.ReplaceAll(s, " CERT", " TRUSTED CERT") },
+		"is not valid X.509": func(s string) string { return strings.Replace(s, "MII", "AAA", 1) },
+	} {
+		after := func(first string) string {
+			return fmt.Sprintf("the certificate on line %d is skipped, since it %s", strings.Count(first, "\n")+1, fault)
+		}
+		require.ErrorContains(t, tryConnect(url, hawser.RootCAs(secretFile(t, "\n"+spoil(needed)))), after("\n"))
+
+		err := tryConnect(url, hawser.RootCAs(secretFile(t, other+spoil(needed))))
+		require.ErrorIs(t, err, hawser.ErrTLS)
+		require.ErrorContains(t, err, after(other))
+
+		nc := connect(t, url, hawser.RootCAs(secretFile(t, needed+spoil(other))))
+		require.ErrorContains(t, nc.Reports.Await(t, 1)[0].Err, after(needed))
+	}
+	require.Empty(t, connect(t, url, hawser.RootCAs(secretFile(t, needed+"# "+other))).Finish(t))
+
+	pair := ca.Issue()
+	chain := secretFile(t, string(must(os.ReadFile(pair.CertFile)))+" "+needed)
+	nc := connect(t, url, hawser.RootCAs(ca.CAFile()), hawser.ClientCert(chain, pair.KeyFile))
+	require.ErrorContains(t, nc.Reports.Await(t, 1)[0].Err, "is indented")
+}
+
+func TestUnusableKeyIsNamedWithItsFault(t *testing.T) {
+	ca := hawsertest.NewAuthority(t)
+	pair := ca.Issue()
+	key := string(must(os.ReadFile(pair.KeyFile)))
+	der := func(path string) string {
+		block, _ := pem.Decode(must(os.ReadFile(path)))
+		return secretFile(t, string(block.Bytes))
+	}
+	for path, fault := range map[string]string{
+		secretFile(t, "-----BEGIN ENCRYPTED PRIVATE KEY-----\nAAAA\n-----END ENCRYPTED PRIVATE KEY-----\n"):             "is encrypted",
+		secretFile(t, "-----BEGIN EC PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\nAAAA\n-----END EC PRIVATE KEY-----\n"): "is encrypted",
+		secretFile(t, " "+key): "is indented",
+		der(pair.KeyFile):      "DER",
+		pair.CertFile:          "holds no private key, only a certificate",
+		ca.Issue().KeyFile:     "does not match",
+	} {
+		env{"CERT": pair.CertFile, "KEY": path}.apply(t)
+		err := hawser.FromEnv()(new(hawser.Options))
+		require.ErrorContains(t, err, fault)
+		require.ErrorContains(t, err, "(from NATS_KEY)")
+		require.NotContains(t, err.Error(), "NATS_CERT")
+	}
+	env{"CERT": der(pair.CertFile), "KEY": pair.KeyFile}.apply(t)
+	require.Regexp(t, `DER.*\(from NATS_CERT\)$`, hawser.FromEnv()(new(hawser.Options)))
 }

@@ -169,9 +169,13 @@ func TestSeedIsWipedAfterUse(t *testing.T) {
 	user := newHolder(t, nkeys.PrefixByteUser, 1)
 	for _, text := range []string{user.creds(), toUTF16(binary.LittleEndian, user.creds()), user.seed} {
 		buffer := []byte(text)
-		_, _ = NewUser(Source{read: func() ([]byte, error) { return buffer, nil }}).Sign(nonce) // the last one fails
+		_, _ = NewUser(Source{name: func() string { return "buffer" }, read: func() ([]byte, error) { return buffer, nil }}).Sign(nonce) // the last one fails
 		assert.Equal(t, make([]byte, len(text)), buffer)
 	}
+
+	var decoded []byte
+	require.NoError(t, Value("seed", []byte(user.seed)).Use(func(text []byte) error { decoded = text; return nil }))
+	assert.Equal(t, make([]byte, len(user.seed)), decoded)
 
 	var lent key
 	require.NoError(t, lendKey([]byte(user.seed), func(k key) error { lent = k; return nil }))

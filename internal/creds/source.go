@@ -1,4 +1,4 @@
-// Package creds reads user JWTs and NKey seeds, and signs with them.
+// Package creds reads user JWTs, NKey seeds and PEM files, and signs with the seeds.
 //
 // No error of this package quotes what it has read. A seed is parsed afresh for
 // each use, and the buffers that held it are then wiped.
@@ -11,7 +11,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxSize is the most bytes that a file or a value may have.
@@ -26,27 +30,29 @@ var (
 
 	// contentPattern matches a line break, a PEM marker, a JWT or base64 text.
 	contentPattern = regexp.MustCompile(`[\x00\r\n]\S|---.?BEGIN|eyJ[\w-]{20}|[A-Za-z0-9+]{70}`)
+
+	fileNamePattern = regexp.MustCompile(`(?i)^[\w ./\\:~$-]+\.(?:creds|nk|jwt|seed|pem|crt|cer|key)$`)
+	paddedPattern   = regexp.MustCompile(`(?s)^\s|\s$|^".*"$|^'.*'$`)
 )
 
-// A Source is where a JWT or a seed is kept.
+// A Source is where a JWT, a seed, a certificate or a key is kept.
 type Source struct {
-	name string
-	read func() ([]byte, error) // into a buffer that the caller must wipe
+	name     func() string
+	read     func() ([]byte, error) // into a buffer that the caller must wipe
+	variable string                 // of the environment, if one led here
 }
 
 // File is the source that reads path each time that it is used.
 func File(path string) Source {
-	name := fmt.Sprintf("file %q", path)
-	if isContent(path) {
-		name = "file (name withheld)"
-	}
-	return Source{name, func() ([]byte, error) {
+	return Source{name: func() string { return fileName(path) }, read: func() ([]byte, error) {
 		text, err := readFile(path)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			if isContent(path) {
-				return nil, errContentAsPath
+			switch err = pathErr.Err; { // without the path
+			case isContent(path):
+				err = errContentAsPath
+			case IsPadded(path):
+				err = fmt.Errorf("%w (the path has quotes or spaces around it)", err)
 			}
-			err = pathErr.Err // the name has the path
 		}
 		return text, err
 	}}
@@ -55,7 +61,7 @@ func File(path string) Source {
 // Value is the source that holds a copy of text. Errors call it by name.
 func Value(name string, text []byte) Source {
 	text = bytes.Clone(text)
-	return Source{name, func() ([]byte, error) {
+	return Source{name: func() string { return name }, read: func() ([]byte, error) {
 		if len(text) > maxSize {
 			return nil, errTooLarge
 		}
@@ -63,10 +69,35 @@ func Value(name string, text []byte) Source {
 	}}
 }
 
+// From returns s with errors that name the environment variable that led to it.
+func (s Source) From(variable string) Source {
+	s.variable = variable
+	return s
+}
+
+// fileName quotes path only on evidence that it is one, since any other text
+// could be a secret that was put in its place.
+func fileName(path string) string {
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
+	}
+	dir := filepath.Dir(path)
+	inKnownDir := dir != filepath.Dir(dir) && exists(dir) // "." and "/" prove nothing
+	if exists(path) || !isContent(path) && (inKnownDir || fileNamePattern.MatchString(path)) {
+		return fmt.Sprintf("file %q", path)
+	}
+	return "file (name withheld)"
+}
+
 // isContent reports whether path looks more like a secret than like a path.
 func isContent(path string) bool {
 	return contentPattern.MatchString(path) || HoldsSeed(path)
 }
+
+// IsPadded reports whether value has quotes or white space around it, as a line
+// of an env file or the output of echo may leave there.
+func IsPadded(value string) bool { return paddedPattern.MatchString(value) }
 
 // Check returns an error if the source cannot be read, whatever it holds.
 func (s Source) Check() error {
@@ -75,15 +106,35 @@ func (s Source) Check() error {
 
 // Use lends the source's text to f, and puts its name before any error.
 func (s Source) Use(f func(text []byte) error) error {
-	text, err := s.read()
-	defer clear(text)
-	if err == nil {
-		err = f(normalize(text))
-	}
+	return s.blame(s.lend(f))
+}
+
+// lend is Use without the name.
+func (s Source) lend(f func(text []byte) error) error {
+	data, err := s.read()
+	defer clear(data)
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.name, err)
+		return err
 	}
-	return nil
+	// The buffer is ours, so that no copy escapes the wipe. UTF-16 grows by half at most.
+	text := make([]byte, 2*len(data))
+	defer clear(text)
+	n, _, err := unicode.BOMOverride(transform.Nop).Transform(text, data, true)
+	if err != nil {
+		return err
+	}
+	return f(normalize(text[:n]))
+}
+
+// blame puts the source's name to err, unless that is nil.
+func (s Source) blame(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case s.variable != "":
+		return fmt.Errorf("%s: %w (from %s)", s.name(), err, s.variable)
+	}
+	return fmt.Errorf("%s: %w", s.name(), err)
 }
 
 // readFile is os.ReadFile with a bound, and with no stray copy of the content.

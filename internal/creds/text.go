@@ -20,12 +20,7 @@ var (
 
 // normalize works in place, so that one wipe reaches all of text.
 func normalize(text []byte) []byte {
-	// All that counts is ASCII, which UTF-16 of either order pads with zeros.
-	text = slices.DeleteFunc(text, func(b byte) bool { return b == 0 })
-	// A PEM block counts only at the very start of a line.
-	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
-		text = bytes.TrimPrefix(text, []byte(mark))
-	}
+	text = slices.DeleteFunc(text, func(b byte) bool { return b == 0 }) // no format has NULs, and UTF-16 without a BOM is ASCII between them
 	for i, b := range text {
 		if b == '\r' && !bytes.HasPrefix(text[i+1:], []byte("\n")) {
 			text[i] = '\n'
@@ -115,4 +110,11 @@ func (k kind) absent(text []byte) error {
 // HoldsSeed reports whether text has something shaped like a seed in it.
 func HoldsSeed(text string) bool {
 	return slices.ContainsFunc(wordPattern.FindAll([]byte(text), -1), seedKind.matches)
+}
+
+// HoldsSecret is HoldsSeed for a seed or a JWT.
+func HoldsSecret(text string) bool {
+	return slices.ContainsFunc(wordPattern.FindAll([]byte(text), -1), func(word []byte) bool {
+		return seedKind.matches(word) || jwtKind.matches(word)
+	})
 }

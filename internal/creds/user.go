@@ -56,7 +56,7 @@ func (u User) use(f func(key) error) (string, error) {
 	})
 	if err == nil && u.seed != nil {
 		if err = u.seed.useKey(matched); errors.Is(err, errStrangerSeed) {
-			err = fmt.Errorf("%w in %s", err, u.jwt.name)
+			err = fmt.Errorf("%w in %s", err, u.jwt.name())
 		}
 	}
 	if err != nil {

@@ -16,8 +16,17 @@ const maxServers = 1024
 type Server struct {
 	URL        *url.URL
 	TLSName    string // what its certificate must be valid for
+	Alias      string // if set, the host may be a piece of a secret, and errors say this instead
 	Discovered bool
-	Failures   int // attempts that failed since the last success
+	Failures   int // attempts that failed since the last link to any server
+}
+
+// NewServer returns the server at u.
+func NewServer(u *url.URL) *Server { return &Server{URL: u, TLSName: u.Hostname()} }
+
+// AnySecure reports whether the URL of any of the servers asks for TLS.
+func AnySecure(servers []*Server) bool {
+	return slices.ContainsFunc(servers, func(s *Server) bool { return s.URL.Scheme == "tls" || s.URL.Scheme == "wss" })
 }
 
 // String names the server without its credentials.
@@ -30,22 +39,22 @@ type Pool struct {
 }
 
 // New returns a pool of the given servers, in their order or a random one.
-func New(urls []*url.URL, shuffle bool) *Pool {
+func New(servers []*Server, shuffle bool) *Pool {
 	p := &Pool{shuffle: shuffle}
-	p.Replace(urls)
+	p.Replace(servers)
 	return p
 }
 
 // Replace makes the given servers the only ones. Those that stay keep their record.
-func (p *Pool) Replace(urls []*url.URL) {
+func (p *Pool) Replace(servers []*Server) {
 	old := p.servers
 	p.servers = nil
-	for _, u := range urls {
-		if i := slices.IndexFunc(old, func(s *Server) bool { return !s.Discovered && s.URL.String() == u.String() }); i >= 0 {
-			p.add(old[i])
-		} else {
-			p.add(&Server{URL: u, TLSName: u.Hostname()})
+	for _, s := range servers {
+		same := func(o *Server) bool { return !o.Discovered && o.URL.String() == s.URL.String() && o.Alias == s.Alias }
+		if i := slices.IndexFunc(old, same); i >= 0 {
+			s = old[i]
 		}
+		p.add(s)
 	}
 }
 
@@ -105,6 +114,13 @@ func (p *Pool) Servers() []*Server { return slices.Clone(p.servers) }
 // maxFailures times, unless that is negative.
 func (p *Pool) Round(maxFailures int) []*Server {
 	return slices.DeleteFunc(p.Servers(), func(s *Server) bool { return maxFailures >= 0 && s.Failures >= maxFailures })
+}
+
+// ResetFailures gives every server all its attempts again, for the next outage.
+func (p *Pool) ResetFailures() {
+	for _, s := range p.servers {
+		s.Failures = 0
+	}
 }
 
 // TryLast moves s to the end of the order.

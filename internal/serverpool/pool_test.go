@@ -2,7 +2,6 @@ package serverpool
 
 import (
 	"fmt"
-	"net/url"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,7 +21,7 @@ func TestParseFillsInSchemeAndPort(t *testing.T) {
 func TestDiscoveryGrowsAndShrinksButKeepsSeeds(t *testing.T) {
 	seed, err := Parse("wss://u:p@seed.test:1/path", "")
 	require.NoError(t, err)
-	p := New([]*url.URL{seed}, false)
+	p := New([]*Server{NewServer(seed)}, false)
 	from := p.Servers()[0]
 
 	require.True(t, p.Discover(from, []string{"seed.test:1", "10.0.0.1:2", "10.0.0.1:2", "peer.test:3", "ws://x:y@[::1]:4", "bad address"}))

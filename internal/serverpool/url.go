@@ -2,9 +2,9 @@ package serverpool
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -13,26 +13,52 @@ var defaultPorts = map[string]string{"nats": "4222", "tls": "4222", "ws": "80", 
 // IsWebSocket reports whether u asks for a WebSocket.
 func IsWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
 
-// IsSecure reports whether u asks for TLS.
-func IsSecure(u *url.URL) bool { return u.Scheme == "tls" || u.Scheme == "wss" }
+var (
+	errNotURL = errors.New("not of the form [scheme://][user:password@]host[:port], with special characters percent-encoded")
+
+	// mistypedScheme matches "nats:/host", "nats//host" and "nats://nats://host",
+	// all of which net/url reads as a host named "nats".
+	mistypedScheme = regexp.MustCompile(`(?i)^(?:\w+://(?:nats|tls|wss?|https?):/.|(?:nats|tls|wss?)(?::/[^/]|//))`)
+	secondURL      = regexp.MustCompile(`(?i)[\s,;|]` + schemePattern)
+	serverInPath   = regexp.MustCompile(`:\d|://|[\s,;]`)
+)
 
 // Parse reads a server's address and fills in a missing scheme and port. Its
-// errors never quote the address, which may hold a password.
+// errors quote no part of the address, which may hold a password.
 func Parse(raw, defaultScheme string) (*url.URL, error) {
-	if !strings.Contains(raw, "://") {
+	switch {
+	case strings.IndexAny(raw, `"'`) == 0 && !strings.Contains(raw, "@"), strings.HasPrefix(raw, `"`):
+		return nil, errors.New("starts with a quote")
+	case mistypedScheme.MatchString(raw):
+		return nil, errors.New(`the scheme must be given once, and followed by "://"`)
+	case secondURL.MatchString(raw):
+		return nil, errors.New("holds more than one URL")
+	case !strings.Contains(raw, "://"):
 		raw = defaultScheme + "://" + raw
 	}
 	u, err := url.Parse(raw)
-	// An "@" behind the host is a credential that an unescaped "/", "?" or "#" cut short.
-	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-		return nil, errors.New("not of the form [scheme://][user:password@]host[:port], with special characters percent-encoded")
+	switch {
+	case err != nil && strings.ContainsAny(raw, " \t\r\n"):
+		return nil, errors.New("has white space in it; servers need a comma between them, and credentials must be percent-encoded")
+	case err != nil:
+		return nil, errNotURL
 	}
 	port, known := defaultPorts[u.Scheme]
+	rest := u.EscapedPath() + u.EscapedFragment()
+	if !IsWebSocket(u) {
+		rest += u.RawQuery
+	}
 	switch {
+	case strings.Contains(rest, "@"): // a credential that an unescaped "/", "?" or "#" cut short
+		return nil, errNotURL
 	case !known:
-		return nil, fmt.Errorf("unknown scheme %q", u.Scheme)
+		return nil, errors.New("the scheme is none of nats, tls, ws and wss")
 	case u.Hostname() == "":
 		return nil, errors.New("no host")
+	case strings.ContainsAny(u.Host, `,;"'`):
+		return nil, errors.New("the host has a comma, a semicolon or a quote in it")
+	case !IsWebSocket(u) && serverInPath.MatchString(u.Path):
+		return nil, errors.New("has what looks like another server in its path")
 	case u.Port() == "":
 		u.Host = net.JoinHostPort(u.Hostname(), port)
 	}

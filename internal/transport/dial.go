@@ -30,8 +30,12 @@ func Resolve(ctx context.Context, resolver *net.Resolver, hostPort string, shuff
 	return addresses
 }
 
-// Await runs open, which may outlast ctx, and gives up on it when ctx ends. What
-// it opens after that goes to discard.
+// ErrGoexit says that a user's callback ended its goroutine instead of returning.
+var ErrGoexit = errors.New("a callback called runtime.Goexit, as t.Fatal does, instead of returning")
+
+// Await runs open, which calls the user's code, and gives up on it when ctx ends.
+// What it opens after that goes to discard, unless that is nil. If open ends its
+// goroutine, the error is ErrGoexit. With a context that cannot end, it is a plain call.
 func Await[T any](ctx context.Context, open func() (T, error), discard func(T)) (none T, _ error) {
 	if ctx.Done() == nil {
 		return open()
@@ -45,14 +49,20 @@ func Await[T any](ctx context.Context, open func() (T, error), discard func(T)) 
 	}
 	done := make(chan outcome)
 	go func() {
-		opened, err := open()
-		select {
-		case done <- outcome{opened, err}:
-		case <-ctx.Done():
-			if err == nil {
-				discard(opened)
+		o := outcome{err: ErrGoexit}
+		defer func() {
+			if value := recover(); value != nil {
+				panic(value) // it ends the program, so the caller must not go on
 			}
-		}
+			select {
+			case done <- o:
+			case <-ctx.Done():
+				if o.err == nil && discard != nil {
+					discard(o.opened)
+				}
+			}
+		}()
+		o.opened, o.err = open()
 	}()
 	select {
 	case o := <-done:

@@ -1,0 +1,97 @@
+package hawser
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/hawser/hawser/internal/creds"
+	"github.com/hawser/hawser/internal/serverpool"
+)
+
+// This file adds likely causes to the errors of connecting, and keeps secrets out of them.
+
+const (
+	probablyNotNATS = "this is probably not a NATS server's client port"
+	encodingAdvice  = `write a comma in credentials or a query as %2C, a "?" as %3F and an "@" as %40, and give each server its scheme`
+)
+
+// silenceHint says why a handshake may have timed out.
+func (a *attempt) silenceHint(l *link) string {
+	switch {
+	case l.greeting != nil:
+		return ""
+	case a.startsWithTLS() || a.dialerTLS:
+		return " (no INFO came, so " + probablyNotNATS + ", or the server is frozen)"
+	case a.wantsTLS:
+		return " (no INFO came, so " + probablyNotNATS + "; or does the server expect TLSHandshakeFirst?)"
+	}
+	return " (no INFO came, so " + probablyNotNATS + ", or the server is frozen or expects TLS first)"
+}
+
+// explain adds to a refusal what is amiss with the client's own settings.
+func (a *attempt) explain(err error) error {
+	var hints []string
+	switch {
+	case errors.Is(err, ErrAuthorization):
+		hints = a.creds.paddingHints()
+	case errors.Is(err, ErrTLS):
+		hints = a.opts.skippedCertHints()
+	}
+	if len(hints) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, strings.Join(hints, "; "))
+}
+
+// paddingHints names the credentials that have quotes or spaces around them. They
+// are sent as they are, since those could belong to them.
+func (c *credentials) paddingHints() (hints []string) {
+	for _, part := range []struct{ value, name, variables string }{
+		{c.User, "the user", "NATS_USER"}, {c.Password, "the password", "NATS_PASSWORD"}, {c.Token, "the token", "NATS_TOKEN NATS_USER"},
+	} {
+		if !creds.IsPadded(part.value) {
+			continue
+		}
+		for variable := range strings.FieldsSeq(part.variables) {
+			if os.Getenv(variable) == part.value {
+				part.name = variable
+			}
+		}
+		hints = append(hints, part.name+" has quotes or spaces around it")
+	}
+	return hints
+}
+
+// withholdHost takes the address out of err if it may be a piece of a secret. Once
+// something has answered there, it is known to be an address.
+func withholdHost(server *serverpool.Server, err error) error {
+	e, ok := errors.AsType[*TransportError](err)
+	switch {
+	case !ok || server.Alias == "" || e.Op == "handshake":
+		return err
+	case e.Op == "dial":
+		return &TransportError{Server: server.Alias, Op: e.Op, Err: withheldDialError{e.Err}}
+	}
+	return &TransportError{Server: server.Alias, Op: e.Op, Err: e.Err}
+}
+
+// A withheldDialError prints only those parts of its cause that cannot hold the address.
+type withheldDialError struct{ cause error }
+
+func (e withheldDialError) Unwrap() error { return e.cause }
+
+func (e withheldDialError) Error() string {
+	reason := "failed"
+	if _, ok := errors.AsType[*net.DNSError](e.cause); ok {
+		reason = "the host's name could not be looked up"
+	} else if errno, ok := errors.AsType[syscall.Errno](e.cause); ok {
+		reason = errno.Error()
+	} else if timeout, ok := errors.AsType[net.Error](e.cause); ok && timeout.Timeout() {
+		reason = "timed out"
+	}
+	return reason + " (the address is withheld, since it may be a piece of a secret: " + encodingAdvice + ")"
+}
