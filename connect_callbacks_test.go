@@ -112,7 +112,7 @@ func TestGoexitInAReconnectHandlerLeavesTheChoiceToTheClient(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			nc := connect(t, scriptedURL, downAfterFirstLink(2, new(testkit.Log[time.Time])), option)
 			nc.Reconnects.Await(t, 1)
-			require.ErrorContains(t, nc.LastError(), name+": a callback called runtime.Goexit")
+			require.ErrorContains(t, nc.LastError(), "runtime.Goexit, as t.Fatal does (in "+name)
 		})
 	}
 }

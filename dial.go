@@ -9,6 +9,7 @@ import (
 
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // An attempt is what it takes to connect to one server. It is gathered before
@@ -27,7 +28,7 @@ type attempt struct {
 // does not. Until then, its errors name the server.
 func (nc *Conn) openLink(ctx context.Context, server *serverpool.Server) (*link, error) {
 	l, err := transport.Await(ctx, func() (*link, error) { return nc.tryAddresses(ctx, server) }, func(l *link) { l.fail(nil) })
-	if err == transport.ErrGoexit {
+	if err == workers.ErrGoexit {
 		err = &TransportError{Server: server.String(), Op: "prepare", Err: err}
 	}
 	return l, withholdHost(server, err)

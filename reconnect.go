@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 const (
@@ -213,8 +214,8 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 // result is false, and the choice falls to the client.
 func consult[T any](nc *Conn, option string, handler func() T) (T, bool) {
 	answer, err := transport.Await(nc.life, func() (T, error) { return handler(), nil }, nil)
-	if errors.Is(err, transport.ErrGoexit) {
-		nc.report(nil, fmt.Errorf("nats: %s: %w", option, err))
+	if errors.Is(err, workers.ErrGoexit) {
+		nc.report(nil, fmt.Errorf("%w (in %s)", err, option))
 	}
 	return answer, err == nil
 }

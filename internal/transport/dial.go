@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Resolve returns every address of a host and port. If the name cannot be looked
@@ -30,12 +32,10 @@ func Resolve(ctx context.Context, resolver *net.Resolver, hostPort string, shuff
 	return addresses
 }
 
-// ErrGoexit says that a user's callback ended its goroutine instead of returning.
-var ErrGoexit = errors.New("a callback called runtime.Goexit, as t.Fatal does, instead of returning")
-
 // Await runs open, which calls the user's code, and gives up on it when ctx ends.
 // What it opens after that goes to discard, unless that is nil. If open ends its
-// goroutine, the error is ErrGoexit. With a context that cannot end, it is a plain call.
+// goroutine, the error is workers.ErrGoexit. With a context that cannot end, it is a
+// plain call.
 func Await[T any](ctx context.Context, open func() (T, error), discard func(T)) (none T, _ error) {
 	if ctx.Done() == nil {
 		return open()
@@ -48,22 +48,16 @@ func Await[T any](ctx context.Context, open func() (T, error), discard func(T)) 
 		err    error
 	}
 	done := make(chan outcome)
-	go func() {
-		o := outcome{err: ErrGoexit}
-		defer func() {
-			if value := recover(); value != nil {
-				panic(value) // it ends the program, so the caller must not go on
+	finish := func(opened T, err error) {
+		select {
+		case done <- outcome{opened, err}:
+		case <-ctx.Done():
+			if err == nil && discard != nil {
+				discard(opened)
 			}
-			select {
-			case done <- o:
-			case <-ctx.Done():
-				if o.err == nil && discard != nil {
-					discard(o.opened)
-				}
-			}
-		}()
-		o.opened, o.err = open()
-	}()
+		}
+	}
+	go workers.Guard(func() { finish(open()) }, func() { finish(*new(T), workers.ErrGoexit) })
 	select {
 	case o := <-done:
 		return o.opened, o.err
