@@ -65,6 +65,7 @@ func (l *ledger) report(_ *hawser.Conn, _ *hawser.Subscription, err error) {
 // A storm is publishers, a subscriber and requesters on one connection under faults.
 type storm struct {
 	*rig
+	t        *testing.T
 	ledger   ledger
 	accepted [chaosPublishers]uint32
 	answered atomic.Int64
@@ -84,6 +85,17 @@ var linkFaults = []fault{
 	func(s *storm, rng *rand.Rand) { s.proxy.Swallow(anyDirection(rng)) },
 	func(s *storm, rng *rand.Rand) { s.proxy.Stall(anyDirection(rng)) },
 	func(s *storm, rng *rand.Rand) { s.proxy.HalfClose(anyDirection(rng)) },
+	oneWayLink,
+}
+
+// oneWayLink discards the client's bytes, and keeps messages coming until the link has ended.
+func oneWayLink(s *storm, _ *rand.Rand) {
+	ended, accepted := len(s.Disconnects.All()), s.proxy.Accepted()
+	s.proxy.Swallow(hawsertest.ToServer)
+	testkit.Eventually(s.t, "the one-way link has ended", func() bool {
+		require.NoError(s.t, s.witness.Publish("tick", nil))
+		return len(s.Disconnects.All()) > ended || s.proxy.Accepted() > accepted
+	})
 }
 
 func (s *storm) publish(ctx context.Context, t *testing.T, publisher uint32) {
@@ -164,7 +176,7 @@ func oneLinkAtATime(t *testing.T, target string) string {
 
 // runStorm returns once the connection has recovered from the last fault and shut down.
 func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option) *storm {
-	s := &storm{ledger: ledger{unconfirmed: map[[2]uint32]int{}, unsent: map[[2]uint32]int{}}}
+	s := &storm{t: t, ledger: ledger{unconfirmed: map[[2]uint32]int{}, unsent: map[[2]uint32]int{}}}
 	server, target, trust := over.serve(t)
 	proxy := hawsertest.NewProxy(t, string(over)+"://"+oneLinkAtATime(t, target))
 	nc := connect(t, proxy.URL(), append(opts, trust, hawser.LinkTimeout(chaosLinkTimeout), hawser.ErrorHandler(s.ledger.report))...)
@@ -173,6 +185,7 @@ func runStorm(t *testing.T, over carrier, faults []fault, opts ...hawser.Option)
 	s.witness.Echo(t, "echo")
 	var inbound testkit.Log[*hawser.Msg]
 	must(s.Subscribe("inbound", inbound.Add))
+	must(s.Subscribe("tick", func(*hawser.Msg) {}))
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()

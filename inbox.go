@@ -91,19 +91,35 @@ var errStrayReply = errors.New("nats: dropped a reply that came under another su
 // receiveStray handles a reply that does not name its call, as when a stored
 // message is pulled with a request. With one call waiting, it is for that one.
 func (in *inbox) receiveStray(m *Msg) {
-	t, alone := in.table, true
-	for _, c := range t.removeIf(func(*call) bool { alone = len(t.calls) == 1; return alone }) {
+	if c, waiting := in.table.takeOnly(); waiting > 1 {
+		in.table.nc.report(nil, errStrayReply)
+	} else {
 		c.answer(m)
-	}
-	if !alone {
-		t.nc.report(nil, errStrayReply)
 	}
 }
 
+// takeOnly returns how many calls wait. If it is one, it removes and returns it.
+func (t *replyTable) takeOnly() (only *call, waiting int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if waiting = len(t.calls); waiting == 1 {
+		for _, only = range t.calls {
+			t.forget(only)
+		}
+	}
+	return only, waiting
+}
+
+// ended fails the calls that wait on this inbox, and no others.
 func (in *inbox) ended(err error) {
+	t := in.table
 	in.refusal.Store(&err)
-	in.table.nc.report(nil, err)
-	for _, c := range in.table.removeIf(func(c *call) bool { return in.id == 0 || in.id == c.id }) {
+	t.nc.report(nil, err)
+	if in.id == 0 {
+		for _, c := range t.removeIf(func(c *call) bool { return c.inbox == in }) {
+			c.done(nil, err)
+		}
+	} else if c := t.take(in.id); c != nil {
 		c.done(nil, err)
 	}
 }

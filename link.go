@@ -29,9 +29,10 @@ type link struct {
 	connectLen int // a control line that the server is known to accept
 	rounds     int // failed rounds of the outage that it ended
 
-	parser wire.Parser  // owned by the handshake, then by readLoop
-	told   error        // the last -ERR that readLoop reported itself
-	heard  atomic.Int64 // when a byte last came, as by now
+	parser    wire.Parser  // owned by the handshake, then by readLoop
+	told      error        // the last -ERR that readLoop reported itself
+	heard     atomic.Int64 // when a byte last came, as by now
+	bytesRead atomic.Int64
 
 	// Guarded by Conn.mu.
 	lame      bool  // the server has said that it will shut down
@@ -101,6 +102,12 @@ func (l *link) failure() error {
 	return l.cause
 }
 
+func (l *link) hasEnded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failed
+}
+
 // isLeftInOrder needs Conn.mu.
 func (l *link) isLeftInOrder() bool { return l.successor != nil && l.failure() == nil }
 
@@ -112,6 +119,7 @@ func (l *link) fill() (int, error) {
 		return 0, err
 	}
 	l.parser.Filled(n)
+	l.bytesRead.Add(int64(n))
 	l.heard.Store(int64(l.now()))
 	return n, nil
 }

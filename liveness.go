@@ -27,6 +27,9 @@ type ping struct {
 	ahead  int64 // bytes since the PING before, for which it is allowed time
 	queued time.Duration
 	trip   *roundTrip // nil unless someone waits for it
+
+	sub       *route // whose SUB lies between the PING before and this one; there is at most one
+	separator bool   // it is there only to keep two SUBs apart
 }
 
 // pingState is the part of a link that tracks PINGs, under outbound.mu. Times
@@ -39,6 +42,12 @@ type pingState struct {
 	periodicAt time.Duration
 	unanswered int  // periodic PINGs since the last PONG
 	proven     bool // the link has carried a round trip since its handshake
+
+	unpingedSub  *route        // whose SUB follows the newest PING
+	leastRTT     time.Duration // at first, all that the handshake took
+	lastPong     time.Duration
+	late         lateness
+	lastPeriodic readCount
 
 	lapFrom   int64 // the confirmed position from which the next fastBytes count
 	lapSince  time.Duration
@@ -55,7 +64,7 @@ func (o *outbound) watch(l *link) {
 	if interval := o.nc.opts.PingInterval; interval > 0 {
 		l.periodicAt = after(l.now(), interval)
 	}
-	l.wakeAt = never
+	l.wakeAt, l.leastRTT = never, l.now()
 	l.watchdog = time.AfterFunc(never, func() {
 		if err := o.inspect(l); err != nil {
 			l.fail(err)
@@ -78,7 +87,8 @@ func (o *outbound) ping(l *link, now time.Duration) *ping {
 	copy(o.queue.Extend(len(wire.Ping))[:len(wire.Ping)], wire.Ping)
 	l.pinged, l.lastPing = o.queue.End(), now
 	l.pingBy = l.pinged + o.pingSpacing()
-	l.pings.Push(ping{end: l.pinged, ahead: ahead, queued: now})
+	l.pings.Push(ping{end: l.pinged, ahead: ahead, queued: now, sub: l.unpingedSub})
+	l.unpingedSub = nil
 	l.wakeFlusher()
 	o.schedule(l, now)
 	return &l.pings.Items()[l.pings.Len()-1]
@@ -118,7 +128,9 @@ func (o *outbound) pong(l *link) {
 	p, now := l.pings.Pop(), l.now()
 	o.queue.Confirm(p.end)
 	l.clock(p.end, now)
-	o.rtt, l.unanswered, l.proven = now-p.queued, 0, true
+	o.rtt, l.unanswered, l.lastPong, l.late = now-p.queued, 0, now, lateness{}
+	l.leastRTT = min(l.leastRTT, o.rtt)
+	l.proven = l.proven || !p.separator // the rest of the replay may still end the link
 	p.trip.finish(o.nc, nil)
 	o.schedule(l, now)
 	if !o.full() {
@@ -156,9 +168,14 @@ func (o *outbound) staleAt(l *link) time.Duration {
 	if l.pings.Len() == 0 {
 		return never
 	}
-	oldest, timeout := l.pings.Items()[0], o.nc.opts.LinkTimeout
-	upload := time.Duration(oldest.ahead) * (time.Second / slowestUplink)
-	return after(max(oldest.queued, l.lastHeard()), max(timeout, upload+timeout/5))
+	oldest := &l.pings.Items()[0]
+	return after(max(oldest.queued, l.lastHeard()), o.allowance(oldest))
+}
+
+// allowance is how long the server may take to receive and answer p.
+func (o *outbound) allowance(p *ping) time.Duration {
+	timeout, upload := o.nc.opts.LinkTimeout, time.Duration(p.ahead)*(time.Second/slowestUplink)
+	return max(timeout, upload+timeout/5)
 }
 
 func (o *outbound) writeDeadline(l *link) time.Duration {
@@ -171,7 +188,7 @@ func (o *outbound) writeDeadline(l *link) time.Duration {
 // schedule makes the watchdog wake by the next deadline. Deadlines mostly move
 // away, so the timer is seldom touched, and wakes early instead.
 func (o *outbound) schedule(l *link, now time.Duration) {
-	next := min(o.confirmationDue(l), o.probeDue(l), o.staleAt(l), o.writeDeadline(l), l.periodicAt)
+	next := min(o.confirmationDue(l), o.probeDue(l), o.staleAt(l), o.backlogCheckDue(l), o.writeDeadline(l), l.periodicAt)
 	if next < l.wakeAt && !l.stopped {
 		l.wakeAt = next
 		l.watchdog.Reset(next - now)
@@ -188,13 +205,15 @@ func (o *outbound) inspect(l *link) error {
 	now := l.now()
 	periodic := now >= l.periodicAt
 	switch {
-	case now >= o.staleAt(l), periodic && l.unanswered >= o.nc.opts.MaxPingsOut:
+	case now >= o.staleAt(l),
+		now >= o.backlogCheckDue(l) && !o.checkBacklog(l),
+		periodic && l.unanswered >= o.nc.opts.MaxPingsOut && !l.busySince(l.lastPeriodic):
 		return ErrStaleConnection
 	case now >= o.writeDeadline(l):
 		return l.transportError("write", os.ErrDeadlineExceeded)
 	case periodic:
 		l.unanswered++
-		l.periodicAt = after(now, o.nc.opts.PingInterval)
+		l.periodicAt, l.lastPeriodic = after(now, o.nc.opts.PingInterval), l.readCount()
 	}
 	if periodic || now >= min(o.confirmationDue(l), o.probeDue(l)) {
 		o.ping(l, now)

@@ -99,6 +99,8 @@ func ResendUnconfirmed() Option { return set(func(o *Options) { o.ResendUnconfir
 // LinkTimeout sets how long the server may stay silent while it owes a PONG,
 // before the link is replaced. A link that has been quiet for twice as long is
 // sent a PING. A large message gets the extra time that it needs at 32 KiB/s.
+// If messages still arrive, but more slowly than a backlog would, a PONG may be
+// three times as late.
 func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkTimeout = d }) }
 
 // PingInterval sets the period of the PINGs that [MaxPingsOutstanding] counts.
@@ -106,7 +108,7 @@ func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkT
 func PingInterval(t time.Duration) Option { return set(func(o *Options) { o.PingInterval = t }) }
 
 // MaxPingsOutstanding replaces the link when a periodic PING is due and so many
-// are still unanswered.
+// are still unanswered, unless their PONGs may be behind an inbound backlog.
 func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPingsOut = max }) }
 
 // FlusherTimeout bounds a write that makes no headway, after which the link is

@@ -129,7 +129,7 @@ func (o *outbound) extend(size int) []byte {
 	return o.queue.Extend(size)
 }
 
-// control queues a SUB, UNSUB or PONG. Without a link it has no meaning.
+// control queues an UNSUB. Without a link it has no meaning.
 func (o *outbound) control(frame []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -117,15 +117,16 @@ func (r *reader) serverError(e *ServerError) error {
 	switch {
 	case e.kind.fatal:
 		return e
-	case e.kind.denies == deniesSubscription:
-		if denied := nc.routes.takeDenied(e); denied != nil {
-			denied.to.ended(e)
+	case e.kind.refusal:
+		if refused := nc.routes.takeRefused(r.link, e); refused != nil {
+			refused.to.ended(forCallbacks(e))
 			return nil
 		}
 	case e.kind.denies != deniesNothing:
 		nc.replies.deny(e)
 		return nil
-	default:
+	}
+	if e.kind.denies == deniesNothing {
 		r.suspect = e
 	}
 	r.link.told = e

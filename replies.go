@@ -23,6 +23,7 @@ type call struct {
 	id      uint64
 	subject string
 	origin  origin
+	inbox   replyInbox
 	span    outq.Span // of its frame; guarded by outbound.mu
 	// done is called by whoever removes the call from the table, without locks.
 	// It must not block.
@@ -48,6 +49,8 @@ type replyTable struct {
 	calls   map[uint64]*call
 	awaited int           // what a drain waits for: calls that are not chores
 	idle    chan struct{} // closed when that reaches 0
+
+	bySubject callsBySubject // guarded by mu; mostly nil
 }
 
 func (t *replyTable) init(nc *Conn) {
@@ -59,6 +62,7 @@ func (t *replyTable) init(nc *Conn) {
 func (t *replyTable) add(c *call) {
 	t.mu.Lock()
 	t.calls[c.id] = c
+	t.bySubject.add(c)
 	if !c.isChore() {
 		t.await(1)
 	}
@@ -109,6 +113,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 
 func (t *replyTable) forget(c *call) {
 	delete(t.calls, c.id)
+	t.unindex(c)
 	if !c.isChore() {
 		t.await(-1)
 	}
@@ -147,13 +152,7 @@ func (c *call) answer(m *Msg) {
 
 // deny fails the calls that a refused publish belongs to, and reports it.
 func (t *replyTable) deny(e *ServerError) {
-	id, isReply := t.idOf(e.Subject)
-	denied := t.removeIf(func(c *call) bool {
-		if e.kind.denies == deniesReply {
-			return isReply && c.id == id
-		}
-		return c.subject == e.Subject
-	})
+	denied := t.takeDenied(e)
 	if len(denied) == 0 {
 		t.nc.lost.Add(1)
 		t.nc.events.keepLoss(e, len(e.Text))

@@ -126,6 +126,7 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
+		c.inbox = in
 		err = nc.out.publish(&p, c, wait)
 	}
 	// The inbox may have been refused before there was a call to fail.

@@ -43,6 +43,8 @@ type route struct {
 	base      int64 // received on earlier links
 
 	received atomic.Int64
+	// Its receiver has dropped a message, and still holds others. Owned by readLoop.
+	dropping bool
 }
 
 // routeTable knows what the server should send, and who takes it.
@@ -66,6 +68,12 @@ func (t *routeTable) find(sid uint64) *route {
 	return t.bySID[sid]
 }
 
+func (t *routeTable) isEmpty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.bySID) == 0
+}
+
 // listen gives r a sid and subscribes.
 func (t *routeTable) listen(r *route) error {
 	t.mu.Lock()
@@ -83,7 +91,7 @@ func (t *routeTable) listenLocked(r *route) error {
 	t.lastSID++
 	r.sid, r.listening = t.lastSID, true
 	t.bySID[r.sid] = r
-	t.out.control(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
+	t.out.subscribe(r)
 	return nil
 }
 
@@ -117,7 +125,7 @@ func (t *routeTable) unmute(r *route) {
 	defer t.mu.Unlock()
 	if t.bySID[r.sid] == r && !r.listening {
 		r.listening = true
-		t.out.control(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
+		t.out.subscribe(r)
 	}
 }
 
@@ -132,25 +140,6 @@ func (t *routeTable) remove(r *route) {
 	delete(t.bySID, r.sid)
 }
 
-// takeDenied forgets and returns the route that the server has refused, or nil.
-// Each refused SUB gets an -ERR of its own, so one match is enough.
-func (t *routeTable) takeDenied(e *ServerError) *route {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	denied := t.bySID[e.sid]
-	if e.sid == 0 {
-		for _, r := range t.bySID {
-			if (r.listening || r.linkBound) && r.subject == e.Subject && r.queue == e.Queue && (denied == nil || r.sid > denied.sid) {
-				denied = r
-			}
-		}
-	}
-	if denied != nil {
-		t.forget(denied)
-	}
-	return denied
-}
-
 func (t *routeTable) forget(r *route) {
 	r.listening = false
 	delete(t.bySID, r.sid)
@@ -162,7 +151,6 @@ func (t *routeTable) attach(l *link) *leftovers {
 	defer t.mu.Unlock()
 	left, sids := new(leftovers), slices.Sorted(maps.Keys(t.bySID))
 	t.out.attach(l, left, func(limits frameLimits) {
-		var frame []byte
 		for _, sid := range sids {
 			r := t.bySID[sid]
 			if !r.listening || r.spent() {
@@ -173,10 +161,9 @@ func (t *routeTable) attach(l *link) *leftovers {
 				left.endRoute(r, ErrMaxControlLine)
 				continue
 			}
-			frame = wire.AppendSub(frame[:0], r.subject, r.queue, sid)
-			t.out.appendRaw(frame)
+			t.out.appendSub(r)
 			if r.base = r.received.Load(); r.limit > 0 {
-				t.out.appendRaw(wire.AppendUnsub(frame[:0], sid, r.limit-r.base))
+				t.out.appendRaw(wire.AppendUnsub(nil, sid, r.limit-r.base))
 			}
 		}
 	})

@@ -52,6 +52,7 @@ type serverErrorKind struct {
 	fatal    bool // the server closes the link
 	passes   bool
 	auth     bool
+	refusal  bool // of a SUB
 	denies   denial
 }
 
@@ -73,12 +74,12 @@ var serverErrorKinds = []serverErrorKind{
 	{prefix: "invalid client protocol", fatal: true},
 	{prefix: "no responders requires headers support", sentinel: ErrHeadersNotSupported, fatal: true},
 	{prefix: "attempted to connect to ", fatal: true},
-	{prefix: "maximum subscriptions exceeded", sentinel: ErrMaxSubscriptionsExceeded, bare: true, passes: true},
-	{prefix: "invalid subject", sentinel: ErrBadSubject},
+	{prefix: "maximum subscriptions exceeded", sentinel: ErrMaxSubscriptionsExceeded, bare: true, passes: true, refusal: true},
+	{prefix: "invalid subject", sentinel: ErrBadSubject, refusal: true},
 	{prefix: "invalid publish subject", sentinel: ErrBadSubject},
 	{prefix: "permissions violation for publish to ", sentinel: ErrPermissionViolation, denies: deniesPublish},
 	{prefix: "permissions violation for publish with reply of ", sentinel: ErrPermissionViolation, denies: deniesReply},
-	{prefix: "permissions violation for subscription to ", sentinel: ErrPermissionViolation, denies: deniesSubscription},
+	{prefix: "permissions violation for subscription to ", sentinel: ErrPermissionViolation, refusal: true, denies: deniesSubscription},
 	{prefix: "permissions violation", sentinel: ErrPermissionViolation},
 }
 

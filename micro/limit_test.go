@@ -1,0 +1,27 @@
+package micro_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/micro"
+)
+
+func TestEndpointBeyondMaxSubscriptionsIsReported(t *testing.T) {
+	server := hawsertest.NewServer(t, hawsertest.Config("max_subscriptions: 10")) // discovery takes nine
+	r := &rig{t, server, testkit.Connect(t, server.URL()), testkit.Connect(t, server.URL())}
+	svc := r.start(micro.Config{})
+	r.add(svc, "fits", echo)
+	r.add(svc, "extra", echo)
+
+	trouble := svc.errors.Await(t, 1)[0]
+	require.ErrorIs(t, trouble, hawser.ErrMaxSubscriptionsExceeded)
+	require.Equal(t, "extra", trouble.Subject)
+	require.Equal(t, "hi", string(r.call("fits", "hi").Data))
+	stats := r.finish(svc)
+	require.Equal(t, []int{0, 1}, []int{stats[0].NumErrors, stats[1].NumErrors})
+}

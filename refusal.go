@@ -1,0 +1,111 @@
+package hawser
+
+import "github.com/hawser/hawser/internal/wire"
+
+// Most -ERRs that refuse a SUB do not say which. But the server answers in
+// order, so with a PING between any two SUBs, an -ERR is about the one SUB that
+// the next PONG would confirm.
+
+// subscribe queues the SUB of r. Without a link it has no meaning.
+func (o *outbound) subscribe(r *route) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.link != nil {
+		o.appendSub(r)
+	}
+}
+
+// appendSub needs o.mu and a link.
+func (o *outbound) appendSub(r *route) {
+	l := o.link
+	if l.unpingedSub != nil {
+		o.ping(l, l.now()).separator = true
+	}
+	o.appendRaw(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
+	l.unpingedSub = r
+}
+
+// nextUnconfirmedSub returns the route whose SUB the next PONG would confirm, or nil.
+func (o *outbound) nextUnconfirmedSub(l *link) *route {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if l.pings.Len() > 0 {
+		return l.pings.Items()[0].sub
+	}
+	return l.unpingedSub
+}
+
+// takeRefused forgets and returns the route that e is about, or nil if there is
+// none or it has ended already.
+func (t *routeTable) takeRefused(l *link, e *ServerError) *route {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.bySID[e.sid]
+	if e.sid == 0 {
+		r = t.out.nextUnconfirmedSub(l)
+	}
+	switch {
+	case r == nil || t.bySID[r.sid] != r:
+		return nil
+	case e.kind.denies == deniesNothing:
+		// The server may have it all the same: a lowered limit gives this -ERR unasked.
+		t.muteLocked(r)
+	case e.Subject != r.subject:
+		return nil
+	}
+	t.forget(r)
+	return r
+}
+
+// callsBySubject finds the calls that a denied publish belongs to. Keeping it
+// would slow every request, so it exists only from a denial until no call waits.
+type callsBySubject map[string]map[*call]struct{}
+
+// add does nothing on nil.
+func (index callsBySubject) add(c *call) {
+	if index == nil {
+		return
+	}
+	if index[c.subject] == nil {
+		index[c.subject] = make(map[*call]struct{})
+	}
+	index[c.subject][c] = struct{}{}
+}
+
+// unindex follows the removal of c from the table. It needs t.mu.
+func (t *replyTable) unindex(c *call) {
+	if t.bySubject == nil {
+		return
+	}
+	same := t.bySubject[c.subject]
+	delete(same, c)
+	if len(t.calls) == 0 {
+		t.bySubject = nil
+	} else if len(same) == 0 {
+		delete(t.bySubject, c.subject)
+	}
+}
+
+// takeDenied removes and returns the calls that a refused publish belongs to.
+func (t *replyTable) takeDenied(e *ServerError) (denied []*call) {
+	if e.kind.denies == deniesReply {
+		id, _ := t.idOf(e.Subject)
+		if c := t.take(id); c != nil {
+			denied = append(denied, c)
+		}
+		return denied
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.bySubject == nil && len(t.calls) > 0 {
+		t.bySubject = make(callsBySubject)
+		for _, c := range t.calls {
+			t.bySubject.add(c)
+		}
+	}
+	for c := range t.bySubject[e.Subject] {
+		t.forget(c)
+		denied = append(denied, c)
+	}
+	return denied
+}
