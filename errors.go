@@ -44,6 +44,7 @@ var (
 
 // Errors about subscriptions and requests.
 var (
+	ErrBacklogDropped   = errors.New("nats: left a link before it had caught up; messages on their way may have been dropped")
 	ErrBadSubscription  = errors.New("nats: invalid subscription")
 	ErrMaxMessages      = errors.New("nats: maximum messages delivered")
 	ErrNoResponders     = errors.New("nats: no responders available for request")

@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -14,9 +15,17 @@ const (
 	migrateWithin = 2 * time.Second
 	// migrateReplyWait is how long new requests are held for the sake of older ones.
 	migrateReplyWait = 500 * time.Millisecond
-	// How long a link that is being left may take to confirm what it carried.
-	migrateConfirmWait = 5 * time.Second
-	forcedConfirmWait  = 250 * time.Millisecond
+	// A move waits so long for an inbound backlog to clear by itself, and then,
+	// with the work that can go elsewhere stopped, so long for what is left of it.
+	migrateCatchUpWait = 3 * time.Second
+	migrateBacklogWait = 30 * time.Second
+
+	// leaveWait is how long publishes are held for the sake of a link that is being left.
+	leaveWait = 5 * time.Second
+	// forcedWait takes its place in ForceReconnect, unless a backlog is arriving.
+	forcedWait = 250 * time.Millisecond
+	// backlogDelay is how much slower than usual a round trip must be to show a backlog.
+	backlogDelay = 100 * time.Millisecond
 )
 
 // LameDuckModeHandler is called when the server says that it will shut down.
@@ -50,12 +59,17 @@ func (nc *Conn) migrate(old *link) {
 		return
 	}
 
+	if !nc.catchUp(old, migrateCatchUpWait, migrateCatchUpWait) {
+		nc.routes.stopWork(old)
+		nc.awaitPong(old, leaveWait, old.now()+migrateBacklogWait)
+	}
+
 	// Replies still flow meanwhile: another client may be waiting like us.
 	release := nc.out.hold(&nc.out.requestHolds)
 	defer release()
 	nc.awaitUpTo(migrateReplyWait, nc.replies.whenIdle(), old.done)
 	nc.routes.stopWork(old)
-	nc.leave(old, migrateConfirmWait)
+	nc.leave(old, leaveWait)
 }
 
 // openSuccessor returns a link to another server, or nil. It tries the old URL
@@ -81,13 +95,60 @@ func (nc *Conn) openSuccessor(old *link) *link {
 	return nil
 }
 
-// leave ends a link on purpose, without a loss if it confirms in time, and
-// returns once the connection has moved on.
-func (nc *Conn) leave(l *link, confirmWait time.Duration) {
+// catchUp reports whether l, within the limit, has confirmed what is queued and
+// brought what the server had routed to it. More is routed while a backlog
+// arrives, so it goes on until a round trip shows none.
+func (nc *Conn) catchUp(l *link, idleWait, limit time.Duration) bool {
+	for deadline := l.now() + limit; ; {
+		began := l.readCount()
+		if !nc.awaitPong(l, idleWait, deadline) {
+			return false
+		}
+		nc.out.mu.Lock()
+		usual := 2*l.leastRTT + backlogDelay
+		nc.out.mu.Unlock()
+		if l.now()-began.at <= usual || !l.busySince(began) {
+			return true
+		}
+	}
+}
+
+// awaitPong reports whether a round trip on l succeeds by the deadline, on l's
+// clock. It gives up sooner if idleWait passes without a backlog arriving.
+func (nc *Conn) awaitPong(l *link, idleWait, deadline time.Duration) bool {
+	trip := nc.out.roundTripOn(l)
+	for busy := trip != nil; busy && l.now() < deadline; {
+		began := l.readCount()
+		nc.awaitUpTo(min(idleWait, deadline-began.at), trip.done, l.done)
+		select {
+		case <-trip.done:
+			return trip.err == nil
+		case <-l.done:
+			return false
+		default:
+			busy = l.busySince(began)
+		}
+	}
+	return false
+}
+
+// roundTripOn is startRoundTrip, or nil if l is no longer the link.
+func (o *outbound) roundTripOn(l *link) *roundTrip {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.link != l {
+		return nil
+	}
+	return o.roundTrip()
+}
+
+// leave ends a link on purpose, without a loss in either direction if it catches
+// up in time, and returns once the connection has moved on.
+func (nc *Conn) leave(l *link, idleWait time.Duration) {
 	release := nc.out.hold(&nc.out.publishHolds)
 	defer release()
-	if trip := nc.out.confirmation(); trip != nil {
-		nc.awaitUpTo(confirmWait, trip.done, l.done)
+	if !nc.catchUp(l, idleWait, leaveWait) && !l.hasEnded() && !nc.IsClosed() && !nc.routes.isEmpty() {
+		nc.report(nil, fmt.Errorf("%w (from %s)", ErrBacklogDropped, l.server))
 	}
 	l.fail(nil)
 	closesBefore(l.replaced, nc.life.Done())
@@ -95,13 +156,14 @@ func (nc *Conn) leave(l *link, confirmWait time.Duration) {
 
 // ForceReconnect replaces the link, or in an outage cuts the present pause
 // short. It does not wait for the next link, but gives the old one up to 250 ms
-// to confirm what it carried.
+// to confirm what it carried, or up to 5 s while a backlog of messages arrives.
+// If that is not enough, the ErrorHandler gets [ErrBacklogDropped].
 func (nc *Conn) ForceReconnect() error {
 	if err := nc.usable(); err != nil {
 		return err
 	}
 	if l := nc.currentLink(); l != nil {
-		nc.leave(l, forcedConfirmWait)
+		nc.leave(l, forcedWait)
 	} else {
 		offer(nc.retryNow, struct{}{})
 	}
