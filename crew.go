@@ -36,8 +36,7 @@ func (c *crew) claim() *Msg {
 	}
 	c.held++
 	if m.note == nil {
-		list.count++
-		list.bytes += int(m.size)
+		list.add(tallyOf(m))
 	}
 	return m
 }
@@ -79,8 +78,7 @@ func (c *crew) begin(m *Msg) bool {
 	if s.closed || s.quotaReached() {
 		return false
 	}
-	s.pending.count--
-	s.pending.bytes -= int(m.size)
+	s.pending.subtract(tallyOf(m))
 	s.delivered++
 	return true
 }

@@ -13,7 +13,8 @@ func (s *Subscription) receive(list msgList) {
 		list.discard()
 		return
 	}
-	if s.ch == nil && s.within(amount{list.count, list.bytes}) {
+	s.route.dropping = s.route.dropping && s.pending.count > 0
+	if s.ch == nil && s.within(list.tally) {
 		s.pending.pushAll(list)
 		s.setSlow(false)
 	} else {
@@ -43,11 +44,12 @@ func (s *Subscription) accept(m *Msg) bool {
 	case s.ch != nil && offer(s.ch, m):
 		s.delivered++
 		return true
-	case s.ch == nil && s.within(amount{1, int(m.size)}):
+	case s.ch == nil && s.within(tallyOf(m)):
 		s.pending.push(m)
 		return true
 	}
 	s.dropped++
+	s.route.dropping = true
 	s.nc.dropped.Add(1)
 	return false
 }

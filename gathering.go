@@ -72,7 +72,8 @@ func (g *gathering) receive(list msgList) {
 			g.err = ErrDisconnected // a call outlives a move, but replies may not
 		case m.isNoResponders():
 			g.err = ErrNoResponders
-		case g.replies.count >= g.nc.opts.SubChanLen, g.replies.bytes+int(m.size) > DefaultSubPendingBytesLimit:
+		case g.replies.count >= g.nc.opts.SubChanLen, g.replies.bytes+int(m.size) > DefaultSubPendingBytesLimit,
+			!g.replies.fits(tallyOf(m), memoryLimit(DefaultSubPendingBytesLimit)):
 			g.err = ErrSlowConsumer
 		default:
 			g.replies.push(m)

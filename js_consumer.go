@@ -47,7 +47,7 @@ func (c *pushConsumer) receive(list msgList) {
 		return
 	}
 	src.engine.Heard()
-	if s.pending.footprint() > maxOrderedBacklog {
+	if !s.pending.fits(list.tally, src.maxBacklog()) && s.pending.count > 0 {
 		list.discard()
 	} else {
 		c.accept(list)
@@ -83,7 +83,7 @@ func (c *pushConsumer) control(m *Msg) {
 
 // answerFlowControl waits for the pending limits too, which is how they take effect.
 func (c *pushConsumer) answerFlowControl() {
-	if s := c.source.sub; s.within(amount{}) {
+	if s := c.source.sub; s.within(tally{}) {
 		if reply, due := c.flow.Due(s.delivered); due {
 			_ = s.nc.out.publishOwn(&wire.Pub{Subject: reply}) // without a link the consumer is done for anyway
 		}

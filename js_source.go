@@ -14,17 +14,9 @@ import (
 	"github.com/hawser/hawser/internal/wait"
 )
 
-// Bounds on the memory of an ordered subscription, as counted by footprint.
-const (
-	// Each new consumer has a flow control window of its own, so none is made
-	// while the application has more than this left to read.
-	reopenBacklog = 32 << 20
-	// A real server stops at 32 MiB of content. Against a peer that does not,
-	// deliveries beyond this are dropped, which shows as a gap.
-	maxOrderedBacklog = 256 << 20
-)
-
-func (l *msgList) footprint() int { return l.bytes + l.count*msgOverhead }
+// Each new consumer has a flow control window of its own, so none is made while
+// what the application has left to read takes more memory than this.
+const reopenBacklog = 32 << 20
 
 var errLinkLost = fmt.Errorf("%w: %w", ErrDisconnected, ordered.ErrLinkLost)
 
@@ -40,6 +32,7 @@ type orderedSource struct {
 	life         context.Context // ends when the source is stopped
 	cancel       context.CancelFunc
 	deleteDenied atomic.Bool
+	interest     atomic.Bool // the stream forgets what it has delivered
 
 	// Guarded by sub.mu.
 	current *pushConsumer
@@ -58,7 +51,7 @@ func (src *orderedSource) AwaitBacklog(ctx context.Context, silence time.Duratio
 
 func (src *orderedSource) Sync(ctx context.Context) error {
 	src.sub.mu.Lock()
-	room := wait.Signal(src.sub.pending.footprint() <= reopenBacklog, &src.room)
+	room := wait.Signal(src.sub.pending.footprint <= reopenBacklog, &src.room)
 	src.sub.mu.Unlock()
 	if !closesBefore(room, ctx.Done()) {
 		return ctx.Err()
@@ -68,10 +61,24 @@ func (src *orderedSource) Sync(ctx context.Context) error {
 
 func (src *orderedSource) Stream(ctx context.Context) (ordered.Stream, error) {
 	s, err := src.API.Stream(ctx)
+	if s.Interest {
+		src.interest.Store(true)
+	}
 	if s.WorkQueue {
 		err = errors.New("a work-queue stream cannot be read in order, since its messages must be acknowledged")
 	}
 	return s, err
+}
+
+// maxBacklog returns the memory beyond which deliveries are dropped, which shows
+// as a gap. Flow control does not bound it, since a server counts neither subjects
+// nor decoded headers. It needs sub.mu.
+func (src *orderedSource) maxBacklog() int {
+	least := DefaultSubPendingBytesLimit // less would not fit the server's window
+	if src.interest.Load() {
+		least *= 2 // a drop is a loss, so a window of small messages with headers must fit too
+	}
+	return memoryLimit(max(src.sub.limit.bytes, least))
 }
 
 func (src *orderedSource) Report(err error) { src.api.nc.report(src.sub, err) }
@@ -179,7 +186,7 @@ func (src *orderedSource) advance() {
 	if c := src.current; c != nil {
 		c.answerFlowControl()
 	}
-	if src.room != nil && src.sub.pending.footprint() <= reopenBacklog {
+	if src.room != nil && src.sub.pending.footprint <= reopenBacklog {
 		close(src.room)
 		src.room = nil
 	}

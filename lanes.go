@@ -29,6 +29,8 @@ type lanes struct {
 
 // A lane serves one route at a time. Its slabs start at one message and double,
 // so they never mix routes, and a route that is seldom heard wastes nothing.
+// A route that is dropping gets none, or else each message that it kept would
+// pin a slab of those that it dropped.
 type lane struct {
 	sid     uint64
 	route   *route
@@ -54,14 +56,19 @@ func (ls *lanes) add(op *wire.Op) {
 		*ln = lane{sid: op.SID, route: r, subject: r.subject}
 	}
 
-	m := ln.newMsg(op)
+	m, copied := ln.newMsg(op)
+	decoded := 0
 	if op.HeaderLen > 0 {
 		header, status, ok := wire.DecodeHeader(ln.newString(op.Body[:op.HeaderLen]))
 		if !ok {
 			ls.nc.report(m.Sub, ErrBadHeaderMsg)
 		}
 		m.Header, m.status = header, uint16(status)
+		if decoded = wire.DecodedSize(op.Body[:op.HeaderLen], len(header)); op.Owned {
+			copied += op.HeaderLen // the body has the block too
+		}
 	}
+	m.setFootprint(copied, decoded)
 	ln.list.push(m)
 	if ln.route.pace == perMessage {
 		ls.empty(ln)
@@ -92,6 +99,10 @@ func (ls *lanes) empty(ln *lane) {
 		ls.count()
 		ln.route.received.Add(int64(ln.list.count))
 		ln.route.to.receive(ln.list.take())
+		if ln.route.dropping {
+			ln.slabSize, ln.msgs, ln.data = 0, nil, nil
+			ln.text.Reset()
+		}
 	}
 }
 
@@ -103,12 +114,13 @@ func (ls *lanes) count() {
 	}
 }
 
-func (ln *lane) newMsg(op *wire.Op) *Msg {
-	var m *Msg
+// newMsg also returns how many bytes of op the message has a copy of.
+func (ln *lane) newMsg(op *wire.Op) (m *Msg, copied int) {
+	copied = len(op.Body) + len(op.Reply)
 	switch data := op.Body[op.HeaderLen:]; {
 	case op.Owned:
 		m = &Msg{Data: data}
-	case len(op.Body) > smallBody:
+	case len(op.Body) > smallBody, ln.route.dropping:
 		m = &Msg{Data: append([]byte{}, data...)}
 	default:
 		if len(ln.msgs) == cap(ln.msgs) {
@@ -121,12 +133,13 @@ func (ln *lane) newMsg(op *wire.Op) *Msg {
 	}
 	if string(op.Subject) != ln.subject {
 		ln.subject = ln.newString(op.Subject)
+		copied += len(op.Subject)
 	}
 	if len(op.Reply) > 0 {
 		m.Reply = ln.newString(op.Reply)
 	}
 	m.Subject, m.Sub, m.size = ln.subject, ln.route.sub, int32(len(op.Body))
-	return m
+	return m, copied
 }
 
 // slabBytes sizes a slab for items of n bytes.

@@ -8,8 +8,8 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
-// msgOverhead is roughly the memory that a Msg takes beside its content.
-const msgOverhead = 128
+// msgOverhead is the memory that a Msg takes beside its content.
+const msgOverhead = 112
 
 // Msg is a message. One that was received, with its Data and Header, belongs
 // to the receiver for good: the library never reuses it.
@@ -24,6 +24,8 @@ type Msg struct {
 	note   func() // see newNote
 	size   int32  // of header and data as received
 	status uint16 // from the status line, which a header field cannot fake
+
+	footprintUnits uint16 // see footprint
 
 	caller *caller // set for a request of Conn.Handle
 }

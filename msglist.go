@@ -3,8 +3,25 @@ package hawser
 // msgList is a queue linked through its messages, so that handing a whole
 // batch over costs the same as one message, and an empty queue holds no memory.
 type msgList struct {
-	head, tail   *Msg
-	count, bytes int // of messages; notes do not count
+	head, tail *Msg
+	tally      // of messages; notes do not count
+}
+
+// A tally counts messages, the bytes of their headers and data, and their heap.
+type tally struct{ count, bytes, footprint int }
+
+func tallyOf(m *Msg) tally { return tally{1, int(m.size), m.footprint()} }
+
+func (t *tally) add(more tally) {
+	t.count += more.count
+	t.bytes += more.bytes
+	t.footprint += more.footprint
+}
+
+func (t *tally) subtract(less tally) {
+	t.count -= less.count
+	t.bytes -= less.bytes
+	t.footprint -= less.footprint
 }
 
 // newNote returns an entry that runs f in its turn, in place of a delivery.
@@ -18,8 +35,7 @@ func (l *msgList) push(m *Msg) {
 	}
 	l.tail = m
 	if m.note == nil {
-		l.count++
-		l.bytes += int(m.size)
+		l.add(tallyOf(m))
 	}
 }
 
@@ -33,8 +49,7 @@ func (l *msgList) pushAll(other msgList) {
 		l.tail.next = other.head
 	}
 	l.tail = other.tail
-	l.count += other.count
-	l.bytes += other.bytes
+	l.add(other.tally)
 }
 
 // pop returns nil if the list is empty. It unlinks the entry, which would
@@ -48,8 +63,7 @@ func (l *msgList) pop() *Msg {
 		l.tail = nil
 	}
 	if m.note == nil {
-		l.count--
-		l.bytes -= int(m.size)
+		l.subtract(tallyOf(m))
 	}
 	return m
 }

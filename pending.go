@@ -11,9 +11,10 @@ const (
 type amount struct{ msgs, bytes int }
 
 // within reports whether the pending messages and more would respect the limits.
-func (s *Subscription) within(more amount) bool {
-	return (s.limit.msgs < 0 || s.pending.count+more.msgs <= s.limit.msgs) &&
-		(s.limit.bytes < 0 || s.pending.bytes+more.bytes <= s.limit.bytes)
+func (s *Subscription) within(more tally) bool {
+	return (s.limit.msgs < 0 || s.pending.count+more.count <= s.limit.msgs) &&
+		(s.limit.bytes < 0 || s.pending.bytes+more.bytes <= s.limit.bytes) &&
+		s.pending.fits(more, memoryLimit(s.limit.bytes))
 }
 
 // withQueue runs f under the lock of an open subscription that has a queue.
@@ -63,6 +64,10 @@ func (s *Subscription) PendingLimits() (int, int, error) {
 // SetPendingLimits sets the limits on pending messages and bytes; negative for
 // none. A message beyond them is dropped and reported as [ErrSlowConsumer]. An
 // ordered subscription drops nothing, and holds the server back instead.
+//
+// The bytes are those of headers and data. Pending messages are also held to
+// twice that limit in memory, subjects and decoded headers included, or to
+// 1 MiB if that is more.
 func (s *Subscription) SetPendingLimits(msgLimit, bytesLimit int) error {
 	var invalid error
 	if err := s.withQueue(func() {

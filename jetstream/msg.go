@@ -74,7 +74,7 @@ var (
 type message struct {
 	*hawser.Msg
 	session *session
-	size    int32 // as the server charges it against max_bytes
+	size    int32 // as the server charges it against max_bytes; if pushed, as the buffer counts it
 	settled atomic.Bool
 }
 

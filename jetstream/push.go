@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/jsapi"
 	"github.com/hawser/hawser/internal/wire"
@@ -16,6 +17,9 @@ import (
 // quietProbe is how long a push consumer without heartbeats may be silent before
 // the server is asked about it. It sends no word of its own deletion.
 const quietProbe = 30 * time.Second
+
+// messageOverhead is the memory that a buffered message takes beside its Msg.
+const messageOverhead = 48
 
 // PushConsumer is a handle on a consumer that sends to a subject by itself.
 type PushConsumer interface {
@@ -74,8 +78,9 @@ type push struct {
 	silence  jsapi.Silence
 
 	// Set by listen.
-	beats    bool // heartbeats are sure to reach this client
-	patience time.Duration
+	beats       bool // heartbeats are sure to reach this client
+	patience    time.Duration
+	heapPerByte int // the memory allowed for each byte of the buffer's limit
 
 	// Guarded by s.mu.
 	in   bridge.Inbox
@@ -93,20 +98,48 @@ func (p *push) listen() (supply func() error) {
 		p.patience = patienceFor(cfg.IdleHeartbeat)
 	}
 	p.silence.Allow(p.patience)
+	if p.heapPerByte = 2; cfg.FlowControl {
+		p.heapPerByte = 4 // a whole window of small messages with headers must fit
+	}
 	var err error
 	if p.in, err = s.js.port.Listen(cfg.DeliverSubject, cfg.DeliverGroup, false, p); err != nil {
 		return func() error { return err }
 	}
 	s.feed = p
 	return func() error {
-		defer p.in.Close()
 		err := p.watch()
+		for failures := 1; err == hawser.ErrMaxSubscriptionsExceeded; failures++ {
+			s.report(err)
+			if err = p.listenAgain(failures); err == nil {
+				err = p.watch()
+			}
+		}
+		defer p.in.Close()
 		select {
 		case <-p.in.Drain():
 		case <-s.alive.Done():
 		}
 		return err
 	}
+}
+
+// listenAgain replaces an inbox that the server had no room for, after a pause.
+func (p *push) listenAgain(failures int) error {
+	s, cfg := p.s, &p.consumer.CachedInfo().Config
+	_ = backoff.Wait(s.wanted, failures) // checked below, under the lock
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-s.wanted.Done():
+		return nil
+	default:
+	}
+	in, err := s.js.port.Listen(cfg.DeliverSubject, cfg.DeliverGroup, false, p)
+	if err == nil {
+		p.in = in
+		p.silence.Allow(p.patience)
+	}
+	return err
 }
 
 // watch returns nil when the session wants no more.
@@ -144,6 +177,9 @@ func (p *push) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 		return
 	}
 	p.silence.Allow(p.patience)
+	if s.queue.Len() == 0 {
+		p.in.SetDropping(false)
+	}
 	for m, status := range msgs {
 		switch {
 		case status == wire.StatusControl && !isStored(m):
@@ -151,10 +187,15 @@ func (p *push) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 		case status != 0 && m.Reply == "": // nothing that a push consumer acts on
 		case s.held.msgs < hawser.DefaultSubPendingMsgsLimit && s.held.bytes < hawser.DefaultSubPendingBytesLimit:
 			p.slow = false
-			s.accept(s.slab.wrap(s, m))
-		case !p.slow && len(p.trouble) == 0:
-			p.slow = true
-			p.trouble <- hawser.ErrSlowConsumer
+			kept := s.slab.wrap(s, m)
+			kept.size = max(kept.size, int32((s.js.port.Footprint(m)+messageOverhead)/p.heapPerByte))
+			s.accept(kept)
+		default:
+			p.in.SetDropping(true)
+			if !p.slow && len(p.trouble) == 0 {
+				p.slow = true
+				p.trouble <- hawser.ErrSlowConsumer
+			}
 		}
 	}
 	p.advance()

@@ -50,6 +50,8 @@ type Port[M any] interface {
 	// AwaitBacklog is a wait.Backlog.
 	AwaitBacklog(ctx context.Context, silence time.Duration) bool
 
+	// Footprint returns the heap that a received message takes.
+	Footprint(m M) int
 	// Listen subscribes, out of the application's sight. A link-bound inbox
 	// ends with ErrDisconnected when its link does.
 	Listen(subject, queue string, linkBound bool, to Receiver[M]) (Inbox, error)
@@ -110,6 +112,9 @@ type Inbox interface {
 	Drain() <-chan struct{}
 	// Close unsubscribes. Messages that have been read already may still follow.
 	Close()
+	// SetDropping says whether the Receiver keeps only some of its messages, which
+	// must then share no memory with the others. Only Receive may call it.
+	SetDropping(dropping bool)
 }
 
 // Call is a request in flight.
