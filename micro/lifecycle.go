@@ -2,21 +2,41 @@ package micro
 
 import (
 	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/workers"
 )
 
+const discoveryRetryWait = time.Second
+
 var errStopped = errors.New("the service has stopped")
 
 // listen makes a subscription whose errors and end the service hears through t.
+// If the server has no room for a discovery subscription, it is made again.
 func (s *service) listen(subject string, h hawser.HandlerFunc, t *tap, opts ...hawser.HandleOption) error {
 	if !s.hold() {
 		return errStopped
 	}
-	t.Reported = func(err error) { s.report(subject, err) }
-	t.Ended = s.release
+	var (
+		sub     *hawser.Subscription
+		refused atomic.Bool
+	)
+	listed := make(chan struct{})
+	defer close(listed)
+	t.Reported = func(err error) {
+		refused.Store(err == hawser.ErrMaxSubscriptionsExceeded)
+		s.report(subject, err)
+	}
+	t.Ended = func() {
+		if s.release(); t.Bare && refused.Load() {
+			<-listed
+			s.listenAgain(sub, h)
+		}
+	}
 	sub, err := s.nc.Handle(subject, h, append(opts, func(settings *bridge.Settings[*hawser.Msg]) error {
 		settings.Tap = t
 		return nil
@@ -31,6 +51,15 @@ func (s *service) listen(subject string, h hawser.HandlerFunc, t *tap, opts ...h
 		drain(sub)
 	}
 	return nil
+}
+
+func (s *service) listenAgain(refused *hawser.Subscription, h hawser.HandlerFunc) {
+	s.locked(func() {
+		s.subs = slices.DeleteFunc(s.subs, func(sub *hawser.Subscription) bool { return sub == refused })
+	})
+	time.AfterFunc(discoveryRetryWait, func() {
+		_ = s.listen(refused.Subject, h, &tap{Bare: true}) // it fails only once the service or its connection has ended
+	})
 }
 
 func (s *service) Stop() error {

@@ -2,6 +2,7 @@ package micro_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -24,4 +25,20 @@ func TestEndpointBeyondMaxSubscriptionsIsReported(t *testing.T) {
 	require.Equal(t, "hi", string(r.call("fits", "hi").Data))
 	stats := r.finish(svc)
 	require.Equal(t, []int{0, 1}, []int{stats[0].NumErrors, stats[1].NumErrors})
+}
+
+func TestDiscoveryComesBackWhenThereIsRoom(t *testing.T) {
+	server := hawsertest.NewServer(t, hawsertest.Config("max_subscriptions: 9"))
+	r := &rig{t, server, testkit.Connect(t, server.URL()), testkit.Connect(t, server.URL())}
+	other, err := r.host.SubscribeSync("other")
+	require.NoError(t, err)
+	svc := r.start(micro.Config{})
+	refusal := svc.errors.Await(t, 1)[0]
+	require.ErrorIs(t, refusal, hawser.ErrMaxSubscriptionsExceeded)
+
+	require.NoError(t, other.Unsubscribe())
+	require.Eventually(t, func() bool {
+		_, err := r.caller.Request(refusal.Subject, nil, time.Second)
+		return err == nil
+	}, 10*time.Second, 50*time.Millisecond)
 }
