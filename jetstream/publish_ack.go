@@ -47,6 +47,10 @@ func decodePubAck(reply *hawser.Msg) (*PubAck, error) {
 	if errors.Is(err, ErrInvalidJetStreamResponse) || err == nil && ack.Stream == "" {
 		return nil, ErrInvalidJSAck
 	}
+	// A 2.10 cluster answers so while the first copy is not stored, which it may never be.
+	if err == nil && ack.Duplicate && ack.Sequence == 0 {
+		return nil, &APIError{Code: 409, ErrorCode: 10158, Description: "duplicate message id is in process"}
+	}
 	return ack, err
 }
 

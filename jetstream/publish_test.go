@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -209,4 +210,16 @@ func TestExpectationIsCheckedWhateverOtherHeadersSay(t *testing.T) {
 		requireCode(t, jetstream.JSErrCodeStreamWrongLastSequence, errorOf(js.PublishMsg(t.Context(), msg,
 			jetstream.WithExpectLastSequencePerSubject(9), jetstream.WithMsgID(key+strconv.Itoa(i)))))
 	}
+}
+
+func TestDuplicateOfAMessageThatIsNotStoredIsNoAck(t *testing.T) {
+	t.Parallel()
+	nc := testkit.Connect(t, hawsertest.NewServer(t).URL())
+	_, err := nc.Subscribe("orders", func(m *hawser.Msg) { _ = m.Respond([]byte(`{"stream":"S","seq":0,"duplicate": true}`)) })
+	require.NoError(t, err)
+	js, err := jetstream.New(nc.Conn)
+	require.NoError(t, err)
+	_, err = js.Publish(t.Context(), "orders", nil, jetstream.WithMsgID("1"))
+	require.ErrorContains(t, err, "in process")
+	require.True(t, hawser.Retryable(err))
 }

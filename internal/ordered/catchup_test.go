@@ -113,3 +113,23 @@ func TestWritersThatStayAheadEndTheWait(t *testing.T) {
 		require.Equal(t, Outrun, up.progress)
 	}
 }
+
+func TestSnapshotThatStopsAtARemovedMessageIsNotTakenForWhole(t *testing.T) {
+	begin := func() *cursor {
+		c := newCursor(Position{Policy: FromLastPerSubject}, true)
+		c.fixEnd(9)
+		c.opened(Consumer{Pending: 2}, &Stream{Last: 9}, &Stream{Last: 9})
+		require.Equal(t, hand, c.admit(Delivery{StreamSeq: 4, ConsumerSeq: 1, Pending: 1, Subject: "a"}))
+		return &c
+	}
+
+	atTheLast := begin()
+	require.Equal(t, reopen, atTheLast.heartbeat(1, 9, true))
+	require.Equal(t, Behind, atTheLast.catchUp.progress)
+	require.Equal(t, Position{Policy: FromSequence, Sequence: 10}, atTheLast.position())
+
+	midway := begin()
+	require.Equal(t, skip, midway.heartbeat(1, 6, true))
+	require.Equal(t, reopen, midway.heartbeat(1, 6, true))
+	require.Equal(t, Position{Policy: FromLastPerSubject}, midway.position())
+}

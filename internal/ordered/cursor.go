@@ -28,6 +28,11 @@ type cursor struct {
 	// is good only up to snapshotEnd.
 	lapped bool
 
+	// A server makes a list of a snapshot's messages, and stops at one that has been
+	// removed since, until the next is stored. Its heartbeats then look idle.
+	listed bool // the present consumer began with such a list
+	quiet  bool // a heartbeat has come since the last delivery
+
 	catchUp catchUp
 }
 
@@ -78,7 +83,7 @@ func (c *cursor) fixEnd(last uint64) {
 // the stream no longer has. before and after are the stream's state around the
 // creation, or nil if it cannot be had.
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
-	c.received, c.lapped = 0, false
+	c.received, c.lapped, c.quiet, c.listed = 0, false, false, c.inSnapshot && consumer.Pending > 0
 	c.catchUp.opened(consumer, before, after, c.next)
 	switch {
 	case c.next == 0:
@@ -117,7 +122,7 @@ func (c *cursor) admit(d Delivery) verdict {
 	if d.ConsumerSeq != c.received+1 {
 		return gap
 	}
-	c.received++
+	c.received, c.quiet = c.received+1, false
 	if c.lapped && d.StreamSeq > c.snapshotEnd {
 		c.leaveSnapshot()
 		return reopen
@@ -139,11 +144,15 @@ func (c *cursor) admit(d Delivery) verdict {
 // begun to count again. An idle consumer has also passed all that its filter
 // leaves out, up to lastStream.
 func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
-	switch {
+	switch onList := c.inSnapshot || c.listed && c.catchUp.progress == Behind; {
 	case lastConsumer != c.received:
 		return gap
-	case !idle, c.inSnapshot && lastStream < c.snapshotEnd: // it has only just begun
-	case c.lapped && lastStream > c.snapshotEnd:
+	case !idle:
+	case onList && lastStream < c.snapshotEnd && !c.quiet: // it may have only just begun
+		c.quiet = true
+	case onList && lastStream < c.snapshotEnd:
+		return reopen
+	case onList, c.lapped && lastStream > c.snapshotEnd:
 		c.leaveSnapshot()
 		return reopen
 	default:
