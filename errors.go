@@ -1,41 +1,40 @@
 package hawser
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/transport"
 )
 
 // Errors about the state of a connection. Like all sentinels of this package
 // that nats.go has, they are returned bare wherever nats.go returns them bare.
 var (
-	ErrConnectionClosed       = errors.New("nats: connection closed")
-	ErrConnectionDraining     = errors.New("nats: connection draining")
-	ErrConnectionReconnecting = errors.New("nats: connection reconnecting")
-	ErrDisconnected           = errors.New("nats: server is disconnected")
+	ErrConnectionClosed       = core.ErrConnectionClosed
+	ErrConnectionDraining     = core.ErrConnectionDraining
+	ErrConnectionReconnecting = core.ErrConnectionReconnecting
+	ErrDisconnected           = core.ErrDisconnected
 	ErrDrainTimeout           = errors.New("nats: draining connection timed out")
 	ErrInvalidConnection      = errors.New("nats: invalid connection")
-	ErrNoServers              = errors.New("nats: no servers available for connection")
-	ErrReconnectBufExceeded   = errors.New("nats: outbound buffer limit exceeded")
-	ErrStaleConnection        = errors.New("nats: stale connection")
-	ErrTimeout                = errors.New("nats: timeout")
+	ErrNoServers              = core.ErrNoServers
+	ErrReconnectBufExceeded   = core.ErrReconnectBufExceeded
+	ErrStaleConnection        = core.ErrStaleConnection
+	ErrTimeout                = core.ErrTimeout
 )
 
 // Errors about the arguments of a call or the options of a connection.
 var (
-	ErrBadHeaderMsg       = errors.New("nats: message could not decode headers")
+	ErrBadHeaderMsg       = core.ErrBadHeaderMsg
 	ErrBadQueueName       = errors.New("nats: invalid queue name")
 	ErrBadSubject         = errors.New("nats: invalid subject")
 	ErrBadTimeout         = errors.New("nats: timeout invalid")
-	ErrInvalidArg         = errors.New("nats: invalid argument")
-	ErrInvalidContext     = errors.New("nats: invalid context")
+	ErrInvalidArg         = core.ErrInvalidArg
+	ErrInvalidContext     = core.ErrInvalidContext
 	ErrInvalidMsg         = errors.New("nats: invalid message or message nil")
-	ErrMaxControlLine     = errors.New("nats: maximum control line exceeded")
-	ErrMaxPayload         = errors.New("nats: maximum payload exceeded")
-	ErrMsgNoReply         = errors.New("nats: message does not have a reply")
+	ErrMaxControlLine     = core.ErrMaxControlLine
+	ErrMaxPayload         = core.ErrMaxPayload
+	ErrMsgNoReply         = core.ErrMsgNoReply
 	ErrMsgNotBound        = errors.New("nats: message is not bound to subscription/connection")
 	ErrNoDeadlineContext  = errors.New("nats: context requires a deadline")
 	ErrTokenAlreadySet    = errors.New("nats: token and token handler both set")
@@ -47,38 +46,30 @@ var (
 	ErrBacklogDropped   = errors.New("nats: left a link before it had caught up; messages on their way may have been dropped")
 	ErrBadSubscription  = errors.New("nats: invalid subscription")
 	ErrMaxMessages      = errors.New("nats: maximum messages delivered")
-	ErrNoResponders     = errors.New("nats: no responders available for request")
-	ErrSlowConsumer     = errors.New("nats: slow consumer, messages dropped")
+	ErrNoResponders     = core.ErrNoResponders
+	ErrSlowConsumer     = core.ErrSlowConsumer
 	ErrSyncSubRequired  = errors.New("nats: illegal call on an async subscription")
 	ErrTypeSubscription = errors.New("nats: invalid subscription type")
 )
 
 // Errors about what a server refuses or lacks.
 var (
-	ErrAccountAuthExpired            = errors.New("nats: account authentication expired")
-	ErrAuthExpired                   = errors.New("nats: authentication expired")
+	ErrAccountAuthExpired            = core.ErrAccountAuthExpired
+	ErrAuthExpired                   = core.ErrAuthExpired
 	ErrAuthRevoked                   = errors.New("nats: authentication revoked")
 	ErrAuthorization                 = errors.New("nats: authorization violation")
 	ErrClientIDNotSupported          = errors.New("nats: client ID not supported by this server")
 	ErrClientIPNotSupported          = errors.New("nats: client IP not supported by this server")
-	ErrHeadersNotSupported           = errors.New("nats: headers not supported by this server")
+	ErrHeadersNotSupported           = core.ErrHeadersNotSupported
 	ErrJsonParse                     = errors.New("nats: connect message, json parse error")
-	ErrMaxAccountConnectionsExceeded = errors.New("nats: maximum account active connections exceeded")
-	ErrMaxConnectionsExceeded        = errors.New("nats: server maximum connections exceeded")
-	ErrMaxSubscriptionsExceeded      = errors.New("nats: server maximum subscriptions exceeded")
+	ErrMaxAccountConnectionsExceeded = core.ErrMaxAccountConnectionsExceeded
+	ErrMaxConnectionsExceeded        = core.ErrMaxConnectionsExceeded
+	ErrMaxSubscriptionsExceeded      = core.ErrMaxSubscriptionsExceeded
 	ErrNoEchoNotSupported            = errors.New("nats: no echo option not supported by this server")
 	ErrNoInfoReceived                = errors.New("nats: protocol exception, INFO not received")
-	ErrPermissionViolation           = errors.New("nats: permissions violation")
+	ErrPermissionViolation           = core.ErrPermissionViolation
 	ErrSecureConnRequired            = errors.New("nats: secure connection required")
 )
-
-// transient lists the sentinels whose cause can pass by itself.
-var transient = []error{
-	ErrTimeout, context.DeadlineExceeded, ErrNoResponders, ErrSlowConsumer,
-	ErrDisconnected, ErrConnectionReconnecting, ErrStaleConnection, ErrReconnectBufExceeded, ErrNoServers,
-	ErrMaxConnectionsExceeded, ErrMaxAccountConnectionsExceeded, ErrMaxSubscriptionsExceeded,
-	ErrAuthExpired, ErrAccountAuthExpired, ErrSequenceGap, ErrMissedHeartbeats,
-}
 
 // Retryable reports whether the call that gave err may succeed if it is made
 // again later, unchanged. It covers the errors of all packages of this module,
@@ -86,13 +77,7 @@ var transient = []error{
 //
 // It does not say that repeating is harmless: a request that timed out may
 // have been carried out.
-func Retryable(err error) bool {
-	var verdict interface{ Retryable() bool }
-	if errors.As(err, &verdict) {
-		return verdict.Retryable()
-	}
-	return slices.ContainsFunc(transient, func(target error) bool { return errors.Is(err, target) })
-}
+func Retryable(err error) bool { return core.Retryable(err) }
 
 // TransportError is a failure of the byte stream to a server.
 type TransportError struct {

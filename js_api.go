@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 // streamAPI makes the JetStream API calls of an ordered subscription.
@@ -17,13 +17,13 @@ type streamAPI struct {
 	prefix string
 }
 
-var errNoJetStream = &jsapi.Error{Code: 503, ErrCode: jsapi.CodeJetStreamNotEnabled, Description: "jetstream not enabled"}
+var errNoJetStream = &api.Error{Code: 503, ErrCode: api.CodeJetStreamNotEnabled, Description: "jetstream not enabled"}
 
-func (api streamAPI) request(ctx context.Context, endpoint string, body []byte) ([]byte, error) {
+func (sa streamAPI) request(ctx context.Context, endpoint string, body []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	reply, err := api.nc.request(&Msg{Subject: api.prefix + endpoint, Data: body}, byLibrary, patience{ctx: ctx})
+	reply, err := sa.nc.request(&Msg{Subject: sa.prefix + endpoint, Data: body}, byLibrary, patience{ctx: ctx})
 	switch err {
 	case nil:
 		return reply.Data, nil
@@ -41,13 +41,13 @@ func deniesPublishing(err error) bool {
 }
 
 // streamOf finds the one stream that stores the subjects.
-func (api streamAPI) streamOf(ctx context.Context, subjects []string) (string, error) {
+func (sa streamAPI) streamOf(ctx context.Context, subjects []string) (string, error) {
 	type names struct{ Streams []string }
 	var stream string
 	for _, subject := range subjects {
-		found, err := jsapi.Call[names](ctx, api.request, "STREAM.NAMES", map[string]string{"subject": subject})
+		found, err := api.Call[names](ctx, sa.request, "STREAM.NAMES", map[string]string{"subject": subject})
 		if err == nil && len(found.Streams) == 0 {
-			err = &jsapi.Error{Code: 404, ErrCode: jsapi.CodeStreamNotFound, Description: "stream not found"}
+			err = &api.Error{Code: 404, ErrCode: api.CodeStreamNotFound, Description: "stream not found"}
 		}
 		if err != nil {
 			return "", fmt.Errorf("nats: finding the stream for %q: %w", subject, err)
@@ -91,7 +91,7 @@ var deliverPolicies = map[ordered.Policy]string{
 	ordered.FromSequence: "by_start_sequence", ordered.FromTime: "by_start_time",
 }
 
-func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, name, inbox string, at ordered.Spec) (ordered.Consumer, error) {
+func (sa streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, name, inbox string, at ordered.Spec) (ordered.Consumer, error) {
 	config := pushConfig{
 		Name: name, DeliverSubject: inbox, DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence, StartTime: at.StartTime(),
 		HeadersOnly: cfg.HeadersOnly, Heartbeat: at.Heartbeat,
@@ -118,7 +118,7 @@ func (api streamAPI) createConsumer(ctx context.Context, cfg *OrderedConfig, nam
 		}
 		Cluster struct{ Leader string }
 	}
-	reply, err := jsapi.Call[info](ctx, api.request, subject, request{cfg.Stream, config})
+	reply, err := api.Call[info](ctx, sa.request, subject, request{cfg.Stream, config})
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
@@ -152,10 +152,10 @@ func (nc *Conn) deleteConsumer(prefix, stream, name string, unconfirmed bool, de
 			reply, err := nc.awaitReply(c, answers, patience{expired: timer.C})
 			nc.stopTimer(timer)
 			if err == nil {
-				_, err = jsapi.Decode[struct{}](reply.Data)
+				_, err = api.Decode[struct{}](reply.Data)
 			}
-			refusal, _ := errors.AsType[*jsapi.Error](err)
-			early := unconfirmed && refusal != nil && refusal.ErrCode == jsapi.CodeConsumerNotFound
+			refusal, _ := errors.AsType[*api.Error](err)
+			early := unconfirmed && refusal != nil && refusal.ErrCode == api.CodeConsumerNotFound
 			if !early && !Retryable(err) || attempt == deleteAttempts ||
 				backoff.Wait(nc.life, attempt) != nil || nc.send(c, request, nil, patience{}) != nil {
 				return

@@ -3,8 +3,8 @@ package hawser
 import (
 	"errors"
 
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -21,7 +21,7 @@ type pushConsumer struct {
 	live    bool  // its inbox is subscribed to
 	endErr  error // why its inbox has ended
 	deleted bool
-	flow    jsapi.Flow
+	flow    api.Flow
 }
 
 // discard unsubscribes and deletes the consumer, once.
@@ -58,7 +58,7 @@ func (c *pushConsumer) accept(list msgList) {
 	engine, s := c.source.engine, c.source.sub
 	for m := list.pop(); m != nil; m = list.pop() {
 		// A stored message can carry any status, so the reply subject decides.
-		if ack, stored := jsapi.ParseAck(m.Reply); !stored {
+		if ack, stored := api.ParseAck(m.Reply); !stored {
 			c.control(m)
 		} else if engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
 			s.pending.push(m)
@@ -74,7 +74,7 @@ func (c *pushConsumer) control(m *Msg) {
 	if m.status != wire.StatusControl {
 		return
 	}
-	if beat, ok := jsapi.ParseHeartbeat(m.Header); ok {
+	if beat, ok := api.ParseHeartbeat(m.Header); ok {
 		c.source.engine.Heartbeat(beat.LastConsumer, beat.LastStream, beat.Stalled == "")
 	}
 	s := c.source.sub

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -24,9 +25,9 @@ const (
 // Reasons for an [OrderedReset], beside [ErrDisconnected] and [SequencesGoneError].
 var (
 	// ErrSequenceGap says that a delivery was lost on its way. It is sent again.
-	ErrSequenceGap = ordered.ErrGap
+	ErrSequenceGap = core.ErrSequenceGap
 	// ErrMissedHeartbeats says that the consumer on the server is gone.
-	ErrMissedHeartbeats = ordered.ErrSilent
+	ErrMissedHeartbeats = core.ErrMissedHeartbeats
 	// ErrStreamReplaced says that the stream was deleted and created anew, or has
 	// lost messages that were read and uses their sequences again.
 	// Delivery starts over at its first message. The ErrorHandler hears it too.
@@ -130,20 +131,20 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 		ctx, cancel = wait.WithReplyTimeout(ctx, apiTimeout, nc.awaitBacklog)
 		defer cancel()
 	}
-	api, err := cfg.complete(nc)
+	sa, err := cfg.complete(nc)
 	if err != nil {
 		return nil, err
 	}
 	if cfg.Stream == "" {
-		if cfg.Stream, err = api.streamOf(ctx, cfg.Subjects); err != nil {
+		if cfg.Stream, err = sa.streamOf(ctx, cfg.Subjects); err != nil {
 			return nil, err
 		}
 	}
 
 	life, cancel := context.WithCancel(nc.life)
-	src := &orderedSource{sub: s, api: api, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
+	src := &orderedSource{sub: s, api: sa, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
 	src.API = ordered.API{
-		StreamName: cfg.Stream, Filters: cfg.Subjects, Request: api.request, IsDenied: deniesPublishing, RoundTrip: nc.flushOnAnyLink,
+		StreamName: cfg.Stream, Filters: cfg.Subjects, Request: sa.request, IsDenied: deniesPublishing, RoundTrip: nc.flushOnAnyLink,
 	}
 	engine := ordered.Config{
 		Start: cfg.Start.at, Heartbeat: cmp.Or(cfg.Heartbeat, defaultOrderedHeartbeat), GonePolicy: extras.gone,
@@ -179,14 +180,14 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras 
 // complete checks cfg, and returns the API that it names.
 func (cfg *OrderedConfig) complete(nc *Conn) (streamAPI, error) {
 	cfg.Subjects = slices.Clone(cfg.Subjects)
-	prefix, err := jsapi.Prefix(cfg.Domain, cfg.APIPrefix)
+	prefix, err := api.Prefix(cfg.Domain, cfg.APIPrefix)
 	switch {
 	case err != nil:
-	case slices.ContainsFunc(cfg.Subjects, func(s string) bool { return !jsapi.IsFilter(s) }):
+	case slices.ContainsFunc(cfg.Subjects, func(s string) bool { return !api.IsFilter(s) }):
 		return streamAPI{}, ErrBadSubject
 	case cfg.Stream == "" && len(cfg.Subjects) == 0:
 		err = errors.New("an ordered subscription needs a Stream or Subjects")
-	case cfg.Stream != "" && !jsapi.IsName(cfg.Stream):
+	case cfg.Stream != "" && !api.IsName(cfg.Stream):
 		err = fmt.Errorf("%q is not a stream name", cfg.Stream)
 	case cfg.Heartbeat != 0 && cfg.Heartbeat < minOrderedHeartbeat:
 		err = fmt.Errorf("a Heartbeat must be at least %v", minOrderedHeartbeat)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nuid"
 
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -105,7 +105,7 @@ func (src *orderedSource) Open(ctx context.Context, spec ordered.Spec) (ordered.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.created = err == nil
-	if _, refused := errors.AsType[*jsapi.Error](err); refused || errors.Is(err, ErrPermissionViolation) {
+	if _, refused := errors.AsType[*api.Error](err); refused || errors.Is(err, ErrPermissionViolation) {
 		c.deleted = true // it never existed
 	}
 	if err == nil {

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 func (p port) Watch(ctx context.Context, w bridge.Watch) (bridge.Feed[*Msg], error) {

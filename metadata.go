@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 var errNotStored = errors.New("invalid format of ACK subject")
@@ -31,7 +31,7 @@ func (m *Msg) Metadata() (*MsgMetadata, error) {
 	if err := m.checkReply(); err != nil {
 		return nil, err
 	}
-	ack, ok := jsapi.ParseAck(m.Reply)
+	ack, ok := api.ParseAck(m.Reply)
 	if !ok {
 		return nil, errNotStored
 	}

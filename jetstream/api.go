@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -82,11 +82,11 @@ func (js *client) request(ctx context.Context, endpoint string, body []byte) (*h
 // decode reads a reply. Its error is an *APIError, or else matches
 // ErrInvalidJetStreamResponse.
 func decode[Reply any](reply *hawser.Msg) (*Reply, error) {
-	result, err := jsapi.Decode[Reply](reply.Data)
+	result, err := api.Decode[Reply](reply.Data)
 	if err == nil {
 		return result, nil
 	}
-	if _, refused := errors.AsType[*jsapi.Error](err); refused {
+	if _, refused := errors.AsType[*api.Error](err); refused {
 		return nil, asAPIError(err)
 	}
 	return nil, fmt.Errorf("%w: %w", ErrInvalidJetStreamResponse, errors.Unwrap(err))
@@ -94,7 +94,7 @@ func decode[Reply any](reply *hawser.Msg) (*Reply, error) {
 
 // asAPIError gives a server's refusal the type that it has in this package.
 func asAPIError(err error) error {
-	if e, ok := errors.AsType[*jsapi.Error](err); ok {
+	if e, ok := errors.AsType[*api.Error](err); ok {
 		return &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
 	}
 	return err

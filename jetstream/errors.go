@@ -3,7 +3,7 @@ package jetstream
 import (
 	"errors"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // JetStreamError is an error of this package: a sentinel or an [APIError].
@@ -21,7 +21,7 @@ type APIError struct {
 }
 
 func (e *APIError) Error() string {
-	return (&jsapi.Error{Code: e.Code, ErrCode: uint16(e.ErrorCode), Description: e.Description}).Error()
+	return (&api.Error{Code: e.Code, ErrCode: uint16(e.ErrorCode), Description: e.Description}).Error()
 }
 
 // APIError returns e, which makes it a [JetStreamError].
@@ -34,7 +34,7 @@ func (e *APIError) Is(err error) bool {
 }
 
 // Retryable reports whether the cause can pass, as an election does or a full stream.
-func (e *APIError) Retryable() bool { return jsapi.IsTransient(uint16(e.ErrorCode), e.Description) }
+func (e *APIError) Retryable() bool { return api.IsTransient(uint16(e.ErrorCode), e.Description) }
 
 // sentinel is the type of the Err variables.
 type sentinel struct {

@@ -9,12 +9,12 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wait"
 )
 
 // DefaultAPIPrefix starts the API subjects of a JetStream made by [New].
-const DefaultAPIPrefix = jsapi.DefaultPrefix
+const DefaultAPIPrefix = api.DefaultPrefix
 
 const defaultTimeout = 5 * time.Second
 
@@ -126,7 +126,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	if err := apply(&options, opts); err != nil {
 		return nil, err
 	}
-	prefix, err := jsapi.Prefix(options.Domain, options.APIPrefix)
+	prefix, err := api.Prefix(options.Domain, options.APIPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}

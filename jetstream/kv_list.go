@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // KeyLister delivers keys, each once. Read the channel until it is closed, then
@@ -77,7 +77,7 @@ func (kv *keyValue) listKeys(ctx context.Context, filters []string, opts []Watch
 		return nil, err
 	}
 	spec.listing, spec.opts.metaOnly = true, true
-	spec.decode = func(m *hawser.Msg, _ jsapi.Ack) (string, bool, error) {
+	spec.decode = func(m *hawser.Msg, _ api.Ack) (string, bool, error) {
 		key, ours := strings.CutPrefix(m.Subject, kv.storedPrefix)
 		if !ours || operationOf(m.Header) != KeyValuePut {
 			return "", false, nil

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // KeyWatcher follows keys through reconnects and server restarts. If its bucket
@@ -49,8 +49,8 @@ func (kv *keyValue) entrySpec(filters []string, opts []WatchOpt) (watchSpec[KeyV
 	return spec, err
 }
 
-func (kv *keyValue) decodeEntries(wanted func(KeyValueOp) bool) func(*hawser.Msg, jsapi.Ack) (KeyValueEntry, bool, error) {
-	return func(m *hawser.Msg, at jsapi.Ack) (KeyValueEntry, bool, error) {
+func (kv *keyValue) decodeEntries(wanted func(KeyValueOp) bool) func(*hawser.Msg, api.Ack) (KeyValueEntry, bool, error) {
+	return func(m *hawser.Msg, at api.Ack) (KeyValueEntry, bool, error) {
 		op := operationOf(m.Header)
 		key, ours := strings.CutPrefix(m.Subject, kv.storedPrefix)
 		if !ours || !wanted(op) {

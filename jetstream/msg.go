@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // Msg is a message delivered by a consumer. It belongs to its receiver for good.
@@ -112,7 +112,7 @@ func (m *message) addedDelay() time.Duration {
 	if len(steps) == 0 {
 		return 0
 	}
-	ack, _ := jsapi.ParseAck(m.Reply())
+	ack, _ := api.ParseAck(m.Reply())
 	return steps[min(max(ack.Deliveries, 1), uint64(len(steps)))-1] - steps[0]
 }
 

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -15,7 +15,7 @@ func checkStreamName(name string) error {
 	switch {
 	case name == "":
 		return ErrStreamNameRequired
-	case !jsapi.IsName(name):
+	case !api.IsName(name):
 		return fmt.Errorf("%w: %q", ErrInvalidStreamName, name)
 	}
 	return nil
@@ -29,7 +29,7 @@ func consumerEndpoint(operation, stream, name string) (string, error) {
 		return "", err
 	case name == "":
 		return "", fmt.Errorf("%w: name is required", ErrInvalidConsumerName)
-	case !jsapi.IsName(name):
+	case !api.IsName(name):
 		return "", fmt.Errorf("%w: %q", ErrInvalidConsumerName, name)
 	}
 	return "CONSUMER." + operation + "." + stream + "." + name, nil
@@ -40,7 +40,7 @@ func checkFilter(subject string) error {
 	switch {
 	case subject == "":
 		return fmt.Errorf("%w: subject cannot be empty", ErrInvalidSubject)
-	case !jsapi.IsFilter(subject):
+	case !api.IsFilter(subject):
 		return fmt.Errorf("%w: %q", ErrInvalidSubject, subject)
 	}
 	return nil
@@ -82,7 +82,7 @@ func (cfg *StreamConfig) checkNames() error {
 			continue
 		}
 		// The name of an external stream goes into API subjects unchecked.
-		if source.Name != "" && !jsapi.IsName(source.Name) {
+		if source.Name != "" && !api.IsName(source.Name) {
 			return fmt.Errorf("%w: source %q", ErrInvalidStreamName, source.Name)
 		}
 		subjects = append(subjects, source.FilterSubject)

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // ObjectMeta is what a writer says about an object. Only Name is required.
@@ -106,7 +106,7 @@ func encodeObjectName(name string) string { return base64.URLEncoding.EncodeToSt
 // chunkSubject is the only way from an info to its chunks. Any writer may have
 // stored the nuid, and a wildcard in it would stand for other objects' data.
 func (s *objectStore) chunkSubject(info *ObjectInfo) (string, error) {
-	if !jsapi.IsName(info.NUID) {
+	if !api.IsName(info.NUID) {
 		return "", fmt.Errorf("%w: nuid %.64q is not one literal token", ErrBadObjectMeta, info.NUID)
 	}
 	return chunkPrefix(s.bucket) + info.NUID, nil

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // ObjectWatcher follows the objects of a bucket, through reconnects and restarts.
@@ -48,7 +48,7 @@ func (s *objectStore) Watch(ctx context.Context, opts ...WatchOpt) (ObjectWatche
 func (s *objectStore) watchSpec(o watchOpts) watchSpec[*ObjectInfo] {
 	return watchSpec[*ObjectInfo]{
 		stream: s.stream.name, subjects: []string{infoPrefix(s.bucket) + ">"}, opts: o,
-		decode: func(m *hawser.Msg, at jsapi.Ack) (*ObjectInfo, bool, error) {
+		decode: func(m *hawser.Msg, at api.Ack) (*ObjectInfo, bool, error) {
 			info := decodeObjectInfo(m.Data, time.Unix(0, int64(at.UnixNano)))
 			if info == nil { // one bad writer must not hide all other objects
 				s.js.port.Report(fmt.Errorf("%w: skipped sequence %d of bucket %s", ErrBadObjectMeta, at.StreamSeq, s.bucket))

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 type orderedConsumer struct {

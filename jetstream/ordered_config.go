@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 // OrderedConsumerConfig describes a consumer that delivers each stored message

@@ -8,8 +8,8 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 // A pull keeps a session supplied from one consumer. Fetch, Next, Messages and
@@ -48,13 +48,13 @@ type pull struct {
 	// creation, bytes are asked for as a number of the largest message so far.
 	snapshotUntil time.Time
 	largest       int
-	worked        bool          // the consumer has shown that it lives
-	silence       jsapi.Silence // counts only while something is owed
+	worked        bool        // the consumer has shown that it lives
+	silence       api.Silence // counts only while something is owed
 }
 
 // startPull makes the first request. Its errors come from watch.
 func (s *session) startPull(info *ConsumerInfo, plan pullPlan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
-	p := &pull{s: s, wish: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: jsapi.NewSilence()}
+	p := &pull{s: s, wish: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: api.NewSilence()}
 	p.begin(info)
 	return p
 }
@@ -168,7 +168,7 @@ func (p *pull) take(raw *hawser.Msg) {
 	p.got, p.worked, p.needAll = p.got+1, true, false
 	if !p.snapshotUntil.IsZero() {
 		p.largest = max(p.largest, int(m.size))
-		if ack, _ := jsapi.ParseAck(raw.Reply); int64(ack.UnixNano) > p.snapshotUntil.UnixNano() {
+		if ack, _ := api.ParseAck(raw.Reply); int64(ack.UnixNano) > p.snapshotUntil.UnixNano() {
 			p.snapshotUntil = time.Time{}
 		}
 	}
@@ -187,7 +187,7 @@ func (p *pull) take(raw *hawser.Msg) {
 }
 
 func (p *pull) admit(m *hawser.Msg) bool {
-	ack, _ := jsapi.ParseAck(m.Reply) // the zero value shows as a gap
+	ack, _ := api.ParseAck(m.Reply) // the zero value shows as a gap
 	if p.engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
 		return true
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -29,7 +29,7 @@ func (p *pull) status(code int, m *hawser.Msg) {
 	says := func(start string) bool { return strings.HasPrefix(strings.ToLower(text), start) }
 	if code == wire.StatusControl {
 		p.worked = true
-		if beat, ok := jsapi.ParseHeartbeat(m.Header); ok && p.engine != nil {
+		if beat, ok := api.ParseHeartbeat(m.Header); ok && p.engine != nil {
 			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, p.inOrder)
 			p.endIfResetIsDue()
 		}

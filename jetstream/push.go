@@ -10,7 +10,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -62,7 +62,7 @@ func (c *pushConsumer) Consume(handler MessageHandler, opts ...PushConsumeOpt) (
 		s.kill()
 		return nil, ErrConsumerAlreadyConsuming
 	}
-	p := &push{s: s, consumer: c, trouble: make(chan error, 1), refused: make(chan error, 1), silence: jsapi.NewSilence()}
+	p := &push{s: s, consumer: c, trouble: make(chan error, 1), refused: make(chan error, 1), silence: api.NewSilence()}
 	if err := s.start(p.listen); err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ type push struct {
 	consumer *pushConsumer
 	trouble  chan error
 	refused  chan error
-	silence  jsapi.Silence
+	silence  api.Silence
 
 	// Set by listen.
 	beats       bool // heartbeats are sure to reach this client
@@ -84,7 +84,7 @@ type push struct {
 
 	// Guarded by s.mu.
 	in   bridge.Inbox
-	flow jsapi.Flow
+	flow api.Flow
 	slow bool
 }
 
@@ -203,7 +203,7 @@ func (p *push) Receive(msgs iter.Seq2[*hawser.Msg, int]) {
 }
 
 func isStored(m *hawser.Msg) bool {
-	_, ok := jsapi.ParseAck(m.Reply)
+	_, ok := api.ParseAck(m.Reply)
 	return ok
 }
 

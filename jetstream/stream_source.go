@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // resolveDomains returns cfg with the Domain of each source spelt as the
@@ -34,7 +34,7 @@ func resolveDomain(source *StreamSource) (*StreamSource, error) {
 	if source.External != nil {
 		return nil, errors.New("nats: domain and external are both set")
 	}
-	prefix, err := jsapi.Prefix(source.Domain, "")
+	prefix, err := api.Prefix(source.Domain, "")
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}

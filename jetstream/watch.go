@@ -8,8 +8,8 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/jsapi"
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 const (
@@ -54,7 +54,7 @@ type watchSpec[T any] struct {
 	unfiltered bool
 
 	// decode runs on one goroutine. An error from it ends the watcher.
-	decode func(m *hawser.Msg, at jsapi.Ack) (entry T, wanted bool, err error)
+	decode func(m *hawser.Msg, at api.Ack) (entry T, wanted bool, err error)
 }
 
 // watcher implements every watcher, and the listers that read a bucket.
@@ -156,7 +156,7 @@ func (w *watcher[T]) forward(next func() (*hawser.Msg, error)) error {
 		if err != nil || w.life.Err() != nil {
 			return err
 		}
-		at, _ := jsapi.ParseAck(m.Reply) // the feed admits nothing without one
+		at, _ := api.ParseAck(m.Reply) // the feed admits nothing without one
 		if w.spec.listing && at.StreamSeq < w.spec.opts.resumeFrom {
 			continue
 		}

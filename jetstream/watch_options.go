@@ -1,6 +1,6 @@
 package jetstream
 
-import "github.com/hawser/hawser/internal/ordered"
+import "github.com/hawser/hawser/internal/js/ordered"
 
 // WatchOpt changes what a watch or a listing of a bucket delivers.
 type WatchOpt interface {

@@ -9,7 +9,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
 	"github.com/hawser/hawser/internal/dispatch"
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -166,7 +166,7 @@ func (w *worker) finish(j job, err error) {
 
 // afterFailure returns how to settle the message, and whether it will not come again.
 func (w *worker) afterFailure(j job, err error) (settle func() error, last bool) {
-	ack, _ := jsapi.ParseAck(j.Reply())
+	ack, _ := api.ParseAck(j.Reply())
 	delivery, limit := max(ack.Deliveries, 1), w.consumer.CachedInfo().Config.MaxDeliver
 	if isPermanent(err) {
 		return j.Term, true
@@ -191,6 +191,6 @@ func (w *worker) lastFailure(j job, err error) {
 }
 
 func (j job) report(err error) {
-	ack, _ := jsapi.ParseAck(j.Reply())
+	ack, _ := api.ParseAck(j.Reply())
 	j.session.reportToConn(fmt.Errorf("message %d, delivery %d: %w", ack.StreamSeq, ack.Deliveries, err))
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 // Watch describes an ordered subscription to a bucket.

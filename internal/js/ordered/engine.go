@@ -13,7 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // ReplicatedHeartbeat is the default heartbeat on a stream with followers. There
@@ -22,8 +23,6 @@ const ReplicatedHeartbeat = time.Second
 
 // Reasons for a reset.
 var (
-	ErrGap            = errors.New("nats: a delivery of the ordered consumer went missing")
-	ErrSilent         = errors.New("nats: the ordered consumer missed two heartbeats")
 	ErrStreamReplaced = errors.New("nats: the stream was replaced by another of its name")
 )
 
@@ -60,7 +59,7 @@ type Config struct {
 type Engine struct {
 	cfg     Config
 	source  Source
-	silence jsapi.Silence
+	silence api.Silence
 	beat    atomic.Int64  // the present consumer's heartbeat
 	wake    chan struct{} // signals that a reset or a check is due
 
@@ -87,7 +86,7 @@ type Engine struct {
 // before each request for messages.
 func New(source Source, cfg Config) *Engine {
 	return &Engine{
-		cfg: cfg, source: source, silence: jsapi.NewSilence(), wake: make(chan struct{}, 1),
+		cfg: cfg, source: source, silence: api.NewSilence(), wake: make(chan struct{}, 1),
 		cursor: newCursor(cfg.Start, cfg.OnProgress != nil),
 	}
 }
@@ -124,7 +123,7 @@ func (e *Engine) act(v verdict, progress bool) {
 	e.progressed = e.progressed || progress || v == reopen
 	switch v {
 	case gap:
-		e.want(ErrGap, true)
+		e.want(core.ErrSequenceGap, true)
 	case reopen:
 		e.want(nil, true)
 	}

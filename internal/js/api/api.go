@@ -1,5 +1,5 @@
-// Package jsapi speaks the JetStream API: its subjects, replies and errors.
-package jsapi
+// Package api speaks the JetStream API: its subjects, replies and errors.
+package api
 
 import (
 	"context"

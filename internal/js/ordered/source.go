@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // A Source wraps these errors to tell the Engine what a failure means.
@@ -104,6 +104,6 @@ type Delivery struct {
 }
 
 // DeliveryOf returns the place that an ack subject gives.
-func DeliveryOf(subject string, ack jsapi.Ack) Delivery {
+func DeliveryOf(subject string, ack api.Ack) Delivery {
 	return Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending, UnixNano: int64(ack.UnixNano), Subject: subject}
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/hawser/hawser/internal/jsapi"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 const (
@@ -124,7 +124,7 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 	first := make(chan answer, 1)
 	ask := func() {
 		began := time.Now()
-		info, err := jsapi.Call[streamInfo](asking, a.Request, "STREAM.INFO."+a.StreamName, struct{}{})
+		info, err := api.Call[streamInfo](asking, a.Request, "STREAM.INFO."+a.StreamName, struct{}{})
 		if err == nil {
 			info.latency = time.Since(began)
 		}
@@ -162,7 +162,7 @@ func (a *API) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) 
 		return time.Time{}, nil
 	}
 	type stored struct{ Message struct{ Time time.Time } }
-	reply, err := jsapi.Call[stored](ctx, a.Request, "STREAM.MSG.GET."+a.StreamName, map[string]uint64{"seq": sequence})
+	reply, err := api.Call[stored](ctx, a.Request, "STREAM.MSG.GET."+a.StreamName, map[string]uint64{"seq": sequence})
 	switch {
 	case err == nil:
 		return reply.Message.Time, nil
@@ -183,7 +183,7 @@ func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint
 	counts = map[string]uint64{}
 	for _, filter := range a.Filters {
 		for offset, reached, more := 0, "", true; more; {
-			page, err := jsapi.Call[streamInfo](ctx, a.Request, "STREAM.INFO."+a.StreamName, request{filter, offset})
+			page, err := api.Call[streamInfo](ctx, a.Request, "STREAM.INFO."+a.StreamName, request{filter, offset})
 			if err != nil {
 				return nil, 0, err
 			}

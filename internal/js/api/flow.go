@@ -1,4 +1,4 @@
-package jsapi
+package api
 
 import "github.com/hawser/hawser/internal/wire"
 

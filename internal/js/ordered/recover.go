@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
 )
 
 // Run replaces the consumer whenever that is needed, until ctx ends.
@@ -83,7 +84,7 @@ func (e *Engine) awaitTrouble(ctx context.Context) bool {
 		case <-e.wake:
 		case <-overdue:
 			if e.silence.Outlasts(ctx, e.source.Sync) {
-				e.Break(ErrSilent)
+				e.Break(core.ErrMissedHeartbeats)
 			}
 		}
 	}

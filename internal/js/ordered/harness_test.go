@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 func TestMain(m *testing.M) {

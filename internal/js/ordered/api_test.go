@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 func scriptedAPI(answer func(ctx context.Context, body []byte) ([]byte, error)) *ordered.API {

@@ -8,7 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 const beat = 5 * time.Second
@@ -87,14 +88,14 @@ func requireBackoff(t *testing.T, pause func() time.Duration) {
 
 func TestFailedCreatesAreReportedAndBackOff(t *testing.T) {
 	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
-		b.Break(ordered.ErrSilent)
+		b.Break(core.ErrMissedHeartbeats)
 		require.Zero(t, b.failOpen(errRefused))
 		requireBackoff(t, func() time.Duration { return b.failOpen(errRefused) })
 
 		b.failOpen(ordered.ErrLinkLost)
 		reset, waited := b.resumed()
 		require.Zero(t, waited, "a new link is tried at once")
-		require.Equal(t, ordered.ErrSilent, reset.Reason)
+		require.Equal(t, core.ErrMissedHeartbeats, reset.Reason)
 		require.Len(t, b.reported, 11)
 		for _, err := range b.reported {
 			require.ErrorIs(t, err, errRefused)
@@ -133,7 +134,7 @@ func TestTwoMissedHeartbeatsReset(t *testing.T) {
 			b.Heard()
 		}
 		reset, waited := b.resumed()
-		require.Equal(t, ordered.ErrSilent, reset.Reason)
+		require.Equal(t, core.ErrMissedHeartbeats, reset.Reason)
 		require.Equal(t, 2*beat+beat/2, waited)
 	})
 }
@@ -159,14 +160,14 @@ func TestHeartbeatOfAConsumerThatBeganAgainResets(t *testing.T) {
 		require.True(t, b.Admit(ordered.Delivery{StreamSeq: 1, ConsumerSeq: 1}))
 		b.Heartbeat(0, 9, true)
 		reset, _ := b.resumed()
-		require.Equal(t, &ordered.Reset{Reason: ordered.ErrGap, Next: 2}, reset)
+		require.Equal(t, &ordered.Reset{Reason: core.ErrSequenceGap, Next: 2}, reset)
 	})
 }
 
 // requireAttempts checks how many seconds each attempt has, when hang leaves one of its calls unanswered.
 func requireAttempts(t *testing.T, hang func(*bench), seconds ...int) {
 	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
-		b.Break(ordered.ErrSilent)
+		b.Break(core.ErrMissedHeartbeats)
 		for _, want := range seconds {
 			hang(b)
 			report, waited := b.await(reportCall)
@@ -175,7 +176,7 @@ func requireAttempts(t *testing.T, hang func(*bench), seconds ...int) {
 			require.Equal(t, time.Duration(want)*time.Second, waited)
 		}
 		reset, _ := b.resumed()
-		require.Equal(t, ordered.ErrSilent, reset.Reason)
+		require.Equal(t, core.ErrMissedHeartbeats, reset.Reason)
 	})
 }
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hawser/hawser/internal/ordered"
+	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 // A stream models a server's. Subjects are single letters, and message n is
