@@ -57,7 +57,7 @@ func (nc *Conn) close(how closing) {
 		nc.report(nil, how.cause)
 	}
 	nc.routes.refuseAll()
-	nc.out.refuse(ErrConnectionClosed)
+	nc.out.Refuse(ErrConnectionClosed)
 	nc.setStatus(CLOSED)
 	for _, s := range nc.routes.subscriptions() {
 		s.abort(ErrConnectionClosed)
@@ -65,7 +65,7 @@ func (nc *Conn) close(how closing) {
 	for _, m := range nc.routes.members() {
 		m.ConnClosed()
 	}
-	nc.out.seal() // only now, since subscriptions may have consumers to delete
+	nc.out.Seal() // only now, since subscriptions may have consumers to delete
 	nc.mu.Unlock()
 
 	nc.end()
@@ -74,8 +74,8 @@ func (nc *Conn) close(how closing) {
 		nc.hangUp(l, how.confirmWait)
 	}
 
-	left := new(leftovers)
-	nc.out.abandon(cmp.Or(how.cause, ErrConnectionClosed), left)
+	left := &dropped{nc: nc}
+	nc.out.Abandon(cmp.Or(how.cause, ErrConnectionClosed), left)
 	nc.mu.Lock()
 	nc.reportLosses(left.losses)
 	if how.cause != nil {
@@ -115,10 +115,10 @@ func (nc *Conn) awaitReports(handled <-chan struct{}) {
 
 // hangUp ends l, after giving the server a moment to confirm what is queued.
 func (nc *Conn) hangUp(l *link, confirmWait time.Duration) {
-	if trip := nc.out.confirmation(); trip != nil {
-		nc.awaitUpTo(confirmWait, trip.done, l.done)
+	if trip := nc.out.Confirmation(); trip != nil {
+		nc.awaitUpTo(confirmWait, trip.Done(), l.done)
 	}
 	go l.fail(nil) // a custom connection's Close may block
 	nc.awaitUpTo(closeLoopsWait, l.done, nil)
-	nc.out.stop(l)
+	nc.out.Stop(l.Link)
 }

@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -17,7 +19,7 @@ type Conn struct {
 	// Opts shows the options in use. Changing it reconfigures nothing.
 	Opts Options
 
-	// Locks are taken in the order mu, Subscription.mu, routes.mu, out.mu,
+	// Locks are taken in the order mu, Subscription.mu, routes.mu, that of out,
 	// replies.mu. None is held over I/O or user code.
 
 	socket
@@ -28,12 +30,12 @@ type Conn struct {
 	closed   chan struct{} // closed as closing ends
 	retryNow chan struct{} // cuts a pause between attempts short
 
-	out     outbound
+	out     outbound.Writer
 	routes  routeTable
 	replies replyTable
 	events  eventQueue
 	workers workers.Pool // runs message handlers
-	timers  sync.Pool    // of *time.Timer; not global, for the sake of testing/synctest
+	timers  wait.Timers
 
 	status     atomic.Int32               // written under mu
 	info       atomic.Pointer[ServerInfo] // from the latest link; never nil
@@ -121,8 +123,12 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc.life, nc.end = context.WithCancel(context.Background())
 	nc.status.Store(int32(CONNECTING))
 	nc.info.Store(new(ServerInfo))
-	nc.out.init(nc)
-	nc.routes.init(&nc.out)
+	nc.out.Init(outbound.Config{
+		MaxControlLine: o.MaxControlLine, ReconnectBufSize: o.ReconnectBufSize, MaxPingsOut: o.MaxPingsOut,
+		FlusherTimeout: o.FlusherTimeout, PingInterval: o.PingInterval, LinkTimeout: o.LinkTimeout,
+		ResendUnconfirmed: o.ResendUnconfirmed, Go: nc.background, FindRequest: nc.replies.findRequest,
+	})
+	nc.routes.init(nc)
 	nc.replies.init(nc)
 	nc.events.nc = nc
 	bridge.Plug(&nc.socket, bridge.Port[*Msg](port{nc}))

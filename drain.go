@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // lateConfirmWait is how long a drain that is out of time still waits for confirmation.
@@ -104,7 +105,7 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 	for _, m := range members {
 		m.ConnDraining()
 	}
-	nc.out.afterInbound(func() {
+	nc.out.AfterInbound(func() {
 		for _, s := range subs {
 			s.endDrain()
 		}
@@ -168,7 +169,7 @@ func (nc *Conn) endPhase(ctx context.Context, phase bridge.Phase) bool {
 	}
 	if phase == bridge.Publishes {
 		nc.setStatus(DRAINING_PUBS)
-		nc.out.refuse(ErrConnectionDraining)
+		nc.out.Refuse(ErrConnectionDraining)
 	}
 	subs, members := nc.routes.beginPhase(phase)
 	for _, m := range members {
@@ -193,8 +194,8 @@ func (nc *Conn) awaitPublishes(ctx context.Context) error {
 
 // awaitSettled needs no link if there is nothing to send.
 func (nc *Conn) awaitSettled(ctx context.Context) error {
-	for trip := nc.out.confirmation(); trip != nil; trip = nc.out.confirmation() {
-		if err := nc.await(trip, patience{ctx: ctx}); err != ErrDisconnected {
+	for trip := nc.out.Confirmation(); trip != nil; trip = nc.out.Confirmation() {
+		if err := nc.await(trip, wait.Limit{Ctx: ctx}); err != ErrDisconnected {
 			return err
 		}
 	}

@@ -4,81 +4,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/hawser/hawser/internal/outq"
+	"github.com/hawser/hawser/internal/outbound"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 const defaultFlushTimeout = 10 * time.Second
-
-// A roundTrip is the wait for one PONG, shared by all who need it.
-type roundTrip struct {
-	done chan struct{}
-	err  error    // set before done is closed
-	then []func() // run afterwards, whatever the outcome
-}
-
-// finish needs outbound.mu. It does nothing on nil.
-func (t *roundTrip) finish(nc *Conn, err error) {
-	if t == nil {
-		return
-	}
-	t.err = err
-	close(t.done)
-	for _, f := range t.then {
-		nc.background(f)
-	}
-}
-
-// roundTrip returns the wait for a PONG that covers all that is queued now. In
-// an outage that PONG comes on the next link. It needs o.mu.
-func (o *outbound) roundTrip() *roundTrip {
-	slot := &o.parked
-	if l := o.link; l != nil {
-		if n := l.pings.Len(); n > 0 && l.pinged == o.queue.End() && o.queue.Unsent() > 0 {
-			slot = &l.pings.Items()[n-1].trip
-		} else {
-			slot = &o.ping(l, l.now()).trip
-		}
-	}
-	if *slot == nil {
-		*slot = &roundTrip{done: make(chan struct{})}
-	}
-	return *slot
-}
-
-func (o *outbound) startRoundTrip() *roundTrip {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.roundTrip()
-}
-
-// confirmation is startRoundTrip, or nil if no publish waits for one.
-func (o *outbound) confirmation() *roundTrip {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.link != nil && o.queue.Retained() > 0 {
-		return o.roundTrip()
-	}
-	for f := range o.queue.Frames() {
-		if f.Mark != outq.Request { // not worth waiting out an outage for
-			return o.roundTrip()
-		}
-	}
-	return nil
-}
-
-// afterInbound runs f on a worker once the server has acted on all that is
-// queued now and its earlier messages have been handed over, or there is no
-// link that could bring any.
-func (o *outbound) afterInbound(f func()) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.link == nil {
-		o.nc.background(f)
-		return
-	}
-	trip := o.roundTrip()
-	trip.then = append(trip.then, f)
-}
 
 // Flush is [Conn.FlushTimeout] with ten seconds.
 func (nc *Conn) Flush() error { return nc.FlushTimeout(defaultFlushTimeout) }
@@ -96,9 +26,9 @@ func (nc *Conn) FlushTimeout(timeout time.Duration) error {
 	case timeout <= 0:
 		return ErrBadTimeout
 	}
-	timer := nc.startTimer(timeout)
-	defer nc.stopTimer(timer)
-	return nc.flush(patience{expired: timer.C})
+	timer := nc.timers.Start(timeout)
+	defer nc.timers.Stop(timer)
+	return nc.flush(wait.Limit{Expired: timer.C})
 }
 
 // FlushWithContext is [Conn.FlushTimeout] with a context, which must have a deadline.
@@ -115,25 +45,25 @@ func (nc *Conn) FlushWithContext(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return nc.flush(patience{ctx: ctx})
+	return nc.flush(wait.Limit{Ctx: ctx})
 }
 
-func (nc *Conn) flush(wait patience) error {
+func (nc *Conn) flush(limit wait.Limit) error {
 	if nc.IsClosed() {
 		return ErrConnectionClosed
 	}
-	return nc.await(nc.out.startRoundTrip(), wait)
+	return nc.await(nc.out.RoundTrip(), limit)
 }
 
-func (nc *Conn) await(trip *roundTrip, wait patience) error {
+func (nc *Conn) await(trip *outbound.RoundTrip, limit wait.Limit) error {
 	select {
-	case <-trip.done:
-		return trip.err
+	case <-trip.Done():
+		return trip.Err()
 	case <-nc.life.Done():
 		return ErrConnectionClosed
-	case <-wait.done():
-		return wait.ctx.Err()
-	case <-wait.expired:
+	case <-limit.Done():
+		return limit.Ctx.Err()
+	case <-limit.Expired:
 		return ErrTimeout
 	}
 }
@@ -141,7 +71,7 @@ func (nc *Conn) await(trip *roundTrip, wait patience) error {
 // flushOnAnyLink is flush that goes on through outages.
 func (nc *Conn) flushOnAnyLink(ctx context.Context) error {
 	for {
-		if err := nc.flush(patience{ctx: ctx}); err != ErrDisconnected {
+		if err := nc.flush(wait.Limit{Ctx: ctx}); err != ErrDisconnected {
 			return err
 		}
 	}
@@ -164,23 +94,17 @@ func (nc *Conn) RTT() (time.Duration, error) {
 
 // awaitBacklog is a wait.Backlog. In an outage there is no backlog to wait for.
 func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
-	o := &nc.out
-	o.mu.Lock()
-	l := o.link
-	if l == nil {
-		o.mu.Unlock()
+	trip, l, upload := nc.out.Backlog()
+	if trip == nil {
 		return ctx.Err() == nil
 	}
-	// A server is silent while a large message is on its way to it.
-	upload := time.Duration(min(o.queue.Retained(), o.limits.payload)) * (time.Second / slowestUplink)
-	trip, began := o.roundTrip(), l.now()
-	o.mu.Unlock()
+	began := l.Now()
 	for {
-		left := after(max(began, l.lastHeard()), max(silence, upload+silence/5)) - l.now()
+		left := wait.Later(max(began, l.LastHeard()), max(silence, upload+silence/5)) - l.Now()
 		if left <= 0 || ctx.Err() != nil {
 			return false
 		}
-		if nc.awaitUpTo(left, trip.done, ctx.Done()); isClosed(trip.done) {
+		if nc.awaitUpTo(left, trip.Done(), ctx.Done()); isClosed(trip.Done()) {
 			return true
 		}
 	}

@@ -3,35 +3,9 @@ package hawser
 import (
 	"math"
 	"net"
-	"runtime"
-	"sync"
-	"time"
+
+	"github.com/hawser/hawser/internal/outbound"
 )
-
-// A write costs as much as encoding a hundred small messages, so the flusher
-// lets busy goroutines add to a small batch first.
-const (
-	smallBatch = 16 << 10
-	maxYields  = 4
-)
-
-// flusherState is the part of a link that its flusher shares under outbound.mu.
-type flusherState struct {
-	work         sync.Cond
-	parked       bool // the flusher waits on work
-	stopped      bool
-	writing      bool
-	writingSince time.Duration
-	msgsTaken    uint64 // outbound.msgs at the last batch
-	crowded      bool   // that batch had several messages
-}
-
-func (f *flusherState) wakeFlusher() {
-	if f.parked {
-		f.parked = false
-		f.work.Signal()
-	}
-}
 
 // flusher writes the queue to one link. Whatever gathers during a write makes
 // up the next, so the load sets the size of a batch.
@@ -39,17 +13,17 @@ func (nc *Conn) flusher(l *link) {
 	defer close(l.flushed)
 	o, w := &nc.out, &batchWriter{out: &nc.out, link: l, slice: math.MaxInt}
 	if limit := nc.opts.FlusherTimeout; limit > 0 {
-		w.slice = int(min(max(limit.Seconds(), 1)*slowestUplink, math.MaxInt32))
+		w.slice = int(min(max(limit.Seconds(), 1)*outbound.SlowestUplink, math.MaxInt32))
 	}
 	var batch [][]byte
 	for {
 		var ok bool
-		if batch, ok = o.nextBatch(l, batch[:0]); !ok {
+		if batch, ok = o.NextBatch(l.Link, batch[:0]); !ok {
 			return
 		}
 		n, err := w.write(batch)
 		clear(batch)
-		o.wrote(l, n)
+		o.Wrote(l.Link, n)
 		if err != nil {
 			l.failWrite(err)
 			return
@@ -60,7 +34,7 @@ func (nc *Conn) flusher(l *link) {
 // batchWriter writes a batch in slices, each with a FlusherTimeout of its own,
 // so that a large message on a slow link does not time out on every link.
 type batchWriter struct {
-	out     *outbound
+	out     *outbound.Writer
 	link    *link
 	slice   int
 	parts   [][]byte
@@ -70,9 +44,7 @@ type batchWriter struct {
 func (w *batchWriter) write(batch [][]byte) (written int64, err error) {
 	for len(batch) > 0 && err == nil {
 		if written > 0 {
-			w.out.mu.Lock()
-			w.link.writingSince = w.link.now()
-			w.out.mu.Unlock()
+			w.out.ExtendWrite(w.link.Link)
 		}
 		w.parts = w.parts[:0]
 		for room := w.slice; room > 0 && len(batch) > 0; {
@@ -88,60 +60,4 @@ func (w *batchWriter) write(batch [][]byte) (written int64, err error) {
 		written += n
 	}
 	return written, err
-}
-
-// nextBatch waits for frames. It returns false when the link has ended.
-func (o *outbound) nextBatch(l *link, batch [][]byte) ([][]byte, bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for o.queue.Unsent() == 0 && !l.stopped {
-		l.parked = true
-		l.work.Wait()
-	}
-	if l.crowded {
-		o.gather()
-	}
-	l.crowded, l.msgsTaken = o.msgs-l.msgsTaken > 1, o.msgs
-	if l.stopped {
-		return nil, false
-	}
-	now := l.now()
-	if now >= o.confirmationDue(l) {
-		o.ping(l, now)
-	}
-	batch = o.queue.Take(batch)
-	l.writing, l.writingSince = true, now
-	o.schedule(l, now)
-	if !o.full() {
-		o.wakePublishers()
-	}
-	return batch, true
-}
-
-// gather yields for as long as that makes a small batch grow. It never sleeps.
-func (o *outbound) gather() {
-	for i, end := 0, int64(-1); i < maxYields && end != o.queue.End() && o.queue.Unsent() < smallBatch; i++ {
-		end = o.queue.End()
-		o.mu.Unlock()
-		runtime.Gosched()
-		o.mu.Lock()
-	}
-}
-
-func (o *outbound) wrote(l *link, n int64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	l.writing = false
-	if o.link == l { // Close does not wait for ever on a write that hangs
-		o.queue.Wrote(n)
-	}
-}
-
-// stop ends the flusher and the watchdog of l.
-func (o *outbound) stop(l *link) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	l.stopped = true
-	l.watchdog.Stop()
-	l.wakeFlusher()
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // A gathering collects the replies to one request, on an inbox of its own. Its
@@ -41,7 +43,7 @@ func (g *gathering) open(t *replyTable, subject string, id uint64) error {
 
 // begin sends the request and waits for the first reply.
 func (g *gathering) begin(ctx context.Context, m *Msg) (*Msg, error) {
-	if err := g.nc.send(&g.call, m, g, patience{ctx: ctx}); err != nil {
+	if err := g.nc.send(&g.call, m, g, wait.Limit{Ctx: ctx}); err != nil {
 		return nil, err
 	}
 	link := g.nc.linkNumber()

@@ -13,11 +13,10 @@ type Statistics struct {
 
 // Stats returns the totals since Connect.
 func (nc *Conn) Stats() Statistics {
-	nc.out.mu.Lock()
-	defer nc.out.mu.Unlock()
+	out := nc.out.Stats()
 	return Statistics{
 		InMsgs: nc.inMsgs.Load(), InBytes: nc.inBytes.Load(),
-		OutMsgs: nc.out.msgs, OutBytes: nc.out.bytes,
+		OutMsgs: out.Msgs, OutBytes: out.Bytes,
 		Reconnects: nc.reconnects.Load(),
 	}
 }
@@ -40,17 +39,15 @@ type Health struct {
 func (nc *Conn) Health() Health {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	o := &nc.out
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	out := nc.out.Stats()
 	h := Health{
-		Status: nc.Status(), RTT: o.rtt,
-		QueuedBytes: o.queue.Unsent(), UnconfirmedBytes: o.queue.Retained() - o.queue.Unsent(),
+		Status: nc.Status(), RTT: out.RTT,
+		QueuedBytes: out.Unsent, UnconfirmedBytes: out.Unconfirmed,
 		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(),
 	}
 	if l := nc.lastLink; l != nil {
-		heard := l.lastHeard() // first, or it could be later than now
-		h.SinceHeard = l.now() - heard
+		heard := l.LastHeard() // first, or it could be later than now
+		h.SinceHeard = l.Now() - heard
 	}
 	return h
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
 )
@@ -154,4 +155,8 @@ func (nc *Conn) GetClientIP() (net.IP, error) {
 		return ip, nil
 	}
 	return nil, ErrClientIPNotSupported
+}
+
+func (info *ServerInfo) limits() outbound.ServerLimits {
+	return outbound.ServerLimits{MaxPayload: info.MaxPayload, Headers: info.Headers}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // streamAPI makes the JetStream API calls of an ordered subscription.
@@ -23,7 +24,7 @@ func (sa streamAPI) request(ctx context.Context, endpoint string, body []byte) (
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	reply, err := sa.nc.request(&Msg{Subject: sa.prefix + endpoint, Data: body}, byLibrary, patience{ctx: ctx})
+	reply, err := sa.nc.request(&Msg{Subject: sa.prefix + endpoint, Data: body}, byLibrary, wait.Limit{Ctx: ctx})
 	switch err {
 	case nil:
 		return reply.Data, nil
@@ -143,21 +144,21 @@ func (nc *Conn) deleteConsumer(prefix, stream, name string, unconfirmed bool, de
 		}
 		answers <- outcome{reply, err}
 	}}
-	if nc.send(c, request, nil, patience{}) != nil {
+	if nc.send(c, request, nil, wait.Limit{}) != nil {
 		return
 	}
 	go func() {
 		for attempt := 1; ; attempt++ {
-			timer := nc.startTimer(apiTimeout)
-			reply, err := nc.awaitReply(c, answers, patience{expired: timer.C})
-			nc.stopTimer(timer)
+			timer := nc.timers.Start(apiTimeout)
+			reply, err := nc.awaitReply(c, answers, wait.Limit{Expired: timer.C})
+			nc.timers.Stop(timer)
 			if err == nil {
 				_, err = api.Decode[struct{}](reply.Data)
 			}
 			refusal, _ := errors.AsType[*api.Error](err)
 			early := unconfirmed && refusal != nil && refusal.ErrCode == api.CodeConsumerNotFound
 			if !early && !Retryable(err) || attempt == deleteAttempts ||
-				backoff.Wait(nc.life, attempt) != nil || nc.send(c, request, nil, patience{}) != nil {
+				backoff.Wait(nc.life, attempt) != nil || nc.send(c, request, nil, wait.Limit{}) != nil {
 				return
 			}
 		}

@@ -85,7 +85,7 @@ func (c *pushConsumer) control(m *Msg) {
 func (c *pushConsumer) answerFlowControl() {
 	if s := c.source.sub; s.within(tally{}) {
 		if reply, due := c.flow.Due(s.delivered); due {
-			_ = s.nc.out.publishOwn(&wire.Pub{Subject: reply}) // without a link the consumer is done for anyway
+			_ = s.nc.out.PublishOnLink(&wire.Pub{Subject: reply}) // without a link the consumer is done for anyway
 		}
 	}
 }

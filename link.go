@@ -3,10 +3,11 @@ package hawser
 import (
 	"io"
 	"net"
+	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
 	"github.com/hawser/hawser/internal/wire"
@@ -18,29 +19,24 @@ const lastWordsWait = 100 * time.Millisecond
 // A link is one socket to one server. It is never reused, so a late word about
 // an old link cannot harm its successor.
 type link struct {
+	*outbound.Link // its clock, and what the writer knows of it
+
 	server *serverpool.Server
 	raw    net.Conn       // closing it wakes both loops and never blocks
 	conn   io.ReadWriter  // what the protocol runs on
 	secure *transport.TLS // nil without TLS
-	born   time.Time
 
 	// Set by the handshake.
 	greeting   *ServerInfo
 	connectLen int // a control line that the server is known to accept
 	rounds     int // failed rounds of the outage that it ended
 
-	parser    wire.Parser  // owned by the handshake, then by readLoop
-	told      error        // the last -ERR that readLoop reported itself
-	heard     atomic.Int64 // when a byte last came, as by now
-	bytesRead atomic.Int64
+	parser wire.Parser // owned by the handshake, then by readLoop
+	told   error       // the last -ERR that readLoop reported itself
 
 	// Guarded by Conn.mu.
 	lame      bool  // the server has said that it will shut down
 	successor *link // open already, to take over when this one ends
-
-	// Guarded by outbound.mu.
-	flusherState
-	pingState
 
 	flushed  chan struct{} // closed when the flusher has ended
 	done     chan struct{} // closed when both loops have ended
@@ -53,15 +49,10 @@ type link struct {
 
 func newLink(server *serverpool.Server, raw net.Conn) *link {
 	return &link{
-		server: server, raw: raw, conn: raw, born: time.Now(),
+		Link: outbound.NewLink(), server: server, raw: raw, conn: raw,
 		flushed: make(chan struct{}), done: make(chan struct{}), replaced: make(chan struct{}),
 	}
 }
-
-// now is the link's clock: monotonic, and cheaper to read than time.Now.
-func (l *link) now() time.Duration { return time.Since(l.born) }
-
-func (l *link) lastHeard() time.Duration { return time.Duration(l.heard.Load()) }
 
 func (l *link) transportError(op string, err error) error {
 	return &TransportError{Server: l.server.String(), Op: op, Err: err}
@@ -75,6 +66,14 @@ func (l *link) fail(cause error) {
 		_ = tcp.SetLinger(0)
 	}
 	_ = l.raw.Close() // the cause is what matters
+}
+
+// failOverdue ends a link that the writer has given up.
+func (l *link) failOverdue(cause error) {
+	if cause == os.ErrDeadlineExceeded {
+		cause = l.transportError("write", cause)
+	}
+	l.fail(cause)
 }
 
 // failWrite ends the link after a pause. A server that hangs up breaks our
@@ -119,7 +118,6 @@ func (l *link) fill() (int, error) {
 		return 0, err
 	}
 	l.parser.Filled(n)
-	l.bytesRead.Add(int64(n))
-	l.heard.Store(int64(l.now()))
+	l.Received(n)
 	return n, nil
 }

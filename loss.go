@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -108,4 +109,50 @@ func (q *eventQueue) keptLosses() []error {
 		errs = append(errs, fmt.Errorf("nats: %d more losses went only to their handlers", d.omitted))
 	}
 	return errs
+}
+
+// dropped is what a change of link could not carry on. It is an outbound.Dropped.
+type dropped struct {
+	nc     *Conn
+	losses []*LossError
+	failed []func() // each tells a request or a route its error
+}
+
+// notify must run without locks.
+func (d *dropped) notify() {
+	for _, tell := range d.failed {
+		tell()
+	}
+}
+
+func (d *dropped) LosePublish(f *wire.Frame, mayHaveArrived bool, err error) {
+	i := slices.IndexFunc(d.losses, func(loss *LossError) bool { return loss.Err == err })
+	if i < 0 {
+		i, d.losses = len(d.losses), append(d.losses, &LossError{Err: err})
+	}
+	d.losses[i].add(f, mayHaveArrived)
+}
+
+func (d *dropped) FailRequest(reply string, err error) {
+	id, _ := d.nc.replies.idOf(reply)
+	if c := d.nc.replies.take(id); c != nil {
+		d.failCall(c, err)
+	}
+}
+
+func (d *dropped) FailRequests(match func(*outbound.Request) bool, err error) {
+	for _, c := range d.nc.replies.removeIf(func(c *call) bool { return match(&c.request) }) {
+		d.failCall(c, err)
+	}
+}
+
+func (d *dropped) failCall(c *call, err error) {
+	d.failed = append(d.failed, func() { c.done(nil, err) })
+}
+
+// EndSub runs under routeTable.mu, which attach and detach hold.
+func (d *dropped) EndSub(sid uint64, err error) {
+	r := d.nc.routes.bySID[sid]
+	d.nc.routes.forget(r)
+	d.failed = append(d.failed, func() { r.to.ended(err) })
 }

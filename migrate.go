@@ -61,11 +61,11 @@ func (nc *Conn) migrate(old *link) {
 
 	if !nc.catchUp(old, migrateCatchUpWait, migrateCatchUpWait) {
 		nc.routes.stopWork(old)
-		nc.awaitPong(old, leaveWait, old.now()+migrateBacklogWait)
+		nc.awaitPong(old, leaveWait, old.Now()+migrateBacklogWait)
 	}
 
 	// Replies still flow meanwhile: another client may be waiting like us.
-	release := nc.out.hold(&nc.out.requestHolds)
+	release := nc.out.HoldRequests()
 	defer release()
 	nc.awaitUpTo(migrateReplyWait, nc.replies.whenIdle(), old.done)
 	nc.routes.stopWork(old)
@@ -99,15 +99,13 @@ func (nc *Conn) openSuccessor(old *link) *link {
 // brought what the server had routed to it. More is routed while a backlog
 // arrives, so it goes on until a round trip shows none.
 func (nc *Conn) catchUp(l *link, idleWait, limit time.Duration) bool {
-	for deadline := l.now() + limit; ; {
-		began := l.readCount()
+	for deadline := l.Now() + limit; ; {
+		began := l.ReadCount()
 		if !nc.awaitPong(l, idleWait, deadline) {
 			return false
 		}
-		nc.out.mu.Lock()
-		usual := 2*l.leastRTT + backlogDelay
-		nc.out.mu.Unlock()
-		if l.now()-began.at <= usual || !l.busySince(began) {
+		usual := 2*nc.out.LeastRTT(l.Link) + backlogDelay
+		if l.Now()-began.At <= usual || !l.BusySince(began) {
 			return true
 		}
 	}
@@ -116,36 +114,26 @@ func (nc *Conn) catchUp(l *link, idleWait, limit time.Duration) bool {
 // awaitPong reports whether a round trip on l succeeds by the deadline, on l's
 // clock. It gives up sooner if idleWait passes without a backlog arriving.
 func (nc *Conn) awaitPong(l *link, idleWait, deadline time.Duration) bool {
-	trip := nc.out.roundTripOn(l)
-	for busy := trip != nil; busy && l.now() < deadline; {
-		began := l.readCount()
-		nc.awaitUpTo(min(idleWait, deadline-began.at), trip.done, l.done)
+	trip := nc.out.RoundTripOn(l.Link)
+	for busy := trip != nil; busy && l.Now() < deadline; {
+		began := l.ReadCount()
+		nc.awaitUpTo(min(idleWait, deadline-began.At), trip.Done(), l.done)
 		select {
-		case <-trip.done:
-			return trip.err == nil
+		case <-trip.Done():
+			return trip.Err() == nil
 		case <-l.done:
 			return false
 		default:
-			busy = l.busySince(began)
+			busy = l.BusySince(began)
 		}
 	}
 	return false
 }
 
-// roundTripOn is startRoundTrip, or nil if l is no longer the link.
-func (o *outbound) roundTripOn(l *link) *roundTrip {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.link != l {
-		return nil
-	}
-	return o.roundTrip()
-}
-
 // leave ends a link on purpose, without a loss in either direction if it catches
 // up in time, and returns once the connection has moved on.
 func (nc *Conn) leave(l *link, idleWait time.Duration) {
-	release := nc.out.hold(&nc.out.publishHolds)
+	release := nc.out.HoldPublishes()
 	defer release()
 	if !nc.catchUp(l, idleWait, leaveWait) && !l.hasEnded() && !nc.IsClosed() && !nc.routes.isEmpty() {
 		nc.report(nil, fmt.Errorf("%w (from %s)", ErrBacklogDropped, l.server))

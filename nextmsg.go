@@ -6,6 +6,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // NextMsg returns the next message of a sync subscription, or [ErrTimeout].
@@ -17,9 +19,9 @@ func (s *Subscription) NextMsg(timeout time.Duration) (*Msg, error) {
 	if m, err := s.poll(); m != nil || err != nil {
 		return m, err
 	}
-	timer := s.nc.startTimer(timeout)
-	defer s.nc.stopTimer(timer)
-	return s.await(patience{expired: timer.C})
+	timer := s.nc.timers.Start(timeout)
+	defer s.nc.timers.Stop(timer)
+	return s.await(wait.Limit{Expired: timer.C})
 }
 
 // NextMsgWithContext is [Subscription.NextMsg] that waits until ctx ends.
@@ -33,7 +35,7 @@ func (s *Subscription) NextMsgWithContext(ctx context.Context) (*Msg, error) {
 	if m, err := s.poll(); m != nil || err != nil {
 		return m, err
 	}
-	return s.await(patience{ctx: ctx})
+	return s.await(wait.Limit{Ctx: ctx})
 }
 
 // Msgs iterates over the messages of a sync subscription. It yields the errors
@@ -61,7 +63,7 @@ func messages(next func() (*Msg, error)) iter.Seq2[*Msg, error] {
 	}
 }
 
-func (s *Subscription) await(wait patience) (*Msg, error) {
+func (s *Subscription) await(limit wait.Limit) (*Msg, error) {
 	for {
 		select {
 		case m, open := <-s.ch:
@@ -70,9 +72,9 @@ func (s *Subscription) await(wait patience) (*Msg, error) {
 			if m, err := s.poll(); m != nil || err != nil {
 				return m, err
 			}
-		case <-wait.done():
-			return nil, wait.ctx.Err()
-		case <-wait.expired:
+		case <-limit.Done():
+			return nil, limit.Ctx.Err()
+		case <-limit.Expired:
 			return nil, ErrTimeout
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/hawser/hawser/internal/wait"
 )
 
 var (
@@ -24,7 +26,7 @@ func (nc *Conn) PublishContext(ctx context.Context, m *Msg) error {
 }
 
 func (nc *Conn) publishWithin(ctx context.Context, m *Msg) error {
-	return nc.publishMsg(m, patience{ctx: ctx})
+	return nc.publishMsg(m, wait.Limit{Ctx: ctx})
 }
 
 func (nc *Conn) checkSend(ctx context.Context, m *Msg) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -40,28 +41,28 @@ func (p port) Send(subject, reply string, data []byte) error {
 	if !wire.IsSubject(subject) {
 		return ErrBadSubject
 	}
-	return p.nc.out.publishOwn(&wire.Pub{Subject: subject, Reply: reply, Data: data})
+	return p.nc.out.PublishOnLink(&wire.Pub{Subject: subject, Reply: reply, Data: data})
 }
 
 func (p port) Call(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
-	return p.start(m, byUser, patience{}, done)
+	return p.start(m, byUser, wait.Limit{}, done)
 }
 
 func (p port) CallWithin(ctx context.Context, m *Msg, done func(*Msg, error)) (bridge.Call, error) {
-	return p.start(m, byUser, patience{ctx: ctx}, done)
+	return p.start(m, byUser, wait.Limit{Ctx: ctx}, done)
 }
 
 func (p port) Chore(m *Msg, done func(*Msg, error)) (bridge.Call, error) {
-	return p.start(m, asChore, patience{}, done)
+	return p.start(m, asChore, wait.Limit{}, done)
 }
 
 func (p port) DeleteConsumer(apiPrefix, stream, name string, unconfirmed bool, denied func(error)) {
 	p.nc.deleteConsumer(apiPrefix, stream, name, unconfirmed, denied)
 }
 
-func (p port) start(m *Msg, origin origin, wait patience, done func(*Msg, error)) (bridge.Call, error) {
+func (p port) start(m *Msg, origin origin, limit wait.Limit, done func(*Msg, error)) (bridge.Call, error) {
 	c := &portCall{p.nc, call{origin: origin, done: done}}
-	if err := p.nc.send(&c.call, m, nil, wait); err != nil {
+	if err := p.nc.send(&c.call, m, nil, limit); err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -109,7 +110,7 @@ func (in *portInbox) ended(err error) { in.to.Ended(err) }
 func (in *portInbox) Drain() <-chan struct{} {
 	drained := make(chan struct{})
 	in.nc.routes.mute(&in.route)
-	in.nc.out.afterInbound(func() { close(drained) })
+	in.nc.out.AfterInbound(func() { close(drained) })
 	return drained
 }
 

@@ -1,6 +1,9 @@
 package hawser
 
-import "github.com/hawser/hawser/internal/wire"
+import (
+	"github.com/hawser/hawser/internal/wait"
+	"github.com/hawser/hawser/internal/wire"
+)
 
 // headerScratch is the size up to which a header is encoded on the stack.
 const headerScratch = 512
@@ -11,19 +14,19 @@ const headerScratch = 512
 // With a link, Publish waits while the queue is full, for at most
 // [FlusherTimeout]. In an outage it queues up to [ReconnectBufSize].
 func (nc *Conn) Publish(subj string, data []byte) error {
-	return nc.publish(&wire.Pub{Subject: subj, Data: data}, patience{})
+	return nc.publish(&wire.Pub{Subject: subj, Data: data}, wait.Limit{})
 }
 
 // PublishRequest is [Conn.Publish] with a reply subject. It does not wait for
 // a reply; [Conn.Request] does.
 func (nc *Conn) PublishRequest(subj, reply string, data []byte) error {
-	return nc.publish(&wire.Pub{Subject: subj, Reply: reply, Data: data}, patience{})
+	return nc.publish(&wire.Pub{Subject: subj, Reply: reply, Data: data}, wait.Limit{})
 }
 
 // PublishMsg is [Conn.Publish] for the subject, reply, header and data of m.
-func (nc *Conn) PublishMsg(m *Msg) error { return nc.publishMsg(m, patience{}) }
+func (nc *Conn) PublishMsg(m *Msg) error { return nc.publishMsg(m, wait.Limit{}) }
 
-func (nc *Conn) publishMsg(m *Msg, wait patience) error {
+func (nc *Conn) publishMsg(m *Msg, limit wait.Limit) error {
 	if m == nil {
 		return ErrInvalidMsg
 	}
@@ -31,17 +34,17 @@ func (nc *Conn) publishMsg(m *Msg, wait patience) error {
 	if !ok {
 		return ErrBadHeaderMsg
 	}
-	return nc.publish(&wire.Pub{Subject: m.Subject, Reply: m.Reply, Header: header, Data: m.Data}, wait)
+	return nc.publish(&wire.Pub{Subject: m.Subject, Reply: m.Reply, Header: header, Data: m.Data}, limit)
 }
 
-func (nc *Conn) publish(p *wire.Pub, wait patience) error {
+func (nc *Conn) publish(p *wire.Pub, limit wait.Limit) error {
 	if nc == nil {
 		return ErrInvalidConnection
 	}
 	if !nc.canPublishTo(p.Subject) || p.Reply != "" && !nc.canPublishTo(p.Reply) {
 		return ErrBadSubject
 	}
-	return nc.out.publish(p, nil, wait)
+	return nc.out.Publish(p, limit)
 }
 
 func (nc *Conn) canPublishTo(subject string) bool {

@@ -27,7 +27,7 @@ type reader struct {
 func (nc *Conn) readLoop(l *link) {
 	r := &reader{nc: nc, link: l, lanes: lanes{nc: nc}}
 	l.fail(r.run())
-	nc.out.stop(l)
+	nc.out.Stop(l.Link)
 	<-l.flushed
 	close(l.done)
 	nc.linkEnded(l)
@@ -43,7 +43,7 @@ func (r *reader) run() error {
 		if err != nil {
 			return err
 		}
-		if l.lastHeard()-lastBurst > calmTime {
+		if l.LastHeard()-lastBurst > calmTime {
 			l.parser.Shrink()
 		}
 		n, err := l.fill()
@@ -53,7 +53,7 @@ func (r *reader) run() error {
 		case err != nil:
 			return l.transportError("read", err)
 		case n >= burstBytes:
-			lastBurst = l.lastHeard()
+			lastBurst = l.LastHeard()
 		}
 	}
 }
@@ -85,9 +85,9 @@ func (r *reader) parse() error {
 func (r *reader) control(op *wire.Op) error {
 	switch op.Kind {
 	case wire.KindPing:
-		r.nc.out.answerPing(r.link)
+		r.nc.out.AnswerPing(r.link.Link)
 	case wire.KindPong:
-		r.nc.out.pong(r.link)
+		r.nc.out.Pong(r.link.Link)
 	case wire.KindInfo:
 		return r.info(op.Body)
 	case wire.KindErr:
@@ -105,9 +105,7 @@ func (r *reader) info(body []byte) error {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
 	nc.learn(r.link, info, true)
-	nc.out.mu.Lock()
-	nc.out.adopt(info)
-	nc.out.mu.Unlock()
+	nc.out.SetLimits(info.limits())
 	return nil
 }
 

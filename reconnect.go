@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -47,7 +48,7 @@ func (nc *Conn) linkEnded(l *link) {
 		nc.report(nil, cause)
 	}
 	retry := cause == nil || nc.opts.AllowReconnect
-	left := new(leftovers)
+	left := new(dropped)
 	if retry {
 		left = nc.routes.detach(l, cmp.Or(cause, ErrDisconnected))
 		nc.reportLosses(left.losses)
@@ -71,12 +72,12 @@ func (nc *Conn) linkEnded(l *link) {
 	if cause != nil {
 		o.note(l.server, l.failure())
 		// A link that could not take the replay counts as one more failed round.
-		if !l.proven {
+		if !nc.out.Proven(l.Link) {
 			o.rounds = l.rounds + 1
 		}
 	}
 	go func() {
-		if cause == nil || nc.pause(minLinkSpacing-l.now()) {
+		if cause == nil || nc.pause(minLinkSpacing-l.Now()) {
 			nc.reconnect(o)
 		}
 	}()
@@ -199,15 +200,15 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 	if grown < float64(o.ReconnectWait) {
 		return time.Duration(grown)
 	}
-	wait := max(o.ReconnectWait, time.Millisecond)
+	pause := max(o.ReconnectWait, time.Millisecond)
 	jitter := o.ReconnectJitter
 	if nc.wantsTLS.Load() {
 		jitter = o.ReconnectJitterTLS
 	}
 	if jitter > 0 {
-		wait = after(wait, rand.N(jitter))
+		pause = wait.Later(pause, rand.N(jitter))
 	}
-	return wait
+	return pause
 }
 
 // consult calls a handler that steers reconnecting. If that does not return, the
@@ -222,8 +223,8 @@ func consult[T any](nc *Conn, option string, handler func() T) (T, bool) {
 
 // pause returns false if the connection closes first.
 func (nc *Conn) pause(d time.Duration) bool {
-	timer := nc.startTimer(d)
-	defer nc.stopTimer(timer)
+	timer := nc.timers.Start(d)
+	defer nc.timers.Stop(timer)
 	select {
 	case <-timer.C:
 	case <-nc.retryNow:

@@ -1,40 +1,5 @@
 package hawser
 
-import "github.com/hawser/hawser/internal/wire"
-
-// Most -ERRs that refuse a SUB do not say which. But the server answers in
-// order, so with a PING between any two SUBs, an -ERR is about the one SUB that
-// the next PONG would confirm.
-
-// subscribe queues the SUB of r. Without a link it has no meaning.
-func (o *outbound) subscribe(r *route) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.link != nil {
-		o.appendSub(r)
-	}
-}
-
-// appendSub needs o.mu and a link.
-func (o *outbound) appendSub(r *route) {
-	l := o.link
-	if l.unpingedSub != nil {
-		o.ping(l, l.now()).separator = true
-	}
-	o.appendRaw(wire.AppendSub(make([]byte, 0, 128), r.subject, r.queue, r.sid))
-	l.unpingedSub = r
-}
-
-// nextUnconfirmedSub returns the route whose SUB the next PONG would confirm, or nil.
-func (o *outbound) nextUnconfirmedSub(l *link) *route {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if l.pings.Len() > 0 {
-		return l.pings.Items()[0].sub
-	}
-	return l.unpingedSub
-}
-
 // takeRefused forgets and returns the route that e is about, or nil if there is
 // none or it has ended already.
 func (t *routeTable) takeRefused(l *link, e *ServerError) *route {
@@ -42,10 +7,10 @@ func (t *routeTable) takeRefused(l *link, e *ServerError) *route {
 	defer t.mu.Unlock()
 	r := t.bySID[e.sid]
 	if e.sid == 0 {
-		r = t.out.nextUnconfirmedSub(l)
+		r = t.bySID[t.nc.out.NextUnconfirmedSub(l.Link)]
 	}
 	switch {
-	case r == nil || t.bySID[r.sid] != r:
+	case r == nil:
 		return nil
 	case e.kind.denies == deniesNothing:
 		// The server may have it all the same: a lowered limit gives this -ERR unasked.

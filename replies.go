@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hawser/hawser/internal/outq"
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -24,13 +24,13 @@ type call struct {
 	subject string
 	origin  origin
 	inbox   replyInbox
-	span    outq.Span // of its frame; guarded by outbound.mu
+	request outbound.Request
 	// done is called by whoever removes the call from the table, without locks.
 	// It must not block.
 	done func(*Msg, error)
 }
 
-func (c *call) isChore() bool { return c != nil && c.origin == asChore }
+func (c *call) isChore() bool { return c.origin == asChore }
 
 // replyTable routes replies to their calls. A reply subject ends in a token
 // that spells the call's id.
@@ -69,12 +69,15 @@ func (t *replyTable) add(c *call) {
 	t.mu.Unlock()
 }
 
-// find returns the call that waits on a reply subject, or nil.
-func (t *replyTable) find(subject string) *call {
+// findRequest returns the request of the call that waits on a reply subject, or nil.
+func (t *replyTable) findRequest(subject string) *outbound.Request {
 	id, _ := t.idOf(subject)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.calls[id]
+	if c := t.calls[id]; c != nil {
+		return &c.request
+	}
+	return nil
 }
 
 func (t *replyTable) idOf(subject string) (uint64, bool) {

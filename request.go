@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -26,9 +27,9 @@ func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
 	if nc == nil {
 		return nil, ErrInvalidConnection
 	}
-	timer := nc.startTimer(timeout)
-	defer nc.stopTimer(timer)
-	return nc.request(msg, byUser, patience{expired: timer.C})
+	timer := nc.timers.Start(timeout)
+	defer nc.timers.Stop(timer)
+	return nc.request(msg, byUser, wait.Limit{Expired: timer.C})
 }
 
 // RequestWithContext is [Conn.Request] that waits until ctx ends.
@@ -48,7 +49,7 @@ func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, erro
 }
 
 func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
-	return nc.request(msg, byUser, patience{ctx: ctx})
+	return nc.request(msg, byUser, wait.Limit{Ctx: ctx})
 }
 
 // A waiter is a call that a goroutine waits for. Waiters are pooled.
@@ -62,7 +63,7 @@ type outcome struct {
 	err   error
 }
 
-func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
+func (nc *Conn) request(m *Msg, origin origin, limit wait.Limit) (*Msg, error) {
 	w, ok := nc.replies.waiters.Get().(*waiter)
 	if !ok {
 		ch := make(chan outcome, 1)
@@ -77,21 +78,21 @@ func (nc *Conn) request(m *Msg, origin origin, wait patience) (*Msg, error) {
 		defer nc.routes.remove(&in.route)
 		own = in
 	}
-	if err := nc.send(&w.call, m, own, wait); err != nil {
+	if err := nc.send(&w.call, m, own, limit); err != nil {
 		return nil, err
 	}
-	return nc.awaitReply(&w.call, w.outcome, wait)
+	return nc.awaitReply(&w.call, w.outcome, limit)
 }
 
 // awaitReply waits for what c.done sends to outcomes, or else cancels c.
-func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, wait patience) (*Msg, error) {
+func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, limit wait.Limit) (*Msg, error) {
 	var err error
 	select {
 	case o := <-outcomes:
 		return o.reply, o.err
-	case <-wait.done():
-		err = wait.ctx.Err()
-	case <-wait.expired:
+	case <-limit.Done():
+		err = limit.Ctx.Err()
+	case <-limit.Expired:
 		err = ErrTimeout
 	}
 	if nc.cancel(c) {
@@ -103,7 +104,7 @@ func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, wait patience) (*Ms
 
 // send starts a call. Unless it fails, c.done is called exactly once, or
 // cancel succeeds. The reply comes by the shared inbox, or else by own.
-func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {
+func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 	if m == nil {
 		return ErrInvalidMsg
 	}
@@ -126,8 +127,8 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
-		c.inbox = in
-		err = nc.out.publish(&p, c, wait)
+		c.inbox, c.request.Background = in, c.isChore()
+		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.
 	if err == nil && in.refused() != nil && nc.cancel(c) {
@@ -139,16 +140,5 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, wait patience) error {
 // cancel gives a call up, so that its request is not sent if it still waits in
 // the queue. It returns false if the call has been completed already.
 func (nc *Conn) cancel(c *call) bool {
-	o := &nc.out
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !nc.replies.remove(c) {
-		return false
-	}
-	if o.link == nil {
-		o.replay.withdrawn += int(c.span.End - c.span.Start) // requeue will skip it
-	} else {
-		o.queue.Withdraw(c.span)
-	}
-	return true
+	return nc.out.Withdraw(&c.request, func() bool { return nc.replies.remove(c) })
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -49,7 +50,7 @@ type route struct {
 
 // routeTable knows what the server should send, and who takes it.
 type routeTable struct {
-	out *outbound
+	nc *Conn
 
 	mu      sync.Mutex
 	bySID   map[uint64]*route
@@ -57,8 +58,8 @@ type routeTable struct {
 	subs    subscriptionSet
 }
 
-func (t *routeTable) init(out *outbound) {
-	t.out, t.bySID = out, make(map[uint64]*route)
+func (t *routeTable) init(nc *Conn) {
+	t.nc, t.bySID = nc, make(map[uint64]*route)
 	t.subs.init()
 }
 
@@ -85,13 +86,13 @@ func (t *routeTable) listenLocked(r *route) error {
 	if t.subs.closed {
 		return ErrConnectionClosed
 	}
-	if wire.SubArgsLen(r.subject, r.queue, t.lastSID+1) > t.out.nc.opts.MaxControlLine {
+	if wire.SubArgsLen(r.subject, r.queue, t.lastSID+1) > t.nc.opts.MaxControlLine {
 		return ErrMaxControlLine
 	}
 	t.lastSID++
 	r.sid, r.listening = t.lastSID, true
 	t.bySID[r.sid] = r
-	t.out.subscribe(r)
+	t.nc.out.Subscribe(r.onWire())
 	return nil
 }
 
@@ -101,7 +102,7 @@ func (t *routeTable) endAfter(r *route, total int64) {
 	defer t.mu.Unlock()
 	if r.listening {
 		r.limit = total
-		t.out.control(wire.AppendUnsub(nil, r.sid, total-r.base))
+		t.nc.out.Unsubscribe(r.sid, total-r.base)
 	}
 }
 
@@ -114,7 +115,7 @@ func (t *routeTable) mute(r *route) {
 
 func (t *routeTable) muteLocked(r *route) {
 	if r.listening && !r.spent() && !t.subs.closed {
-		t.out.control(wire.AppendUnsub(make([]byte, 0, 32), r.sid, 0))
+		t.nc.out.Unsubscribe(r.sid, 0)
 	}
 	r.listening = false
 }
@@ -125,8 +126,12 @@ func (t *routeTable) unmute(r *route) {
 	defer t.mu.Unlock()
 	if t.bySID[r.sid] == r && !r.listening {
 		r.listening = true
-		t.out.subscribe(r)
+		t.nc.out.Subscribe(r.onWire())
 	}
+}
+
+func (r *route) onWire() outbound.Sub {
+	return outbound.Sub{Subject: r.subject, Queue: r.queue, SID: r.sid}
 }
 
 func (r *route) spent() bool { return r.limit > 0 && r.received.Load() >= r.limit }
@@ -146,27 +151,21 @@ func (t *routeTable) forget(r *route) {
 }
 
 // attach starts l with every live route, ahead of the queued publishes.
-func (t *routeTable) attach(l *link) *leftovers {
+func (t *routeTable) attach(l *link) *dropped {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	left, sids := new(leftovers), slices.Sorted(maps.Keys(t.bySID))
-	t.out.attach(l, left, func(limits frameLimits) {
-		for _, sid := range sids {
-			r := t.bySID[sid]
-			if !r.listening || r.spent() {
-				continue
-			}
-			if wire.SubArgsLen(r.subject, r.queue, sid) > limits.line {
-				t.forget(r)
-				left.endRoute(r, ErrMaxControlLine)
-				continue
-			}
-			t.out.appendSub(r)
+	a := outbound.Attachment{Limits: l.greeting.limits(), ConnectLen: l.connectLen, Fail: l.failOverdue}
+	for _, sid := range slices.Sorted(maps.Keys(t.bySID)) {
+		if r := t.bySID[sid]; r.listening && !r.spent() {
+			sub := r.onWire()
 			if r.base = r.received.Load(); r.limit > 0 {
-				t.out.appendRaw(wire.AppendUnsub(nil, sid, r.limit-r.base))
+				sub.Max = r.limit - r.base
 			}
+			a.Subs = append(a.Subs, sub)
 		}
-	})
+	}
+	left := &dropped{nc: t.nc}
+	t.nc.out.Attach(l.Link, a, left)
 	return left
 }
 
@@ -175,29 +174,28 @@ func (t *routeTable) attach(l *link) *leftovers {
 func (t *routeTable) stopWork(l *link) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.out.mu.Lock()
-	defer t.out.mu.Unlock()
-	for _, r := range t.bySID {
-		if r.listening && (r.queue != "" || r.linkBound) && t.out.link == l {
-			t.out.appendRaw(wire.AppendUnsub(nil, r.sid, 0))
+	var sids []uint64
+	for sid, r := range t.bySID {
+		if r.listening && (r.queue != "" || r.linkBound) {
+			sids = append(sids, sid)
 		}
 	}
+	t.nc.out.UnsubscribeOn(l.Link, sids)
 }
 
 // detach ends what depended on l.
-func (t *routeTable) detach(l *link, cause error) *leftovers {
+func (t *routeTable) detach(l *link, cause error) *dropped {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	left, reason := new(leftovers), ErrDisconnected
-	if l.isLeftInOrder() {
+	left, reason, inOrder := &dropped{nc: t.nc}, ErrDisconnected, l.isLeftInOrder()
+	if inOrder {
 		reason = fmt.Errorf("%w: %w", ErrDisconnected, bridge.ErrMoved)
 	}
 	for _, r := range t.bySID {
 		if r.linkBound {
-			t.forget(r)
-			left.endRoute(r, reason)
+			left.EndSub(r.sid, reason)
 		}
 	}
-	t.out.detach(l, cause, left)
+	t.nc.out.Detach(l.Link, cause, inOrder, left)
 	return left
 }

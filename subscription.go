@@ -194,7 +194,7 @@ func (s *Subscription) Drain() error {
 		return ErrConnectionClosed
 	}
 	if s.beginDrain() {
-		s.nc.out.afterInbound(s.endDrain)
+		s.nc.out.AfterInbound(s.endDrain)
 	}
 	return nil
 }
