@@ -130,7 +130,7 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	})
 	nc.routes.init(nc)
 	nc.replies.init(nc)
-	nc.events.nc = nc
+	nc.events.init(nc)
 	bridge.Plug(&nc.socket, bridge.Port[*Msg](port{nc}))
 	return nc
 }

@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"github.com/hawser/hawser/internal/dispatch"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -10,14 +9,14 @@ import (
 // starts, so that the subscription's limits bound all that waits.
 type crew struct {
 	sub  *Subscription
-	pool *dispatch.Pool[*Msg]
+	pool *workers.Keyed[*Msg]
 	key  func(*Msg) (string, error) // nil if order does not matter
 	held int                        // messages and notes that are not finished; guarded by Subscription.mu
 }
 
 func newCrew(nc *Conn, s *Subscription, size int, key func(*Msg) (string, error)) *crew {
 	c := &crew{sub: s, key: key}
-	c.pool = dispatch.New(size, nc.background, func(m *Msg) {
+	c.pool = workers.NewKeyed(size, nc.background, func(m *Msg) {
 		if c.begin(m) {
 			s.guard(func() { s.handler(m) }, c.finish)
 		}

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
@@ -53,17 +52,20 @@ type eventQueue struct {
 	log errorLog // owned by the goroutine
 
 	mu      sync.Mutex // also guards the handlers in nc.Opts
-	queue   fifo.Queue[event]
+	queue   workers.Serial[event]
 	waiting [eventKinds]int // counts, but bytes for eventLoss
-	running bool
 	muted   bool
 	over    bool // eventClosed has been posted
 	lastErr error
-	told    chan struct{}    // closed when no error or loss waits
-	caller  workers.Identity // of the goroutine
-	losses  *drainLosses     // nil until a drain begins
+	told    chan struct{} // closed when no error or loss waits
+	losses  *drainLosses  // nil until a drain begins
 
 	droppedEvents, droppedPublishes int
+}
+
+func (q *eventQueue) init(nc *Conn) {
+	q.nc = nc
+	q.queue = workers.Serial[event]{Mu: &q.mu, Go: func(f func()) { go f() }, Run: q.tell, Done: q.toldLocked, Overflow: q.overflowLocked}
 }
 
 // report sends an error to the ErrorHandler, to LastError and to the tap of sub.
@@ -105,42 +107,26 @@ func (q *eventQueue) post(e event) {
 		return
 	}
 	q.waiting[e.kind] += cost
-	q.queue.Push(e)
-	if !q.running {
-		q.running = true
-		go q.run()
-	}
+	q.queue.PushLocked(e)
 }
 
-func (q *eventQueue) run() {
-	self := workers.Current()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.caller = self
-	for q.queue.Len() > 0 || q.droppedEvents > 0 {
-		var e event
-		if q.droppedEvents > 0 {
-			e.err = fmt.Errorf("%w: %d of them, which reported %d lost publishes", ErrEventsDropped, q.droppedEvents, q.droppedPublishes)
-			q.droppedEvents, q.droppedPublishes = 0, 0
-			q.waiting[eventError]++
-		} else {
-			e = q.queue.Pop()
-		}
-		workers.Guard(func() { q.tell(e) }, func() {
-			// An ErrorHandler that exits would do so again if it were told.
-			if !e.late {
-				q.waiting[eventError]++
-				q.queue.Push(event{err: workers.ErrGoexit, late: e.kind <= eventLoss || q.over})
-			}
-			q.toldLocked(e)
-			go q.run()
-		})
-		q.toldLocked(e)
+// overflowLocked returns the error that counts the dropped events, if there are any.
+func (q *eventQueue) overflowLocked() (event, bool) {
+	if q.droppedEvents == 0 {
+		return event{}, false
 	}
-	q.running, q.caller = false, ""
+	err := fmt.Errorf("%w: %d of them, which reported %d lost publishes", ErrEventsDropped, q.droppedEvents, q.droppedPublishes)
+	q.droppedEvents, q.droppedPublishes = 0, 0
+	q.waiting[eventError]++
+	return event{err: err}, true
 }
 
-func (q *eventQueue) toldLocked(e event) {
+func (q *eventQueue) toldLocked(e event, goexit bool) {
+	if goexit && !e.late {
+		// An ErrorHandler that exits would do so again if it were told.
+		q.waiting[eventError]++
+		q.queue.PushLocked(event{err: workers.ErrGoexit, late: e.kind <= eventLoss || q.over})
+	}
 	cost, _ := e.cost()
 	if q.waiting[e.kind] -= cost; q.told != nil && q.allToldLocked() {
 		close(q.told)
@@ -152,8 +138,9 @@ func (q *eventQueue) allToldLocked() bool {
 	return q.waiting[eventError] == 0 && q.waiting[eventLoss] == 0 && q.droppedEvents == 0
 }
 
-// tell calls the handler for e, with q.mu released.
+// tell calls the handler for e.
 func (q *eventQueue) tell(e event) {
+	q.mu.Lock()
 	o := &q.nc.Opts
 	if q.muted || e.late {
 		o = new(Options)
@@ -183,9 +170,8 @@ func (q *eventQueue) tell(e event) {
 	case eventClosed:
 		plain = o.ClosedCB
 	}
-
 	q.mu.Unlock()
-	defer q.mu.Lock()
+
 	switch {
 	case onError != nil:
 		onError(q.nc, e.sub, e.err)
@@ -214,8 +200,7 @@ func (q *eventQueue) whenErrorsTold() (told <-chan struct{}) {
 
 // isCaller reports whether one of the connection's handlers is calling.
 func (q *eventQueue) isCaller() (is bool) {
-	self := workers.Current()
-	q.locked(func() { is = q.caller == self })
+	q.locked(func() { is = q.queue.InsideLocked() })
 	return is
 }
 
@@ -226,9 +211,10 @@ func (q *eventQueue) untold(publishHandlers bool) (line []slog.Attr) {
 	defer q.mu.Unlock()
 	count, lost := q.droppedEvents+int(q.log.suppressed.Swap(0)), q.droppedPublishes
 	var first []error
-	for i, e := range q.queue.Items() {
+	waiting := q.queue.WaitingLocked()
+	for i, e := range waiting {
 		if e.kind <= eventLoss && !e.logged {
-			q.queue.Items()[i].logged = true
+			waiting[i].logged = true
 			if count, lost = count+1, lost+e.lost; len(first) < shown {
 				first = append(first, e.err)
 			}

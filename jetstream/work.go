@@ -8,7 +8,6 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/dispatch"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/workers"
 )
@@ -51,7 +50,7 @@ func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, er
 	if w.handler, err = port.Work(h, o.handling); err != nil {
 		return nil, err
 	}
-	w.pool = dispatch.New(plan.buffer.msgs, port.Go, w.run)
+	w.pool = workers.NewKeyed(plan.buffer.msgs, port.Go, w.run)
 	s, err := consumer.begin(context.Background(), plan, func(s *session) { s.handler = w.admit })
 	if err != nil {
 		return nil, err
@@ -100,7 +99,7 @@ type worker struct {
 	workOpts
 	consumer *namedConsumer
 	handler  bridge.Handler[*hawser.Msg]
-	pool     *dispatch.Pool[job]
+	pool     *workers.Keyed[job]
 }
 
 type job struct {

@@ -104,11 +104,11 @@ func (s *service) hold() (held bool) {
 	return held
 }
 
-func (s *service) release() {
-	s.locked(func() {
-		s.holds--
-		s.settle()
-	})
+func (s *service) release() { s.locked(s.releaseLocked) }
+
+func (s *service) releaseLocked() {
+	s.holds--
+	s.settle()
 }
 
 // The methods below need s.mu.

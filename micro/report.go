@@ -7,8 +7,8 @@ import (
 	"github.com/hawser/hawser/internal/workers"
 )
 
-// maxUntold bounds the errors that wait behind a slow ErrorHandler.
-const maxUntold = 1024
+// maxUnreported bounds the errors that wait behind a slow ErrorHandler.
+const maxUnreported = 1024
 
 // report queues an error for the service's ErrorHandler. It never blocks.
 //
@@ -18,49 +18,43 @@ func (s *service) report(subject string, err error) {
 	if s.config.ErrorHandler == nil {
 		return
 	}
-	trouble := newNATSError(subject, err)
+	e := newNATSError(subject, err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.finished():
-		return
-	case s.untold.Len() == maxUntold:
-		s.overflow++
-		return
-	}
-	s.untold.Push(trouble)
-	if !s.telling {
-		s.telling = true
-		s.holds++
-		s.port.Go(s.tell)
-	}
-}
-
-func (s *service) tell() {
-	workers.Guard(func() {
-		for trouble := s.nextUntold(); trouble != nil; trouble = s.nextUntold() {
-			s.config.ErrorHandler(s, trouble)
+	case len(s.unreported.WaitingLocked()) == maxUnreported:
+		if s.overflow++; s.overflow == 1 {
+			s.holds++ // for the error that will count them
 		}
-	}, func() {
-		s.port.Report(workers.ErrGoexit)
-		s.port.Go(s.tell)
-	})
-	s.release()
+	default:
+		s.holds++
+		s.unreported.PushLocked(e)
+	}
 }
 
-func (s *service) nextUntold() *NATSError {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.untold.Len() > 0:
-		return s.untold.Pop()
-	case s.overflow > 0:
-		err := fmt.Errorf("%w: %d errors of service %s", hawser.ErrEventsDropped, s.overflow, s.config.Name)
-		s.overflow = 0
-		return newNATSError("", err)
+func (s *service) initReports() {
+	s.unreported = workers.Serial[*NATSError]{
+		Mu: &s.mu, Go: s.port.Go, Done: s.reportedLocked, Overflow: s.overflowLocked,
+		Run: func(e *NATSError) { s.config.ErrorHandler(s, e) },
 	}
-	s.telling = false
-	return nil
+}
+
+func (s *service) reportedLocked(_ *NATSError, goexit bool) {
+	if goexit {
+		s.port.Report(workers.ErrGoexit) // it only queues an event, so it is safe under s.mu
+	}
+	s.releaseLocked()
+}
+
+// overflowLocked returns the error that counts the dropped ones, once the rest are reported.
+func (s *service) overflowLocked() (*NATSError, bool) {
+	if s.overflow == 0 || len(s.unreported.WaitingLocked()) > 0 {
+		return nil, false
+	}
+	err := fmt.Errorf("%w: %d errors of service %s", hawser.ErrEventsDropped, s.overflow, s.config.Name)
+	s.overflow = 0
+	return newNATSError("", err), true
 }
 
 func newNATSError(subject string, cause error) *NATSError {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/bridge"
-	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Service is one instance of a service. Its methods may be called from any
@@ -54,16 +54,15 @@ type service struct {
 
 	// The connection takes mu under its own locks, so nothing that holds mu may
 	// call a method of the Conn or of a Subscription.
-	mu        sync.Mutex
-	started   time.Time
-	endpoints []*endpoint            // only appended to
-	subs      []*hawser.Subscription // for Stop to drain
-	stopped   bool
-	holds     int // what must end before onDone: subscriptions, and the telling of errors
-	onDone    DoneHandler
-	untold    fifo.Queue[*NATSError]
-	overflow  int // errors that found untold full
-	telling   bool
+	mu         sync.Mutex
+	started    time.Time
+	endpoints  []*endpoint            // only appended to
+	subs       []*hawser.Subscription // for Stop to drain
+	stopped    bool
+	holds      int // what must end before onDone: subscriptions, and errors to report
+	onDone     DoneHandler
+	unreported workers.Serial[*NATSError]
+	overflow   int // errors that found unreported full
 }
 
 // AddService starts an instance of a service, with a new ID. It runs until Stop
@@ -81,6 +80,7 @@ func AddService(nc *hawser.Conn, config Config) (Service, error) {
 	config.Metadata = maps.Clone(config.Metadata)
 	s := &service{nc: nc, port: bridge.PortOf(nc), config: config, id: nuid.Next(), started: time.Now().UTC()}
 	s.group = group{service: s, queue: queueChoice{config.QueueGroup, config.QueueGroupDisabled}.over(DefaultQueueGroup)}
+	s.initReports()
 
 	s.holds = 1 // so that a close cannot finish a service that is half built
 	if err := s.port.Join((*member)(s), bridge.Subscriptions); err != nil {

@@ -1,8 +1,5 @@
-// Package workers runs tasks that may block, without a goroutine start for each.
-//
-// No task waits for another: whenever one is queued, a worker is on its way to
-// take it. Yet short tasks share a worker, so a burst over many subscriptions
-// costs few wake-ups, and idle subscriptions cost no goroutine.
+// Package workers runs user code. A [Pool] supplies the goroutines, [Keyed] bounds
+// how many items run at once, and [Serial] runs callbacks one at a time.
 package workers
 
 import (
@@ -23,7 +20,12 @@ type Func func()
 // Run calls f.
 func (f Func) Run() { f() }
 
-// Pool is a set of goroutines that grows on demand. The zero value is ready for use.
+// Pool runs tasks that may block, without a goroutine start for each. The zero
+// value is ready for use.
+//
+// No task waits for another: whenever one is queued, a worker is on its way to
+// take it. Yet short tasks share a worker, so a burst over many subscriptions
+// costs few wake-ups, and idle subscriptions cost no goroutine.
 type Pool struct {
 	mu       sync.Mutex
 	tasks    fifo.Queue[Task]

@@ -1,4 +1,4 @@
-package dispatch
+package workers
 
 import (
 	"math/rand/v2"
@@ -33,7 +33,7 @@ func TestLimitOrderAndAfterHoldUnderRandomLoad(t *testing.T) {
 				busy    = map[string]bool{}
 				wg      sync.WaitGroup
 			)
-			p := New(limit, spawn, func(j job) {
+			p := NewKeyed(limit, spawn, func(j job) {
 				mu.Lock()
 				running++
 				assert.LessOrEqual(t, running, limit, "seed %d", seed)
@@ -69,8 +69,8 @@ func TestLimitOrderAndAfterHoldUnderRandomLoad(t *testing.T) {
 			}
 			wg.Wait()
 			synctest.Wait()
-			require.Empty(t, p.lanes)
-			require.Zero(t, p.workers)
+			require.Empty(t, p.keys)
+			require.Zero(t, p.running)
 		})
 	}
 }
@@ -78,7 +78,7 @@ func TestLimitOrderAndAfterHoldUnderRandomLoad(t *testing.T) {
 func TestKeysTakeTurns(t *testing.T) {
 	var workers []func()
 	var order []string
-	p := New(1, func(f func()) { workers = append(workers, f) }, func(item string) { order = append(order, item) })
+	p := NewKeyed(1, func(f func()) { workers = append(workers, f) }, func(item string) { order = append(order, item) })
 	for _, item := range []string{"a1", "a2", "a3", "b1", "b2"} {
 		p.AddKeyed(item[:1], item)
 	}
@@ -90,7 +90,7 @@ func TestKeysTakeTurns(t *testing.T) {
 func TestAfterNeitherWaitsForLaterItemsNorHoldsThemBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, after := time.Now(), make(chan time.Duration)
-		p := New(2, spawn, time.Sleep)
+		p := NewKeyed(2, spawn, time.Sleep)
 		p.Add(time.Second)
 		p.After(func() { after <- time.Since(start) })
 		p.Add(time.Minute)
