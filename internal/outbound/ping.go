@@ -11,7 +11,7 @@ import (
 const (
 	// confirmEvery is the least time between PINGs that only confirm publishes.
 	confirmEvery = 100 * time.Millisecond
-	// SlowestUplink, in bytes per second, is never taken for a dead link.
+	// SlowestUplink is the least rate, in bytes per second, that is never taken for a dead link.
 	SlowestUplink = 32 << 10
 
 	// A link that has just confirmed fastBytes within confirmEvery is trusted to
