@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 )
 
 // Together these keep Close under two seconds, whatever the peer does.
@@ -91,7 +91,7 @@ func (nc *Conn) close(how closing) {
 	nc.events.post(event{kind: eventClosed})
 	nc.workers.Release()
 	close(nc.closed)
-	nc.awaitReports(nc.routes.whenIdle(bridge.Publishes))
+	nc.awaitReports(nc.routes.whenIdle(core.PhasePublishes))
 }
 
 // awaitReports returns when the errors so far have been told, and handled is nil

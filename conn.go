@@ -5,7 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/transport"
@@ -22,7 +23,8 @@ type Conn struct {
 	// Locks are taken in the order mu, Subscription.mu, routes.mu, that of out,
 	// replies.mu. None is held over I/O or user code.
 
-	socket
+	coreHolder
+	handlerHost
 	opts     *Options        // never changes
 	outgoing HandlerFunc     // the Outgoing middleware put together; nil without any
 	life     context.Context // ends as closing begins
@@ -131,7 +133,10 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc.routes.init(nc)
 	nc.replies.init(nc)
 	nc.events.init(nc)
-	bridge.Plug(&nc.socket, bridge.Port[*Msg](port{nc}))
+	nc.coreHolder = core.Hold(coreConn{nc})
+	nc.handlerHost = handler.NewHost(func(h handler.Func[*Msg], s handleSettings) (handler.Handler[*Msg], error) {
+		return nc.readyHandler(OpWork, h, s)
+	})
 	return nc
 }
 

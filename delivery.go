@@ -111,7 +111,7 @@ func (s *Subscription) next() *Msg {
 	if m != nil && m.note == nil {
 		s.delivered++
 		if s.source != nil {
-			s.source.advance()
+			s.source.AdvanceLocked()
 		}
 	}
 	return m
@@ -133,7 +133,7 @@ func (s *Subscription) settle() {
 func (s *Subscription) close(reason error) {
 	s.closed, s.endErr = true, reason
 	if s.source != nil {
-		s.source.stop()
+		s.source.StopLocked()
 	}
 	s.nc.routes.withdraw(s)
 	s.pending.discard()

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -98,7 +98,7 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 	nc.setStatus(DRAINING_SUBS)
 	nc.events.beginKeepingLosses()
 
-	subs, members := nc.routes.beginPhase(bridge.Subscriptions)
+	subs, members := nc.routes.beginPhase(core.PhaseSubscriptions)
 	for _, s := range subs {
 		s.beginDrain()
 	}
@@ -126,7 +126,7 @@ func (nc *Conn) finishDrain(ctx context.Context, d *drain) error {
 	} else if step != "" {
 		unhandled := 0
 		for _, s := range nc.routes.subscriptions() {
-			if n, err := s.QueuedMsgs(); err == nil && s.phase == bridge.Subscriptions {
+			if n, err := s.QueuedMsgs(); err == nil && s.phase == core.PhaseSubscriptions {
 				unhandled += n
 			}
 		}
@@ -148,11 +148,11 @@ func (nc *Conn) outcome(d *drain, problem error) error {
 // awaitDrained returns what it was waiting for when ctx ended, or "".
 func (nc *Conn) awaitDrained(ctx context.Context) string {
 	switch {
-	case !closesBefore(nc.routes.whenIdle(bridge.Subscriptions), ctx.Done()):
+	case !closesBefore(nc.routes.whenIdle(core.PhaseSubscriptions), ctx.Done()):
 		return "subscriptions"
-	case !nc.endPhase(ctx, bridge.Reads):
+	case !nc.endPhase(ctx, core.PhaseReads):
 		return "reads and clean-ups"
-	case !nc.endPhase(ctx, bridge.Publishes), !closesBefore(nc.replies.whenIdle(), ctx.Done()):
+	case !nc.endPhase(ctx, core.PhasePublishes), !closesBefore(nc.replies.whenIdle(), ctx.Done()):
 		return "replies"
 	case nc.awaitSettled(ctx) != nil:
 		return "confirmation"
@@ -161,13 +161,13 @@ func (nc *Conn) awaitDrained(ctx context.Context) string {
 }
 
 // endPhase tells the members of a later phase to end, and waits until they have.
-func (nc *Conn) endPhase(ctx context.Context, phase bridge.Phase) bool {
+func (nc *Conn) endPhase(ctx context.Context, phase core.Phase) bool {
 	nc.mu.Lock()
 	if nc.IsClosed() {
 		nc.mu.Unlock()
 		return false
 	}
-	if phase == bridge.Publishes {
+	if phase == core.PhasePublishes {
 		nc.setStatus(DRAINING_PUBS)
 		nc.out.Refuse(ErrConnectionDraining)
 	}
@@ -185,7 +185,7 @@ func (nc *Conn) endPhase(ctx context.Context, phase bridge.Phase) bool {
 // awaitPublishes waits for the outcome of each publish so far, but for no handler.
 func (nc *Conn) awaitPublishes(ctx context.Context) error {
 	for _, m := range nc.routes.members() {
-		if p, ok := m.(bridge.Publisher); ok && !closesBefore(p.Resolved(), ctx.Done()) {
+		if p, ok := m.(core.Publisher); ok && !closesBefore(p.Resolved(), ctx.Done()) {
 			return ctx.Err()
 		}
 	}

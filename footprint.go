@@ -24,19 +24,8 @@ func (m *Msg) footprint() int { return int(m.footprintUnits) << m.footprintShift
 // The unit grows with the message, so that the figure fits into a Msg's padding.
 func (m *Msg) footprintShift() int { return 3 + bits.Len32(uint32(m.size)>>10) }
 
-// setFootprint needs m.size. copied counts the bytes that were copied for m, to
-// which the allocator adds up to a fifth.
-func (m *Msg) setFootprint(copied, decodedHeader int) {
-	total := msgOverhead + copied + copied/5 + decodedHeader
-	m.footprintUnits = uint16(min((total-1)>>m.footprintShift()+1, math.MaxUint16))
-}
-
 // fits reports whether l may take more memory. An empty list takes any one
 // message, or else one with a large header might never be delivered.
 func (l *msgList) fits(more tally, limit int) bool {
 	return l.footprint+more.footprint <= limit || l.count+more.count <= 1
 }
-
-func (port) Footprint(m *Msg) int { return m.footprint() }
-
-func (in *portInbox) SetDropping(dropping bool) { in.route.dropping = dropping }

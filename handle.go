@@ -5,14 +5,16 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/option"
 	"github.com/hawser/hawser/internal/workers"
 )
 
 // HandleOption configures [Conn.Handle].
 type HandleOption func(*handleSettings) error
 
-type handleSettings = bridge.Settings[*Msg]
+type handleSettings = handler.Settings[*Msg]
 
 // InQueue joins a queue group: each message goes to one of the group's members.
 func InQueue(group string) HandleOption {
@@ -55,7 +57,7 @@ func OrderBy(key func(*Msg) string) HandleOption {
 func Use(mw ...Middleware) HandleOption {
 	return func(s *handleSettings) error {
 		for _, wrap := range mw {
-			s.Middleware = append(s.Middleware, func(next bridge.HandlerFunc[*Msg]) bridge.HandlerFunc[*Msg] { return wrap(next) })
+			s.Middleware = append(s.Middleware, func(next handler.Func[*Msg]) handler.Func[*Msg] { return wrap(next) })
 		}
 		return checkMiddleware(mw)
 	}
@@ -82,41 +84,36 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 		return nil, ErrInvalidConnection
 	}
 	var settings handleSettings
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(&settings); err != nil {
-			return nil, err
-		}
+	if err := option.Apply(&settings, opts); err != nil {
+		return nil, err
 	}
-	handler, err := nc.readyHandler(OpHandle, h, settings)
+	ready, err := nc.readyHandler(OpHandle, h, settings)
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Tap}
+	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Observer}
 	s.handler = func(m *Msg) {
 		asker := s.callerOf(m) // now, since the handler may change m
 		workers.Guard(func() {
-			if err := handler.Run(handler.Context, m); err != nil {
+			if err := ready.Run(ready.Context, m); err != nil {
 				s.fail(asker, err)
 			}
 			asker.handlerReturned()
 		}, func() { asker.refuse(workers.ErrGoexit) })
 	}
-	if settings.Concurrency > 1 || handler.Key != nil {
-		s.crew = newCrew(nc, s, max(settings.Concurrency, 1), handler.Key)
+	if settings.Concurrency > 1 || ready.Key != nil {
+		s.crew = newCrew(nc, s, max(settings.Concurrency, 1), ready.Key)
 	}
 	return nc.subscribe(s)
 }
 
 // readyHandler wraps h in its middleware and the connection's. Each layer has its own
 // recovery, so that those around it see a panic as an error.
-func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSettings) (none bridge.Handler[*Msg], _ error) {
+func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSettings) (none handler.Handler[*Msg], _ error) {
 	if h == nil {
 		return none, ErrBadSubscription
 	}
-	layers := nc.outerLayers(settings.Tap)
+	layers := nc.outerLayers(settings.Observer)
 	for _, wrap := range settings.Middleware {
 		layers = append(layers, func(next HandlerFunc) HandlerFunc { return wrap(next) })
 	}
@@ -125,7 +122,8 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 			return none, errNilMiddleware
 		}
 	}
-	ready := bridge.Handler[*Msg]{Context: context.WithValue(nc.life, operationKey{}, op), Run: recovering(h)}
+	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.life, operationKey{}, op), Run: recovering(h)}
+	ready.NewMsg = func(m *core.Msg) *Msg { return newReceived(nil, m, nc.replies.sub) }
 	if key := settings.Key; key != nil {
 		ready.Key = func(m *Msg) (_ string, err error) {
 			defer recoverInto(&err)

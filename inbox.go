@@ -117,9 +117,9 @@ func (in *inbox) ended(err error) {
 	t.nc.report(nil, err)
 	if in.id == 0 {
 		for _, c := range t.removeIf(func(c *call) bool { return c.inbox == in }) {
-			c.done(nil, err)
+			c.complete(nil, err)
 		}
 	} else if c := t.take(in.id); c != nil {
-		c.done(nil, err)
+		c.complete(nil, err)
 	}
 }

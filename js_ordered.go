@@ -1,25 +1,16 @@
 package hawser
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
-	"github.com/hawser/hawser/internal/wait"
-)
-
-const (
-	defaultOrderedHeartbeat = 5 * time.Second
-	minOrderedHeartbeat     = 100 * time.Millisecond
-	// apiTimeout bounds a set-up whose context has no deadline, and a clean-up.
-	apiTimeout = 5 * time.Second
 )
 
 // Reasons for an [OrderedReset], beside [ErrDisconnected] and [SequencesGoneError].
@@ -110,90 +101,77 @@ func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHa
 	if h == nil {
 		return nil, ErrBadSubscription
 	}
-	return nc.subscribeOrdered(ctx, cfg, orderedExtras{}, &Subscription{kind: AsyncSubscription, handler: h})
+	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: AsyncSubscription, handler: h})
 }
 
 // SubscribeOrderedSync is [Conn.SubscribeOrdered] for reading with
 // [Subscription.NextMsg] or [Subscription.Msgs].
 func (nc *Conn) SubscribeOrderedSync(ctx context.Context, cfg OrderedConfig) (*Subscription, error) {
-	return nc.subscribeOrdered(ctx, cfg, orderedExtras{}, &Subscription{kind: SyncSubscription})
+	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: SyncSubscription})
 }
 
-func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, extras orderedExtras, s *Subscription) (*Subscription, error) {
+func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subscription) (*Subscription, error) {
 	if err := nc.usable(); err != nil {
 		return nil, err
 	}
 	if ctx == nil {
 		return nil, ErrInvalidContext
 	}
-	if _, ok := ctx.Deadline(); !ok && !wait.HasReplyTimeout(ctx) {
-		var cancel context.CancelFunc
-		ctx, cancel = wait.WithReplyTimeout(ctx, apiTimeout, nc.awaitBacklog)
-		defer cancel()
-	}
-	sa, err := cfg.complete(nc)
+	prefix, err := cfg.check()
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Stream == "" {
-		if cfg.Stream, err = sa.streamOf(ctx, cfg.Subjects); err != nil {
-			return nil, err
-		}
+	feed := consume.FeedConfig{Heartbeat: cfg.Heartbeat}
+	feed.Stream, feed.Subjects, feed.Start, feed.HeadersOnly = cfg.Stream, cfg.Subjects, cfg.Start.at, cfg.HeadersOnly
+	if cfg.OnReset != nil {
+		feed.OnReset = func(r ordered.Reset) { cfg.OnReset(OrderedReset{Reason: r.Reason, ResumeSequence: r.Next}) }
 	}
-
-	life, cancel := context.WithCancel(nc.life)
-	src := &orderedSource{sub: s, api: sa, cfg: cfg, life: life, cancel: cancel, caughtUp: extras.caughtUp}
-	src.API = ordered.API{
-		StreamName: cfg.Stream, Filters: cfg.Subjects, Request: sa.request, IsDenied: deniesPublishing, RoundTrip: nc.flushOnAnyLink,
-	}
-	engine := ordered.Config{
-		Start: cfg.Start.at, Heartbeat: cmp.Or(cfg.Heartbeat, defaultOrderedHeartbeat), GonePolicy: extras.gone,
-		Gone: func(r ordered.Range) error { return &SequencesGoneError{cfg.Stream, r.First, r.Last} },
-	}
-	if cfg.Heartbeat == 0 {
-		engine.ReplicatedHeartbeat = ordered.ReplicatedHeartbeat
-	}
-	if extras.caughtUp != nil {
-		engine.OnProgress = src.progressed
-	}
-	src.engine = ordered.New(src, engine)
-	s.Subject, s.source = cmp.Or(strings.Join(cfg.Subjects, ","), ">"), src
-	s.init(nc)
-	if err := nc.routes.enrol(s); err != nil {
-		cancel()
+	js := api.New(coreConn{nc}, prefix, orderedErrors)
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	if err := consume.Subscribe(ctx, js, feed, newCoreQueue(nc, s)); err != nil {
 		return nil, err
 	}
-	if err := src.engine.Start(ctx); err != nil {
-		s.abort(nil)
-		if nc.IsClosed() {
-			return nil, ErrConnectionClosed
-		}
-		if nc.IsDraining() && ctx.Err() == nil && errors.Is(err, context.Canceled) {
-			return nil, ErrConnectionDraining
-		}
-		return nil, fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
-	}
-	go src.engine.Run(life)
 	return s, nil
 }
 
-// complete checks cfg, and returns the API that it names.
-func (cfg *OrderedConfig) complete(nc *Conn) (streamAPI, error) {
-	cfg.Subjects = slices.Clone(cfg.Subjects)
+// check returns the API prefix that cfg names.
+func (cfg *OrderedConfig) check() (string, error) {
 	prefix, err := api.Prefix(cfg.Domain, cfg.APIPrefix)
 	switch {
 	case err != nil:
 	case slices.ContainsFunc(cfg.Subjects, func(s string) bool { return !api.IsFilter(s) }):
-		return streamAPI{}, ErrBadSubject
+		return "", ErrBadSubject
 	case cfg.Stream == "" && len(cfg.Subjects) == 0:
 		err = errors.New("an ordered subscription needs a Stream or Subjects")
 	case cfg.Stream != "" && !api.IsName(cfg.Stream):
 		err = fmt.Errorf("%q is not a stream name", cfg.Stream)
-	case cfg.Heartbeat != 0 && cfg.Heartbeat < minOrderedHeartbeat:
-		err = fmt.Errorf("a Heartbeat must be at least %v", minOrderedHeartbeat)
+	case cfg.Heartbeat != 0 && cfg.Heartbeat < consume.MinHeartbeat:
+		err = fmt.Errorf("a Heartbeat must be at least %v", consume.MinHeartbeat)
 	}
 	if err != nil {
-		return streamAPI{}, fmt.Errorf("%w: %w", ErrInvalidArg, err)
+		return "", fmt.Errorf("%w: %w", ErrInvalidArg, err)
 	}
-	return streamAPI{nc, prefix}, nil
+	return prefix, nil
+}
+
+var errUnreadableReply = errors.New("nats: unreadable reply from the JetStream API")
+
+// orderedErrors has the errors that an ordered subscription can meet. Refusals
+// match the sentinels of package jetstream.
+var orderedErrors = &api.Errors{
+	FromAPI: func(e *api.Error) error { return e },
+	ToAPI: func(err error) *api.Error {
+		e, _ := errors.AsType[*api.Error](err)
+		return e
+	},
+	SequencesGone: func(stream string, first, last uint64) error { return &SequencesGoneError{stream, first, last} },
+
+	StreamNotFound:     &api.Error{Code: 404, ErrCode: api.CodeStreamNotFound, Description: "stream not found"},
+	InvalidStreamName:  errUnreadableReply,
+	StreamNameRequired: errUnreadableReply,
+	IncompleteList:     errUnreadableReply,
+
+	InvalidJetStreamResponse:      errUnreadableReply,
+	ConsumerCreationResponseEmpty: errUnreadableReply,
 }

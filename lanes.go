@@ -1,8 +1,11 @@
 package hawser
 
 import (
+	"math"
 	"strings"
 
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/slab"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -16,7 +19,11 @@ const (
 	maxSlabBytes = 3456
 )
 
-const laneCount = 16
+const (
+	laneCount = 16
+	// maxEngineBatch bounds the memory that a lane keeps for an inbox of the engine.
+	maxEngineBatch = 256
+)
 
 // lanes turns parsed frames into Msgs, and gathers them by route so that each
 // route is handed its messages once per read. It belongs to readLoop.
@@ -32,15 +39,15 @@ type lanes struct {
 // A route that is dropping gets none, or else each message that it kept would
 // pin a slab of those that it dropped.
 type lane struct {
-	sid     uint64
-	route   *route
-	list    msgList
-	subject string // the last one seen, which the next is likely to repeat
+	sid       uint64
+	route     *route
+	list      msgList
+	forEngine []core.Msg // in place of list
+	subject   string     // the last one seen, which the next is likely to repeat
 
-	slabSize int
-	msgs     []Msg  // the length of both is what has been used, since
-	data     []byte // changing only that costs no write barrier
-	text     strings.Builder
+	msgs slab.Slab[Msg]
+	data []byte
+	text strings.Builder
 }
 
 func (ls *lanes) add(op *wire.Op) {
@@ -52,30 +59,31 @@ func (ls *lanes) add(op *wire.Op) {
 		if r == nil {
 			return // sent before the server saw our UNSUB
 		}
+		if !ln.isEmpty() && ln.route.pace == perReadLast {
+			ls.handOver() // replies must not overtake what other lanes hold
+		}
 		ls.empty(ln)
-		*ln = lane{sid: op.SID, route: r, subject: r.subject}
+		*ln = lane{sid: op.SID, route: r, subject: r.subject, forEngine: ln.forEngine}
 	}
 
-	m, copied := ln.newMsg(op)
-	decoded := 0
-	if op.HeaderLen > 0 {
-		header, status, ok := wire.DecodeHeader(ln.newString(op.Body[:op.HeaderLen]))
-		if !ok {
-			ls.nc.report(m.Sub, ErrBadHeaderMsg)
-		}
-		m.Header, m.status = header, uint16(status)
-		if decoded = wire.DecodedSize(op.Body[:op.HeaderLen], len(header)); op.Owned {
-			copied += op.HeaderLen // the body has the block too
-		}
+	var m core.Msg
+	if !ln.decode(op, &m) {
+		ls.nc.report(ln.route.sub, ErrBadHeaderMsg)
 	}
-	m.setFootprint(copied, decoded)
-	ln.list.push(m)
-	if ln.route.pace == perMessage {
+	switch r := ln.route; {
+	case r.engine != nil:
+		ln.forEngine = append(ln.forEngine, m)
+	case r.dropping:
+		ln.list.push(newReceived(nil, &m, r.sub))
+	default:
+		ln.list.push(newReceived(&ln.msgs, &m, r.sub))
+	}
+	if ls.loaded = true; ln.route.pace == perMessage || len(ln.forEngine) == maxEngineBatch {
 		ls.empty(ln)
-	} else {
-		ls.loaded = true
 	}
 }
+
+func (ln *lane) isEmpty() bool { return ln.list.head == nil && len(ln.forEngine) == 0 }
 
 // handOver gives every route its messages. Replies go last, so that a request
 // that returns finds the messages that came before its reply.
@@ -87,7 +95,7 @@ func (ls *lanes) handOver() {
 	ls.loaded = false
 	for _, pace := range [...]pace{perRead, perReadLast} {
 		for i := range ls.bySID {
-			if ln := &ls.bySID[i]; ln.list.head != nil && ln.route.pace == pace {
+			if ln := &ls.bySID[i]; !ln.isEmpty() && ln.route.pace == pace {
 				ls.empty(ln)
 			}
 		}
@@ -95,14 +103,21 @@ func (ls *lanes) handOver() {
 }
 
 func (ls *lanes) empty(ln *lane) {
-	if ln.list.head != nil {
-		ls.count()
-		ln.route.received.Add(int64(ln.list.count))
-		ln.route.to.receive(ln.list.take())
-		if ln.route.dropping {
-			ln.slabSize, ln.msgs, ln.data = 0, nil, nil
-			ln.text.Reset()
-		}
+	if ln.isEmpty() {
+		return
+	}
+	ls.count()
+	if r := ln.route; r.engine != nil {
+		r.engine.Receive(ln.forEngine)
+		clear(ln.forEngine)
+		ln.forEngine = ln.forEngine[:0]
+	} else {
+		r.received.Add(int64(ln.list.count))
+		r.to.receive(ln.list.take())
+	}
+	if ln.route.dropping {
+		ln.msgs, ln.data = slab.Slab[Msg]{}, nil
+		ln.text.Reset()
 	}
 }
 
@@ -114,21 +129,15 @@ func (ls *lanes) count() {
 	}
 }
 
-// newMsg also returns how many bytes of op the message has a copy of.
-func (ln *lane) newMsg(op *wire.Op) (m *Msg, copied int) {
-	copied = len(op.Body) + len(op.Reply)
+// decode fills m with copies of the parts of op. It returns false if the header is malformed.
+func (ln *lane) decode(op *wire.Op, m *core.Msg) (ok bool) {
+	copied, decoded := len(op.Body)+len(op.Reply), 0
 	switch data := op.Body[op.HeaderLen:]; {
 	case op.Owned:
-		m = &Msg{Data: data}
+		m.Data, copied = data, copied+op.HeaderLen // the body has the header block too
 	case len(op.Body) > smallBody, ln.route.dropping:
-		m = &Msg{Data: append([]byte{}, data...)}
+		m.Data = append([]byte{}, data...)
 	default:
-		if len(ln.msgs) == cap(ln.msgs) {
-			ln.slabSize = min(max(2*ln.slabSize, 1), maxSlabMsgs)
-			ln.msgs = make([]Msg, 0, ln.slabSize)
-		}
-		ln.msgs = ln.msgs[:len(ln.msgs)+1]
-		m = &ln.msgs[len(ln.msgs)-1]
 		m.Data = ln.newData(data)
 	}
 	if string(op.Subject) != ln.subject {
@@ -138,12 +147,32 @@ func (ln *lane) newMsg(op *wire.Op) (m *Msg, copied int) {
 	if len(op.Reply) > 0 {
 		m.Reply = ln.newString(op.Reply)
 	}
-	m.Subject, m.Sub, m.size = ln.subject, ln.route.sub, int32(len(op.Body))
-	return m, copied
+	if ok = op.HeaderLen == 0; !ok {
+		var status int
+		m.Header, status, ok = wire.DecodeHeader(ln.newString(op.Body[:op.HeaderLen]))
+		m.Status, decoded = uint16(status), wire.DecodedSize(op.Body[:op.HeaderLen], len(m.Header))
+	}
+	// The allocator adds up to a fifth to what is copied.
+	m.Subject, m.BodyLen, m.Memory = ln.subject, int32(len(op.Body)), int32(min(msgOverhead+copied+copied/5+decoded, math.MaxInt32))
+	return ok
 }
 
-// slabBytes sizes a slab for items of n bytes.
-func (ln *lane) slabBytes(n int) int { return max(n, min(n*ln.slabSize, maxSlabBytes)) }
+// newReceived returns from as a Msg of sub, which is cut from msgs if it is small.
+// msgs may be nil.
+func newReceived(msgs *slab.Slab[Msg], from *core.Msg, sub *Subscription) (m *Msg) {
+	if msgs != nil && from.BodyLen <= smallBody {
+		m = msgs.New(maxSlabMsgs)
+	} else {
+		m = new(Msg)
+	}
+	m.Subject, m.Reply, m.Header, m.Data, m.Sub = from.Subject, from.Reply, Header(from.Header), from.Data, sub
+	m.size, m.status = from.BodyLen, from.Status
+	m.footprintUnits = uint16(min((int(from.Memory)-1)>>m.footprintShift()+1, math.MaxUint16))
+	return m
+}
+
+// slabBytes sizes the slab that follows one of previous bytes, for items of n.
+func slabBytes(previous, n int) int { return max(n, min(2*previous, n*maxSlabMsgs, maxSlabBytes)) }
 
 // newData caps the slice, so that a user's append cannot reach a neighbour.
 func (ln *lane) newData(b []byte) []byte {
@@ -152,7 +181,7 @@ func (ln *lane) newData(b []byte) []byte {
 		return []byte{}
 	}
 	if cap(ln.data)-len(ln.data) < n {
-		ln.data = make([]byte, 0, ln.slabBytes(n))
+		ln.data = make([]byte, 0, slabBytes(cap(ln.data), n))
 	}
 	start := len(ln.data)
 	ln.data = append(ln.data, b...)
@@ -166,8 +195,9 @@ func (ln *lane) newString(b []byte) string {
 		return string(b)
 	}
 	if ln.text.Cap()-ln.text.Len() < len(b) {
+		size := slabBytes(ln.text.Cap(), len(b))
 		ln.text.Reset()
-		ln.text.Grow(ln.slabBytes(len(b)))
+		ln.text.Grow(size)
 	}
 	ln.text.Write(b)
 	return ln.text.String()[ln.text.Len()-len(b):]

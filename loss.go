@@ -147,12 +147,12 @@ func (d *dropped) FailRequests(match func(*outbound.Request) bool, err error) {
 }
 
 func (d *dropped) failCall(c *call, err error) {
-	d.failed = append(d.failed, func() { c.done(nil, err) })
+	d.failed = append(d.failed, func() { c.complete(nil, err) })
 }
 
 // EndSub runs under routeTable.mu, which attach and detach hold.
 func (d *dropped) EndSub(sid uint64, err error) {
 	r := d.nc.routes.bySID[sid]
 	d.nc.routes.forget(r)
-	d.failed = append(d.failed, func() { r.to.ended(err) })
+	d.failed = append(d.failed, func() { r.end(err) })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/testkit"
 )
 
@@ -47,9 +47,9 @@ func TestIncomingMiddlewareNestsAndSeesPanics(t *testing.T) {
 	must(nc.Request("a", nil, patience))
 	require.Equal(t, unwinding("handle"), log.All())
 
-	var settings bridge.Settings[*hawser.Msg]
+	var settings handler.Settings[*hawser.Msg]
 	require.NoError(t, use(&settings))
-	worker := must(bridge.PortOf(nc.Conn).Work(explode, settings))
+	worker := must(handler.ForWork(nc.Conn)(explode, settings))
 	require.Error(t, worker.Run(worker.Context, new(hawser.Msg)))
 	require.Equal(t, unwinding("work"), log.All()[5:])
 }

@@ -117,7 +117,7 @@ func (r *reader) serverError(e *ServerError) error {
 		return e
 	case e.kind.refusal:
 		if refused := nc.routes.takeRefused(r.link, e); refused != nil {
-			refused.to.ended(forCallbacks(e))
+			refused.end(forCallbacks(e))
 			return nil
 		}
 	case e.kind.denies != deniesNothing:

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wait"
 )
@@ -13,9 +14,9 @@ import (
 type origin uint8
 
 const (
-	byUser    origin = iota
-	byLibrary        // its caller reports a denial, so the ErrorHandler is spared it
-	asChore          // as byLibrary, for clean-up: it neither waits for room nor minds a drain
+	byUser       origin = iota
+	byLibrary           // its caller reports a denial, so the ErrorHandler is spared it
+	inBackground        // as byLibrary, for clean-up: it neither waits for room nor minds a drain
 )
 
 // A call is a request that awaits its reply.
@@ -25,12 +26,21 @@ type call struct {
 	origin  origin
 	inbox   replyInbox
 	request outbound.Request
-	// done is called by whoever removes the call from the table, without locks.
-	// It must not block.
-	done func(*Msg, error)
+	// One of these is set. Neither may block.
+	done       func(*Msg, error)
+	engineDone func(core.Msg, error)
 }
 
-func (c *call) isChore() bool { return c.origin == asChore }
+// complete is called by whoever removes the call from the table, without locks.
+func (c *call) complete(reply *Msg, err error) {
+	if c.done != nil {
+		c.done(reply, err)
+	} else {
+		c.engineDone(forEngine(reply, err))
+	}
+}
+
+func (c *call) isBackground() bool { return c.origin == inBackground }
 
 // replyTable routes replies to their calls. A reply subject ends in a token
 // that spells the call's id.
@@ -47,7 +57,7 @@ type replyTable struct {
 
 	mu      sync.Mutex
 	calls   map[uint64]*call
-	awaited int           // what a drain waits for: calls that are not chores
+	awaited int           // what a drain waits for: calls that are not in the background
 	idle    chan struct{} // closed when that reaches 0
 
 	bySubject callsBySubject // guarded by mu; mostly nil
@@ -63,7 +73,7 @@ func (t *replyTable) add(c *call) {
 	t.mu.Lock()
 	t.calls[c.id] = c
 	t.bySubject.add(c)
-	if !c.isChore() {
+	if !c.isBackground() {
 		t.await(1)
 	}
 	t.mu.Unlock()
@@ -117,7 +127,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 func (t *replyTable) forget(c *call) {
 	delete(t.calls, c.id)
 	t.unindex(c)
-	if !c.isChore() {
+	if !c.isBackground() {
 		t.await(-1)
 	}
 }
@@ -129,7 +139,7 @@ func (t *replyTable) await(more int) {
 	}
 }
 
-// whenIdle returns a channel that is closed once only chores wait.
+// whenIdle returns a channel that is closed once only background calls wait.
 func (t *replyTable) whenIdle() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -138,7 +148,7 @@ func (t *replyTable) whenIdle() <-chan struct{} {
 
 func (t *replyTable) failAll(err error) {
 	for _, c := range t.removeIf(func(*call) bool { return true }) {
-		c.done(nil, err)
+		c.complete(nil, err)
 	}
 }
 
@@ -147,9 +157,9 @@ func (c *call) answer(m *Msg) {
 	switch {
 	case c == nil:
 	case m.isNoResponders():
-		c.done(nil, ErrNoResponders)
+		c.complete(nil, ErrNoResponders)
 	default:
-		c.done(m, nil)
+		c.complete(m, nil)
 	}
 }
 
@@ -164,7 +174,7 @@ func (t *replyTable) deny(e *ServerError) {
 		t.nc.report(nil, e)
 	}
 	for _, c := range denied {
-		c.done(nil, e)
+		c.complete(nil, e)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // fallbackWait is how long code that answers after its handler has returned may
@@ -87,7 +87,7 @@ func (c *caller) sendError(err error) {
 
 // fail tells the ErrorHandler of a handler's error, and the caller if it still waits.
 func (s *Subscription) fail(to *caller, err error) {
-	answered, _ := errors.AsType[*bridge.Answered](err)
+	answered, _ := errors.AsType[*handler.Answered](err)
 	if answered == nil || !answered.Quiet {
 		s.nc.report(s, err)
 	}

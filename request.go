@@ -127,7 +127,7 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
-		c.inbox, c.request.Background = in, c.isChore()
+		c.inbox, c.request.Background = in, c.isBackground()
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.

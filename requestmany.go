@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"time"
+
+	"github.com/hawser/hawser/internal/option"
 )
 
 // RequestManyOption says when [Conn.RequestMany] has had all its replies.
@@ -77,13 +79,8 @@ func (nc *Conn) RequestMany(ctx context.Context, msg *Msg, opts ...RequestManyOp
 // requestMany returns the error that cut the replies short.
 func (nc *Conn) requestMany(ctx context.Context, msg *Msg, opts []RequestManyOption, yield func(*Msg, error) bool) error {
 	var end ending
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(&end); err != nil {
-			return err
-		}
+	if err := option.Apply(&end, opts); err != nil {
+		return err
 	}
 	if err := nc.checkSend(ctx, msg); err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -34,6 +34,7 @@ type route struct {
 	subject, queue string
 	sub            *Subscription // what its messages name as their Sub
 	to             receiver
+	engine         core.Receiver // if set, it takes the place of to
 	pace           pace
 	linkBound      bool // it ends with its link, instead of being sent again
 
@@ -46,6 +47,15 @@ type route struct {
 	received atomic.Int64
 	// Its receiver has dropped a message, and still holds others. Owned by readLoop.
 	dropping bool
+}
+
+// end says that the server will send no more, and why.
+func (r *route) end(err error) {
+	if r.engine != nil {
+		r.engine.Ended(err)
+	} else {
+		r.to.ended(err)
+	}
 }
 
 // routeTable knows what the server should send, and who takes it.
@@ -189,7 +199,7 @@ func (t *routeTable) detach(l *link, cause error) *dropped {
 	defer t.mu.Unlock()
 	left, reason, inOrder := &dropped{nc: t.nc}, ErrDisconnected, l.isLeftInOrder()
 	if inOrder {
-		reason = fmt.Errorf("%w: %w", ErrDisconnected, bridge.ErrMoved)
+		reason = fmt.Errorf("%w: %w", ErrDisconnected, core.ErrMoved)
 	}
 	for _, r := range t.bySID {
 		if r.linkBound {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/testkit"
 )
 
@@ -91,8 +91,8 @@ func TestAnAnsweredRequestGetsNoSecondReply(t *testing.T) {
 	t.Parallel()
 	nc, loud := direct(t), errors.New("loud")
 	replies := nc.Record(t, "reply")
-	must(nc.Handle("quiet", failWith(&bridge.Answered{Err: errors.New("quiet"), Quiet: true})))
-	must(nc.Handle("loud", failWith(&bridge.Answered{Err: loud})))
+	must(nc.Handle("quiet", failWith(&handler.Answered{Err: errors.New("quiet"), Quiet: true})))
+	must(nc.Handle("loud", failWith(&handler.Answered{Err: loud})))
 	require.NoError(t, nc.PublishRequest("quiet", "reply", nil))
 	require.NoError(t, nc.PublishRequest("loud", "reply", nil))
 	nc.Settle(t) // the handlers

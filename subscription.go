@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 )
 
 // SubscriptionType says how a subscription hands its messages over.
@@ -41,14 +41,14 @@ type Subscription struct {
 	// Fixed once subscribed.
 	nc      *Conn
 	kind    SubscriptionType
-	phase   bridge.Phase // of a drain: Reads for the library's own
+	phase   core.Phase // of a drain: Reads for the library's own
 	handler MsgHandler
 	crew    *crew // if set, it calls handler in place of delivery
 	tap     *tap  // if set, a service follows the subscription
 	ch      chan *Msg
 	ready   chan struct{} // tells one caller of NextMsg to look again
 	route   route
-	source  source // if set, it feeds the subscription in place of route
+	source  core.Source // if set, it feeds the subscription in place of route
 
 	mu        sync.Mutex
 	pending   msgList
@@ -68,15 +68,6 @@ type Subscription struct {
 
 	onClosed  func(subject string)
 	listeners map[chan SubStatus][]SubStatus
-}
-
-// A source feeds a subscription whose messages are not those of one SUB. Its
-// methods are called under Subscription.mu.
-type source interface {
-	// advance follows the handing over of each message.
-	advance()
-	// stop ends the supply. It may be called more than once.
-	stop()
 }
 
 func (s *Subscription) init(nc *Conn) {
@@ -149,7 +140,7 @@ func (s *Subscription) Unsubscribe() error {
 
 func (s *Subscription) unsubscribeLocked() error {
 	// The drain would wait in vain for a handler to read the rest.
-	if s.nc.IsDraining() && s.phase == bridge.Subscriptions && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
+	if s.nc.IsDraining() && s.phase == core.PhaseSubscriptions && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
 		return ErrConnectionDraining
 	}
 	s.close(nil)
@@ -210,7 +201,7 @@ func (s *Subscription) beginDrain() bool {
 	announce(s.listeners, SubscriptionDraining)
 	s.nc.routes.mute(&s.route)
 	if s.source != nil {
-		s.source.stop()
+		s.source.StopLocked()
 	}
 	return true
 }

@@ -4,15 +4,15 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wait"
 )
 
 // subscriptionSet tracks what a drain waits for, under routeTable.mu.
 type subscriptionSet struct {
 	open    map[*Subscription]struct{}
-	members map[bridge.Member]bridge.Phase
-	phases  [bridge.PhaseCount]drainPhase
+	members map[core.Member]core.Phase
+	phases  [core.PhaseCount]drainPhase
 	closed  bool
 }
 
@@ -24,10 +24,10 @@ type drainPhase struct {
 }
 
 func (set *subscriptionSet) init() {
-	set.open, set.members = make(map[*Subscription]struct{}), make(map[bridge.Member]bridge.Phase)
+	set.open, set.members = make(map[*Subscription]struct{}), make(map[core.Member]core.Phase)
 }
 
-func (set *subscriptionSet) refusal(phase bridge.Phase) error {
+func (set *subscriptionSet) refusal(phase core.Phase) error {
 	switch {
 	case set.closed:
 		return ErrConnectionClosed
@@ -77,7 +77,7 @@ func (t *routeTable) release(s *Subscription) {
 }
 
 // join counts m as busy until leave.
-func (t *routeTable) join(m bridge.Member, phase bridge.Phase) error {
+func (t *routeTable) join(m core.Member, phase core.Phase) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	err := t.subs.refusal(phase)
@@ -88,7 +88,7 @@ func (t *routeTable) join(m bridge.Member, phase bridge.Phase) error {
 	return err
 }
 
-func (t *routeTable) leave(m bridge.Member) {
+func (t *routeTable) leave(m core.Member) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if phase, ok := t.subs.members[m]; ok {
@@ -98,7 +98,7 @@ func (t *routeTable) leave(m bridge.Member) {
 }
 
 // beginPhase refuses newcomers to a phase, and returns those that it has.
-func (t *routeTable) beginPhase(phase bridge.Phase) (subs []*Subscription, members []bridge.Member) {
+func (t *routeTable) beginPhase(phase core.Phase) (subs []*Subscription, members []core.Member) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.subs.phases[phase].begun = true
@@ -116,7 +116,7 @@ func (t *routeTable) beginPhase(phase bridge.Phase) (subs []*Subscription, membe
 }
 
 // whenIdle returns a channel that is closed once nothing of a phase is busy.
-func (t *routeTable) whenIdle(phase bridge.Phase) <-chan struct{} {
+func (t *routeTable) whenIdle(phase core.Phase) <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := &t.subs.phases[phase]
@@ -136,7 +136,7 @@ func (t *routeTable) subscriptions() []*Subscription {
 	return slices.Collect(maps.Keys(t.subs.open))
 }
 
-func (t *routeTable) members() []bridge.Member {
+func (t *routeTable) members() []core.Member {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Keys(t.subs.members))

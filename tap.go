@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // tap is how a service follows its subscriptions, without the connection's handlers.
-type tap = bridge.Tap[*Msg]
+type tap = handler.Observer[*Msg]
 
 // connectTap runs before s is subscribed, so that its tap misses nothing.
 func (s *Subscription) connectTap() {
@@ -54,7 +54,7 @@ func measuring(t *tap) Middleware {
 }
 
 func countFailure(t *tap, err error) {
-	if _, answered := errors.AsType[*bridge.Answered](err); !answered && t.Failed != nil {
+	if _, answered := errors.AsType[*handler.Answered](err); !answered && t.Failed != nil {
 		told := disclose(err)
 		t.Failed(told.code() + ":" + told.Description)
 	}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"reflect"
 
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // Codec turns the values of [Typed] and [Call] into payloads and back. It must
@@ -62,7 +62,7 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 	return func(ctx context.Context, msg *Msg) error {
 		req, err := decode[Req](codec, msg.Data)
 		if err != nil {
-			return &bridge.Undecodable{Err: &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}}
+			return &handler.Undecodable{Err: &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}}
 		}
 		resp, err := f(ctx, req)
 		if err != nil || !isRequest(msg.Reply) {

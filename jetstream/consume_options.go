@@ -2,16 +2,18 @@ package jetstream
 
 import (
 	"cmp"
+	"context"
 	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // Defaults of pull consumers.
 const (
 	DefaultMaxMessages = 500
 	DefaultExpires     = 30 * time.Second
-
-	defaultHeartbeat = 5 * time.Second
-	minHeartbeat     = 100 * time.Millisecond
 )
 
 // PullConsumeOpt configures [Consumer.Consume].
@@ -24,34 +26,23 @@ type PullMessagesOpt interface{ configureMessages(*consumeOpts) error }
 type PushConsumeOpt interface{ configurePush(*consumeOpts) error }
 
 type consumeOpts struct {
-	pullPlan
-	stopAfter   int
-	onError     ConsumeErrHandlerFunc
+	consume.Plan
+	onError     func(*consume.Handler, error)
 	hideSilence bool
 }
 
-// complete checks the options together and fills in the defaults.
-func (o *consumeOpts) complete() error {
-	if o.buffer.msgs > 0 && o.buffer.bytes > 0 {
-		return invalidOption("only one of MaxMessages and MaxBytes can be specified")
+func newConsumeOpts[Opt comparable](opts []Opt, configure func(Opt, *consumeOpts) error) (*consumeOpts, error) {
+	o := new(consumeOpts)
+	if err := option.ApplyMethod(o, opts, configure); err != nil {
+		return nil, err
 	}
-	if o.low.bytes > 0 && o.buffer.bytes == 0 {
-		return invalidOption("PullThresholdBytes needs PullMaxBytes")
-	}
-	if o.buffer.msgs == 0 {
-		if o.buffer.msgs = DefaultMaxMessages; o.buffer.bytes > 0 {
-			o.buffer.msgs = maxBatch
-		}
-	}
-	o.low = amount{cmp.Or(o.low.msgs, o.buffer.msgs/2), cmp.Or(o.low.bytes, o.buffer.bytes/2)}
-	o.expiry = cmp.Or(o.expiry, DefaultExpires)
-	return o.completeHeartbeat(min(o.expiry/2, defaultHeartbeat))
+	return o, o.Complete(errs)
 }
 
 // positive sets *field to v, unless v is not positive.
 func positive[N ~int | ~int64](field *N, v N, name string) error {
 	if v <= 0 {
-		return invalidOption(name + " must be greater than 0")
+		return errs.Option(name + " must be greater than 0")
 	}
 	*field = v
 	return nil
@@ -63,8 +54,9 @@ func positive[N ~int | ~int64](field *N, v N, name string) error {
 type PullMaxMessages int
 
 func (n PullMaxMessages) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullMaxMessages) configureConsume(o *consumeOpts) error {
-	return positive(&o.buffer.msgs, int(n), "PullMaxMessages")
+	return positive(&o.Buffer.Msgs, int(n), "PullMaxMessages")
 }
 
 // PullMaxBytes bounds the buffer by bytes instead of messages. A larger message
@@ -72,8 +64,9 @@ func (n PullMaxMessages) configureConsume(o *consumeOpts) error {
 type PullMaxBytes int
 
 func (n PullMaxBytes) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullMaxBytes) configureConsume(o *consumeOpts) error {
-	return positive(&o.buffer.bytes, int(n), "PullMaxBytes")
+	return positive(&o.Buffer.Bytes, int(n), "PullMaxBytes")
 }
 
 type pullMaxMessagesWithBytesLimit struct{ msgs, bytes int }
@@ -89,7 +82,7 @@ func (l pullMaxMessagesWithBytesLimit) configureMessages(o *consumeOpts) error {
 }
 
 func (l pullMaxMessagesWithBytesLimit) configureConsume(o *consumeOpts) error {
-	return cmp.Or(positive(&o.buffer.msgs, l.msgs, "maxMessages"), positive(&o.perPull.bytes, l.bytes, "byteLimit"))
+	return cmp.Or(positive(&o.Buffer.Msgs, l.msgs, "maxMessages"), positive(&o.PerPull.Bytes, l.bytes, "byteLimit"))
 }
 
 // PullThresholdMessages asks for more once no more than so many messages are
@@ -97,8 +90,9 @@ func (l pullMaxMessagesWithBytesLimit) configureConsume(o *consumeOpts) error {
 type PullThresholdMessages int
 
 func (n PullThresholdMessages) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullThresholdMessages) configureConsume(o *consumeOpts) error {
-	o.low.msgs = max(int(n), 0)
+	o.Low.Msgs = max(int(n), 0)
 	return nil
 }
 
@@ -107,8 +101,9 @@ func (n PullThresholdMessages) configureConsume(o *consumeOpts) error {
 type PullThresholdBytes int
 
 func (n PullThresholdBytes) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullThresholdBytes) configureConsume(o *consumeOpts) error {
-	o.low.bytes = max(int(n), 0)
+	o.Low.Bytes = max(int(n), 0)
 	return nil
 }
 
@@ -117,9 +112,10 @@ func (n PullThresholdBytes) configureConsume(o *consumeOpts) error {
 type PullExpiry time.Duration
 
 func (d PullExpiry) configureMessages(o *consumeOpts) error { return d.configureConsume(o) }
+
 func (d PullExpiry) configureConsume(o *consumeOpts) error {
-	if o.expiry = time.Duration(d); o.expiry < time.Second {
-		return invalidOption("expires value must be at least 1s")
+	if o.Expiry = time.Duration(d); o.Expiry < time.Second {
+		return errs.Option("expires value must be at least 1s")
 	}
 	return nil
 }
@@ -130,16 +126,18 @@ func (d PullExpiry) configureConsume(o *consumeOpts) error {
 type PullHeartbeat time.Duration
 
 func (d PullHeartbeat) configureMessages(o *consumeOpts) error { return d.configureConsume(o) }
+
 func (d PullHeartbeat) configureConsume(o *consumeOpts) error {
-	return positive(&o.heartbeat, time.Duration(d), "PullHeartbeat")
+	return positive(&o.Heartbeat, time.Duration(d), "PullHeartbeat")
 }
 
 // StopAfter ends consuming after so many messages, and pulls no more than that.
 type StopAfter int
 
 func (n StopAfter) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n StopAfter) configureConsume(o *consumeOpts) error {
-	return positive(&o.stopAfter, int(n), "StopAfter")
+	return positive(&o.StopAfter, int(n), "StopAfter")
 }
 
 // PullPriorityGroup names the priority group to pull in. A consumer that has
@@ -147,8 +145,9 @@ func (n StopAfter) configureConsume(o *consumeOpts) error {
 type PullPriorityGroup string
 
 func (g PullPriorityGroup) configureMessages(o *consumeOpts) error { return g.configureConsume(o) }
+
 func (g PullPriorityGroup) configureConsume(o *consumeOpts) error {
-	o.priority.Group = string(g)
+	o.Priority.Group = string(g)
 	return nil
 }
 
@@ -157,8 +156,9 @@ func (g PullPriorityGroup) configureConsume(o *consumeOpts) error {
 type PullMinPending int
 
 func (n PullMinPending) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullMinPending) configureConsume(o *consumeOpts) error {
-	return positive(&o.priority.MinPending, int64(n), "PullMinPending")
+	return positive(&o.Priority.MinPending, int64(n), "PullMinPending")
 }
 
 // PullMinAckPending takes messages from an overflow consumer only while it has
@@ -166,8 +166,9 @@ func (n PullMinPending) configureConsume(o *consumeOpts) error {
 type PullMinAckPending int
 
 func (n PullMinAckPending) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }
+
 func (n PullMinAckPending) configureConsume(o *consumeOpts) error {
-	return positive(&o.priority.MinAckPending, int64(n), "PullMinAckPending")
+	return positive(&o.Priority.MinAckPending, int64(n), "PullMinAckPending")
 }
 
 // PullPrioritized ranks this client at a prioritized consumer, from 0, which is
@@ -175,8 +176,9 @@ func (n PullMinAckPending) configureConsume(o *consumeOpts) error {
 type PullPrioritized uint8
 
 func (p PullPrioritized) configureMessages(o *consumeOpts) error { return p.configureConsume(o) }
+
 func (p PullPrioritized) configureConsume(o *consumeOpts) error {
-	o.priority.Priority = uint8(p)
+	o.Priority.Priority = uint8(p)
 	return nil
 }
 
@@ -189,8 +191,11 @@ type ConsumeErrHandlerFunc func(consumeCtx ConsumeContext, err error)
 type ConsumeErrHandler ConsumeErrHandlerFunc
 
 func (h ConsumeErrHandler) configurePush(o *consumeOpts) error { return h.configureConsume(o) }
+
 func (h ConsumeErrHandler) configureConsume(o *consumeOpts) error {
-	o.onError = ConsumeErrHandlerFunc(h)
+	if o.onError = nil; h != nil {
+		o.onError = func(c *consume.Handler, err error) { h(c, err) }
+	}
 	return nil
 }
 
@@ -205,17 +210,41 @@ func (tell tellSilence) configureMessages(o *consumeOpts) error {
 	return nil
 }
 
-// gather applies options of one kind, and skips nil ones.
-func gather[Opt comparable](opts []Opt, configure func(Opt, *consumeOpts) error) (*consumeOpts, error) {
-	var none Opt
-	o := new(consumeOpts)
-	for _, opt := range opts {
-		if opt == none {
-			continue
-		}
-		if err := configure(opt, o); err != nil {
-			return nil, err
-		}
-	}
-	return o, o.complete()
+// NextOpt bounds one call of [MessagesContext.Next].
+type NextOpt interface{ configureNext(nextOpts) nextOpts }
+
+type nextOpts struct {
+	ctx     context.Context
+	timeout time.Duration
+
+	hasContext, hasTimeout bool
 }
+
+func (o nextOpts) configureNext(all nextOpts) nextOpts {
+	if o.hasContext {
+		all.ctx, all.hasContext = o.ctx, true
+	} else {
+		all.timeout, all.hasTimeout = o.timeout, true
+	}
+	return all
+}
+
+func (o nextOpts) check() error {
+	switch {
+	case o.hasTimeout && o.timeout <= 0:
+		return errs.Option("timeout value must be greater than 0")
+	case !o.hasContext:
+		return nil
+	case o.hasTimeout:
+		return errs.Option("cannot specify both NextMaxWait and NextContext")
+	case o.ctx == nil:
+		return hawser.ErrInvalidContext
+	}
+	return o.ctx.Err()
+}
+
+// NextMaxWait makes Next give up with hawser.ErrTimeout after so long.
+func NextMaxWait(timeout time.Duration) NextOpt { return nextOpts{timeout: timeout, hasTimeout: true} }
+
+// NextContext makes Next give up when ctx ends. It excludes [NextMaxWait].
+func NextContext(ctx context.Context) NextOpt { return nextOpts{ctx: ctx, hasContext: true} }

@@ -1,12 +1,13 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"sync/atomic"
-	"time"
 
-	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/consume"
 )
 
 // Consumer is a handle on a pull consumer. It is safe for concurrent use, and
@@ -35,6 +36,21 @@ type Consumer interface {
 	CachedInfo() *ConsumerInfo
 }
 
+// PushConsumer is a handle on a consumer that sends to a subject by itself.
+type PushConsumer interface {
+	// Consume calls handler with each message until it is stopped, or the
+	// consumer is gone. Only one call may be active on a handle.
+	//
+	// Without FlowControl or MaxAckPending to hold the server back, messages
+	// beyond the default pending limits are dropped, and hawser.ErrSlowConsumer
+	// is reported.
+	Consume(handler MessageHandler, opts ...PushConsumeOpt) (ConsumeContext, error)
+	// Info asks the server for the consumer's state.
+	Info(context.Context) (*ConsumerInfo, error)
+	// CachedInfo returns the server's latest report, without asking for another.
+	CachedInfo() *ConsumerInfo
+}
+
 // ConsumeContext controls one call of Consume. Its methods do not block.
 type ConsumeContext interface {
 	// Stop ends consuming and discards the buffered messages, which the server
@@ -46,42 +62,175 @@ type ConsumeContext interface {
 	Closed() <-chan struct{}
 }
 
-// consumerHandle knows a consumer's latest state.
-type consumerHandle struct {
-	js   *client
-	info atomic.Pointer[ConsumerInfo]
+// MessagesContext iterates over the messages of a consumer. It is safe for
+// concurrent use. The connection's Shutdown waits until its buffer has been read,
+// and the last message has been acknowledged or Next is called again.
+type MessagesContext interface {
+	// Next waits for a message, by default without limit.
+	//
+	// After a timeout, ErrNoHeartbeat or ErrMaxBytesExceeded it may be called
+	// again. If the consumer is gone, it says so once. From then on, and after
+	// Stop or Drain, its error matches ErrMsgIteratorClosed.
+	Next(opts ...NextOpt) (Msg, error)
+	// Stop ends the iteration and discards the buffered messages, which the
+	// server delivers again after their AckWait.
+	Stop()
+	// Drain ends the iteration after the messages that are buffered or on their way.
+	Drain()
 }
 
-func (h *consumerHandle) CachedInfo() *ConsumerInfo { return h.info.Load() }
+// MessageBatch is the outcome of a fetch.
+type MessageBatch interface {
+	// Messages returns a channel that is closed when the fetch is over. It has
+	// room for the whole batch, so nothing leaks if it is not read.
+	Messages() <-chan Msg
+	// Error says, once the channel is closed, what cut the fetch short. Running
+	// out of time or of messages is no error; a dead link or consumer is.
+	Error() error
+}
 
-func (h *consumerHandle) Info(ctx context.Context) (*ConsumerInfo, error) {
-	known := h.CachedInfo()
-	info, err := h.js.consumerInfo(ctx, known.Stream, known.Name)
+// reports gives the engine's reports on a consumer this package's type.
+type reports struct {
+	of   consume.Consumer
+	last atomic.Pointer[decodedReport]
+}
+
+type decodedReport struct {
+	view *api.ConsumerInfo
+	info *ConsumerInfo
+}
+
+func (r *reports) decode(view *api.ConsumerInfo, err error) (*ConsumerInfo, error) {
+	if err != nil {
+		return nil, err
+	}
+	if last := r.last.Load(); last != nil && last.view == view {
+		return last.info, nil
+	}
+	info, err := api.Decode[ConsumerInfo](errs, view.JSON)
 	if err == nil {
-		h.info.Store(info)
+		r.last.Store(&decodedReport{view, info})
 	}
 	return info, err
 }
 
-// isGone asks the server why a consumer is quiet, and learns its present limits.
-// It asks twice, since a server that is catching up may not know of it yet.
-func (h *consumerHandle) isGone(ctx context.Context) bool {
-	const probeTimeout = 2 * time.Second
-	for _, pause := range []int{0, 3} {
-		probe, cancel := h.js.withReplyTimeout(ctx, probeTimeout)
-		err := backoff.Wait(probe, pause)
-		if err == nil {
-			_, err = h.Info(probe)
-		}
-		cancel()
-		if !saysGone(err) {
-			return false
-		}
+func (r *reports) Info(ctx context.Context) (*ConsumerInfo, error) { return r.decode(r.of.Info(ctx)) }
+
+func (r *reports) CachedInfo() *ConsumerInfo {
+	if info, err := r.decode(r.of.CachedInfo(), nil); err == nil {
+		return info
 	}
-	return true
+	return r.last.Load().info
 }
 
-// saysGone reports whether err is the server's word that a consumer is not there.
-func saysGone(err error) bool {
-	return errors.Is(err, ErrConsumerNotFound) || errors.Is(err, ErrStreamNotFound)
+type pullConsumer struct {
+	reports
+	js     *client
+	puller consume.Puller
+}
+
+func (js *client) newConsumer(view *api.ConsumerInfo, err error) (Consumer, error) {
+	if err != nil {
+		return nil, err
+	}
+	return js.pullFrom(js.consumers.NewNamed(view))
+}
+
+func (js *client) pullFrom(puller consume.Puller) (Consumer, error) {
+	c := &pullConsumer{reports{of: puller}, js, puller}
+	_, err := c.decode(puller.CachedInfo(), nil)
+	return orNil[Consumer](c, err)
+}
+
+func (c *pullConsumer) Fetch(batch int, opts ...FetchOpt) (MessageBatch, error) {
+	return c.fetch(consume.Amount{Msgs: batch}, true, opts)
+}
+
+func (c *pullConsumer) FetchBytes(maxBytes int, opts ...FetchOpt) (MessageBatch, error) {
+	return c.fetch(consume.Amount{Msgs: maxBytes, Bytes: maxBytes}, false, opts)
+}
+
+func (c *pullConsumer) FetchNoWait(batch int) (MessageBatch, error) {
+	return c.Fetch(batch, func(r *pullRequest) error {
+		r.NoWait, r.Expiry = true, c.js.opts.DefaultTimeout
+		return nil
+	})
+}
+
+func (c *pullConsumer) Next(opts ...FetchOpt) (Msg, error) {
+	batch, err := c.fetch(consume.Amount{Msgs: 1}, false, opts)
+	if err != nil {
+		return nil, err
+	}
+	if m := <-batch.Messages(); m != nil {
+		return m, nil
+	}
+	return nil, cmp.Or(batch.Error(), hawser.ErrTimeout)
+}
+
+func (c *pullConsumer) fetch(size consume.Amount, allowMaxBytes bool, opts []FetchOpt) (MessageBatch, error) {
+	r, err := newFetch(size, allowMaxBytes, opts)
+	if err != nil {
+		return nil, err
+	}
+	return orNil[MessageBatch](consume.Fetch(r.ctx, c.puller, r.Plan, asMsg))
+}
+
+func (c *pullConsumer) Consume(handler MessageHandler, opts ...PullConsumeOpt) (ConsumeContext, error) {
+	if handler == nil {
+		return nil, ErrHandlerRequired
+	}
+	o, err := newConsumeOpts(opts, PullConsumeOpt.configureConsume)
+	if err != nil {
+		return nil, err
+	}
+	return orNil[ConsumeContext](consume.Consume(c.puller, o.Plan, handler.forEngine(), o.onError))
+}
+
+func (c *pullConsumer) Messages(opts ...PullMessagesOpt) (MessagesContext, error) {
+	o, err := newConsumeOpts(opts, PullMessagesOpt.configureMessages)
+	if err != nil {
+		return nil, err
+	}
+	it, err := consume.Iterate(c.puller, o.Plan, !o.hideSilence)
+	return orNil[MessagesContext](iterator{it}, err)
+}
+
+type iterator struct{ *consume.Iterator }
+
+func (it iterator) Next(opts ...NextOpt) (Msg, error) {
+	var o nextOpts
+	for _, opt := range opts {
+		if opt != nil {
+			o = opt.configureNext(o) // by value, which keeps o off the heap
+		}
+	}
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	m, err := it.Iterator.Next(o.ctx, o.timeout)
+	return orNil(asMsg(m), err)
+}
+
+type pushConsumer struct {
+	reports
+	push *consume.Push
+}
+
+func (js *client) newPushConsumer(view *api.ConsumerInfo, err error) (PushConsumer, error) {
+	push := js.consumers.NewPush(view)
+	c := &pushConsumer{reports{of: push}, push}
+	_, err = c.decode(view, err)
+	return orNil[PushConsumer](c, err)
+}
+
+func (c *pushConsumer) Consume(handler MessageHandler, opts ...PushConsumeOpt) (ConsumeContext, error) {
+	if handler == nil {
+		return nil, ErrHandlerRequired
+	}
+	o, err := newConsumeOpts(opts, PushConsumeOpt.configurePush)
+	if err != nil {
+		return nil, err
+	}
+	return orNil[ConsumeContext](c.push.Consume(handler.forEngine(), o.onError))
 }

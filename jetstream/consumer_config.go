@@ -1,6 +1,18 @@
 package jetstream
 
-import "time"
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wire"
+)
 
 // ConsumerConfig describes a consumer: a position in a stream that the server
 // keeps, with the rules of delivery. The zero value reads the whole stream by
@@ -47,4 +59,130 @@ type ConsumerConfig struct {
 	DeliverGroup   string        `json:"deliver_group,omitempty"`   // the queue group that shares the messages
 	FlowControl    bool          `json:"flow_control,omitempty"`    // needs IdleHeartbeat
 	IdleHeartbeat  time.Duration `json:"idle_heartbeat,omitempty"`
+}
+
+// encode is that of StreamConfig.
+func (cfg *ConsumerConfig) encode() ([]byte, error) {
+	if name := cmp.Or(cfg.Name, cfg.Durable); !utf8.ValidString(name) {
+		return nil, fmt.Errorf("%w: %q", ErrInvalidConsumerName, name)
+	}
+	if group := cfg.DeliverGroup; group != "" && (!wire.IsWord(group) || !utf8.ValidString(group)) {
+		return nil, fmt.Errorf("%w: DeliverGroup %q", hawser.ErrBadQueueName, group)
+	}
+	config, err := json.Marshal(cfg)
+	return config, cmp.Or(errs.CheckOptionalFilter(cfg.FilterSubject), errs.CheckUTF8(cfg.FilterSubjects...), errs.CheckUTF8(cfg.DeliverSubject), err)
+}
+
+// OrderedConsumerConfig describes a consumer that delivers each stored message
+// once and in order, and needs no acks. The library replaces it on the server
+// whenever a delivery goes missing.
+//
+// It serves one call at a time, and either fetches or Consume and Messages.
+// Each call goes on behind the last message that the one before handed over.
+// hawser.ErrStreamReplaced and *hawser.SequencesGoneError are reported like its
+// other trouble, and delivery goes on.
+//
+// Unless InactiveThreshold is set or the stream has interest retention, the
+// consumer on the server is deleted after a second without a call, and the next
+// call makes another.
+type OrderedConsumerConfig struct {
+	FilterSubjects    []string      `json:"filter_subjects,omitempty"`
+	DeliverPolicy     DeliverPolicy `json:"deliver_policy"`
+	OptStartSeq       uint64        `json:"opt_start_seq,omitempty"`  // for DeliverByStartSequencePolicy
+	OptStartTime      *time.Time    `json:"opt_start_time,omitempty"` // for DeliverByStartTimePolicy
+	ReplayPolicy      ReplayPolicy  `json:"replay_policy"`
+	InactiveThreshold time.Duration `json:"inactive_threshold,omitempty"` // see above
+	HeadersOnly       bool          `json:"headers_only,omitempty"`
+
+	// MaxResetAttempts ends a call after so many failures in a row to replace the
+	// consumer. By default there is no limit.
+	MaxResetAttempts int
+
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	NamePrefix string            `json:"-"` // names are this, "_" and a count that skips those in use; default a unique id
+}
+
+var deliverPolicyOf = [...]DeliverPolicy{
+	ordered.FromFirst: DeliverAllPolicy, ordered.FromNew: DeliverNewPolicy, ordered.FromLast: DeliverLastPolicy,
+	ordered.FromLastPerSubject: DeliverLastPerSubjectPolicy, ordered.FromSequence: DeliverByStartSequencePolicy,
+	ordered.FromTime: DeliverByStartTimePolicy,
+}
+
+func (cfg *OrderedConsumerConfig) start() (ordered.Position, error) {
+	policy := slices.Index(deliverPolicyOf[:], cfg.DeliverPolicy)
+	at := ordered.Position{Policy: ordered.Policy(policy), Sequence: cfg.OptStartSeq}
+	if cfg.OptStartTime != nil {
+		at.Time = *cfg.OptStartTime
+	}
+	if cfg.DeliverPolicy == DeliverAllPolicy && at.Sequence > 0 {
+		at.Policy = ordered.FromSequence // nats.go reads it so
+	}
+	switch {
+	case policy < 0:
+		return at, errs.Option("unknown DeliverPolicy")
+	case (at.Policy == ordered.FromTime) != (cfg.OptStartTime != nil):
+		return at, errs.Option("OptStartTime and DeliverByStartTimePolicy need each other")
+	case at.Policy != ordered.FromSequence && at.Sequence > 0:
+		return at, errs.Option("OptStartSeq needs DeliverByStartSequencePolicy")
+	case at.Policy == ordered.FromSequence && at.Sequence == 0:
+		return ordered.Position{}, nil
+	}
+	return at, nil
+}
+
+func (cfg *OrderedConsumerConfig) forEngine(stream string) (consume.OrderedConfig, error) {
+	start, startErr := cfg.start()
+	replay, replayErr := cfg.ReplayPolicy.MarshalJSON()
+	single, several := start.Filters(cfg.FilterSubjects)
+	return consume.OrderedConfig{
+		Stream: stream, Subjects: cfg.FilterSubjects, Start: start, HeadersOnly: cfg.HeadersOnly, ReplayPolicy: replay,
+		Inactive: cfg.InactiveThreshold, Metadata: cfg.Metadata, NamePrefix: cfg.NamePrefix, MaxAttempts: cfg.MaxResetAttempts,
+	}, cmp.Or(errs.CheckStreamName(stream), startErr, errs.CheckOptionalFilter(single), errs.CheckUTF8(several...), replayErr)
+}
+
+// ConsumerInfo is a server's report on a consumer.
+type ConsumerInfo struct {
+	Stream         string               `json:"stream_name"`
+	Name           string               `json:"name"`
+	Created        time.Time            `json:"created"`
+	Config         ConsumerConfig       `json:"config"`          // with defaults filled in
+	Delivered      SequenceInfo         `json:"delivered"`       // the furthest delivery
+	AckFloor       SequenceInfo         `json:"ack_floor"`       // all up to here is acknowledged
+	NumAckPending  int                  `json:"num_ack_pending"` // delivered, and not yet acknowledged
+	NumRedelivered int                  `json:"num_redelivered"` // delivered more than once, and not yet acknowledged
+	NumWaiting     int                  `json:"num_waiting"`     // open pulls
+	NumPending     uint64               `json:"num_pending"`     // not yet delivered
+	Cluster        *ClusterInfo         `json:"cluster,omitempty"`
+	PushBound      bool                 `json:"push_bound,omitempty"` // DeliverSubject has a subscriber
+	TimeStamp      time.Time            `json:"ts"`                   // of this report
+	PriorityGroups []PriorityGroupState `json:"priority_groups,omitempty"`
+	Paused         bool                 `json:"paused,omitempty"`
+	PauseRemaining time.Duration        `json:"pause_remaining,omitempty"`
+}
+
+// SequenceInfo is a position, both in a consumer's deliveries and in its stream.
+type SequenceInfo struct {
+	Consumer uint64     `json:"consumer_seq"`
+	Stream   uint64     `json:"stream_seq"`
+	Last     *time.Time `json:"last_active,omitempty"` // when it last moved
+}
+
+// PriorityGroupState says which client, if any, holds the pin of a group.
+type PriorityGroupState struct {
+	Group          string    `json:"group"`
+	PinnedClientID string    `json:"pinned_client_id,omitempty"`
+	PinnedTS       time.Time `json:"pinned_ts,omitempty"` // when it got the pin
+}
+
+// ConsumerPauseResponse is the state of a consumer after a pause or a resume.
+type ConsumerPauseResponse struct {
+	Paused         bool          `json:"paused"`
+	PauseUntil     time.Time     `json:"pause_until"`
+	PauseRemaining time.Duration `json:"pause_remaining,omitempty"`
+}
+
+// ConsumerResetResponse is the state of a consumer after a reset.
+type ConsumerResetResponse struct {
+	*ConsumerInfo
+	ResetSeq uint64 `json:"reset_seq"` // the stream sequence where delivery starts again
 }

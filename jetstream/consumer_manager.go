@@ -1,11 +1,11 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
 	"time"
 
-	"github.com/nats-io/nuid"
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/api"
 )
 
 // StreamConsumerManager is the part of [JetStream] that manages consumers. It
@@ -64,128 +64,98 @@ type StreamConsumerManager interface {
 	PushConsumer(ctx context.Context, stream string, consumer string) (PushConsumer, error)
 }
 
-// The actions of putConsumer.
-const (
-	actionCreate         = "create"
-	actionUpdate         = "update"
-	actionCreateOrUpdate = ""
-)
-
 func (js *client) CreateOrUpdateConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (Consumer, error) {
-	return js.putPullConsumer(ctx, stream, cfg, actionCreateOrUpdate)
+	return js.putPullConsumer(ctx, stream, cfg, api.CreateOrUpdate)
 }
 
 func (js *client) CreateConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (Consumer, error) {
-	return js.putPullConsumer(ctx, stream, cfg, actionCreate)
+	return js.putPullConsumer(ctx, stream, cfg, api.Create)
 }
 
 func (js *client) UpdateConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (Consumer, error) {
-	return js.putPullConsumer(ctx, stream, cfg, actionUpdate)
+	return js.putPullConsumer(ctx, stream, cfg, api.Update)
 }
 
 func (js *client) CreateOrUpdatePushConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (PushConsumer, error) {
-	return js.putPushConsumer(ctx, stream, cfg, actionCreateOrUpdate)
+	return js.putPushConsumer(ctx, stream, cfg, api.CreateOrUpdate)
 }
 
 func (js *client) CreatePushConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (PushConsumer, error) {
-	return js.putPushConsumer(ctx, stream, cfg, actionCreate)
+	return js.putPushConsumer(ctx, stream, cfg, api.Create)
 }
 
 func (js *client) UpdatePushConsumer(ctx context.Context, stream string, cfg ConsumerConfig) (PushConsumer, error) {
-	return js.putPushConsumer(ctx, stream, cfg, actionUpdate)
+	return js.putPushConsumer(ctx, stream, cfg, api.Update)
 }
 
 // putPullConsumer lets a DeliverSubject pass, as nats.go does: programs create
 // push consumers this way for others to read.
-func (js *client) putPullConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action string) (Consumer, error) {
-	info, err := js.putConsumer(ctx, stream, cfg, action)
-	if err != nil {
-		return nil, err
-	}
-	return js.newConsumer(info), nil
+func (js *client) putPullConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action api.Action) (Consumer, error) {
+	return js.newConsumer(js.putConsumer(ctx, stream, &cfg, action))
 }
 
-func (js *client) putPushConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action string) (PushConsumer, error) {
+func (js *client) putPushConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action api.Action) (PushConsumer, error) {
 	if cfg.DeliverSubject == "" {
 		return nil, ErrNotPushConsumer
 	}
-	info, err := js.putConsumer(ctx, stream, cfg, action)
+	return js.newPushConsumer(js.putConsumer(ctx, stream, &cfg, action))
+}
+
+func (js *client) putConsumer(ctx context.Context, stream string, cfg *ConsumerConfig, action api.Action) (*api.ConsumerInfo, error) {
+	config, err := cfg.encode()
 	if err != nil {
 		return nil, err
 	}
-	return js.newPushConsumer(info), nil
-}
-
-// putConsumer creates or updates a consumer, as action allows.
-func (js *client) putConsumer(ctx context.Context, stream string, cfg ConsumerConfig, action string) (*ConsumerInfo, error) {
-	endpoint, err := consumerEndpoint("CREATE", stream, cmp.Or(cfg.Name, cfg.Durable, nuid.Next()))
-	if err = cmp.Or(err, cfg.checkNames()); err != nil {
-		return nil, err
-	}
-	if cfg.FilterSubject != "" && len(cfg.FilterSubjects) == 0 {
-		endpoint += "." + cfg.FilterSubject // where permissions can see it
-	}
-	if err := js.checkSupported(ctx, inUse(consumerFeatures(&cfg, &cfg))...); err != nil {
-		return nil, err
-	}
-	info, err := call[ConsumerInfo](ctx, js, endpoint, struct {
-		Stream string         `json:"stream_name"`
-		Config ConsumerConfig `json:"config"`
-		Action string         `json:"action,omitempty"`
-	}{stream, cfg, action})
-	switch {
-	case err != nil:
-		return nil, bare(err, ErrStreamNotFound)
-	case info.Name == "":
-		return nil, ErrConsumerCreationResponseEmpty
-	}
-	if err := checkKept("consumer", info.Name, consumerFeatures(&cfg, &info.Config)); err != nil {
-		return nil, err
-	}
-	return info, nil
+	return js.api.PutConsumer(ctx, stream, action, config)
 }
 
 func (js *client) Consumer(ctx context.Context, stream, name string) (Consumer, error) {
-	info, err := js.consumerInfo(ctx, stream, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case info.Config.DeliverSubject != "":
+	info, err := js.api.ConsumerInfo(ctx, stream, name)
+	if err == nil && info.Config.DeliverSubject != "" {
 		return nil, ErrNotPullConsumer
 	}
-	return js.newConsumer(info), nil
+	return js.newConsumer(info, err)
 }
 
 func (js *client) PushConsumer(ctx context.Context, stream, name string) (PushConsumer, error) {
-	info, err := js.consumerInfo(ctx, stream, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case info.Config.DeliverSubject == "":
+	info, err := js.api.ConsumerInfo(ctx, stream, name)
+	if err == nil && info.Config.DeliverSubject == "" {
 		return nil, ErrNotPushConsumer
 	}
-	return js.newPushConsumer(info), nil
+	return js.newPushConsumer(info, err)
 }
 
-func (js *client) consumerInfo(ctx context.Context, stream, name string) (*ConsumerInfo, error) {
-	endpoint, err := consumerEndpoint("INFO", stream, name)
+func (js *client) OrderedConsumer(ctx context.Context, stream string, cfg OrderedConsumerConfig) (Consumer, error) {
+	if ctx == nil {
+		return nil, hawser.ErrInvalidContext
+	}
+	config, err := cfg.forEngine(stream)
 	if err != nil {
 		return nil, err
 	}
-	info, err := ask[ConsumerInfo](ctx, js, endpoint)
-	switch {
-	case err != nil:
-		return nil, bare(err, ErrConsumerNotFound, ErrStreamNotFound)
-	case info.Name == "":
-		return nil, ErrInvalidJetStreamResponse
+	c, err := js.consumers.NewOrdered(ctx, config)
+	if err != nil {
+		return nil, err
 	}
-	return info, nil
+	return js.pullFrom(c)
 }
 
 func (js *client) DeleteConsumer(ctx context.Context, stream, name string) error {
-	endpoint, err := consumerEndpoint("DELETE", stream, name)
-	if err != nil {
-		return err
-	}
-	return bare(succeeded(ask[outcome](ctx, js, endpoint)), ErrConsumerNotFound)
+	return js.api.DeleteConsumer(ctx, stream, name)
+}
+
+func (js *client) PauseConsumer(ctx context.Context, stream, name string, pauseUntil time.Time) (*ConsumerPauseResponse, error) {
+	return api.PauseConsumer[ConsumerPauseResponse](ctx, js.api, "PauseConsumer", stream, name, pauseUntil)
+}
+
+func (js *client) ResumeConsumer(ctx context.Context, stream, name string) (*ConsumerPauseResponse, error) {
+	return api.PauseConsumer[ConsumerPauseResponse](ctx, js.api, "ResumeConsumer", stream, name, time.Time{})
+}
+
+func (js *client) ResetConsumer(ctx context.Context, stream, name string) (*ConsumerResetResponse, error) {
+	return js.ResetConsumerToSequence(ctx, stream, name, 0)
+}
+
+func (js *client) ResetConsumerToSequence(ctx context.Context, stream, name string, seq uint64) (*ConsumerResetResponse, error) {
+	return api.ResetConsumer[ConsumerResetResponse](ctx, js.api, stream, name, seq)
 }

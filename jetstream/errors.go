@@ -3,6 +3,7 @@ package jetstream
 import (
 	"errors"
 
+	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/js/api"
 )
 
@@ -78,3 +79,107 @@ func (s *sentinel) HasErrCode(code uint16) bool {
 
 // Retryable answers for hawser.Retryable.
 func (s *sentinel) Retryable() bool { return s.transient || s.api != nil && s.api.Retryable() }
+
+// ErrorCode is the server's number for one kind of [APIError]. Servers use many
+// more than have names here.
+type ErrorCode uint16
+
+// Codes about the API as a whole.
+const (
+	JSErrCodeBadRequest                    ErrorCode = 10003
+	JSErrCodeJetStreamNotEnabledForAccount ErrorCode = 10039
+	JSErrCodeJetStreamNotEnabled           ErrorCode = 10076
+)
+
+// Codes about message schedules.
+const (
+	JSErrCodeMirrorWithMsgSchedules   ErrorCode = 10186
+	JSErrCodeSourceWithMsgSchedules   ErrorCode = 10187
+	JSErrCodeMessageSchedulesDisabled ErrorCode = 10188
+	JSErrCodeSchedulePatternInvalid   ErrorCode = 10189
+	JSErrCodeScheduleTargetInvalid    ErrorCode = 10190 // also when there is none
+	JSErrCodeScheduleTTLInvalid       ErrorCode = 10191
+	JSErrCodeScheduleRollupInvalid    ErrorCode = 10192
+	JSErrCodeScheduleSourceInvalid    ErrorCode = 10203
+)
+
+// Codes about consumers.
+const (
+	JSErrCodeConsumerCreate            ErrorCode = 10012 // the description has the reason
+	JSErrCodeConsumerNameExists        ErrorCode = 10013
+	JSErrCodeConsumerNotFound          ErrorCode = 10014
+	JSErrCodeMaximumConsumersLimit     ErrorCode = 10026
+	JSErrCodeConsumerAlreadyExists     ErrorCode = 10105
+	JSErrCodeDuplicateFilterSubjects   ErrorCode = 10136
+	JSErrCodeOverlappingFilterSubjects ErrorCode = 10138
+	JSErrCodeConsumerEmptyFilter       ErrorCode = 10139
+	JSErrCodeConsumerExists            ErrorCode = 10148 // with another configuration
+	JSErrCodeConsumerDoesNotExist      ErrorCode = 10149 // so it cannot be updated
+	JSErrCodeConsumerInvalidReset      ErrorCode = 10204
+)
+
+// Codes about streams and their messages.
+const (
+	JSErrCodeMessageNotFound                 ErrorCode = 10037
+	JSErrCodeStreamMessageExceedsMaximum     ErrorCode = 10054
+	JSErrCodeStreamNameInUse                 ErrorCode = 10058 // with another configuration
+	JSErrCodeStreamNotFound                  ErrorCode = 10059
+	JSErrCodeStreamWrongLastSequence         ErrorCode = 10071 // an expectation failed
+	JSErrCodeStreamWrongLastSequenceConstant ErrorCode = 10164 // a conflicting write is in flight
+)
+
+// errs is this package's errors, as the engine returns them.
+var errs = &api.Errors{
+	FromAPI: func(e *api.Error) error {
+		return &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	},
+	ToAPI: func(err error) *api.Error {
+		if e, ok := errors.AsType[*APIError](err); ok {
+			return &api.Error{Code: e.Code, ErrCode: uint16(e.ErrorCode), Description: e.Description}
+		}
+		return nil
+	},
+	SequencesGone: func(stream string, first, last uint64) error {
+		return &hawser.SequencesGoneError{Stream: stream, First: first, Last: last}
+	},
+
+	InvalidOption: ErrInvalidOption, InvalidSubject: ErrInvalidSubject,
+	InvalidJetStreamResponse: ErrInvalidJetStreamResponse, IncompleteList: ErrIncompleteList,
+	JetStreamNotEnabled: ErrJetStreamNotEnabled, JetStreamNotEnabledForAccount: ErrJetStreamNotEnabledForAccount,
+	BadRequest: ErrBadRequest, ConnectionClosed: ErrConnectionClosed,
+	StreamNameRequired: ErrStreamNameRequired, InvalidStreamName: ErrInvalidStreamName,
+	StreamNotFound: ErrStreamNotFound, StreamNameAlreadyInUse: ErrStreamNameAlreadyInUse,
+	MsgNotFound: ErrMsgNotFound, MsgDeleteUnsuccessful: ErrMsgDeleteUnsuccessful,
+	InvalidJSAck: ErrInvalidJSAck, NoStreamResponse: ErrNoStreamResponse,
+	AsyncPublishTimeout: ErrAsyncPublishTimeout, JetStreamPublisherClosed: ErrJetStreamPublisherClosed,
+	TooManyStalledMsgs:  ErrTooManyStalledMsgs,
+	InvalidConsumerName: ErrInvalidConsumerName, ConsumerNotFound: ErrConsumerNotFound,
+	ConsumerExists: ErrConsumerExists, ConsumerCreationResponseEmpty: ErrConsumerCreationResponseEmpty,
+	ConsumerResetResponseEmpty: ErrConsumerResetResponseEmpty, ConsumerInvalidReset: ErrConsumerInvalidReset,
+	ConsumerDeleted: ErrConsumerDeleted, ConsumerLeadershipChanged: ErrConsumerLeadershipChanged,
+	ConsumerAlreadyConsuming: ErrConsumerAlreadyConsuming, NotPullConsumer: ErrNotPullConsumer,
+	ServerShutdown: ErrServerShutdown, PinIDMismatch: ErrPinIDMismatch,
+	NoHeartbeat: ErrNoHeartbeat, NoMessages: ErrNoMessages,
+	MaxBytesExceeded: ErrMaxBytesExceeded, MsgAlreadyAckd: ErrMsgAlreadyAckd,
+	MsgIteratorClosed:        ErrMsgIteratorClosed,
+	OrderConsumerUsedAsFetch: ErrOrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume: ErrOrderConsumerUsedAsConsume,
+	OrderedConsumerConcurrentRequests: ErrOrderedConsumerConcurrentRequests, OrderedConsumerNotCreated: ErrOrderedConsumerNotCreated,
+	OrderedConsumerReset: ErrOrderedConsumerReset,
+	BucketNotFound:       ErrBucketNotFound, BucketExists: ErrBucketExists,
+	InvalidBucketName: ErrInvalidBucketName, BadBucket: ErrBadBucket,
+	HistoryTooLarge: ErrHistoryTooLarge, LimitMarkerTTLNotSupported: ErrLimitMarkerTTLNotSupported,
+	TTLOnDeleteNotSupported: ErrTTLOnDeleteNotSupported,
+	InvalidKey:              ErrInvalidKey, KeyNotFound: ErrKeyNotFound,
+	KeyExists: ErrKeyExists, KeyRevisionMismatch: ErrKeyRevisionMismatch,
+	NoKeysFound:      ErrNoKeysFound,
+	InvalidStoreName: ErrInvalidStoreName, NameRequired: ErrNameRequired,
+	BadObjectMeta: ErrBadObjectMeta, ObjectNotFound: ErrObjectNotFound,
+	NoObjectsFound: ErrNoObjectsFound, ObjectAlreadyExists: ErrObjectAlreadyExists,
+	UpdateMetaDeleted: ErrUpdateMetaDeleted,
+	ObjectRequired:    ErrObjectRequired, LinkNotAllowed: ErrLinkNotAllowed,
+	NoLinkToDeleted: ErrNoLinkToDeleted, NoLinkToLink: ErrNoLinkToLink,
+	CantGetBucket:  ErrCantGetBucket,
+	DigestMismatch: ErrDigestMismatch, InvalidDigestFormat: ErrInvalidDigestFormat,
+	ObjectChanged: ErrObjectChanged, ObjectIncomplete: ErrObjectIncomplete,
+	ObjectOutcomeUnknown: ErrObjectOutcomeUnknown,
+}

@@ -4,19 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
-	"github.com/hawser/hawser/internal/wait"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/js/publish"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // DefaultAPIPrefix starts the API subjects of a JetStream made by [New].
 const DefaultAPIPrefix = api.DefaultPrefix
-
-const defaultTimeout = 5 * time.Second
 
 // JetStream is the way to the streams of one account. It holds no resources
 // of its own, and is safe for concurrent use.
@@ -57,16 +56,16 @@ type JetStreamOpt func(*JetStreamOptions) error
 func WithDefaultTimeout(timeout time.Duration) JetStreamOpt {
 	return func(o *JetStreamOptions) error {
 		if timeout <= 0 {
-			return invalidOption("timeout value must be greater than 0")
+			return errs.Option("timeout value must be greater than 0")
 		}
 		o.DefaultTimeout = timeout
 		return nil
 	}
 }
 
-// ClientTrace observes API calls, which publishes are not. Its functions run on
-// the caller's goroutine, except in a write to an object store, which may outlive
-// its call. Either may be nil.
+// ClientTrace observes API calls, but not publishes, nor the deletes that clean
+// up after an ordered read. Its functions also run on the library's goroutines, as
+// for a watcher, and so must be safe for concurrent use. Either may be nil.
 type ClientTrace struct {
 	RequestSent      func(subj string, payload []byte)
 	ResponseReceived func(subj string, payload []byte, hdr hawser.Header) // subj is the request's
@@ -104,52 +103,97 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 	return newClient(nc, JetStreamOptions{APIPrefix: apiPrefix}, opts)
 }
 
-// client implements JetStream. Only its last four fields change once it is made.
-type client struct {
-	nc      *hawser.Conn
-	port    bridge.Port[*hawser.Msg]
-	backlog wait.Backlog // port.AwaitBacklog, bound once
-	opts    JetStreamOptions
-	prefix  string // of API subjects, with its final dot
+func (js *client) Conn() *hawser.Conn { return js.nc }
 
-	level      atomic.Pointer[learntLevel]
-	window     window
-	idle       idleConsumers
-	pullWindow pullWindow
+func (js *client) Options() JetStreamOptions { return js.opts }
+
+// client implements JetStream, over the engine in internal/js.
+type client struct {
+	nc        *hawser.Conn
+	opts      JetStreamOptions
+	api       *api.Client
+	consumers *consume.Client
+	window    *publish.Window
 }
 
 func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (JetStream, error) {
 	if nc == nil {
 		return nil, hawser.ErrInvalidConnection
 	}
-	options.DefaultTimeout = defaultTimeout
-	if err := apply(&options, opts); err != nil {
+	options.DefaultTimeout = api.DefaultTimeout
+	if err := option.Apply(&options, opts); err != nil {
 		return nil, err
 	}
 	prefix, err := api.Prefix(options.Domain, options.APIPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
-	js := &client{nc: nc, port: bridge.PortOf(nc), opts: options, prefix: prefix}
-	js.backlog = js.port.AwaitBacklog
-	js.window.init(js)
-	return js, nil
-}
-
-func (js *client) Conn() *hawser.Conn        { return js.nc }
-func (js *client) Options() JetStreamOptions { return js.opts }
-
-// apply runs opts on settings, and skips nil ones.
-func apply[T any, Opt ~func(*T) error](settings *T, opts []Opt) error {
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(settings); err != nil {
-			return err
-		}
+	c := api.New(core.Of(nc), prefix, errs)
+	if c.Timeout = options.DefaultTimeout; options.ClientTrace != nil {
+		c.OnRequest, c.OnReply = options.ClientTrace.onRequest, options.ClientTrace.onReply
 	}
-	return nil
+	return &client{nc, options, c, &consume.Client{Client: c}, publish.NewWindow(c, options.async.Options)}, nil
 }
 
-func invalidOption(reason string) error { return fmt.Errorf("%w: %s", ErrInvalidOption, reason) }
+func (ct *ClientTrace) onRequest(subject string, body []byte) {
+	if ct.RequestSent != nil {
+		ct.RequestSent(subject, body)
+	}
+}
+
+func (ct *ClientTrace) onReply(subject string, reply core.Msg) {
+	if ct.ResponseReceived != nil {
+		ct.ResponseReceived(subject, reply.Data, hawser.Header(reply.Header))
+	}
+}
+
+// AccountInfo is a server's report on an account's use of JetStream.
+type AccountInfo struct {
+	Tier                   // the whole account
+	Domain string          `json:"domain"`
+	API    APIStats        `json:"api"`
+	Tiers  map[string]Tier `json:"tiers"` // where limits depend on the number of replicas: "R1", "R3"
+}
+
+// Tier holds usage and limits. Sizes are in bytes.
+type Tier struct {
+	Memory         uint64        `json:"memory"`
+	Store          uint64        `json:"storage"`
+	ReservedMemory uint64        `json:"reserved_memory"` // set aside by the MaxBytes of streams
+	ReservedStore  uint64        `json:"reserved_storage"`
+	Streams        int           `json:"streams"`
+	Consumers      int           `json:"consumers"`
+	Limits         AccountLimits `json:"limits"`
+}
+
+// AccountLimits bounds what an account may use. A limit of -1 means none.
+type AccountLimits struct {
+	MaxMemory            int64 `json:"max_memory"`
+	MaxStore             int64 `json:"max_storage"`
+	MaxStreams           int   `json:"max_streams"`
+	MaxConsumers         int   `json:"max_consumers"`
+	MaxAckPending        int   `json:"max_ack_pending"`
+	MemoryMaxStreamBytes int64 `json:"memory_max_stream_bytes"`
+	StoreMaxStreamBytes  int64 `json:"storage_max_stream_bytes"`
+	MaxBytesRequired     bool  `json:"max_bytes_required"` // every stream must set MaxBytes
+}
+
+// APIStats describes the API, and counts an account's requests to it.
+type APIStats struct {
+	Level    int    `json:"level"` // 0 on server 2.10, 1 on 2.11, 2 from 2.12, 4 from 2.14
+	Total    uint64 `json:"total"`
+	Errors   uint64 `json:"errors"`
+	Inflight uint64 `json:"inflight,omitempty"`
+}
+
+func (js *client) AccountInfo(ctx context.Context) (*AccountInfo, error) {
+	return api.AccountInfo[AccountInfo](ctx, js.api)
+}
+
+// orNil returns what the engine has made as an interface, which is nil after an error.
+func orNil[I any](made I, err error) (none I, _ error) {
+	if err != nil {
+		return none, err
+	}
+	return made, nil
+}

@@ -2,7 +2,12 @@ package jetstream
 
 import (
 	"context"
-	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/kv"
+	"github.com/hawser/hawser/internal/js/watch"
+	"github.com/hawser/hawser/internal/option"
 )
 
 const (
@@ -88,17 +93,147 @@ type KeyValue interface {
 }
 
 // keyValue implements KeyValue.
-type keyValue struct {
-	js     *client
-	bucket string
-	stream *stream
-	// A key is stored under one prefix, and written to another if the bucket is
-	// a mirror or lies behind an API prefix.
-	storedPrefix, writePrefix string
-	origin                    string // the stream that takes the writes
+type keyValue struct{ bucket *kv.Bucket }
 
-	leader      leaderReader
-	mirrorCheck atomic.Pointer[mirrorCheck]
+func (b keyValue) Bucket() string { return b.bucket.Name }
+
+func (b keyValue) Get(ctx context.Context, key string) (KeyValueEntry, error) {
+	return b.GetRevision(ctx, key, 0)
 }
 
-func (kv *keyValue) Bucket() string { return kv.bucket }
+func (b keyValue) GetRevision(ctx context.Context, key string, revision uint64) (KeyValueEntry, error) {
+	entry, err := b.bucket.Get(ctx, key, revision)
+	return orNil(asEntry(entry), err)
+}
+
+func (b keyValue) Put(ctx context.Context, key string, value []byte) (uint64, error) {
+	return b.bucket.Put(ctx, key, value)
+}
+
+func (b keyValue) PutString(ctx context.Context, key string, value string) (uint64, error) {
+	return b.Put(ctx, key, []byte(value))
+}
+
+func (b keyValue) Create(ctx context.Context, key string, value []byte, opts ...KVCreateOpt) (uint64, error) {
+	return b.bucket.Create(ctx, key, value, option.Collect(opts, KVCreateOpt.configureCreate).ttl)
+}
+
+func (b keyValue) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
+	return b.bucket.Update(ctx, key, value, revision)
+}
+
+func (b keyValue) Delete(ctx context.Context, key string, opts ...KVDeleteOpt) error {
+	o := option.Collect(opts, KVDeleteOpt.configureDelete)
+	return b.bucket.Mark(ctx, key, kv.OpDelete, o.revision, o.ttl)
+}
+
+func (b keyValue) Purge(ctx context.Context, key string, opts ...KVDeleteOpt) error {
+	o := option.Collect(opts, KVDeleteOpt.configureDelete)
+	return b.bucket.Mark(ctx, key, kv.OpPurge, o.revision, o.ttl)
+}
+
+func (b keyValue) PurgeDeletes(ctx context.Context, opts ...KVPurgeOpt) error {
+	return b.bucket.PurgeDeletes(ctx, option.Collect(opts, KVPurgeOpt.configurePurge))
+}
+
+func (b keyValue) Watch(ctx context.Context, keys string, opts ...WatchOpt) (KeyWatcher, error) {
+	return b.WatchFiltered(ctx, []string{keys}, opts...)
+}
+
+func (b keyValue) WatchAll(ctx context.Context, opts ...WatchOpt) (KeyWatcher, error) {
+	return b.WatchFiltered(ctx, nil, opts...)
+}
+
+func (b keyValue) WatchFiltered(ctx context.Context, keys []string, opts ...WatchOpt) (KeyWatcher, error) {
+	return orNil[KeyWatcher](kv.Watch(ctx, b.bucket, keys, watchOptions(opts), asEntry))
+}
+
+func (b keyValue) History(ctx context.Context, key string, opts ...WatchOpt) ([]KeyValueEntry, error) {
+	return kv.History(ctx, b.bucket, key, watchOptions(opts), asEntry)
+}
+
+func (b keyValue) Keys(ctx context.Context, opts ...WatchOpt) ([]string, error) {
+	return b.bucket.Keys(ctx, watchOptions(opts))
+}
+
+func (b keyValue) ListKeys(ctx context.Context, opts ...WatchOpt) (KeyLister, error) {
+	return orNil[KeyLister](b.bucket.ListKeys(ctx, nil, watchOptions(opts)))
+}
+
+func (b keyValue) ListKeysFiltered(ctx context.Context, filters ...string) (KeyLister, error) {
+	return orNil[KeyLister](b.bucket.ListKeys(ctx, filters, watch.Options{}))
+}
+
+func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
+	info, err := streamInfoOf(b.bucket.Stream.Info(ctx, api.InfoRequest{}))
+	return orNil[KeyValueStatus](&KeyValueBucketStatus{info}, err)
+}
+
+// KeyWatcher follows keys through reconnects and server restarts. If its bucket
+// is replaced, the ErrorHandler hears [hawser.ErrStreamReplaced], and it goes on
+// at the first revision of the new one.
+type KeyWatcher interface {
+	// Updates delivers the initial entries, one nil, and then the updates. A
+	// closed channel yields nil too, and WatchErr then tells why it is closed.
+	Updates() <-chan KeyValueEntry
+
+	// Stop ends the watch and closes the channel, whether or not anyone reads it.
+	Stop() error
+}
+
+// KeyLister delivers keys, each once. Read the channel until it is closed, then
+// check [WatchErr].
+type KeyLister interface {
+	// Keys returns the channel of the keys.
+	Keys() <-chan string
+
+	// Stop gives the listing up. It is not needed once the channel is closed.
+	Stop() error
+}
+
+// KeyValueEntry is one revision of a key.
+type KeyValueEntry interface {
+	Bucket() string
+	Key() string
+	Value() []byte // empty for a marker, and with MetaOnly
+	Revision() uint64
+	Created() time.Time // when the server stored it
+	Delta() uint64      // how many entries a watch had yet to deliver behind it; 0 from Get
+	Operation() KeyValueOp
+}
+
+// KeyValueOp says whether an entry is a value or a marker.
+type KeyValueOp uint8
+
+// The operations. A key that expires leaves a KeyValuePurge, if its bucket has
+// a LimitMarkerTTL.
+const (
+	KeyValuePut KeyValueOp = iota
+	KeyValueDelete
+	KeyValuePurge
+)
+
+func (op KeyValueOp) String() string {
+	switch op {
+	case KeyValuePut:
+		return "KeyValuePutOp"
+	case KeyValueDelete:
+		return "KeyValueDeleteOp"
+	case KeyValuePurge:
+		return "KeyValuePurgeOp"
+	}
+	return "Unknown Operation"
+}
+
+// kvEntry is one pointer, so it becomes a KeyValueEntry without an allocation.
+type kvEntry struct{ of *kv.Entry }
+
+func asEntry(e *kv.Entry) KeyValueEntry { return kvEntry{e} }
+
+func (e kvEntry) Bucket() string        { return e.of.Bucket }
+func (e kvEntry) Key() string           { return e.of.Key }
+func (e kvEntry) Value() []byte         { return e.of.Value }
+func (e kvEntry) Revision() uint64      { return e.of.Revision }
+func (e kvEntry) Created() time.Time    { return e.of.Created }
+func (e kvEntry) Delta() uint64         { return e.of.Delta }
+func (e kvEntry) Operation() KeyValueOp { return KeyValueOp(e.of.Op) }

@@ -1,11 +1,14 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"iter"
+	"encoding/json"
 	"strings"
+	"time"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/kv"
 )
 
 // KeyValueManager is the part of [JetStream] that manages key-value buckets. A
@@ -36,6 +39,33 @@ type KeyValueManager interface {
 	KeyValueStores(ctx context.Context) KeyValueLister
 }
 
+// KeyValueConfig describes a bucket. Only Bucket is required. A limit of zero
+// means none.
+type KeyValueConfig struct {
+	Bucket       string        `json:"bucket"` // of A-Z a-z 0-9 _ and -
+	Description  string        `json:"description,omitempty"`
+	MaxValueSize int32         `json:"max_value_size,omitempty"` // headers count too
+	History      uint8         `json:"history,omitempty"`        // revisions kept of each key: 1, the default, to 64
+	TTL          time.Duration `json:"ttl,omitempty"`            // the life of each entry
+	MaxBytes     int64         `json:"max_bytes,omitempty"`      // a full bucket refuses writes
+	Storage      StorageType   `json:"storage,omitempty"`
+	Replicas     int           `json:"num_replicas,omitempty"` // 1, the default, to 5
+	Placement    *Placement    `json:"placement,omitempty"`
+	RePublish    *RePublish    `json:"republish,omitempty"`
+
+	// Mirror names the bucket that this is a copy of. Writes go there.
+	Mirror *StreamSource `json:"mirror,omitempty"`
+	// Sources name buckets whose keys are merged in. One with SubjectTransforms
+	// is taken as it stands, and so names any stream.
+	Sources []*StreamSource `json:"sources,omitempty"`
+
+	Compression bool `json:"compression,omitempty"`
+	// LimitMarkerTTL is the life of the marker that an expired key leaves for
+	// watchers: a second or more, rounded up. KeyTTL and PurgeTTL need it, and it needs server 2.11.
+	LimitMarkerTTL time.Duration     `json:"limit_marker_ttl,omitempty"`
+	Metadata       map[string]string `json:"metadata,omitempty"`
+}
+
 // KeyValueLister is a [StreamInfoLister] of reports on buckets.
 type KeyValueLister interface {
 	Status() <-chan KeyValueStatus
@@ -49,106 +79,102 @@ type KeyValueNamesLister interface {
 }
 
 func (js *client) KeyValue(ctx context.Context, bucket string) (KeyValue, error) {
-	if err := checkBucketName(bucket, ErrInvalidBucketName); err != nil {
-		return nil, err
-	}
-	s, err := js.bucketStream(ctx, kvStreamPrefix, bucket)
-	if err != nil {
-		return nil, err
-	}
-	return js.keyValueOn(s)
+	b, err := kv.Open(ctx, js.api, bucket)
+	return orNil[KeyValue](keyValue{b}, err)
 }
 
 func (js *client) CreateKeyValue(ctx context.Context, cfg KeyValueConfig) (KeyValue, error) {
-	return js.putKeyValue(ctx, &cfg, js.CreateStream)
+	return js.putKeyValue(ctx, &cfg, api.Create)
 }
 
 func (js *client) UpdateKeyValue(ctx context.Context, cfg KeyValueConfig) (KeyValue, error) {
-	return js.putKeyValue(ctx, &cfg, js.UpdateStream)
+	return js.putKeyValue(ctx, &cfg, api.Update)
 }
 
 func (js *client) CreateOrUpdateKeyValue(ctx context.Context, cfg KeyValueConfig) (KeyValue, error) {
-	return js.putKeyValue(ctx, &cfg, js.CreateOrUpdateStream)
+	return js.putKeyValue(ctx, &cfg, api.CreateOrUpdate)
 }
 
-func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, put func(context.Context, StreamConfig) (Stream, error)) (KeyValue, error) {
-	streamConfig, err := cfg.streamConfig()
-	if err != nil {
+func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, action api.Action) (_ KeyValue, sourceErr error) {
+	cfg.Mirror, cfg.Sources, sourceErr = resolveSources(cfg.Mirror, cfg.Sources)
+	config, err := json.Marshal(cfg)
+	if err = cmp.Or(sourceErr, cfg.RePublish.check(), err); err != nil {
 		return nil, err
 	}
-	made, err := put(ctx, streamConfig)
-	if errors.Is(err, ErrStreamNameAlreadyInUse) && streamConfig.Mirror != nil && !streamConfig.MirrorDirect {
-		streamConfig.MirrorDirect = true // as other clients make every mirror
-		made, err = put(ctx, streamConfig)
-	}
-	if errors.Is(err, errors.ErrUnsupported) && cfg.LimitMarkerTTL != 0 {
-		return nil, ErrLimitMarkerTTLNotSupported
-	}
-	if err != nil {
-		return nil, bucketError(cfg.Bucket, err)
-	}
-	return js.keyValueOn(made.(*stream))
+	b, err := kv.Put(ctx, js.api, action, config)
+	return orNil[KeyValue](keyValue{b}, err)
 }
 
 func (js *client) DeleteKeyValue(ctx context.Context, bucket string) error {
-	if err := checkBucketName(bucket, ErrInvalidBucketName); err != nil {
-		return err
-	}
-	return bucketError(bucket, js.DeleteStream(ctx, kvStreamPrefix+bucket))
-}
-
-// bucketStream looks up the stream of either kind of bucket, whose name is valid.
-func (js *client) bucketStream(ctx context.Context, prefix, bucket string) (*stream, error) {
-	s := &stream{js: js, name: prefix + bucket}
-	if _, err := s.Info(ctx); err != nil {
-		return nil, bare(bucketError(bucket, err), ErrBucketNotFound)
-	}
-	return s, nil
-}
-
-// bucketError makes an error about a stream match the one about its bucket too.
-func bucketError(bucket string, err error) error {
-	switch {
-	case errors.Is(err, ErrStreamNotFound):
-		return fmt.Errorf("%w: %s: %w", ErrBucketNotFound, bucket, err)
-	case errors.Is(err, ErrStreamNameAlreadyInUse):
-		return fmt.Errorf("%w: %s: %w", ErrBucketExists, bucket, err)
-	}
-	return err
-}
-
-func withKeyValueSubjects() StreamListOpt {
-	return WithStreamListSubject(kvSubjectPrefix("*") + AllKeys)
+	return kv.Kind.Delete(ctx, js.api, bucket)
 }
 
 func (js *client) KeyValueStoreNames(ctx context.Context) KeyValueNamesLister {
-	return listBuckets(ctx, js, js.streamNames(ctx, withKeyValueSubjects()), func(stream string) (string, bool) {
-		return strings.CutPrefix(stream, kvStreamPrefix)
-	})
+	return js.bucketNames(ctx, kv.Kind)
 }
 
 func (js *client) KeyValueStores(ctx context.Context) KeyValueLister {
-	return listBuckets(ctx, js, js.streamInfos(ctx, withKeyValueSubjects()), func(info *StreamInfo) (KeyValueStatus, bool) {
-		return &KeyValueBucketStatus{info}, strings.HasPrefix(info.Config.Name, kvStreamPrefix)
-	})
+	return bucketStatuses(ctx, js, kv.Kind, func(info *StreamInfo) KeyValueStatus { return &KeyValueBucketStatus{info} })
 }
 
-// bucketLister gives a lister the method names of the listers of buckets.
-type bucketLister[T any] struct{ *lister[T] }
+// KeyValueStatus is a report on a bucket. [KeyValueBucketStatus] describes its methods.
+type KeyValueStatus interface {
+	Bucket() string
+	Values() uint64
+	History() int64
+	TTL() time.Duration
+	BackingStore() string
+	Bytes() uint64
+	IsCompressed() bool
+	LimitMarkerTTL() time.Duration
+	Metadata() map[string]string
+	Config() KeyValueConfig
+}
 
-func (l bucketLister[T]) Status() <-chan T { return l.entries }
-func (l bucketLister[T]) Error() error     { return l.Err() }
+// KeyValueBucketStatus implements [KeyValueStatus].
+type KeyValueBucketStatus struct{ info *StreamInfo }
 
-func listBuckets[S, T any](ctx context.Context, js *client, streams iter.Seq2[S, error], asBucket func(S) (T, bool)) bucketLister[T] {
-	return bucketLister[T]{newLister(ctx, js, func(yield func(T, error) bool) {
-		for s, err := range streams {
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			if bucket, ok := asBucket(s); ok && !yield(bucket, nil) {
-				return
-			}
-		}
-	})}
+// Bucket returns the name of the bucket.
+func (s *KeyValueBucketStatus) Bucket() string {
+	return strings.TrimPrefix(s.info.Config.Name, kv.Kind.StreamPrefix)
+}
+
+// Values counts the entries, old revisions and markers included.
+func (s *KeyValueBucketStatus) Values() uint64 { return s.info.State.Msgs }
+
+// History returns how many revisions of a key are kept.
+func (s *KeyValueBucketStatus) History() int64 { return s.info.Config.MaxMsgsPerSubject }
+
+// TTL returns the life of an entry, or 0 if that has no limit.
+func (s *KeyValueBucketStatus) TTL() time.Duration { return s.info.Config.MaxAge }
+
+// BackingStore returns "JetStream".
+func (s *KeyValueBucketStatus) BackingStore() string { return "JetStream" }
+
+// Bytes returns the size of the entries.
+func (s *KeyValueBucketStatus) Bytes() uint64 { return s.info.State.Bytes }
+
+// IsCompressed reports whether the server compresses the bucket's files.
+func (s *KeyValueBucketStatus) IsCompressed() bool { return s.info.Config.Compression != NoCompression }
+
+// LimitMarkerTTL returns the life of the marker of an expired key, or 0 if none is left.
+func (s *KeyValueBucketStatus) LimitMarkerTTL() time.Duration {
+	return s.info.Config.SubjectDeleteMarkerTTL
+}
+
+// Metadata returns the bucket's metadata, with what the server has added.
+func (s *KeyValueBucketStatus) Metadata() map[string]string { return s.info.Config.Metadata }
+
+// StreamInfo returns the report on the stream that holds the bucket.
+func (s *KeyValueBucketStatus) StreamInfo() *StreamInfo { return s.info }
+
+// Config returns the configuration in force, in a form that UpdateKeyValue takes.
+func (s *KeyValueBucketStatus) Config() KeyValueConfig {
+	cfg := &s.info.Config
+	return KeyValueConfig{
+		Bucket: s.Bucket(), Description: cfg.Description, Metadata: cfg.Metadata,
+		MaxValueSize: cfg.MaxMsgSize, History: uint8(min(max(cfg.MaxMsgsPerSubject, 0), 255)), TTL: cfg.MaxAge, MaxBytes: cfg.MaxBytes,
+		Storage: cfg.Storage, Replicas: cfg.Replicas, Placement: cfg.Placement, RePublish: cfg.RePublish,
+		Mirror: cfg.Mirror, Sources: cfg.Sources, Compression: s.IsCompressed(), LimitMarkerTTL: cfg.SubjectDeleteMarkerTTL,
+	}
 }

@@ -1,6 +1,11 @@
 package jetstream
 
-import "time"
+import (
+	"time"
+
+	"github.com/hawser/hawser/internal/js/watch"
+	"github.com/hawser/hawser/internal/option"
+)
 
 // KVCreateOpt changes [KeyValue.Create].
 type KVCreateOpt interface {
@@ -20,15 +25,6 @@ func (f kvCreateOpt) configureCreate(o *kvCreateOpts) { f(o) }
 // for less than that, so a shorter ttl fails with [ErrInvalidOption].
 func KeyTTL(ttl time.Duration) KVCreateOpt {
 	return kvCreateOpt(func(o *kvCreateOpts) { o.ttl = ttl })
-}
-
-func parseCreateOpts(opts []KVCreateOpt) (o kvCreateOpts, err error) {
-	for _, opt := range opts {
-		if opt != nil {
-			opt.configureCreate(&o)
-		}
-	}
-	return o, checkTTL(o.ttl)
 }
 
 // KVDeleteOpt changes [KeyValue.Delete] and [KeyValue.Purge].
@@ -57,36 +53,64 @@ func PurgeTTL(ttl time.Duration) KVDeleteOpt {
 	return kvDeleteOpt(func(o *kvDeleteOpts) { o.ttl = ttl })
 }
 
-func parseDeleteOpts(opts []KVDeleteOpt) (o kvDeleteOpts, err error) {
-	for _, opt := range opts {
-		if opt != nil {
-			opt.configureDelete(&o)
-		}
-	}
-	return o, checkTTL(o.ttl)
-}
-
-func checkTTL(ttl time.Duration) error {
-	if ttl < 0 {
-		return invalidOption("a TTL cannot be negative")
-	}
-	return nil
-}
-
 // KVPurgeOpt changes [KeyValue.PurgeDeletes].
 type KVPurgeOpt interface {
-	markerAge() time.Duration
+	configurePurge(age *time.Duration)
 }
 
 // DeleteMarkersOlderThan is the age from which [KeyValue.PurgeDeletes] removes
 // a marker, by the caller's clock. Zero means 30 minutes, and less means any age.
 type DeleteMarkersOlderThan time.Duration
 
-const defaultMarkerAge = 30 * time.Minute
+func (d DeleteMarkersOlderThan) configurePurge(age *time.Duration) { *age = time.Duration(d) }
 
-func (d DeleteMarkersOlderThan) markerAge() time.Duration {
-	if d == 0 {
-		return defaultMarkerAge
+// WatchOpt changes what a watch or a listing of a bucket delivers.
+type WatchOpt interface {
+	configureWatch(*watchOpts)
+}
+
+type watchOpts watch.Options
+
+func watchOptions(opts []WatchOpt) watch.Options {
+	return watch.Options(option.Collect(opts, WatchOpt.configureWatch))
+}
+
+type watchOpt func(*watchOpts)
+
+func (f watchOpt) configureWatch(o *watchOpts) { f(o) }
+
+// IgnoreDeletes leaves out the entries that mark a deletion or a purge.
+func IgnoreDeletes() WatchOpt { return watchOpt(func(o *watchOpts) { o.IgnoreDeletes = true }) }
+
+// IncludeHistory starts with every revision that the bucket has, not only the
+// latest of each key. It excludes [UpdatesOnly].
+func IncludeHistory() WatchOpt { return watchOpt(func(o *watchOpts) { o.IncludeHistory = true }) }
+
+// UpdatesOnly leaves out the initial entries, and the nil that follows them. A
+// listing refuses it.
+func UpdatesOnly() WatchOpt { return watchOpt(func(o *watchOpts) { o.UpdatesOnly = true }) }
+
+// MetaOnly delivers entries without their values.
+func MetaOnly() WatchOpt { return watchOpt(func(o *watchOpts) { o.MetaOnly = true }) }
+
+// ResumeFromRevision starts with every entry that the bucket has from revision
+// on, wherever other options would start. Zero changes nothing.
+func ResumeFromRevision(revision uint64) WatchOpt {
+	return watchOpt(func(o *watchOpts) { o.ResumeFrom = revision })
+}
+
+// WatchErr says why the channel of a [KeyWatcher], a [KeyLister] or an object
+// store's watcher was closed. It is nil while the channel is open, after a
+// listing that was complete, and after a watcher's Stop.
+//
+// Otherwise it is the context's error, [hawser.ErrConnectionDraining] or
+// [hawser.ErrConnectionClosed]. A listing that was stopped, or cut short for
+// any other reason, gives an error that matches [ErrIncompleteList].
+//
+// A wrapper or a mock takes part by having a method Err() error.
+func WatchErr(w interface{ Stop() error }) error {
+	if ended, ok := w.(interface{ Err() error }); ok {
+		return ended.Err()
 	}
-	return time.Duration(d)
+	return nil
 }

@@ -1,9 +1,14 @@
 package jetstream
 
 import (
+	"bytes"
 	"context"
 	"io"
-	"sync/atomic"
+	"strings"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/object"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // ObjectStore is a bucket of named objects of any size. It is safe for
@@ -83,43 +88,172 @@ type ObjectStore interface {
 	Status(ctx context.Context) (ObjectStoreStatus, error)
 }
 
-// Errors of transfers.
-var (
-	// ErrObjectChanged ends a read whose object was overwritten or deleted.
-	ErrObjectChanged = transient("object was overwritten or deleted while it was read")
+// ObjectResult reads one version of an object.
+//
+// Data is verified only at its end: Read withholds the last chunk of a corrupt
+// object and returns [ErrDigestMismatch]. It returns [ErrObjectChanged] if the
+// version is removed under it, and an error that matches hawser.ErrTimeout if no
+// chunk comes for the default timeout.
+//
+// The end of the data, an error, Close and the end of the context each free its
+// resources. Read is for one goroutine at a time, and Close interrupts it.
+type ObjectResult interface {
+	io.ReadCloser
 
-	// ErrObjectIncomplete fails a put whose chunks the bucket does not hold once
-	// each and in order.
-	ErrObjectIncomplete = transient("object was not stored whole")
+	// Info describes the version that is read, with the result of Error.
+	Info() (*ObjectInfo, error)
 
-	// ErrObjectOutcomeUnknown says that a write may or may not take effect. The
-	// object is whole either way, but the chunks of both versions may remain.
-	ErrObjectOutcomeUnknown = transient("outcome of the object write is unknown")
-)
-
-type objectStore struct {
-	js     *client
-	bucket string // valid
-	stream *stream
-
-	leader      leaderReader
-	knownRoute  atomic.Pointer[objectRoute]
-	hasNamesake atomic.Bool // one has answered a write
+	// Error returns what the transfer has failed with, or nil.
+	Error() error
 }
 
-type progressKey struct{}
+// ObjectWatcher follows the objects of a bucket, through reconnects and restarts.
+type ObjectWatcher interface {
+	// Updates returns the channel of the infos. When it is closed, WatchErr says why.
+	Updates() <-chan *ObjectInfo
+
+	// Stop ends the watch, and closes the channel.
+	Stop() error
+}
+
+// objectStore implements ObjectStore.
+type objectStore struct{ store *object.Store }
+
+func (s objectStore) Put(ctx context.Context, obj ObjectMeta, reader io.Reader) (*ObjectInfo, error) {
+	return withInfo(s.store.Put(ctx, obj.forEngine(), reader, 0))
+}
+
+func (s objectStore) PutBytes(ctx context.Context, name string, data []byte) (*ObjectInfo, error) {
+	return withInfo(s.store.Put(ctx, object.Meta{Name: name}, bytes.NewReader(data), uint64(len(data))))
+}
+
+func (s objectStore) PutString(ctx context.Context, name string, data string) (*ObjectInfo, error) {
+	return withInfo(s.store.Put(ctx, object.Meta{Name: name}, strings.NewReader(data), uint64(len(data))))
+}
+
+func (s objectStore) PutFile(ctx context.Context, file string) (*ObjectInfo, error) {
+	return withInfo(s.store.PutFile(ctx, file))
+}
+
+func (s objectStore) Get(ctx context.Context, name string, opts ...GetObjectOpt) (ObjectResult, error) {
+	d, err := s.store.Get(ctx, name, showsDeleted(opts))
+	if err != nil {
+		return nil, err
+	}
+	return &objectResult{d, objectInfoOf(d.Info)}, nil
+}
+
+type objectResult struct {
+	*object.Download
+	info *ObjectInfo
+}
+
+func (r *objectResult) Info() (*ObjectInfo, error) { return r.info, r.Error() }
+
+func (s objectStore) GetBytes(ctx context.Context, name string, opts ...GetObjectOpt) ([]byte, error) {
+	return s.store.GetBytes(ctx, name, showsDeleted(opts))
+}
+
+func (s objectStore) GetString(ctx context.Context, name string, opts ...GetObjectOpt) (string, error) {
+	data, err := s.GetBytes(ctx, name, opts...)
+	return string(data), err
+}
+
+func (s objectStore) GetFile(ctx context.Context, name, file string, opts ...GetObjectOpt) error {
+	return s.store.GetFile(ctx, name, file, showsDeleted(opts))
+}
+
+func (s objectStore) GetInfo(ctx context.Context, name string, opts ...GetObjectInfoOpt) (*ObjectInfo, error) {
+	return withInfo(s.store.Info(ctx, name, showsDeleted(opts)))
+}
+
+func (s objectStore) UpdateMeta(ctx context.Context, name string, meta ObjectMeta) error {
+	return s.store.UpdateMeta(ctx, name, meta.forEngine())
+}
+
+func (s objectStore) Delete(ctx context.Context, name string) error { return s.store.Delete(ctx, name) }
+func (s objectStore) Seal(ctx context.Context) error                { return s.store.Stream.Seal(ctx) }
+
+func (s objectStore) AddLink(ctx context.Context, name string, obj *ObjectInfo) (*ObjectInfo, error) {
+	var target *object.Info
+	if obj != nil {
+		target = &object.Info{Meta: obj.forEngine(), Bucket: obj.Bucket, Deleted: obj.Deleted}
+	}
+	return withInfo(s.store.AddLink(ctx, name, target))
+}
+
+func (s objectStore) AddBucketLink(ctx context.Context, name string, bucket ObjectStore) (*ObjectInfo, error) {
+	switch target := bucket.(type) {
+	case objectStore:
+		return withInfo(s.store.AddBucketLink(ctx, name, target.store.Name, nil))
+	case nil:
+		return withInfo(s.store.AddBucketLink(ctx, name, "", ErrBucketRequired))
+	}
+	return withInfo(s.store.AddBucketLink(ctx, name, "", ErrBucketMalformed))
+}
+
+func (s objectStore) Watch(ctx context.Context, opts ...WatchOpt) (ObjectWatcher, error) {
+	return orNil[ObjectWatcher](object.Watch(ctx, s.store, watchOptions(opts), objectInfoOf))
+}
+
+func (s objectStore) List(ctx context.Context, opts ...ListObjectsOpt) ([]*ObjectInfo, error) {
+	return object.List(ctx, s.store, showsDeleted(opts), objectInfoOf)
+}
+
+func (s objectStore) Status(ctx context.Context) (ObjectStoreStatus, error) {
+	info, err := streamInfoOf(s.store.Stream.Info(ctx, api.InfoRequest{}))
+	return orNil[ObjectStoreStatus](&ObjectBucketStatus{info}, err)
+}
 
 // WithObjectProgress returns a context that makes each put and get call report
 // after each chunk, on the goroutine that puts or reads. done counts the bytes
 // that were acknowledged or received. total is 0 for [ObjectStore.Put], which
 // cannot know it.
 func WithObjectProgress(ctx context.Context, report func(done, total uint64)) context.Context {
-	return context.WithValue(ctx, progressKey{}, report)
+	return object.WithProgress(ctx, report)
 }
 
-func progressOf(ctx context.Context) func(done, total uint64) {
-	if report, _ := ctx.Value(progressKey{}).(func(done, total uint64)); report != nil {
-		return report
+// GetObjectOpt changes [ObjectStore.Get] and its variants.
+type GetObjectOpt func(opts *getObjectOpts) error
+
+type getObjectOpts struct{ showDeleted bool }
+
+// GetObjectShowDeleted opens a deleted object too, which has an info but no data.
+func GetObjectShowDeleted() GetObjectOpt {
+	return func(o *getObjectOpts) error {
+		o.showDeleted = true
+		return nil
 	}
-	return func(_, _ uint64) {}
+}
+
+// GetObjectInfoOpt changes [ObjectStore.GetInfo].
+type GetObjectInfoOpt func(opts *getObjectInfoOpts) error
+
+type getObjectInfoOpts struct{ showDeleted bool }
+
+// GetObjectInfoShowDeleted describes a deleted object too.
+func GetObjectInfoShowDeleted() GetObjectInfoOpt {
+	return func(o *getObjectInfoOpts) error {
+		o.showDeleted = true
+		return nil
+	}
+}
+
+// ListObjectsOpt changes [ObjectStore.List].
+type ListObjectsOpt func(opts *listObjectOpts) error
+
+type listObjectOpts struct{ showDeleted bool }
+
+// ListObjectsShowDeleted lists deleted objects too.
+func ListObjectsShowDeleted() ListObjectsOpt {
+	return func(o *listObjectOpts) error {
+		o.showDeleted = true
+		return nil
+	}
+}
+
+func showsDeleted[T ~struct{ showDeleted bool }, Opt ~func(*T) error](opts []Opt) bool {
+	var o T
+	_ = option.Apply(&o, opts) // only this package can make these options, and none fails
+	return struct{ showDeleted bool }(o).showDeleted
 }

@@ -1,13 +1,14 @@
 package jetstream
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"strings"
 	"time"
-)
 
-const objectStreamPrefix = "OBJ_"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/object"
+)
 
 // ObjectStoreManager is the part of [JetStream] that manages object stores. A
 // bad bucket name gives ErrInvalidStoreName.
@@ -62,92 +63,93 @@ type ObjectStoresLister interface {
 	Error() error
 }
 
-func checkStoreName(bucket string) error { return checkBucketName(bucket, ErrInvalidStoreName) }
-
-func (cfg *ObjectStoreConfig) streamConfig() StreamConfig {
-	compression := NoCompression
-	if cfg.Compression {
-		compression = S2Compression
-	}
-	return StreamConfig{
-		Name: objectStreamPrefix + cfg.Bucket, Description: cfg.Description, Metadata: cfg.Metadata,
-		Subjects: []string{chunkPrefix(cfg.Bucket) + ">", infoPrefix(cfg.Bucket) + ">"},
-		MaxAge:   cfg.TTL, MaxBytes: cmp.Or(cfg.MaxBytes, -1), Discard: DiscardNew,
-		Storage: cfg.Storage, Replicas: cmp.Or(cfg.Replicas, 1), Placement: cfg.Placement, Compression: compression,
-		AllowRollup: true, AllowDirect: true,
-	}
-}
-
 func (js *client) ObjectStore(ctx context.Context, bucket string) (ObjectStore, error) {
-	store, err := js.objectStore(ctx, bucket)
-	if err != nil {
-		return nil, err
-	}
-	return store, nil
-}
-
-func (js *client) objectStore(ctx context.Context, bucket string) (*objectStore, error) {
-	if err := checkStoreName(bucket); err != nil {
-		return nil, err
-	}
-	s, err := js.bucketStream(ctx, objectStreamPrefix, bucket)
-	if err != nil {
-		return nil, err
-	}
-	return &objectStore{js: js, bucket: bucket, stream: s}, nil
+	store, err := object.Open(ctx, js.api, bucket)
+	return orNil[ObjectStore](objectStore{store}, err)
 }
 
 func (js *client) CreateObjectStore(ctx context.Context, cfg ObjectStoreConfig) (ObjectStore, error) {
-	return js.putObjectStore(ctx, &cfg, js.CreateStream)
+	return js.putObjectStore(ctx, &cfg, api.Create)
 }
 
 func (js *client) UpdateObjectStore(ctx context.Context, cfg ObjectStoreConfig) (ObjectStore, error) {
-	return js.putObjectStore(ctx, &cfg, js.UpdateStream)
+	return js.putObjectStore(ctx, &cfg, api.Update)
 }
 
 func (js *client) CreateOrUpdateObjectStore(ctx context.Context, cfg ObjectStoreConfig) (ObjectStore, error) {
-	return js.putObjectStore(ctx, &cfg, js.CreateOrUpdateStream)
+	return js.putObjectStore(ctx, &cfg, api.CreateOrUpdate)
 }
 
-func (js *client) putObjectStore(ctx context.Context, cfg *ObjectStoreConfig, put func(context.Context, StreamConfig) (Stream, error)) (ObjectStore, error) {
-	if err := checkStoreName(cfg.Bucket); err != nil {
+func (js *client) putObjectStore(ctx context.Context, cfg *ObjectStoreConfig, action api.Action) (ObjectStore, error) {
+	config, err := json.Marshal(cfg)
+	if err != nil {
 		return nil, err
 	}
-	s, err := put(ctx, cfg.streamConfig())
-	if err != nil {
-		return nil, bucketError(cfg.Bucket, err)
-	}
-	return &objectStore{js: js, bucket: cfg.Bucket, stream: s.(*stream)}, nil
+	store, err := object.PutStore(ctx, js.api, action, config)
+	return orNil[ObjectStore](objectStore{store}, err)
 }
 
 func (js *client) DeleteObjectStore(ctx context.Context, bucket string) error {
-	if err := checkStoreName(bucket); err != nil {
-		return err
-	}
-	return bucketError(bucket, js.DeleteStream(ctx, objectStreamPrefix+bucket))
-}
-
-func (s *objectStore) Seal(ctx context.Context) error {
-	info, err := s.stream.Info(ctx)
-	if err != nil {
-		return err
-	}
-	cfg := info.Config
-	cfg.Sealed = true
-	_, err = s.js.UpdateStream(ctx, cfg)
-	return err
+	return object.Kind.Delete(ctx, js.api, bucket)
 }
 
 func (js *client) ObjectStoreNames(ctx context.Context) ObjectStoreNamesLister {
-	names := js.streamNames(ctx, WithStreamListSubject(chunkPrefix("*")+">"))
-	return listBuckets(ctx, js, names, func(name string) (string, bool) {
-		return strings.CutPrefix(name, objectStreamPrefix)
-	})
+	return js.bucketNames(ctx, object.Kind)
 }
 
 func (js *client) ObjectStores(ctx context.Context) ObjectStoresLister {
-	infos := js.streamInfos(ctx, WithStreamListSubject(chunkPrefix("*")+">"))
-	return listBuckets(ctx, js, infos, func(info *StreamInfo) (ObjectStoreStatus, bool) {
-		return &ObjectBucketStatus{info}, strings.HasPrefix(info.Config.Name, objectStreamPrefix)
-	})
+	return bucketStatuses(ctx, js, object.Kind, func(info *StreamInfo) ObjectStoreStatus { return &ObjectBucketStatus{info} })
 }
+
+// ObjectStoreStatus is a report on a bucket. This package's are of the type
+// [*ObjectBucketStatus], which describes the methods.
+type ObjectStoreStatus interface {
+	Bucket() string
+	Description() string
+	TTL() time.Duration
+	Storage() StorageType
+	Replicas() int
+	Sealed() bool
+	Size() uint64
+	BackingStore() string
+	Metadata() map[string]string
+	IsCompressed() bool
+}
+
+// ObjectBucketStatus is the [ObjectStoreStatus] of a bucket in a stream.
+type ObjectBucketStatus struct{ info *StreamInfo }
+
+// Bucket returns the bucket's name.
+func (s *ObjectBucketStatus) Bucket() string {
+	return strings.TrimPrefix(s.info.Config.Name, object.Kind.StreamPrefix)
+}
+
+// Description returns that of the bucket's configuration.
+func (s *ObjectBucketStatus) Description() string { return s.info.Config.Description }
+
+// TTL returns the age at which objects expire, or 0.
+func (s *ObjectBucketStatus) TTL() time.Duration { return s.info.Config.MaxAge }
+
+// Storage says whether the bucket is in files or in memory.
+func (s *ObjectBucketStatus) Storage() StorageType { return s.info.Config.Storage }
+
+// Replicas counts the servers that hold the bucket.
+func (s *ObjectBucketStatus) Replicas() int { return s.info.Config.Replicas }
+
+// Sealed reports whether [ObjectStore.Seal] has been called.
+func (s *ObjectBucketStatus) Sealed() bool { return s.info.Config.Sealed }
+
+// Size counts the bytes of all chunks and infos, with the stream's overhead.
+func (s *ObjectBucketStatus) Size() uint64 { return s.info.State.Bytes }
+
+// BackingStore returns "JetStream".
+func (s *ObjectBucketStatus) BackingStore() string { return "JetStream" }
+
+// Metadata returns that of the configuration, with what the server has added.
+func (s *ObjectBucketStatus) Metadata() map[string]string { return s.info.Config.Metadata }
+
+// IsCompressed reports whether the server compresses the bucket's files.
+func (s *ObjectBucketStatus) IsCompressed() bool { return s.info.Config.Compression != NoCompression }
+
+// StreamInfo returns the report on the stream that this status was made from.
+func (s *ObjectBucketStatus) StreamInfo() *StreamInfo { return s.info }

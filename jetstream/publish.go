@@ -2,9 +2,14 @@ package jetstream
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/publish"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // Publisher is the part of [JetStream] that stores messages.
@@ -54,43 +59,14 @@ type Publisher interface {
 	CleanupPublisher()
 }
 
-// A publication is a message on its way to a stream. It decides what is sent
-// and what each reply means, so the two forms of publishing differ only in how
-// they wait.
-type publication struct {
-	msg       *hawser.Msg // with the headers of its options
-	retries   int         // that are left
-	retryWait time.Duration
-	stallWait time.Duration // 0 without WithStallWait
-	needs     requirement
-}
-
-func newPublication(msg *hawser.Msg, opts []PublishOpt) (publication, error) {
-	if msg == nil {
-		return publication{}, hawser.ErrInvalidMsg
-	}
-	p := publication{msg: msg, retries: DefaultPubRetryAttempts, retryWait: DefaultPubRetryWait}
-	if len(opts) == 0 {
-		return p, nil // and o is not allocated
-	}
-	o := &pubOpts{publication: p}
-	err := apply(o, opts)
-	return o.publication, err
-}
-
-// judge returns the result of an attempt, or says to make another after retryWait.
-func (p *publication) judge(acks *ackReader, reply *hawser.Msg, err error) (_ *PubAck, retry bool, _ error) {
-	switch {
-	case err == nil:
-		ack, err := acks.read(reply)
-		return ack, false, err
-	case err != hawser.ErrNoResponders:
-		return nil, false, err
-	case p.retries == 0:
-		return nil, false, ErrNoStreamResponse
-	}
-	p.retries--
-	return nil, true, nil
+// PubAck is a stream's receipt for a message. It does not mean that the
+// message has been synced to disk.
+type PubAck struct {
+	Stream    string `json:"stream"`
+	Sequence  uint64 `json:"seq"`
+	Duplicate bool   `json:"duplicate,omitempty"` // the id was known; Sequence is that of the first copy
+	Domain    string `json:"domain,omitempty"`
+	Value     string `json:"val,omitempty"` // of a counter, after this message
 }
 
 func (js *client) Publish(ctx context.Context, subject string, payload []byte, opts ...PublishOpt) (*PubAck, error) {
@@ -98,40 +74,174 @@ func (js *client) Publish(ctx context.Context, subject string, payload []byte, o
 }
 
 func (js *client) PublishMsg(ctx context.Context, msg *hawser.Msg, opts ...PublishOpt) (*PubAck, error) {
-	p, err := newPublication(msg, opts)
+	m, err := withOptions(msg, opts)
+	if err != nil {
+		return nil, err
+	}
+	ack, err := publish.Sync(ctx, js.api, m)
+	return (*PubAck)(ack), err
+}
+
+func withOptions(msg *hawser.Msg, opts []PublishOpt) (publish.Message, error) {
+	if msg == nil {
+		return publish.Message{}, hawser.ErrInvalidMsg
+	}
+	m := publish.New(msg.Subject, core.Header(msg.Header), msg.Data)
+	if m.Reply = msg.Reply; len(opts) == 0 {
+		return m, nil // and o is not allocated
+	}
+	o := &pubOpts{m}
+	err := option.Apply(o, opts)
+	return o.Message, err
+}
+
+func (js *client) PublishAsync(subject string, payload []byte, opts ...PublishOpt) (PubAckFuture, error) {
+	both := &struct { // in one allocation
+		future future
+		msg    hawser.Msg
+	}{msg: hawser.Msg{Subject: subject, Data: payload}}
+	return js.publishAsync(&both.future, &both.msg, opts)
+}
+
+func (js *client) PublishMsgAsync(msg *hawser.Msg, opts ...PublishOpt) (PubAckFuture, error) {
+	return js.publishAsync(new(future), msg, opts)
+}
+
+func (js *client) publishAsync(f *future, msg *hawser.Msg, opts []PublishOpt) (PubAckFuture, error) {
+	m, err := withOptions(msg, opts)
 	switch {
 	case err != nil:
 		return nil, err
-	case p.stallWait != 0:
-		return nil, invalidOption("stall wait cannot be set to sync publish")
-	case ctx == nil:
-		return nil, hawser.ErrInvalidContext
+	case msg.Reply != "":
+		return nil, ErrAsyncPublishReplySubjectSet
+	case m.Copied:
+		msg = &hawser.Msg{Subject: m.Subject, Header: hawser.Header(m.Header), Data: m.Data}
 	}
-	ctx, cancel := js.bound(ctx)
-	defer cancel()
-	if err := js.checkPublishable(ctx, p.needs); err != nil {
-		return nil, err
-	}
-	for {
-		reply, err := js.nc.RequestMsgWithContext(ctx, p.msg)
-		ack, retry, err := p.judge(new(ackReader), reply, err)
-		if !retry {
-			return ack, err
-		}
-		if err := js.awaitRetry(ctx, p.retryWait); err != nil {
-			return nil, err
-		}
+	f.js, f.msg = js, msg
+	return orNil[PubAckFuture](f, js.window.Publish(&m, f))
+}
+
+func (js *client) PublishAsyncPending() int              { return js.window.Pending() }
+func (js *client) PublishAsyncComplete() <-chan struct{} { return js.window.WhenEmpty() }
+func (js *client) CleanupPublisher()                     { js.window.AbandonAll() }
+
+// PubAckFuture is the result of an async publish. It resolves exactly once: one
+// of its two channels yields one value, and neither is ever closed.
+type PubAckFuture interface {
+	// Ok yields the ack if a stream has stored the message.
+	Ok() <-chan *PubAck
+
+	// Err yields the error if the publish has failed. That is one of Publish's
+	// errors, ErrAsyncPublishTimeout or ErrJetStreamPublisherClosed.
+	Err() <-chan error
+
+	// Msg returns the message as it was sent: the one given to PublishMsgAsync,
+	// or a copy of it if options added headers.
+	Msg() *hawser.Msg
+}
+
+// future implements PubAckFuture and publish.Result.
+type future struct {
+	publish.Future[PubAck]
+	js  *client
+	msg *hawser.Msg
+}
+
+func (f *future) Msg() *hawser.Msg         { return f.msg }
+func (f *future) Succeed(ack *publish.Ack) { f.Resolve((*PubAck)(ack)) }
+
+func (f *future) Loss(err error) error {
+	return &AsyncPublishError{Subject: f.msg.Subject, Msg: f.msg, Err: err}
+}
+
+func (f *future) CallHandler() {
+	if ack, err := f.Outcome(); err != nil {
+		f.js.opts.async.onError(f.js, f.msg, err)
+	} else {
+		f.js.opts.async.onAck(f.js, f.msg, ack)
 	}
 }
 
-// awaitRetry waits for d, unless ctx ends or the connection closes first.
-func (js *client) awaitRetry(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
+// AsyncPublishError goes to the connection's ErrorHandler when an async publish
+// fails that has no [MsgErrHandler], and [PubAckFuture.Err] has not been called
+// yet. The future still yields the cause. Each failure counts in [hawser.Health],
+// and [hawser.Conn.Shutdown] returns those that happen while it waits.
+type AsyncPublishError struct {
+	Subject string
+	Msg     *hawser.Msg // the future's, which its publisher is free to change by now
+	Err     error
+}
+
+func (e *AsyncPublishError) Error() string {
+	return fmt.Sprintf("nats: async publish to %q failed: %v", e.Subject, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *AsyncPublishError) Unwrap() error { return e.Err }
+
+// MsgErrHandler hears of an async publish that failed. It is given the
+// [PubAckFuture.Msg], which can be published again as it is.
+//
+// Error and ack handlers are called one at a time, in the order in which their
+// futures resolved, and after that. They may block, publish and shut the
+// connection down. A message keeps its place in the window until its handler
+// returns, so slow handlers hold publishers up.
+type MsgErrHandler func(JetStream, *hawser.Msg, error)
+
+// MsgAckHandler hears of an async publish that a stream has stored. It runs as
+// a [MsgErrHandler] does.
+type MsgAckHandler func(JetStream, *hawser.Msg, *PubAck)
+
+type asyncOpts struct {
+	publish.Options
+	onError MsgErrHandler
+	onAck   MsgAckHandler
+}
+
+// WithPublishAsyncErrHandler sends each failure of an async publish to cb, as
+// well as to its future. Without it, a failure that nobody waits for goes to
+// the connection's ErrorHandler as an [AsyncPublishError].
+func WithPublishAsyncErrHandler(cb MsgErrHandler) JetStreamOpt {
+	return func(o *JetStreamOptions) error {
+		o.async.onError, o.async.HandlesErrors = cb, cb != nil
 		return nil
-	case <-js.port.Life().Done():
-		return hawser.ErrConnectionClosed
-	case <-ctx.Done():
-		return ctx.Err()
+	}
+}
+
+// WithPublishAsyncAckHandler sends each ack of an async publish to cb, as well
+// as to its future.
+func WithPublishAsyncAckHandler(cb MsgAckHandler) JetStreamOpt {
+	return func(o *JetStreamOptions) error {
+		o.async.onAck, o.async.HandlesAcks = cb, cb != nil
+		return nil
+	}
+}
+
+// WithPublishAsyncMaxPending sizes the window, in place of 4000: the number of
+// async publishes that may wait for their ack or their handler.
+//
+// So that a handler which publishes does not wait for itself, it may fill the
+// window to twice that, as long as no more than limit futures are pending.
+func WithPublishAsyncMaxPending(limit int) JetStreamOpt {
+	return func(o *JetStreamOptions) error {
+		if limit < 1 {
+			return errs.Option("max ack pending should be >= 1")
+		}
+		o.async.MaxPending = limit
+		return nil
+	}
+}
+
+// WithPublishAsyncTimeout sets how long each attempt of an async publish waits
+// for its ack, outages included, before it fails with [ErrAsyncPublishTimeout].
+// The message may have been stored then, but if it is still queued it is not
+// sent. Zero keeps the default of 30 seconds, and less than zero sets no limit.
+func WithPublishAsyncTimeout(dur time.Duration) JetStreamOpt {
+	if dur < 0 {
+		dur = math.MaxInt64
+	}
+	return func(o *JetStreamOptions) error {
+		o.async.Timeout = dur
+		return nil
 	}
 }

@@ -1,11 +1,11 @@
 package jetstream
 
 import (
-	"maps"
 	"strconv"
 	"time"
 
-	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/publish"
 )
 
 // Defaults for [WithRetryWait] and [WithRetryAttempts].
@@ -22,44 +22,27 @@ const (
 // request, even if it is async.
 type PublishOpt func(*pubOpts) error
 
-type pubOpts struct {
-	publication
-	copied bool // msg and its header are no longer the caller's
-}
-
-func (o *pubOpts) set(key, value string) {
-	if !o.copied {
-		header := make(hawser.Header, len(o.msg.Header)+1)
-		maps.Copy(header, o.msg.Header) // Set replaces values, so the slices can be shared
-		o.msg, o.copied = &hawser.Msg{Subject: o.msg.Subject, Header: header, Data: o.msg.Data}, true
-	}
-	o.msg.Header.Set(key, value)
-}
+type pubOpts struct{ publish.Message }
 
 // withHeader sets a header, unless value is empty.
 func withHeader(key, value string) PublishOpt {
 	return func(o *pubOpts) error {
-		if value != "" {
-			o.set(key, value)
-		}
+		o.Set(key, value)
 		return nil
 	}
 }
 
-// newIn marks opt as unknown to servers before r. These would store its header,
-// acknowledge the message and do nothing, so the client has to check.
-func newIn(r release, option string, opt PublishOpt) PublishOpt {
+// newIn marks opt as unknown to servers before r.
+func newIn(r api.Release, name string, opt PublishOpt) PublishOpt {
 	return func(o *pubOpts) error {
-		if r.level > o.needs.level {
-			o.needs = requirement{option, r}
-		}
+		o.Require(name, r)
 		return opt(o)
 	}
 }
 
 // refuse is the option for a bad argument: it fails the publish.
 func refuse(reason string) PublishOpt {
-	return func(*pubOpts) error { return invalidOption(reason) }
+	return func(*pubOpts) error { return errs.Option(reason) }
 }
 
 // WithMsgID gives the message an id; "" is none. Within its Duplicates window,
@@ -76,7 +59,7 @@ func WithMsgTTL(dur time.Duration) PublishOpt {
 	if dur <= 0 {
 		return withHeader(MsgTTLHeader, "")
 	}
-	return newIn(release2_11, "WithMsgTTL", withHeader(MsgTTLHeader, wholeSeconds(dur).String()))
+	return newIn(api.Release2_11, "WithMsgTTL", withHeader(MsgTTLHeader, api.WholeSeconds(dur).String()))
 }
 
 // WithExpectStream makes any other stream refuse the message. With "" any will do.
@@ -105,9 +88,9 @@ func WithExpectLastSequenceForSubject(seq uint64, subject string) PublishOpt {
 	if subject == "" {
 		return refuse("subject cannot be empty")
 	}
-	return newIn(release2_11, "WithExpectLastSequenceForSubject", func(o *pubOpts) error {
-		o.set(ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
-		o.set(ExpectedLastSubjSeqSubjHeader, subject)
+	return newIn(api.Release2_11, "WithExpectLastSequenceForSubject", func(o *pubOpts) error {
+		o.Set(ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
+		o.Set(ExpectedLastSubjSeqSubjHeader, subject)
 		return nil
 	})
 }
@@ -120,7 +103,7 @@ func WithRetryAttempts(num int) PublishOpt {
 		return refuse("retry attempts cannot be negative")
 	}
 	return func(o *pubOpts) error {
-		o.retries = num
+		o.Retries = num
 		return nil
 	}
 }
@@ -131,7 +114,101 @@ func WithRetryWait(dur time.Duration) PublishOpt {
 		return refuse("retry wait should be more than 0")
 	}
 	return func(o *pubOpts) error {
-		o.retryWait = dur
+		o.RetryWait = dur
 		return nil
 	}
+}
+
+// WithStallWait sets how long an async publish waits for room in the window, in
+// place of 200 ms. [Publisher.Publish] has no window, and refuses it.
+func WithStallWait(ttl time.Duration) PublishOpt {
+	if ttl <= 0 {
+		return refuse("stall wait should be more than 0")
+	}
+	return func(o *pubOpts) error {
+		o.StallWait = ttl
+		return nil
+	}
+}
+
+// Ready-made expressions for [WithScheduleCron].
+const (
+	ScheduleYearly  = "@yearly"
+	ScheduleMonthly = "@monthly"
+	ScheduleWeekly  = "@weekly"
+	ScheduleDaily   = "@daily"
+	ScheduleHourly  = "@hourly"
+)
+
+// WithScheduleAt makes the message a schedule that fires once, at t rounded
+// down to the second. When a schedule fires, the stream stores a copy of it
+// under the subject of [WithScheduleTarget].
+//
+// Schedules need AllowMsgSchedules on the stream, and server 2.12. Intervals,
+// cron lines, time zones, sources and rollups need 2.14.
+func WithScheduleAt(t time.Time) PublishOpt {
+	return newIn(api.Release2_12, "WithScheduleAt", withHeader(ScheduleHeader, "@at "+t.UTC().Format(time.RFC3339)))
+}
+
+// WithScheduleEvery is like [WithScheduleAt], but fires every d, which is a
+// second or more. The server counts each d from the nearest whole second, so 1.4s
+// fires once a second.
+func WithScheduleEvery(d time.Duration) PublishOpt {
+	if d < time.Second {
+		return refuse("schedule interval must be at least 1s")
+	}
+	return newIn(api.Release2_14, "WithScheduleEvery", withHeader(ScheduleHeader, "@every "+d.String()))
+}
+
+// WithScheduleCron is like [WithScheduleAt], but fires whenever expr matches.
+// That is a cron line with a leading field for seconds, or a constant such as
+// [ScheduleDaily].
+func WithScheduleCron(expr string) PublishOpt {
+	return newIn(api.Release2_14, "WithScheduleCron", withScheduleHeader(ScheduleHeader, expr, "cron expression"))
+}
+
+// WithScheduleTimeZone names the IANA zone, such as "Europe/Oslo", in which
+// [WithScheduleCron] is read. Other schedules cannot have one.
+func WithScheduleTimeZone(zone string) PublishOpt {
+	return newIn(api.Release2_14, "WithScheduleTimeZone", withScheduleHeader(ScheduleTimeZoneHeader, zone, "schedule time zone"))
+}
+
+// WithScheduleTarget names the subject, in the same stream, of the messages
+// that a schedule makes. Every schedule needs one.
+func WithScheduleTarget(subject string) PublishOpt {
+	return newIn(api.Release2_12, "WithScheduleTarget", withScheduleHeader(ScheduleTargetHeader, subject, "schedule target subject"))
+}
+
+// WithScheduleSource makes a schedule copy whatever is then the latest message
+// on subject, instead of itself.
+func WithScheduleSource(subject string) PublishOpt {
+	return newIn(api.Release2_14, "WithScheduleSource", withScheduleHeader(ScheduleSourceHeader, subject, "schedule source subject"))
+}
+
+// WithScheduleTTL is [WithMsgTTL] for the messages that a schedule makes.
+func WithScheduleTTL(d time.Duration) PublishOpt {
+	if d <= 0 {
+		return refuse("schedule TTL must be greater than 0")
+	}
+	return newIn(api.Release2_12, "WithScheduleTTL", withHeader(ScheduleTTLHeader, api.WholeSeconds(d).String()))
+}
+
+// WithScheduleTTLNever exempts the messages that a schedule makes from the
+// stream's MaxAge. The stream needs AllowMsgTTL.
+func WithScheduleTTLNever() PublishOpt {
+	return newIn(api.Release2_12, "WithScheduleTTLNever", withHeader(ScheduleTTLHeader, "never"))
+}
+
+// WithScheduleRollup lets each message that a schedule makes replace the
+// earlier ones on its subject.
+func WithScheduleRollup() PublishOpt {
+	return newIn(api.Release2_14, "WithScheduleRollup", withHeader(ScheduleRollupHeader, MsgRollupSubject))
+}
+
+// withScheduleHeader sets a header whose value, called what, must not be empty.
+func withScheduleHeader(key, value, what string) PublishOpt {
+	if value == "" {
+		return refuse(what + " cannot be empty")
+	}
+	return withHeader(key, value)
 }

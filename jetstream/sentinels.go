@@ -137,3 +137,17 @@ var (
 	ErrObjectRequired       = &sentinel{text: "object required"} // not a JetStreamError in nats.go either
 	ErrUpdateMetaDeleted    = lasting("cannot update meta for a deleted object")
 )
+
+// Errors of transfers.
+var (
+	// ErrObjectChanged ends a read whose object was overwritten or deleted.
+	ErrObjectChanged = transient("object was overwritten or deleted while it was read")
+
+	// ErrObjectIncomplete fails a put whose chunks the bucket does not hold once
+	// each and in order.
+	ErrObjectIncomplete = transient("object was not stored whole")
+
+	// ErrObjectOutcomeUnknown says that a write may or may not take effect. The
+	// object is whole either way, but the chunks of both versions may remain.
+	ErrObjectOutcomeUnknown = transient("outcome of the object write is unknown")
+)

@@ -2,9 +2,12 @@ package jetstream
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // Stream is a handle on one stream. It is safe for concurrent use.
@@ -41,19 +44,36 @@ type Stream interface {
 }
 
 type stream struct {
-	js   *client
-	name string // valid
-	info atomic.Pointer[StreamInfo]
+	js     *client
+	handle *api.Stream
+	info   atomic.Pointer[StreamInfo]
+}
+
+func (js *client) newStream(view *api.StreamInfo, err error) (Stream, error) {
+	info, err := streamInfoOf(view, err)
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{js: js, handle: js.api.NewStream(info.Config.Name, view)}
+	s.info.Store(info)
+	return s, nil
+}
+
+func streamInfoOf(view *api.StreamInfo, err error) (*StreamInfo, error) {
+	if err != nil {
+		return nil, err
+	}
+	info, err := api.Decode[StreamInfo](errs, view.JSON)
+	if err == nil {
+		info.State.Subjects = view.State.Subjects
+	}
+	return info, err
 }
 
 // StreamInfoOpt asks [Stream.Info] for more detail.
 type StreamInfoOpt func(*streamInfoRequest) error
 
-type streamInfoRequest struct {
-	Offset         int    `json:"offset,omitempty"` // into the subjects
-	DeletedDetails bool   `json:"deleted_details,omitempty"`
-	SubjectsFilter string `json:"subjects_filter,omitempty"`
-}
+type streamInfoRequest api.InfoRequest
 
 // WithDeletedDetails says whether to fill State.Deleted.
 func WithDeletedDetails(deletedDetails bool) StreamInfoOpt {
@@ -68,7 +88,7 @@ func WithDeletedDetails(deletedDetails bool) StreamInfoOpt {
 func WithSubjectFilter(subject string) StreamInfoOpt {
 	return func(r *streamInfoRequest) error {
 		r.SubjectsFilter = subject
-		return checkOptionalFilter(subject)
+		return errs.CheckOptionalFilter(subject)
 	}
 }
 
@@ -76,44 +96,208 @@ func (s *stream) CachedInfo() *StreamInfo { return s.info.Load() }
 
 func (s *stream) Info(ctx context.Context, opts ...StreamInfoOpt) (*StreamInfo, error) {
 	var request streamInfoRequest
-	if err := apply(&request, opts); err != nil {
+	if err := option.Apply(&request, opts); err != nil {
 		return nil, err
 	}
-	info, err := s.js.streamInfo(ctx, s.name, request)
+	info, err := streamInfoOf(s.handle.Info(ctx, api.InfoRequest(request)))
+	if err == nil {
+		cached := *info
+		cached.State.Subjects = nil // can be huge, and a handle lives long
+		s.info.Store(&cached)
+	}
+	return info, err
+}
+
+// RawStreamMsg is a message as its stream holds it. It needs no ack.
+type RawStreamMsg struct {
+	Subject  string
+	Sequence uint64
+	Header   hawser.Header
+	Data     []byte
+	Time     time.Time // when it was stored
+}
+
+// GetMsgOpt changes which message [Stream.GetMsg] reads.
+type GetMsgOpt func(*getMsgRequest) error
+
+type getMsgRequest api.GetRequest
+
+// WithGetMsgSubject reads the first message at or after the sequence that
+// matches subject, which may have wildcards.
+func WithGetMsgSubject(subject string) GetMsgOpt {
+	return func(r *getMsgRequest) error {
+		r.NextFor = subject
+		return errs.CheckOptionalFilter(subject)
+	}
+}
+
+func (s *stream) GetMsg(ctx context.Context, seq uint64, opts ...GetMsgOpt) (*RawStreamMsg, error) {
+	request := getMsgRequest{Sequence: seq}
+	if err := option.Apply(&request, opts); err != nil {
+		return nil, err
+	}
+	return rawMsgOf(s.handle.Get(ctx, api.GetRequest(request)))
+}
+
+func (s *stream) GetLastMsgForSubject(ctx context.Context, subject string) (*RawStreamMsg, error) {
+	if err := errs.CheckFilter(subject); err != nil {
+		return nil, err
+	}
+	return rawMsgOf(s.handle.Get(ctx, api.GetRequest{LastFor: subject}))
+}
+
+func rawMsgOf(m *api.StoredMsg, err error) (*RawStreamMsg, error) {
 	if err != nil {
 		return nil, err
 	}
-	cached := *info
-	cached.State.Subjects = nil // can be huge, and a handle lives long
-	s.info.Store(&cached)
-	return info, nil
+	return &RawStreamMsg{m.Subject, m.Sequence, hawser.Header(m.Header), m.Data, m.Time}, nil
 }
 
-// streamInfo gets a report, with every page of its subjects.
-func (js *client) streamInfo(ctx context.Context, name string, request streamInfoRequest) (*StreamInfo, error) {
-	type infoPage struct {
-		StreamInfo
-		Total int `json:"total"`
+// StreamPurgeRequest selects the messages that [Stream.Purge] removes. A field
+// at its zero value spares nothing.
+type StreamPurgeRequest struct {
+	Sequence uint64 `json:"seq,omitempty"`    // WithPurgeSequence
+	Subject  string `json:"filter,omitempty"` // WithPurgeSubject
+	Keep     uint64 `json:"keep,omitempty"`   // WithPurgeKeep
+}
+
+// StreamPurgeOpt changes a [StreamPurgeRequest].
+type StreamPurgeOpt func(*StreamPurgeRequest) error
+
+// WithPurgeSubject removes only messages that match subject. The empty subject
+// matches them all.
+func WithPurgeSubject(subject string) StreamPurgeOpt {
+	return func(r *StreamPurgeRequest) error {
+		r.Subject = subject
+		return nil
 	}
-	var info *StreamInfo
-	for {
-		page, err := call[infoPage](ctx, js, "STREAM.INFO."+name, request)
-		switch {
-		case err != nil:
-			return nil, bare(err, ErrStreamNotFound)
-		case page.Config.Name == "":
-			return nil, ErrInvalidJetStreamResponse
-		case len(page.State.Subjects) == 0 && request.Offset < page.Total:
-			return nil, fmt.Errorf("%w: got %d of %d subjects", ErrIncompleteList, request.Offset, page.Total)
-		case info == nil:
-			info = &page.StreamInfo
-		default:
-			maps.Copy(info.State.Subjects, page.State.Subjects)
-		}
-		request.Offset += len(page.State.Subjects)
-		if request.Offset >= page.Total {
-			return info, nil
-		}
-		request.DeletedDetails = false // came with the first page
+}
+
+// WithPurgeSequence spares the messages from sequence on. It excludes [WithPurgeKeep].
+func WithPurgeSequence(sequence uint64) StreamPurgeOpt {
+	return func(r *StreamPurgeRequest) error {
+		r.Sequence = sequence
+		return nil
 	}
+}
+
+// WithPurgeKeep spares the latest keep messages. It excludes [WithPurgeSequence].
+func WithPurgeKeep(keep uint64) StreamPurgeOpt {
+	return func(r *StreamPurgeRequest) error {
+		r.Keep = keep
+		return nil
+	}
+}
+
+func (s *stream) Purge(ctx context.Context, opts ...StreamPurgeOpt) error {
+	var request StreamPurgeRequest
+	err := option.Apply(&request, opts)
+	if err == nil {
+		_, err = s.handle.Purge(ctx, api.PurgeRequest(request))
+	}
+	return err
+}
+
+func (s *stream) DeleteMsg(ctx context.Context, seq uint64) error {
+	return s.handle.DeleteMsg(ctx, seq, false)
+}
+func (s *stream) SecureDeleteMsg(ctx context.Context, seq uint64) error {
+	return s.handle.DeleteMsg(ctx, seq, true)
+}
+
+// ConsumerManager is the part of [Stream] that manages its consumers. The
+// methods without a comment are described at [StreamConsumerManager].
+type ConsumerManager interface {
+	CreateOrUpdateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error)
+	CreateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error)
+	UpdateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error)
+	OrderedConsumer(ctx context.Context, cfg OrderedConsumerConfig) (Consumer, error)
+	Consumer(ctx context.Context, consumer string) (Consumer, error)
+	DeleteConsumer(ctx context.Context, consumer string) error
+	PauseConsumer(ctx context.Context, consumer string, pauseUntil time.Time) (*ConsumerPauseResponse, error)
+	ResumeConsumer(ctx context.Context, consumer string) (*ConsumerPauseResponse, error)
+	ResetConsumer(ctx context.Context, consumer string) (*ConsumerResetResponse, error)
+	ResetConsumerToSequence(ctx context.Context, consumer string, seq uint64) (*ConsumerResetResponse, error)
+	CreateOrUpdatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error)
+	CreatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error)
+	UpdatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error)
+	PushConsumer(ctx context.Context, consumer string) (PushConsumer, error)
+
+	// ListConsumers reports on each consumer.
+	ListConsumers(context.Context) ConsumerInfoLister
+
+	// ConsumerNames names each consumer, which costs the server less than ListConsumers.
+	ConsumerNames(context.Context) ConsumerNameLister
+
+	// UnpinConsumer takes a priority group's pin from the client that holds it,
+	// so that another can get it. Server 2.11.
+	UnpinConsumer(ctx context.Context, consumer string, group string) error
+}
+
+func (s *stream) CreateOrUpdateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error) {
+	return s.js.CreateOrUpdateConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) CreateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error) {
+	return s.js.CreateConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) UpdateConsumer(ctx context.Context, cfg ConsumerConfig) (Consumer, error) {
+	return s.js.UpdateConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) OrderedConsumer(ctx context.Context, cfg OrderedConsumerConfig) (Consumer, error) {
+	return s.js.OrderedConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) Consumer(ctx context.Context, consumer string) (Consumer, error) {
+	return s.js.Consumer(ctx, s.handle.Name, consumer)
+}
+
+func (s *stream) DeleteConsumer(ctx context.Context, consumer string) error {
+	return s.js.DeleteConsumer(ctx, s.handle.Name, consumer)
+}
+
+func (s *stream) PauseConsumer(ctx context.Context, consumer string, pauseUntil time.Time) (*ConsumerPauseResponse, error) {
+	return s.js.PauseConsumer(ctx, s.handle.Name, consumer, pauseUntil)
+}
+
+func (s *stream) ResumeConsumer(ctx context.Context, consumer string) (*ConsumerPauseResponse, error) {
+	return s.js.ResumeConsumer(ctx, s.handle.Name, consumer)
+}
+
+func (s *stream) ResetConsumer(ctx context.Context, consumer string) (*ConsumerResetResponse, error) {
+	return s.js.ResetConsumer(ctx, s.handle.Name, consumer)
+}
+
+func (s *stream) ResetConsumerToSequence(ctx context.Context, consumer string, seq uint64) (*ConsumerResetResponse, error) {
+	return s.js.ResetConsumerToSequence(ctx, s.handle.Name, consumer, seq)
+}
+
+func (s *stream) CreateOrUpdatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error) {
+	return s.js.CreateOrUpdatePushConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) CreatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error) {
+	return s.js.CreatePushConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) UpdatePushConsumer(ctx context.Context, cfg ConsumerConfig) (PushConsumer, error) {
+	return s.js.UpdatePushConsumer(ctx, s.handle.Name, cfg)
+}
+
+func (s *stream) PushConsumer(ctx context.Context, consumer string) (PushConsumer, error) {
+	return s.js.PushConsumer(ctx, s.handle.Name, consumer)
+}
+
+func (s *stream) UnpinConsumer(ctx context.Context, name, group string) error {
+	return s.js.api.UnpinConsumer(ctx, s.handle.Name, name, group)
+}
+
+func (s *stream) ListConsumers(ctx context.Context) ConsumerInfoLister {
+	return api.NewLister(ctx, s.js.api, api.ConsumerInfos(ctx, s.handle, func(info *ConsumerInfo) string { return info.Name }), listAll)
+}
+
+func (s *stream) ConsumerNames(ctx context.Context) ConsumerNameLister {
+	return api.NewLister(ctx, s.js.api, s.handle.ConsumerNames(ctx), listAll)
 }

@@ -1,6 +1,11 @@
 package jetstream
 
-import "context"
+import (
+	"context"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/option"
+)
 
 // StreamManager is the part of [JetStream] that manages streams. Without
 // JetStream on the server, its calls return hawser.ErrNoResponders.
@@ -41,77 +46,123 @@ type StreamManager interface {
 }
 
 func (js *client) CreateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
-	markerTTL := cfg.SubjectDeleteMarkerTTL
-	if err := js.prepareStream(ctx, &cfg); err != nil {
-		return nil, err
-	}
-	s, err := js.putStream(ctx, "CREATE", &cfg)
-	if err == ErrStreamNameAlreadyInUse && markerTTL != cfg.SubjectDeleteMarkerTTL {
-		cfg.SubjectDeleteMarkerTTL = markerTTL // as a client that does not round has made it
-		return js.putStream(ctx, "CREATE", &cfg)
-	}
-	return s, err
+	return js.putStream(ctx, api.Create, cfg)
 }
 
 func (js *client) UpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
-	if err := js.prepareStream(ctx, &cfg); err != nil {
-		return nil, err
-	}
-	return js.putStream(ctx, "UPDATE", &cfg)
+	return js.putStream(ctx, api.Update, cfg)
 }
 
-// prepareStream checks cfg, and brings it into the form that servers take.
-func (js *client) prepareStream(ctx context.Context, cfg *StreamConfig) (err error) {
-	if err = cfg.checkNames(); err != nil {
-		return err
-	}
-	if *cfg, err = resolveDomains(*cfg); err != nil {
-		return err
-	}
-	cfg.SubjectDeleteMarkerTTL = wholeSeconds(cfg.SubjectDeleteMarkerTTL)
-	return js.checkSupported(ctx, inUse(streamFeatures(cfg, cfg))...)
+func (js *client) CreateOrUpdateStream(ctx context.Context, cfg StreamConfig) (Stream, error) {
+	return js.putStream(ctx, api.CreateOrUpdate, cfg)
 }
 
-func (js *client) putStream(ctx context.Context, operation string, cfg *StreamConfig) (Stream, error) {
-	info, err := call[StreamInfo](ctx, js, "STREAM."+operation+"."+cfg.Name, cfg)
-	switch {
-	case err != nil:
-		return nil, bare(err, ErrStreamNameAlreadyInUse, ErrStreamNotFound)
-	case info.Config.Name == "":
-		return nil, ErrInvalidJetStreamResponse
-	}
-	if err := checkKept("stream", cfg.Name, streamFeatures(cfg, &info.Config)); err != nil {
+func (js *client) putStream(ctx context.Context, action api.Action, cfg StreamConfig) (Stream, error) {
+	config, err := cfg.encode()
+	if err != nil {
 		return nil, err
 	}
-	s := &stream{js: js, name: cfg.Name}
-	s.info.Store(info)
-	return s, nil
+	return js.newStream(js.api.PutStream(ctx, action, config))
 }
 
 func (js *client) Stream(ctx context.Context, name string) (Stream, error) {
-	if err := checkStreamName(name); err != nil {
+	if err := errs.CheckStreamName(name); err != nil {
 		return nil, err
 	}
-	s := &stream{js: js, name: name}
-	if _, err := s.Info(ctx); err != nil {
-		return nil, err
-	}
-	return s, nil
+	return js.newStream(js.api.StreamInfo(ctx, name, api.InfoRequest{}))
 }
 
 func (js *client) StreamNameBySubject(ctx context.Context, subject string) (string, error) {
-	if err := checkFilter(subject); err != nil {
+	if err := errs.CheckFilter(subject); err != nil {
 		return "", err
 	}
-	for name, err := range js.streamNames(ctx, WithStreamListSubject(subject)) {
+	for name, err := range js.api.StreamNames(ctx, subject) {
 		return name, err
 	}
 	return "", ErrStreamNotFound
 }
 
 func (js *client) DeleteStream(ctx context.Context, name string) error {
-	if err := checkStreamName(name); err != nil {
-		return err
+	return js.api.DeleteStream(ctx, name)
+}
+
+// StreamInfoLister delivers a list in the order of its names. An entry that
+// exists all the while comes exactly once, whatever else is created or deleted.
+//
+// Read the channel until it is closed, then check Err. To give up on a list,
+// end its context. The default timeout bounds each request, not the reader.
+type StreamInfoLister interface {
+	// Info returns the channel of the entries.
+	Info() <-chan *StreamInfo
+
+	// Err is nil if the list was complete. If a cluster could not report on some
+	// entries, the rest is delivered, and Err names them and matches ErrIncompleteList.
+	Err() error
+}
+
+// StreamNameLister is a [StreamInfoLister] of the names of streams.
+type StreamNameLister interface {
+	Name() <-chan string
+	Err() error
+}
+
+// ConsumerInfoLister is a [StreamInfoLister] of reports on consumers.
+type ConsumerInfoLister interface {
+	Info() <-chan *ConsumerInfo
+	Err() error
+}
+
+// ConsumerNameLister is a [StreamInfoLister] of the names of consumers.
+type ConsumerNameLister interface {
+	Name() <-chan string
+	Err() error
+}
+
+// StreamListOpt narrows a list of streams.
+type StreamListOpt func(*listRequest) error
+
+type listRequest struct{ subject string }
+
+// WithStreamListSubject lists only the streams that store something which
+// subject matches.
+func WithStreamListSubject(subject string) StreamListOpt {
+	return func(r *listRequest) error {
+		r.subject = subject
+		return errs.CheckOptionalFilter(subject)
 	}
-	return bare(succeeded(ask[outcome](ctx, js, "STREAM.DELETE."+name)), ErrStreamNotFound)
+}
+
+// listSubject stops at a bad subject, which the list then refuses.
+func listSubject(opts []StreamListOpt) string {
+	var r listRequest
+	_ = option.Apply(&r, opts)
+	return r.subject
+}
+
+func (js *client) ListStreams(ctx context.Context, opts ...StreamListOpt) StreamInfoLister {
+	return api.NewLister(ctx, js.api, api.StreamInfos(ctx, js.api, listSubject(opts), nameOfStream), listAll)
+}
+
+func (js *client) StreamNames(ctx context.Context, opts ...StreamListOpt) StreamNameLister {
+	return api.NewLister(ctx, js.api, js.api.StreamNames(ctx, listSubject(opts)), listAll)
+}
+
+func nameOfStream(info *StreamInfo) string { return info.Config.Name }
+func listAll[T any](entry T) (T, bool)     { return entry, true }
+
+// bucketLister gives a lister the method names of the listers of buckets.
+type bucketLister[T any] struct{ *api.Lister[T] }
+
+func (l bucketLister[T]) Status() <-chan T { return l.Info() }
+func (l bucketLister[T]) Error() error     { return l.Err() }
+
+func (js *client) bucketNames(ctx context.Context, kind *api.BucketKind) bucketLister[string] {
+	return bucketLister[string]{api.NewLister(ctx, js.api, js.api.StreamNames(ctx, kind.Subjects), kind.BucketOf)}
+}
+
+func bucketStatuses[T any](ctx context.Context, js *client, kind *api.BucketKind, status func(*StreamInfo) T) bucketLister[T] {
+	return bucketLister[T]{api.NewLister(ctx, js.api, api.StreamInfos(ctx, js.api, kind.Subjects, nameOfStream), func(info *StreamInfo) (T, bool) {
+		_, isBucket := kind.BucketOf(info.Config.Name)
+		return status(info), isBucket
+	})}
 }

@@ -1,14 +1,15 @@
 package jetstream
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/option"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -37,38 +38,20 @@ func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, er
 	if err != nil {
 		return nil, err
 	}
-	o, err := gatherWork(opts)
-	if err != nil {
+	o := workOpts{backoff: defaultWorkBackoff}
+	if err := option.ApplyMethod(&o, opts, WorkOpt.configureWork); err != nil {
 		return nil, err
 	}
 	plan, err := o.plan()
 	if err != nil {
 		return nil, err
 	}
-	port := consumer.pullAPI.js.port
 	w := &worker{workOpts: o, consumer: consumer}
-	if w.handler, err = port.Work(h, o.handling); err != nil {
+	if w.handler, err = handler.ForWork(consumer.js.nc)(h, o.handling); err != nil {
 		return nil, err
 	}
-	w.pool = workers.NewKeyed(plan.buffer.msgs, port.Go, w.run)
-	s, err := consumer.begin(context.Background(), plan, func(s *session) { s.handler = w.admit })
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-func workable(c Consumer) (*namedConsumer, error) {
-	switch c := c.(type) {
-	case *namedConsumer:
-		if policy := c.CachedInfo().Config.AckPolicy; policy != AckExplicitPolicy {
-			return nil, invalidOption(fmt.Sprintf("Work needs a consumer with AckExplicit, not %v", policy))
-		}
-		return c, nil
-	case *orderedConsumer:
-		return nil, invalidOption("Work cannot use an ordered consumer, which takes no acks")
-	}
-	return nil, invalidOption(fmt.Sprintf("Work needs a consumer made by this package, not %T", c))
+	w.pool = workers.NewKeyed(plan.Buffer.Msgs, consumer.js.api.Conn.Go, w.run)
+	return orNil[ConsumeContext](consume.Consume(consumer.puller, plan, w.enqueue, nil))
 }
 
 // Permanent marks err as one that no further attempt can mend. Returned to [Work],
@@ -82,7 +65,7 @@ func Permanent(err error) error {
 
 func isPermanent(err error) bool {
 	_, marked := errors.AsType[*permanentError](err)
-	_, undecodable := errors.AsType[*bridge.Undecodable](err)
+	_, undecodable := errors.AsType[*handler.Undecodable](err)
 	return marked || undecodable
 }
 
@@ -93,79 +76,48 @@ func (e *permanentError) Unwrap() error { return e.error }
 // Retryable answers for hawser.Retryable.
 func (e *permanentError) Retryable() bool { return false }
 
-// A worker is the handler of a session. It borrows each message until it is
-// settled, so the session's buffer bounds the pool's queue.
+// A worker is the handler of a Consume. It retains each message until it is
+// settled, so the consumer's buffer bounds the pool's queue.
 type worker struct {
 	workOpts
-	consumer *namedConsumer
-	handler  bridge.Handler[*hawser.Msg]
+	consumer *pullConsumer
+	handler  handler.Handler[*hawser.Msg]
 	pool     *workers.Keyed[job]
 }
 
-type job struct {
-	*message
-	lease  *lease
-	keyErr error
-}
-
-// lend returns the message as user code gets it, which may change its Reply.
-func (j job) lend() *hawser.Msg {
-	own := *j.Msg
-	return &own
-}
-
-func (w *worker) admit(msg Msg) {
-	m := msg.(*message)
-	m.session.borrow()
-	j := job{message: m, lease: newLease(m, &w.consumer.CachedInfo().Config)}
-	if w.handler.Key != nil {
-		var key string
-		workers.Guard(func() { key, j.keyErr = w.handler.Key(j.lend()) }, func() {
-			j.keyErr = workers.ErrGoexit
-			w.pool.Add(j)
-		})
-		if j.keyErr == nil {
-			w.pool.AddKeyed(key, j)
-			return
-		}
-	}
-	w.pool.Add(j)
-}
-
 func (w *worker) run(j job) {
-	defer j.session.giveBack()
-	if j.session.alive.Err() != nil {
-		j.lease.release()
+	defer j.Release()
+	if j.IsStopped() {
 		return
 	}
 	err := j.keyErr
 	if err == nil {
-		workers.Guard(func() { err = w.handler.Run(w.handler.Context, j.lend()) }, func() { w.finish(j, workers.ErrGoexit) })
+		workers.Guard(func() { err = w.handler.Run(w.handler.Context, w.msgOf(j)) }, func() { w.finish(j, workers.ErrGoexit) })
 	}
 	w.finish(j, err)
 }
 
 // finish tells the server the outcome, whatever a hook does to the goroutine.
 func (w *worker) finish(j job, err error) {
-	settle, last := j.Ack, false
+	tellServer, last := j.Ack, false
 	if err != nil {
-		j.report(err)
-		settle, last = w.afterFailure(j, err)
+		j.Report(err)
+		tellServer, last = w.afterFailure(j, err)
 	}
 	defer func() {
-		j.lease.release()
-		if err := settle(); err != nil {
-			j.report(fmt.Errorf("cannot tell the server the outcome: %w", err))
+		j.StopExtending()
+		if err := tellServer(); err != nil {
+			j.Report(fmt.Errorf("cannot tell the server the outcome: %w", err))
 		}
 	}()
 	if last {
-		workers.Guard(func() { w.lastFailure(j, err) }, func() { j.report(workers.ErrGoexit) })
+		workers.Guard(func() { w.lastFailure(j, err) }, func() { j.Report(workers.ErrGoexit) })
 	}
 }
 
 // afterFailure returns how to settle the message, and whether it will not come again.
-func (w *worker) afterFailure(j job, err error) (settle func() error, last bool) {
-	ack, _ := api.ParseAck(j.Reply())
+func (w *worker) afterFailure(j job, err error) (tellServer func() error, last bool) {
+	ack, _ := api.ParseAck(j.Reply)
 	delivery, limit := max(ack.Deliveries, 1), w.consumer.CachedInfo().Config.MaxDeliver
 	if isPermanent(err) {
 		return j.Term, true
@@ -183,13 +135,46 @@ func (w *worker) lastFailure(j job, err error) {
 	}
 	defer func() {
 		if value := recover(); value != nil {
-			j.report(fmt.Errorf("WorkOnLastFailure: %w", &hawser.PanicError{Value: value, Stack: debug.Stack()}))
+			j.Report(fmt.Errorf("WorkOnLastFailure: %w", &hawser.PanicError{Value: value, Stack: debug.Stack()}))
 		}
 	}()
-	w.onLastFailure(w.handler.Context, j.lend(), err)
+	w.onLastFailure(w.handler.Context, w.msgOf(j), err)
 }
 
-func (j job) report(err error) {
-	ack, _ := api.ParseAck(j.Reply())
-	j.session.reportToConn(fmt.Errorf("message %d, delivery %d: %w", ack.StreamSeq, ack.Deliveries, err))
+func workable(c Consumer) (*pullConsumer, error) {
+	consumer, ours := c.(*pullConsumer)
+	if !ours {
+		return nil, errs.Option(fmt.Sprintf("Work needs a consumer made by this package, not %T", c))
+	}
+	if _, isOrdered := consumer.puller.(*consume.Ordered); isOrdered {
+		return nil, errs.Option("Work cannot use an ordered consumer, which takes no acks")
+	}
+	if policy := c.CachedInfo().Config.AckPolicy; policy != AckExplicitPolicy {
+		return nil, errs.Option(fmt.Sprintf("Work needs a consumer with AckExplicit, not %v", policy))
+	}
+	return consumer, nil
+}
+
+type job struct {
+	*consume.Retained
+	keyErr error
+}
+
+// msgOf returns a copy of the message for user code, which may change its Reply.
+func (w *worker) msgOf(j job) *hawser.Msg { return w.handler.NewMsg(&j.Msg.Msg) }
+
+func (w *worker) enqueue(m *consume.Msg) {
+	j := job{Retained: m.Retain()}
+	if w.handler.Key != nil {
+		var key string
+		workers.Guard(func() { key, j.keyErr = w.handler.Key(w.msgOf(j)) }, func() {
+			j.keyErr = workers.ErrGoexit
+			w.pool.Add(j)
+		})
+		if j.keyErr == nil {
+			w.pool.AddKeyed(key, j)
+			return
+		}
+	}
+	w.pool.Add(j)
 }

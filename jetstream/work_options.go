@@ -6,47 +6,22 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // WorkOpt configures [Work]. [PullPriorityGroup] is one too.
 type WorkOpt interface{ configureWork(*workOpts) error }
 
 type workOpts struct {
-	handling      bridge.Settings[*hawser.Msg]
+	handling      handler.Settings[*hawser.Msg]
 	backoff       []time.Duration
 	onLastFailure func(context.Context, *hawser.Msg, error)
 	group         PullPriorityGroup
 }
 
 var defaultWorkBackoff = []time.Duration{time.Second, 2 * time.Second, 5 * time.Second, 15 * time.Second, time.Minute}
-
-func gatherWork(opts []WorkOpt) (workOpts, error) {
-	o := workOpts{backoff: defaultWorkBackoff}
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt.configureWork(&o); err != nil {
-			return o, err
-		}
-	}
-	return o, nil
-}
-
-// plan pulls a message whenever there is a handler free for it. One request at a
-// time keeps many workers with many handlers within the consumer's MaxWaiting.
-func (o *workOpts) plan() (pullPlan, error) {
-	n := max(o.handling.Concurrency, 1)
-	if n > maxBatch {
-		return pullPlan{}, invalidOption("the Concurrency of Work is at most a million")
-	}
-	c := consumeOpts{pullPlan: pullPlan{
-		buffer: amount{msgs: n}, low: amount{msgs: n - 1}, single: true, priority: pullPriority{Group: string(o.group)},
-	}}
-	err := c.complete()
-	return c.pullPlan, err
-}
 
 type workOptFunc func(*workOpts) error
 
@@ -64,16 +39,11 @@ func (g PullPriorityGroup) configureWork(o *workOpts) error {
 // key counts against the concurrency. One that fails comes again behind later ones.
 func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
-		for _, opt := range opts {
-			if opt == nil {
-				continue
-			}
-			if err := opt(&o.handling); err != nil {
-				return err
-			}
+		if err := option.Apply(&o.handling, opts); err != nil {
+			return err
 		}
 		if o.handling.Queue != "" {
-			return invalidOption("InQueue does not apply to Work: workers share by using the same consumer")
+			return errs.Option("InQueue does not apply to Work: workers share by using the same consumer")
 		}
 		return nil
 	})
@@ -85,7 +55,7 @@ func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 func WorkBackoff(pauses ...time.Duration) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if len(pauses) == 0 || slices.Min(pauses) < 0 {
-			return invalidOption("WorkBackoff needs at least one pause, and none that is negative")
+			return errs.Option("WorkBackoff needs at least one pause, and none that is negative")
 		}
 		o.backoff = slices.Clone(pauses)
 		return nil
@@ -99,9 +69,21 @@ func WorkBackoff(pauses ...time.Duration) WorkOpt {
 func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error)) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if hook == nil {
-			return invalidOption("WorkOnLastFailure needs a function")
+			return errs.Option("WorkOnLastFailure needs a function")
 		}
 		o.onLastFailure = hook
 		return nil
 	})
+}
+
+// plan pulls a message whenever there is a handler free for it. One request at a
+// time keeps many workers with many handlers within the consumer's MaxWaiting.
+func (o *workOpts) plan() (plan consume.Plan, err error) {
+	n := max(o.handling.Concurrency, 1)
+	if n > consume.MaxBatch {
+		return plan, errs.Option("the Concurrency of Work is at most a million")
+	}
+	plan.Buffer.Msgs, plan.Low.Msgs, plan.Single, plan.Priority.Group = n, n-1, true, string(o.group)
+	err = plan.Complete(errs)
+	return plan, err
 }

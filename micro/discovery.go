@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // answerDiscovery subscribes to the service's nine control subjects. They bypass
@@ -37,7 +37,7 @@ func (s *service) answer(verb Verb, m *hawser.Msg) error {
 	if err := respond(m, stats); err != nil || lacking == nil {
 		return err
 	}
-	return &bridge.Answered{Err: lacking}
+	return &handler.Answered{Err: lacking}
 }
 
 func respond[T Ping | Info | Stats](m *hawser.Msg, answer T) error {

@@ -5,7 +5,7 @@ import (
 	"maps"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // Endpoint tells a [StatsHandler] which endpoint it is asked about. Subject and
@@ -73,4 +73,4 @@ func (e *endpoint) handlerFunc() hawser.HandlerFunc {
 	}
 }
 
-type tap = bridge.Tap[*hawser.Msg]
+type tap = handler.Observer[*hawser.Msg]

@@ -1,6 +1,10 @@
 package micro
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/hawser/hawser/internal/option"
+)
 
 // Group gives endpoints a common subject prefix and queue group.
 type Group interface {
@@ -58,13 +62,8 @@ func (g group) AddGroup(name string, opts ...GroupOpt) Group {
 
 func (g group) AddEndpoint(name string, handler Handler, opts ...EndpointOpt) error {
 	var o endpointOpts
-	for _, opt := range opts {
-		if opt == nil {
-			continue
-		}
-		if err := opt(&o); err != nil {
-			return err
-		}
+	if err := option.Apply(&o, opts); err != nil {
+		return err
 	}
 	return g.add(name, handler, o)
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -37,8 +37,8 @@ func (s *service) listen(subject string, h hawser.HandlerFunc, t *tap, opts ...h
 			s.listenAgain(sub, h)
 		}
 	}
-	sub, err := s.nc.Handle(subject, h, append(opts, func(settings *bridge.Settings[*hawser.Msg]) error {
-		settings.Tap = t
+	sub, err := s.nc.Handle(subject, h, append(opts, func(settings *handler.Settings[*hawser.Msg]) error {
+		settings.Observer = t
 		return nil
 	})...)
 	if err != nil {
@@ -128,10 +128,10 @@ func (s *service) settle() {
 		return
 	}
 	onDone := s.onDone
-	s.port.Go(func() {
-		defer s.port.Leave((*member)(s))
+	s.conn.Go(func() {
+		defer s.conn.Leave((*member)(s))
 		if onDone != nil {
-			workers.Guard(func() { onDone(s) }, func() { s.port.Report(workers.ErrGoexit) })
+			workers.Guard(func() { onDone(s) }, func() { s.conn.Report(workers.ErrGoexit) })
 		}
 	})
 }

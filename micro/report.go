@@ -35,14 +35,14 @@ func (s *service) report(subject string, err error) {
 
 func (s *service) initReports() {
 	s.unreported = workers.Serial[*NATSError]{
-		Mu: &s.mu, Go: s.port.Go, Done: s.reportedLocked, Overflow: s.overflowLocked,
+		Mu: &s.mu, Go: s.conn.Go, Done: s.reportedLocked, Overflow: s.overflowLocked,
 		Run: func(e *NATSError) { s.config.ErrorHandler(s, e) },
 	}
 }
 
 func (s *service) reportedLocked(_ *NATSError, goexit bool) {
 	if goexit {
-		s.port.Report(workers.ErrGoexit) // it only queues an event, so it is safe under s.mu
+		s.conn.Report(workers.ErrGoexit) // it only queues an event, so it is safe under s.mu
 	}
 	s.releaseLocked()
 }

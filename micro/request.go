@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/handler"
 )
 
 // Request is a message to an endpoint. It may be kept, and answered later from
@@ -70,7 +70,7 @@ type request struct {
 	ctx      context.Context
 	msg      *hawser.Msg
 	endpoint *endpoint
-	failure  atomic.Pointer[bridge.Answered] // the latest, for middleware to see
+	failure  atomic.Pointer[handler.Answered] // the latest, for middleware to see
 }
 
 func (r *request) Data() []byte     { return r.msg.Data }
@@ -135,5 +135,5 @@ func (r *request) countFailure(err error, text string) {
 
 // markFailed keeps an error that has been dealt with, and reports whether there was one before.
 func (r *request) markFailed(err error) (again bool) {
-	return r.failure.Swap(&bridge.Answered{Err: err, Quiet: true}) != nil
+	return r.failure.Swap(&handler.Answered{Err: err, Quiet: true}) != nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/bridge"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -48,7 +48,7 @@ type service struct {
 
 	// Fixed.
 	nc     *hawser.Conn
-	port   bridge.Port[*hawser.Msg]
+	conn   core.Conn
 	config Config
 	id     string
 
@@ -78,12 +78,12 @@ func AddService(nc *hawser.Conn, config Config) (Service, error) {
 		return nil, hawser.ErrInvalidConnection
 	}
 	config.Metadata = maps.Clone(config.Metadata)
-	s := &service{nc: nc, port: bridge.PortOf(nc), config: config, id: nuid.Next(), started: time.Now().UTC()}
+	s := &service{nc: nc, conn: core.Of(nc), config: config, id: nuid.Next(), started: time.Now().UTC()}
 	s.group = group{service: s, queue: queueChoice{config.QueueGroup, config.QueueGroupDisabled}.over(DefaultQueueGroup)}
 	s.initReports()
 
 	s.holds = 1 // so that a close cannot finish a service that is half built
-	if err := s.port.Join((*member)(s), bridge.Subscriptions); err != nil {
+	if err := s.conn.Join((*member)(s), core.PhaseSubscriptions); err != nil {
 		return nil, err
 	}
 	defer s.release()

@@ -1,2 +1,158 @@
 // Package core is all that the JetStream engine and micro know of a connection.
+// The root package implements it, without adding to its public API.
 package core
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// ErrMoved is wrapped, with ErrDisconnected, in the end of a link-bound inbox
+// whose link was left in good order for another.
+var ErrMoved = errors.New("the connection has moved to another server")
+
+// Holder is embedded in hawser.Conn. Its only method is unexported, so it does
+// not show there.
+type Holder struct{ conn Conn }
+
+// Hold returns the Holder of conn.
+func Hold(conn Conn) Holder { return Holder{conn} }
+
+func (h *Holder) coreConn() Conn { return h.conn }
+
+// Of returns the inside of a connection.
+func Of(nc interface{ coreConn() Conn }) Conn { return nc.coreConn() }
+
+// Conn is the inside of a connection. Unless they say otherwise, its methods do
+// not block and may be called under the caller's locks.
+type Conn interface {
+	// Context ends when the connection closes.
+	Context() context.Context
+	// Go runs f on one of the goroutines that run message handlers. User code
+	// belongs there, so that a Shutdown that it calls does not wait for itself.
+	Go(f func())
+	// InHandler reports whether the caller is code that a drain waits for. It is slow.
+	InHandler() bool
+	// Join makes a drain wait for m, from the given phase until Leave. It fails once
+	// that phase has begun.
+	Join(m Member, phase Phase) error
+	// Leave does nothing if m has left already.
+	Leave(m Member)
+
+	// Report sends an error to the ErrorHandler and LastError.
+	Report(err error)
+	// Lose counts a publish that failed, and keeps it for Shutdown to return. Unless
+	// handed says that the program has it already, the ErrorHandler gets err.
+	Lose(m Msg, err error, mayBeStored, handed bool)
+	// IsDeniedPublish reports whether err is the server's denial of a subject to publish to.
+	IsDeniedPublish(err error) bool
+
+	NewInbox() string
+	MaxPayload() int64
+	Reconnects() uint64
+	// Link describes the present link. It must not be called under a lock.
+	Link() Link
+	// RoundTrip waits for a round trip to the server, through outages.
+	RoundTrip(ctx context.Context) error
+	// AwaitBacklog is a wait.Backlog.
+	AwaitBacklog(ctx context.Context, silence time.Duration) bool
+
+	// Subscribe subscribes, out of the application's sight. A link-bound inbox
+	// ends with ErrDisconnected when its link does.
+	Subscribe(subject, queue string, linkBound bool, to Receiver) (Inbox, error)
+	// NewQueue returns a queue that the engine reads itself. A drain ends it with
+	// ErrConnectionDraining once the handlers have finished.
+	NewQueue() Queue
+
+	// Publish is hawser.Conn.Publish, and may wait for room.
+	Publish(subject string, data []byte) error
+	// Send publishes on the present link. The message is never queued for
+	// another, nor reported as lost.
+	Send(subject, reply string, data []byte) error
+	// Request passes through the Outgoing middleware, and waits for the reply. If
+	// quiet is set, a denial goes to the caller alone.
+	Request(ctx context.Context, m Msg, quiet bool) (Msg, error)
+	// Call sends a request, and waits only for room in the queue, until ctx ends.
+	// Unless it fails, or the call is cancelled, done is called exactly once: with
+	// the reply, or the error that Request would return. done must not block.
+	Call(ctx context.Context, m Msg, done func(Msg, error)) (Call, error)
+	// CallInBackground is Call for a clean-up or a retry. It does not wait for room,
+	// it passes while the connection drains, and no drain waits for it.
+	CallInBackground(m Msg, done func(Msg, error)) (Call, error)
+}
+
+// Link is the state of a link. In an outage, only RTT is set.
+type Link struct {
+	Up            bool
+	ServerVersion string
+	RTT           time.Duration
+}
+
+// Call is a request in flight.
+type Call interface {
+	// Cancel gives the request up. It returns false if done has been or will be called.
+	Cancel() bool
+}
+
+// Receiver takes the messages of an Inbox, on the goroutine that reads the
+// socket. Its methods must not block or run user code.
+type Receiver interface {
+	// Receive may keep copies of the messages, but not the slice.
+	Receive(msgs []Msg)
+	// Ended says that the server will send no more, and why.
+	Ended(err error)
+}
+
+// Inbox is a subscription made by Conn.Subscribe.
+type Inbox interface {
+	// Pause unsubscribes until Resume.
+	Pause()
+	Resume()
+	// Drain unsubscribes. The channel is closed once the messages that were on
+	// their way have been received, or the link has ended.
+	Drain() <-chan struct{}
+	// Close unsubscribes. Messages that have been read already may still follow.
+	Close()
+	// SetDropping says whether the Receiver keeps only some of its messages, which
+	// must then share no memory with the others. Only Receive may call it.
+	SetDropping(dropping bool)
+}
+
+// Queue is the pending messages of a hawser.Subscription that a Source fills.
+type Queue interface {
+	// Open makes the subscription live, under the subject that errors name.
+	Open(subject string, src Source) error
+	// Close ends the subscription, unless it has ended.
+	Close(reason error)
+	// Report is Conn.Report on behalf of the subscription.
+	Report(err error)
+	// Next and NextWithin are the subscription's NextMsgWithContext and NextMsg.
+	Next(ctx context.Context) (Msg, error)
+	NextWithin(timeout time.Duration) (Msg, error)
+
+	sync.Locker
+	// PushLocked adds a message, whatever the pending limits. WakeLocked must follow the last.
+	PushLocked(m *Msg)
+	// PushCallbackLocked has f called in order with the messages, unless the subscription has ended.
+	PushCallbackLocked(f func())
+	WakeLocked()
+	BacklogLocked() Backlog
+}
+
+// Source fills a Queue, which calls it under its lock.
+type Source interface {
+	// AdvanceLocked follows the handing over of each message.
+	AdvanceLocked()
+	// StopLocked may be called more than once.
+	StopLocked()
+}
+
+// Backlog says how far the application has read.
+type Backlog struct {
+	Delivered    int64
+	Msgs, Memory int  // that wait
+	BytesLimit   int  // negative for none
+	Full         bool // a pending limit is exceeded
+}

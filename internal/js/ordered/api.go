@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 )
 
@@ -29,10 +30,7 @@ const (
 type API struct {
 	StreamName string
 	Filters    []string
-	// Request sends body to an API subject, given without its prefix.
-	Request   func(ctx context.Context, endpoint string, body []byte) (reply []byte, err error)
-	IsDenied  func(error) bool
-	RoundTrip func(context.Context) error
+	Client     *api.Client
 
 	infoDenied, getDenied error // asking again would only be reported again
 }
@@ -88,12 +86,12 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 		return Stream{}, a.infoDenied
 	}
 	info, err := a.askLeader(ctx)
-	if a.IsDenied(err) {
+	if a.Client.Conn.IsDeniedPublish(err) {
 		a.infoDenied = fmt.Errorf("nats: %w: %w", ErrStreamHidden, err)
 		err = a.infoDenied
 	}
 	if err != nil {
-		return Stream{}, err
+		return Stream{}, api.Bare(err, a.Client.Err.StreamNotFound)
 	}
 	s := Stream{
 		Created: info.Created, First: info.State.First, Last: info.State.Last,
@@ -124,7 +122,7 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 	first := make(chan answer, 1)
 	ask := func() {
 		began := time.Now()
-		info, err := api.Call[streamInfo](asking, a.Request, "STREAM.INFO."+a.StreamName, struct{}{})
+		info, err := api.Call[streamInfo](asking, a.Client, api.EndpointStreamInfo+a.StreamName, struct{}{})
 		if err == nil {
 			info.latency = time.Since(began)
 		}
@@ -139,7 +137,7 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 	var resend func()
 	resend = func() {
 		// The round trip keeps requests from piling up behind a slow link.
-		if asking.Err() == nil && a.RoundTrip(asking) == nil {
+		if asking.Err() == nil && a.Client.Conn.RoundTrip(asking) == nil {
 			timer := time.AfterFunc(resendEvery, resend)
 			context.AfterFunc(asking, func() { timer.Stop() })
 			ask()
@@ -162,13 +160,13 @@ func (a *API) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) 
 		return time.Time{}, nil
 	}
 	type stored struct{ Message struct{ Time time.Time } }
-	reply, err := api.Call[stored](ctx, a.Request, "STREAM.MSG.GET."+a.StreamName, map[string]uint64{"seq": sequence})
+	reply, err := api.Call[stored](ctx, a.Client, api.EndpointMsgGet+a.StreamName, map[string]uint64{"seq": sequence})
 	switch {
 	case err == nil:
 		return reply.Message.Time, nil
-	case ctx.Err() != nil, errors.Is(err, ErrLinkLost):
+	case ctx.Err() != nil, errors.Is(err, core.ErrDisconnected):
 		return time.Time{}, err
-	case a.IsDenied(err):
+	case a.Client.Conn.IsDeniedPublish(err):
 		a.getDenied = err
 	}
 	return time.Time{}, nil // it is gone, or the account does not export this call
@@ -183,7 +181,7 @@ func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint
 	counts = map[string]uint64{}
 	for _, filter := range a.Filters {
 		for offset, reached, more := 0, "", true; more; {
-			page, err := api.Call[streamInfo](ctx, a.Request, "STREAM.INFO."+a.StreamName, request{filter, offset})
+			page, err := api.Call[streamInfo](ctx, a.Client, api.EndpointStreamInfo+a.StreamName, request{filter, offset})
 			if err != nil {
 				return nil, 0, err
 			}

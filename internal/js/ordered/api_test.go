@@ -12,16 +12,27 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
 )
 
 func scriptedAPI(answer func(ctx context.Context, body []byte) ([]byte, error)) *ordered.API {
-	return &ordered.API{
-		Filters:   []string{">"},
-		Request:   func(ctx context.Context, _ string, body []byte) ([]byte, error) { return answer(ctx, body) },
-		IsDenied:  func(error) bool { return false },
-		RoundTrip: func(context.Context) error { return nil },
-	}
+	return &ordered.API{Filters: []string{">"}, Client: api.New(scriptedConn{answer: answer}, "", new(api.Errors))}
+}
+
+type scriptedConn struct {
+	core.Conn
+	answer func(ctx context.Context, body []byte) ([]byte, error)
+}
+
+func (scriptedConn) IsDeniedPublish(error) bool                       { return false }
+func (scriptedConn) RoundTrip(context.Context) error                  { return nil }
+func (scriptedConn) AwaitBacklog(context.Context, time.Duration) bool { return true }
+
+func (c scriptedConn) Request(ctx context.Context, m core.Msg, _ bool) (core.Msg, error) {
+	data, err := c.answer(ctx, m.Data)
+	return core.Msg{Data: data}, err
 }
 
 func TestOnlyALeaderWithItsQuorumIsBelieved(t *testing.T) {

@@ -68,7 +68,7 @@ type Engine struct {
 	firstEnd     uint64    // the stream's last sequence when it was first seen
 	shorterSince time.Time // when its leader first lacked messages that were read
 	warned       bool      // that stream info is denied
-	untold       error     // the reason that the next Resume gives
+	unreported   Reset     // what the next Resume gives, if it has a Reason
 
 	mu         sync.Mutex
 	cursor     cursor
@@ -142,8 +142,7 @@ func (e *Engine) Progress() Progress {
 
 // Heard notes that something has arrived from the consumer, read yet or not.
 func (e *Engine) Heard() {
-	// The extra half keeps a heartbeat that is just on time from counting as missed.
-	e.silence.Allow(time.Duration(e.beat.Load()) * 5 / 2)
+	e.silence.Allow(api.HeartbeatTimeout(time.Duration(e.beat.Load())))
 }
 
 // Break asks for a new consumer. What the old one delivered is still admitted

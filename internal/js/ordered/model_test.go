@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/ordered"
 	_ "github.com/hawser/hawser/internal/testseed"
 )
@@ -210,9 +211,9 @@ func (w *world) killConsumer() {
 func (w *world) loseLink() {
 	if c := w.consumer; c != nil {
 		c.dead, c.wire = true, nil
-		w.engine.Break(ordered.ErrLinkLost)
+		w.engine.Break(core.ErrDisconnected)
 	}
-	w.answer(ordered.ErrLinkLost)
+	w.answer(core.ErrDisconnected)
 }
 
 func (w *world) publish() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
 )
 
 // maxShorter is how long a new leader may lack messages that were read, before
@@ -22,7 +23,7 @@ func (e *Engine) Start(ctx context.Context) error {
 	var allowed allowance
 	for limit, unsettled := firstAttempt, 0; ; {
 		switch err := e.attempt(ctx, limit); {
-		case errors.Is(err, ErrLinkLost):
+		case errors.Is(err, core.ErrDisconnected):
 		case err == errUnanswered:
 			limit = max(firstAttempt, allowed.afterTimeout())
 		case errors.Is(err, errUnsettled):
@@ -52,8 +53,8 @@ func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
 		}
 	}
 	var reset *Reset
-	if e.untold != nil {
-		reset, e.untold = &Reset{Reason: e.untold, Next: e.cursor.next}, nil
+	if e.unreported.Reason != nil {
+		reset, e.unreported = &Reset{e.unreported.Reason, e.unreported.Gone, e.cursor.next}, Reset{}
 	}
 	e.Heard()
 	e.source.Resume(reset)
@@ -99,8 +100,8 @@ func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err
 	e.stream, e.openedAt = after, time.Now()
 	e.mu.Unlock()
 	if gone = e.worthTelling(gone, initial); gone != (Range{}) {
-		e.untold = e.cfg.Gone(gone)
-		e.source.Report(e.untold)
+		e.unreported = Reset{Reason: e.cfg.Gone(gone), Gone: gone}
+		e.source.Report(e.unreported.Reason)
 	}
 	// A node that restarts makes its consumers again, and works out their start
 	// anew. One with nothing to deliver would show no sign of that.
@@ -146,7 +147,7 @@ func (e *Engine) identify(ctx context.Context, limit time.Duration, s *Stream) e
 	}
 	e.mu.Unlock()
 	if verdict != same {
-		e.untold = ErrStreamReplaced
+		e.unreported = Reset{Reason: ErrStreamReplaced}
 		e.source.Report(ErrStreamReplaced)
 	}
 	return nil

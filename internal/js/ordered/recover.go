@@ -19,11 +19,11 @@ func (e *Engine) Run(ctx context.Context) {
 // Recover replaces the consumer. If it fails, that stays due.
 func (e *Engine) Recover(ctx context.Context) error {
 	e.mu.Lock()
-	if e.progressed || errors.Is(e.reason, ErrLinkLost) {
+	if e.progressed || errors.Is(e.reason, core.ErrDisconnected) {
 		e.fruitless = 0
 	}
-	if e.untold == nil {
-		e.untold = e.reason
+	if e.unreported.Reason == nil {
+		e.unreported.Reason = e.reason
 	}
 	broken := e.broken
 	e.mu.Unlock()
@@ -52,7 +52,7 @@ func (e *Engine) retry(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.Is(err, ErrLinkLost):
+		case errors.Is(err, core.ErrDisconnected):
 			e.fruitless, pause = 0, 0 // the connection has a backoff of its own
 			continue
 		}

@@ -8,11 +8,8 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
-// A Source wraps these errors to tell the Engine what a failure means.
-var (
-	ErrStreamHidden = errors.New("stream info is denied, so a replaced or trimmed stream will go unnoticed")
-	ErrLinkLost     = errors.New("the link was lost")
-)
+// ErrStreamHidden is wrapped by a Source that may not ask for stream info.
+var ErrStreamHidden = errors.New("stream info is denied, so a replaced or trimmed stream will go unnoticed")
 
 // Source makes consumers for an Engine, which calls it without its lock. Only
 // AwaitBacklog may be called while another method runs.
@@ -53,6 +50,7 @@ type Spec struct {
 // Reset describes a change of consumer.
 type Reset struct {
 	Reason error
+	Gone   Range  // what Reason tells of, if anything
 	Next   uint64 // the first stream sequence that can follow; 0 if unknown
 }
 

@@ -92,7 +92,7 @@ func TestFailedCreatesAreReportedAndBackOff(t *testing.T) {
 		require.Zero(t, b.failOpen(errRefused))
 		requireBackoff(t, func() time.Duration { return b.failOpen(errRefused) })
 
-		b.failOpen(ordered.ErrLinkLost)
+		b.failOpen(core.ErrDisconnected)
 		reset, waited := b.resumed()
 		require.Zero(t, waited, "a new link is tried at once")
 		require.Equal(t, core.ErrMissedHeartbeats, reset.Reason)
@@ -220,7 +220,7 @@ func afterReading(t *testing.T, s ordered.Stream, test func(*testing.T, *bench))
 		b.answerLook(s)
 		b.resumed()
 		require.True(t, b.Admit(ordered.Delivery{StreamSeq: 5, ConsumerSeq: 1, UnixNano: time.Unix(5, 0).UnixNano()}))
-		b.Break(ordered.ErrLinkLost)
+		b.Break(core.ErrDisconnected)
 		test(t, b)
 	})
 }

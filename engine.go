@@ -1,0 +1,184 @@
+package hawser
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/slab"
+	"github.com/hawser/hawser/internal/wait"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// These hide the names of the types that Conn embeds.
+type (
+	coreHolder  = core.Holder
+	handlerHost = handler.Host[*Msg]
+)
+
+// coreConn implements core.Conn, where its methods are described.
+type coreConn struct{ nc *Conn }
+
+func (c coreConn) Context() context.Context { return c.nc.life }
+func (c coreConn) Go(f func())              { c.nc.background(f) }
+func (c coreConn) InHandler() bool          { return c.nc.workers.Inside() }
+func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
+func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
+func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }
+func (c coreConn) MaxPayload() int64        { return c.nc.MaxPayload() }
+func (c coreConn) Reconnects() uint64       { return c.nc.reconnects.Load() }
+
+func (c coreConn) Join(m core.Member, phase core.Phase) error { return c.nc.routes.join(m, phase) }
+func (c coreConn) RoundTrip(ctx context.Context) error        { return c.nc.flushOnAnyLink(ctx) }
+func (c coreConn) Publish(subject string, data []byte) error  { return c.nc.Publish(subject, data) }
+
+func (c coreConn) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
+	return c.nc.awaitBacklog(ctx, silence)
+}
+
+func (c coreConn) Link() core.Link {
+	return core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: c.nc.Health().RTT}
+}
+
+func (c coreConn) Lose(m core.Msg, err error, mayBeStored, handed bool) {
+	c.nc.lost.Add(1)
+	c.nc.events.keepFailedPublish(toSend(&m), err, mayBeStored)
+	if !handed {
+		c.nc.events.post(event{kind: eventLoss, err: err, lost: 1, size: len(m.Data) + len(m.Subject) + msgOverhead})
+	}
+}
+
+func (coreConn) IsDeniedPublish(err error) bool {
+	denial, ok := errors.AsType[*ServerError](err)
+	return ok && denial.kind.denies == deniesPublish
+}
+
+func (c coreConn) Send(subject, reply string, data []byte) error {
+	if !wire.IsSubject(subject) {
+		return ErrBadSubject
+	}
+	return c.nc.out.PublishOnLink(&wire.Pub{Subject: subject, Reply: reply, Data: data})
+}
+
+func (c coreConn) Request(ctx context.Context, m core.Msg, quiet bool) (core.Msg, error) {
+	if !quiet {
+		return forEngine(c.nc.RequestMsgWithContext(ctx, toSend(&m)))
+	}
+	if err := ctx.Err(); err != nil {
+		return core.Msg{}, err
+	}
+	return forEngine(c.nc.ask(ctx, toSend(&m), func(ctx context.Context, m *Msg) (*Msg, error) {
+		return c.nc.request(m, byLibrary, wait.Limit{Ctx: ctx})
+	}))
+}
+
+func (c coreConn) Call(ctx context.Context, m core.Msg, done func(core.Msg, error)) (core.Call, error) {
+	return c.start(&m, byUser, wait.Limit{Ctx: ctx}, done)
+}
+
+func (c coreConn) CallInBackground(m core.Msg, done func(core.Msg, error)) (core.Call, error) {
+	return c.start(&m, inBackground, wait.Limit{}, done)
+}
+
+func (c coreConn) start(m *core.Msg, origin origin, limit wait.Limit, done func(core.Msg, error)) (core.Call, error) {
+	started := &coreCall{c.nc, call{origin: origin, engineDone: done}}
+	if err := c.nc.send(&started.call, toSend(m), nil, limit); err != nil {
+		return nil, err
+	}
+	return started, nil
+}
+
+type coreCall struct {
+	nc   *Conn
+	call call
+}
+
+func (c *coreCall) Cancel() bool { return c.nc.cancel(&c.call) }
+
+func toSend(m *core.Msg) *Msg {
+	return &Msg{Subject: m.Subject, Reply: m.Reply, Header: Header(m.Header), Data: m.Data}
+}
+
+func forEngine(m *Msg, err error) (core.Msg, error) {
+	if m == nil {
+		return core.Msg{}, err
+	}
+	return core.Msg{Subject: m.Subject, Reply: m.Reply, Header: core.Header(m.Header), Data: m.Data, BodyLen: m.size, Status: m.status}, err
+}
+
+func (c coreConn) Subscribe(subject, queue string, linkBound bool, to core.Receiver) (core.Inbox, error) {
+	in := &coreInbox{c.nc, route{subject: subject, queue: queue, linkBound: linkBound, sub: c.nc.replies.sub, engine: to}}
+	if err := checkInterest(subject, queue); err != nil {
+		return nil, err
+	}
+	return in, c.nc.routes.listen(&in.route)
+}
+
+type coreInbox struct {
+	nc    *Conn
+	route route
+}
+
+func (in *coreInbox) Pause()                    { in.nc.routes.mute(&in.route) }
+func (in *coreInbox) Resume()                   { in.nc.routes.unmute(&in.route) }
+func (in *coreInbox) Close()                    { in.nc.routes.remove(&in.route) }
+func (in *coreInbox) SetDropping(dropping bool) { in.route.dropping = dropping }
+
+func (in *coreInbox) Drain() <-chan struct{} {
+	drained := make(chan struct{})
+	in.nc.routes.mute(&in.route)
+	in.nc.out.AfterInbound(func() { close(drained) })
+	return drained
+}
+
+func (c coreConn) NewQueue() core.Queue {
+	return newCoreQueue(c.nc, &Subscription{kind: SyncSubscription, phase: core.PhaseReads})
+}
+
+// coreQueue is a Subscription as the engine that fills it sees it.
+type coreQueue struct {
+	*sync.Mutex
+	s    *Subscription
+	slab slab.Slab[Msg]
+}
+
+func newCoreQueue(nc *Conn, s *Subscription) *coreQueue {
+	s.nc = nc
+	return &coreQueue{Mutex: &s.mu, s: s}
+}
+
+func (q *coreQueue) Open(subject string, src core.Source) error {
+	q.s.Subject, q.s.source = subject, src
+	q.s.init(q.s.nc)
+	return q.s.nc.routes.enrol(q.s)
+}
+
+func (q *coreQueue) Close(reason error) { q.s.abort(reason) }
+func (q *coreQueue) Report(err error)   { q.s.nc.report(q.s, err) }
+func (q *coreQueue) WakeLocked()        { q.s.arrived() }
+
+func (q *coreQueue) Next(ctx context.Context) (core.Msg, error) {
+	return forEngine(q.s.NextMsgWithContext(ctx))
+}
+
+func (q *coreQueue) NextWithin(timeout time.Duration) (core.Msg, error) {
+	return forEngine(q.s.NextMsg(timeout))
+}
+
+func (q *coreQueue) PushLocked(m *core.Msg) { q.s.pending.push(newReceived(&q.slab, m, q.s)) }
+
+func (q *coreQueue) PushCallbackLocked(f func()) {
+	q.s.pending.push(newNote(func() {
+		if q.s.IsValid() {
+			f()
+		}
+	}))
+}
+
+func (q *coreQueue) BacklogLocked() core.Backlog {
+	s := q.s
+	return core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.within(tally{})}
+}

@@ -1,0 +1,30 @@
+package core
+
+// Phase is the part of a drain in which a Member has to end.
+type Phase uint8
+
+// The phases, in order. Each begins when those before it have no members left.
+const (
+	// PhaseSubscriptions is for what brings work to handlers.
+	PhaseSubscriptions Phase = iota
+	// PhaseReads is for what handlers may need in order to finish.
+	PhaseReads
+	// PhasePublishes is for what waits for acks. Publishing is refused by then.
+	PhasePublishes
+	PhaseCount
+)
+
+// Member is something that ends with the connection. Its methods are called
+// under the connection's lock: they may use a Conn, but no method of hawser.Conn.
+type Member interface {
+	// ConnDraining asks it to take no new work, finish what it has, and leave.
+	ConnDraining()
+	// ConnClosed asks it to stop. A background call that it starts here is still sent.
+	ConnClosed()
+}
+
+// Publisher is a Member that has publishes in flight.
+type Publisher interface {
+	// Resolved returns a channel that is closed once none awaits its outcome.
+	Resolved() <-chan struct{}
+}

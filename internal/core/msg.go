@@ -1,0 +1,33 @@
+package core
+
+// The default limits on what may wait for a handler.
+const (
+	PendingMsgsLimit  = 500_000
+	PendingBytesLimit = 64 << 20
+)
+
+// Msg is a message as the engine sends and receives it.
+type Msg struct {
+	Subject, Reply string
+	Header         Header
+	Data           []byte
+
+	// Set on a message that was received.
+	BodyLen int32  // of header and data
+	Memory  int32  // the heap that it takes, or a little more
+	Status  uint16 // from the status line, which a header field cannot fake
+}
+
+// Size returns the bytes of a received message, as a server counts them.
+func (m *Msg) Size() int { return len(m.Subject) + len(m.Reply) + int(m.BodyLen) }
+
+// Header converts to and from core.Header.
+type Header map[string][]string
+
+// Get returns the first value of key, or "".
+func (h Header) Get(key string) string {
+	if values := h[key]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}

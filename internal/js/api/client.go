@@ -1,0 +1,191 @@
+// Package api is the client of the JetStream API: its subjects, requests and replies.
+//
+// Configurations and reports belong to the public packages, the faces, and cross
+// as JSON. The structs here are views of the few fields that the engine acts on.
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/wait"
+)
+
+// DefaultTimeout is the Timeout of a Client whose user has chosen none.
+const DefaultTimeout = 5 * time.Second
+
+// Client calls the API of one account or domain. Its fields do not change once it is in use.
+type Client struct {
+	Conn    core.Conn
+	Prefix  string        // of API subjects, with its final dot
+	Timeout time.Duration // of a call whose context has no deadline
+	Err     *Errors
+
+	// Both or neither are set.
+	OnRequest func(subject string, body []byte)
+	OnReply   func(subject string, reply core.Msg)
+
+	quiet   bool
+	backlog wait.Backlog // Conn.AwaitBacklog, bound once
+	level   *atomic.Pointer[knownLevel]
+}
+
+// New returns a Client that gives the errors of one face.
+func New(conn core.Conn, prefix string, errs *Errors) *Client {
+	return &Client{Conn: conn, Prefix: prefix, Timeout: DefaultTimeout, Err: errs, backlog: conn.AwaitBacklog, level: new(atomic.Pointer[knownLevel])}
+}
+
+// Quiet returns the client for an ordered subscription, which bounds its calls and
+// explains their failures itself. The ErrorHandler is spared its denials, and no
+// responder means no JetStream.
+func (c *Client) Quiet() *Client {
+	quiet := *c
+	quiet.quiet = true
+	return &quiet
+}
+
+// Bound gives ctx the default timeout, unless it has a deadline.
+func (c *Client) Bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx == nil {
+		return nil, func() {} // the request refuses it with ErrInvalidContext
+	}
+	if _, ok := ctx.Deadline(); ok || wait.HasReplyTimeout(ctx) {
+		return ctx, func() {}
+	}
+	return c.WithReplyTimeout(ctx, c.Timeout)
+}
+
+// WithReplyTimeout is wait.WithReplyTimeout on the client's connection.
+func (c *Client) WithReplyTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return wait.WithReplyTimeout(ctx, timeout, c.backlog)
+}
+
+// BoundToHalf bounds a request that only prepares another, so that one which
+// gets no answer leaves time for the other.
+func (c *Client) BoundToHalf(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx == nil {
+		return c.Bound(ctx)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return context.WithTimeout(ctx, min(c.Timeout, time.Until(deadline))/2)
+	}
+	return c.WithReplyTimeout(ctx, c.Timeout/2)
+}
+
+// Sleep waits for d, unless ctx ends or the connection closes first.
+func (c *Client) Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-c.Conn.Context().Done():
+		return core.ErrConnectionClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Request makes one API request. The endpoint is its subject without the prefix.
+func (c *Client) Request(ctx context.Context, endpoint string, body []byte) (core.Msg, error) {
+	if !c.quiet {
+		var cancel context.CancelFunc
+		ctx, cancel = c.Bound(ctx)
+		defer cancel()
+	}
+	subject := c.Prefix + endpoint
+	if c.OnRequest != nil {
+		c.OnRequest(subject, body)
+	}
+	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, c.quiet)
+	switch {
+	case err == nil && c.OnReply != nil:
+		c.OnReply(subject, reply)
+	case err == core.ErrNoResponders && c.quiet:
+		err = c.Err.FromAPI(&Error{Code: 503, ErrCode: CodeJetStreamNotEnabled, Description: "jetstream not enabled"})
+	}
+	return reply, err
+}
+
+// Call sends request as JSON, and decodes the reply.
+func Call[Reply, Request any](ctx context.Context, c *Client, endpoint string, request Request) (*Reply, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return callRaw[Reply](ctx, c, endpoint, body)
+}
+
+func callRaw[Reply any](ctx context.Context, c *Client, endpoint string, body []byte) (*Reply, error) {
+	reply, err := c.Request(ctx, endpoint, body)
+	if err != nil {
+		return nil, err
+	}
+	return Decode[Reply](c.Err, reply.Data)
+}
+
+// Decode reads a reply. Its error is the server's, or else matches InvalidJetStreamResponse.
+func Decode[Reply any](errs *Errors, data []byte) (*Reply, error) {
+	var envelope struct{ Error *Error }
+	err := json.Unmarshal(data, &envelope)
+	if err == nil && envelope.Error != nil {
+		return nil, errs.FromAPI(envelope.Error)
+	}
+	reply := new(Reply)
+	if err == nil {
+		err = json.Unmarshal(data, reply)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errs.InvalidJetStreamResponse, err)
+	}
+	if view, ok := any(reply).(interface{ keep([]byte) }); ok {
+		view.keep(data)
+	}
+	return reply, nil
+}
+
+// Report is embedded in a view, to keep the whole reply for the face to decode.
+type Report struct {
+	JSON []byte `json:"-"`
+}
+
+func (r *Report) keep(data []byte) { r.JSON = data }
+
+// change makes a request whose reply only says that it has succeeded.
+func change[Request any](ctx context.Context, c *Client, endpoint string, request Request) error {
+	return c.succeeded(Call[outcome](ctx, c, endpoint, request))
+}
+
+type outcome struct {
+	Success bool
+	Purged  uint64
+}
+
+func (c *Client) succeeded(reply *outcome, err error) error {
+	if err == nil && !reply.Success {
+		return c.Err.InvalidJetStreamResponse
+	}
+	return err
+}
+
+// SetField returns a JSON object with one field replaced. Unlike a view, it drops no other.
+func SetField[T any](object []byte, key string, value T) []byte {
+	// Both are the library's own JSON or have been decoded before, so nothing can fail.
+	fields := map[string]json.RawMessage{}
+	_ = json.Unmarshal(object, &fields)
+	fields[key], _ = json.Marshal(value)
+	object, _ = json.Marshal(fields)
+	return object
+}
+
+// AccountInfo reports on the account.
+func AccountInfo[Info any](ctx context.Context, c *Client) (*Info, error) {
+	info, err := callRaw[Info](ctx, c, accountInfo, nil)
+	if errors.Is(err, core.ErrNoResponders) {
+		return nil, c.Err.JetStreamNotEnabled
+	}
+	return info, Bare(err, c.Err.JetStreamNotEnabled, c.Err.JetStreamNotEnabledForAccount)
+}

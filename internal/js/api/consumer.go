@@ -1,0 +1,224 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+)
+
+// ConsumerSettings is the view of a consumer's configuration.
+type ConsumerSettings struct {
+	Name              string
+	Durable           string          `json:"durable_name"`
+	DeliverPolicy     string          `json:"deliver_policy"`
+	ReplayPolicy      string          `json:"replay_policy"`
+	AckPolicy         string          `json:"ack_policy"`
+	AckWait           time.Duration   `json:"ack_wait"`
+	MaxDeliver        int             `json:"max_deliver"`
+	BackOff           []time.Duration `json:"backoff"`
+	FilterSubject     string          `json:"filter_subject"`
+	FilterSubjects    []string        `json:"filter_subjects"`
+	InactiveThreshold time.Duration   `json:"inactive_threshold"`
+
+	MaxWaiting         int           `json:"max_waiting"`
+	MaxRequestBatch    int           `json:"max_batch"`
+	MaxRequestExpires  time.Duration `json:"max_expires"`
+	MaxRequestMaxBytes int           `json:"max_bytes"`
+	PauseUntil         *time.Time    `json:"pause_until"`
+	PriorityPolicy     string        `json:"priority_policy"`
+	PinnedTTL          time.Duration `json:"priority_timeout"`
+	PriorityGroups     []string      `json:"priority_groups"`
+
+	DeliverSubject string        `json:"deliver_subject"`
+	DeliverGroup   string        `json:"deliver_group"`
+	FlowControl    bool          `json:"flow_control"`
+	IdleHeartbeat  time.Duration `json:"idle_heartbeat"`
+}
+
+// ConsumerInfo is the view of a report on a consumer.
+type ConsumerInfo struct {
+	Report
+	Stream    string `json:"stream_name"`
+	Name      string
+	Created   time.Time
+	Config    ConsumerSettings
+	Delivered struct {
+		Consumer uint64 `json:"consumer_seq"`
+		Stream   uint64 `json:"stream_seq"`
+	}
+	NumPending uint64 `json:"num_pending"`
+	Cluster    struct{ Leader string }
+}
+
+// PutConsumer creates or updates the consumer that config, in JSON, describes.
+func (c *Client) PutConsumer(ctx context.Context, stream string, action Action, config []byte) (*ConsumerInfo, error) {
+	var cfg ConsumerSettings
+	if err := json.Unmarshal(config, &cfg); err != nil {
+		return nil, err
+	}
+	name, filter := cmp.Or(cfg.Name, cfg.Durable, nuid.Next()), cfg.FilterSubject
+	if len(cfg.FilterSubjects) > 0 {
+		filter = ""
+	}
+	if _, err := c.consumerEndpoint(consumerCreate, stream, name); err != nil {
+		return nil, err // before anything is sent
+	}
+	if err := c.checkSupported(ctx, inUse(consumerFeatures(&cfg, &cfg))...); err != nil {
+		return nil, err
+	}
+	info, err := SendConsumer(ctx, c, stream, name, filter, action, json.RawMessage(config))
+	if err != nil {
+		return nil, err
+	}
+	return info, checkKept("consumer", info.Name, consumerFeatures(&cfg, &info.Config))
+}
+
+// SendConsumer is PutConsumer for a configuration that every server knows. A
+// filter goes into the API subject, where permissions can see it.
+func SendConsumer[Config any](ctx context.Context, c *Client, stream, name, filter string, action Action, cfg Config) (*ConsumerInfo, error) {
+	endpoint, err := c.consumerEndpoint(consumerCreate, stream, name)
+	if err != nil {
+		return nil, err
+	}
+	if filter != "" {
+		endpoint += "." + filter
+	}
+	info, err := Call[ConsumerInfo](ctx, c, endpoint, struct {
+		Stream string `json:"stream_name"`
+		Config Config `json:"config"`
+		Action Action `json:"action,omitempty"`
+	}{stream, cfg, action})
+	switch {
+	case err != nil:
+		return nil, Bare(err, c.Err.StreamNotFound)
+	case info.Name == "":
+		return nil, c.Err.ConsumerCreationResponseEmpty
+	}
+	return info, nil
+}
+
+// ConsumerInfo asks for a report on a consumer.
+func (c *Client) ConsumerInfo(ctx context.Context, stream, name string) (*ConsumerInfo, error) {
+	endpoint, err := c.consumerEndpoint(consumerInfo, stream, name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := callRaw[ConsumerInfo](ctx, c, endpoint, nil)
+	switch {
+	case err != nil:
+		return nil, Bare(err, c.Err.ConsumerNotFound, c.Err.StreamNotFound)
+	case info.Name == "":
+		return nil, c.Err.InvalidJetStreamResponse
+	}
+	return info, nil
+}
+
+// DeleteConsumer removes a consumer.
+func (c *Client) DeleteConsumer(ctx context.Context, stream, name string) error {
+	endpoint, err := c.consumerEndpoint(consumerDelete, stream, name)
+	if err != nil {
+		return err
+	}
+	return Bare(c.succeeded(callRaw[outcome](ctx, c, endpoint, nil)), c.Err.ConsumerNotFound)
+}
+
+// deleteAttempts, at DefaultTimeout each, outlast an election or a short outage.
+const deleteAttempts = 6
+
+// DeleteInBackground queues the deletion of a temporary consumer, and may be called
+// under a lock. It is repeated until the consumer is known to be gone. If its creation
+// is unconfirmed, "not found" may only mean that the delete was first.
+//
+// Only a denial is worth telling: whatever else goes wrong, the server removes a
+// consumer that has been inactive for long enough.
+func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denied func(error)) {
+	request := core.Msg{Subject: c.Prefix + consumerDelete + stream + "." + name}
+	answers := make(chan error, 1)
+	done := func(reply core.Msg, err error) {
+		if err == nil {
+			_, err = Decode[struct{}](c.Err, reply.Data)
+		} else if errors.Is(err, core.ErrPermissionViolation) {
+			denied(fmt.Errorf("nats: deleting an ordered consumer: %w", err))
+		}
+		answers <- err
+	}
+	call, err := c.Conn.CallInBackground(request, done)
+	go func() {
+		for attempt := 1; err == nil; attempt++ {
+			select {
+			case err = <-answers:
+			case <-time.After(DefaultTimeout):
+				if err = core.ErrTimeout; !call.Cancel() {
+					err = <-answers
+				}
+			}
+			early := unconfirmed && c.Err.HasCode(err, codeConsumerNotFound)
+			if !early && !core.Retryable(err) || attempt == deleteAttempts || backoff.Wait(c.Conn.Context(), attempt) != nil {
+				return
+			}
+			call, err = c.Conn.CallInBackground(request, done)
+		}
+	}()
+}
+
+// controlEndpoint is consumerEndpoint for a call that is newer than server 2.10.
+func (c *Client) controlEndpoint(ctx context.Context, endpoint, stream, name string, need Requirement) (string, error) {
+	endpoint, err := c.consumerEndpoint(endpoint, stream, name)
+	if err != nil {
+		return "", err
+	}
+	return endpoint, c.checkSupported(ctx, need)
+}
+
+// PauseConsumer holds deliveries back until a time, or with the zero time resumes them.
+func PauseConsumer[Reply any](ctx context.Context, c *Client, method, stream, name string, until time.Time) (*Reply, error) {
+	endpoint, err := c.controlEndpoint(ctx, consumerPause, stream, name, Requirement{method, Release2_11})
+	if err != nil {
+		return nil, err
+	}
+	reply, err := Call[Reply](ctx, c, endpoint, struct {
+		Until time.Time `json:"pause_until,omitzero"`
+	}{until})
+	return reply, Bare(err, c.Err.ConsumerNotFound)
+}
+
+// UnpinConsumer takes a priority group's pin from the client that holds it.
+func (c *Client) UnpinConsumer(ctx context.Context, stream, name, group string) error {
+	endpoint, err := c.controlEndpoint(ctx, consumerUnpin, stream, name, Requirement{"UnpinConsumer", Release2_11})
+	if err == nil {
+		_, err = Call[struct{}](ctx, c, endpoint, map[string]string{"group": group})
+	}
+	return Bare(err, c.Err.ConsumerNotFound)
+}
+
+// ResetConsumer starts delivery again at a sequence, or with 0 at the ack floor.
+func ResetConsumer[Reply any](ctx context.Context, c *Client, stream, name string, sequence uint64) (*Reply, error) {
+	endpoint, err := c.controlEndpoint(ctx, consumerReset, stream, name, Requirement{"ResetConsumer", Release2_14})
+	if err != nil {
+		return nil, err
+	}
+	// The consumer itself answers a reset, so a missing one would mean a timeout.
+	asking, cancel := c.BoundToHalf(ctx)
+	defer cancel()
+	if _, err := c.ConsumerInfo(asking, stream, name); c.Err.IsConsumerGone(err) {
+		return nil, err
+	}
+	info, err := Call[ConsumerInfo](ctx, c, endpoint, struct {
+		Sequence uint64 `json:"seq,omitempty"`
+	}{sequence})
+	switch {
+	case err != nil:
+		return nil, Bare(err, c.Err.ConsumerInvalidReset)
+	case info.Name == "":
+		return nil, c.Err.ConsumerResetResponseEmpty
+	}
+	return Decode[Reply](c.Err, info.JSON)
+}

@@ -1,0 +1,126 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hawser/hawser/internal/core"
+)
+
+// Errors is a face's table of errors. The engine returns the face's own values,
+// so that == holds wherever an error leaves. Each is named as in package jetstream.
+type Errors struct {
+	// FromAPI and ToAPI convert a server's refusal. ToAPI returns nil for any other error.
+	FromAPI func(*Error) error
+	ToAPI   func(error) *Error
+	// SequencesGone describes messages that a stream has removed unread.
+	SequencesGone func(stream string, first, last uint64) error
+
+	InvalidOption, InvalidSubject, InvalidJetStreamResponse, IncompleteList, JetStreamNotEnabled, JetStreamNotEnabledForAccount, BadRequest, ConnectionClosed error
+	StreamNameRequired, InvalidStreamName, StreamNotFound, StreamNameAlreadyInUse, MsgNotFound, MsgDeleteUnsuccessful                                         error
+	InvalidJSAck, NoStreamResponse, AsyncPublishTimeout, JetStreamPublisherClosed, TooManyStalledMsgs                                                         error
+	InvalidConsumerName, ConsumerNotFound, ConsumerExists, ConsumerCreationResponseEmpty, ConsumerResetResponseEmpty, ConsumerInvalidReset                    error
+	ConsumerDeleted, ConsumerLeadershipChanged, ConsumerAlreadyConsuming, NotPullConsumer, ServerShutdown, PinIDMismatch                                      error
+	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed                                                                              error
+	OrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume, OrderedConsumerConcurrentRequests, OrderedConsumerNotCreated, OrderedConsumerReset                  error
+	BucketNotFound, BucketExists, InvalidBucketName, BadBucket, HistoryTooLarge, LimitMarkerTTLNotSupported, TTLOnDeleteNotSupported                          error
+	InvalidKey, KeyNotFound, KeyExists, KeyRevisionMismatch, NoKeysFound                                                                                      error
+	InvalidStoreName, NameRequired, BadObjectMeta, ObjectNotFound, NoObjectsFound, ObjectAlreadyExists, UpdateMetaDeleted                                     error
+	ObjectRequired, LinkNotAllowed, NoLinkToDeleted, NoLinkToLink, CantGetBucket                                                                              error
+	DigestMismatch, InvalidDigestFormat, ObjectChanged, ObjectIncomplete, ObjectOutcomeUnknown                                                                error
+}
+
+// Option returns the error for a bad option.
+func (e *Errors) Option(reason string) error { return fmt.Errorf("%w: %s", e.InvalidOption, reason) }
+
+// IsRefusal reports whether err is a server's answer.
+func (e *Errors) IsRefusal(err error) bool { return e.ToAPI(err) != nil }
+
+// HasCode reports whether err is a server's answer with one of the codes.
+func (e *Errors) HasCode(err error, codes ...uint16) bool {
+	refusal := e.ToAPI(err)
+	return refusal != nil && slices.Contains(codes, refusal.ErrCode)
+}
+
+// IsConflict reports whether a publish was refused for its expected sequence.
+func (e *Errors) IsConflict(err error) bool {
+	return e.HasCode(err, codeWrongLastSequence, codeWriteInFlight)
+}
+
+// IsConsumerGone reports whether err is the server's word that a consumer is not there.
+func (e *Errors) IsConsumerGone(err error) bool {
+	return errors.Is(err, e.ConsumerNotFound) || errors.Is(err, e.StreamNotFound)
+}
+
+// WasUnheard reports whether a publish that failed with err reached no stream.
+func (e *Errors) WasUnheard(err error) bool {
+	return errors.Is(err, e.NoStreamResponse) || errors.Is(err, core.ErrPermissionViolation) ||
+		errors.Is(err, core.ErrMaxPayload) || errors.Is(err, core.ErrMaxControlLine)
+}
+
+// CutShort returns the error of a listing that lacks entries.
+func (e *Errors) CutShort(cause error) error { return fmt.Errorf("%w: %w", e.IncompleteList, cause) }
+
+// Bare returns the first of sentinels that err matches, or else err. Each call
+// names those that nats.go returns in the same place, since programs use ==.
+func Bare(err error, sentinels ...error) error {
+	for _, sentinel := range sentinels {
+		if errors.Is(err, sentinel) {
+			return sentinel
+		}
+	}
+	return err
+}
+
+// Codes of the errors that the engine acts on.
+const (
+	codeBadRequest          = 10003
+	codeConsumerNotFound    = 10014
+	CodeStreamNotFound      = 10059
+	codeWrongLastSequence   = 10071
+	CodeJetStreamNotEnabled = 10076
+	CodeInactiveTooLong     = 10153
+	CodeDuplicateInProcess  = 10158
+	codeWriteInFlight       = 10164
+)
+
+// transientCodes are the errors whose cause passes by itself: no leader, a
+// stream or consumer offline, a write in flight, overload, no room just now.
+var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167}
+
+// A stream that discards new messages is full until some are consumed, expire or
+// are deleted. Only the description tells that from other failures to store.
+const codeStoreFailed = 10077
+
+var streamFull = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
+
+// IsTransient reports whether a request that failed with the given err_code and
+// description may succeed later, unchanged.
+func IsTransient(errCode uint16, description string) bool {
+	return slices.Contains(transientCodes, errCode) || errCode == codeStoreFailed && slices.Contains(streamFull, description)
+}
+
+// Error is the error in a reply of the API.
+type Error struct {
+	Code        int    `json:"code"`
+	ErrCode     uint16 `json:"err_code"`
+	Description string `json:"description"`
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("nats: API error: code=%d err_code=%d description=%s", e.Code, e.ErrCode, e.Description)
+}
+
+// Is matches any target that stands for the same err_code, which lets the
+// sentinels of package jetstream match errors of the root package.
+func (e *Error) Is(target error) bool {
+	coded, ok := target.(interface{ HasErrCode(uint16) bool })
+	return ok && coded.HasErrCode(e.ErrCode)
+}
+
+// Retryable reports whether the error is transient.
+func (e *Error) Retryable() bool { return IsTransient(e.ErrCode, e.Description) }
+
+// HasErrCode lets e stand as a sentinel.
+func (e *Error) HasErrCode(code uint16) bool { return e.ErrCode == code }

@@ -1,0 +1,128 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// StoredMsg is a message as its stream holds it.
+type StoredMsg struct {
+	Subject  string
+	Sequence uint64
+	Header   core.Header
+	Data     []byte
+	Time     time.Time
+}
+
+// GetRequest selects a message.
+type GetRequest struct {
+	Sequence uint64 `json:"seq,omitempty"`
+	NextFor  string `json:"next_by_subj,omitempty"`
+	LastFor  string `json:"last_by_subj,omitempty"`
+}
+
+// Get reads a message from any replica, if the stream allows that.
+func (s *Stream) Get(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+	if s.CachedInfo().Config.AllowDirect {
+		return s.getDirect(ctx, request)
+	}
+	return s.getFromLeader(ctx, request)
+}
+
+// GetFromLeader remembers a denial, which the ErrorHandler then hears only once.
+func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+	if s.leaderDenied.Load() {
+		return nil, core.ErrPermissionViolation
+	}
+	msg, err := s.getFromLeader(ctx, request)
+	if errors.Is(err, core.ErrPermissionViolation) {
+		s.leaderDenied.Store(true)
+	}
+	return msg, err
+}
+
+func (s *Stream) getFromLeader(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+	type stored struct {
+		Subject  string    `json:"subject"`
+		Sequence uint64    `json:"seq"`
+		Header   []byte    `json:"hdrs"`
+		Data     []byte    `json:"data"`
+		Time     time.Time `json:"time"`
+	}
+	reply, err := Call[struct {
+		Message stored `json:"message"`
+	}](ctx, s.Client, EndpointMsgGet+s.Name, request)
+	if err != nil {
+		return nil, Bare(err, s.Client.Err.MsgNotFound)
+	}
+	m := reply.Message
+	if m.Sequence == 0 {
+		return nil, s.Client.Err.InvalidJetStreamResponse
+	}
+	msg := &StoredMsg{Subject: m.Subject, Sequence: m.Sequence, Data: m.Data, Time: m.Time}
+	if len(m.Header) > 0 {
+		var ok bool
+		if msg.Header, _, ok = wire.DecodeHeader(string(m.Header)); !ok {
+			return nil, core.ErrBadHeaderMsg
+		}
+	}
+	return msg, nil
+}
+
+func (s *Stream) getDirect(ctx context.Context, request GetRequest) (_ *StoredMsg, err error) {
+	endpoint := directGet + s.Name
+	var body []byte
+	if request.LastFor != "" {
+		endpoint += "." + request.LastFor // where permissions can see it
+	} else if body, err = json.Marshal(request); err != nil {
+		return nil, err
+	}
+	reply, err := s.Client.Request(ctx, endpoint, body)
+	if err != nil {
+		return nil, err
+	}
+	// A stored message can have a Status header of its own, but a refusal has no sequence.
+	if reply.Header.Get("Nats-Sequence") == "" {
+		return nil, s.Client.directRefusal(reply.Header)
+	}
+	return s.Client.directMsg(reply)
+}
+
+// directRefusal returns the error that the leader would have given.
+func (c *Client) directRefusal(h core.Header) error {
+	const notFound, badRequest = 404, 408
+	status, err := strconv.Atoi(h.Get(wire.StatusKey))
+	refusal := &Error{Code: status, Description: h.Get(wire.DescriptionKey)}
+	switch {
+	case err != nil:
+		return c.Err.InvalidJetStreamResponse
+	case status == notFound:
+		return c.Err.MsgNotFound
+	case status == badRequest:
+		refusal.ErrCode = codeBadRequest
+	}
+	return c.Err.FromAPI(refusal)
+}
+
+func (c *Client) directMsg(reply core.Msg) (*StoredMsg, error) {
+	// The server's values follow any that were stored, as on a republished message.
+	last := func(key string) string {
+		if values := reply.Header[key]; len(values) > 0 {
+			return values[len(values)-1]
+		}
+		return ""
+	}
+	seq, seqErr := strconv.ParseUint(last("Nats-Sequence"), 10, 64)
+	stored, timeErr := time.Parse(time.RFC3339Nano, last("Nats-Time-Stamp"))
+	if err := errors.Join(seqErr, timeErr); err != nil {
+		return nil, fmt.Errorf("%w: %w", c.Err.InvalidJetStreamResponse, err)
+	}
+	return &StoredMsg{Subject: last("Nats-Subject"), Sequence: seq, Header: reply.Header, Data: reply.Data, Time: stored}, nil
+}

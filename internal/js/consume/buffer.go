@@ -1,0 +1,254 @@
+package consume
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/slab"
+	"github.com/hawser/hawser/internal/workers"
+)
+
+// Amount is a number of messages and their bytes.
+type Amount struct{ Msgs, Bytes int }
+
+func (a *Amount) add(m *Msg) { a.Msgs, a.Bytes = a.Msgs+1, a.Bytes+int(m.size) }
+
+// A source brings a Buffer its messages.
+type source interface {
+	// advanceLocked follows each step of the application.
+	advanceLocked()
+	// unsubscribeLocked lets what is on its way arrive, unless discard is set.
+	unsubscribeLocked(discard bool)
+}
+
+// A reader is the application's end of a Buffer: a Handler, an Iterator or a Batch.
+// Each embeds its Buffer, and overrides those of its methods that differ.
+type reader interface {
+	putLocked(*Msg)
+	// wakeLocked follows the last message of a read, and a stop.
+	wakeLocked()
+	closeLocked()
+	// windsUpLocked reports whether it will end by itself, and take no more messages.
+	windsUpLocked() bool
+	// report tells of trouble, and reportEnd why no more messages can come. Only the
+	// fetch loop calls them.
+	report(err error)
+	reportEnd(err error)
+}
+
+// A Buffer holds the messages between a source and a reader, and takes part in the
+// connection's drain. One goroutine, its fetch loop, keeps the source going.
+type Buffer struct {
+	js       *Client
+	consumer Consumer
+	reader   reader
+	capacity int // of a Batch; else 0
+
+	stopCtx  context.Context // ends on Stop
+	drainCtx context.Context // ends on Drain too, and when the quota has arrived
+	cancel   context.CancelFunc
+	drain    context.CancelFunc
+	done     chan struct{}
+
+	awaitsAcks bool // an Iterator whose messages need acks
+
+	mu       sync.Mutex
+	source   source
+	onStop   func()       // called under mu
+	onEnd    func([]*Msg) // likewise, with what was not handed over
+	slab     slab.Slab[Msg]
+	queue    fifo.Queue[*Msg]
+	held     Amount // in the queue, current and retained; for a Batch, all that has arrived
+	current  Amount // the message that the application is working on
+	retained int    // messages that are being worked on after the handler has returned
+	handed   int64
+	quota    int   // how many more may arrive
+	unacked  *Msg  // the last that an Iterator returned, until it is acknowledged
+	endErr   error // why it ended, unless the application asked for that
+
+	dormant      bool // nothing is pulled before the first call of Next
+	running      bool // the handler is being called
+	stopped      bool
+	loopEnded    bool
+	ended        bool
+	connDraining bool
+}
+
+func (b *Buffer) init(parent context.Context, js *Client, consumer Consumer, r reader) {
+	b.js, b.consumer, b.reader, b.done, b.quota = js, consumer, r, make(chan struct{}), math.MaxInt
+	b.stopCtx, b.cancel = context.WithCancel(parent)
+	b.drainCtx, b.drain = context.WithCancel(b.stopCtx)
+}
+
+// start calls prepare, and then runs the fetch loop that it returns, whose error is
+// why no more messages can come.
+func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
+	phase := core.PhaseSubscriptions
+	if b.capacity > 0 && b.js.Conn.InHandler() {
+		phase = core.PhaseReads // the handler's own drain covers what it fetches
+	}
+	if err := b.js.Conn.Join((*member)(b), phase); err != nil {
+		b.cancel()
+		return err
+	}
+	fetchLoop := prepare()
+	b.js.Conn.Go(func() {
+		defer b.markLoopEnded()
+		workers.Guard(func() {
+			if err := b.endWith(fetchLoop()); err != nil {
+				b.reader.reportEnd(err)
+			}
+		}, func() {
+			b.report(workers.ErrGoexit)
+			_ = b.endWith(workers.ErrGoexit) // reported just now
+		})
+	})
+	return nil
+}
+
+// endWith records why the fetch loop has ended, and returns the reason that counts.
+func (b *Buffer) endWith(err error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.stopped {
+		b.endErr = err
+	}
+	return b.endErr
+}
+
+func (b *Buffer) markLoopEnded() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.loopEnded = true
+	b.endIfDoneLocked()
+}
+
+func (b *Buffer) report(err error) {
+	if err != core.ErrConnectionClosed {
+		info := b.consumer.CachedInfo()
+		b.js.Conn.Report(fmt.Errorf("nats: consumer %q of stream %q: %w", info.Name, info.Stream, err))
+	}
+}
+
+func (b *Buffer) reportEnd(error) {}
+
+// Closed returns a channel that is closed when the last handler has returned.
+func (b *Buffer) Closed() <-chan struct{} { return b.done }
+
+// Stop discards the buffered messages.
+func (b *Buffer) Stop() { b.stop(nil) }
+
+func (b *Buffer) stop(reason error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.unacked = nil
+	if b.stopped || b.ended {
+		b.endIfDoneLocked()
+		return
+	}
+	b.stopped, b.endErr = true, reason
+	b.cancel()
+	if b.source != nil {
+		b.source.unsubscribeLocked(true)
+	}
+	if b.onStop != nil {
+		b.onStop()
+	}
+	b.reader.wakeLocked()
+	b.endIfDoneLocked()
+}
+
+// Drain ends after the messages that are buffered or on their way.
+func (b *Buffer) Drain() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.drain()
+	if b.source != nil {
+		b.source.unsubscribeLocked(false)
+	}
+}
+
+// member is a buffer as the connection sees it.
+type member Buffer
+
+func (m *member) ConnDraining() {
+	m.mu.Lock()
+	m.connDraining = true
+	m.mu.Unlock()
+	(*Buffer)(m).Drain()
+}
+
+func (m *member) ConnClosed() { (*Buffer)(m).stop(core.ErrConnectionClosed) }
+
+func (b *Buffer) windsUp() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.reader.windsUpLocked()
+}
+
+// newMsgLocked makes large messages alone, so that keeping a message does not keep
+// much else alive.
+func (b *Buffer) newMsgLocked(raw *core.Msg) (m *Msg) {
+	const maxSlab, smallMsg = 16, 640
+	size := raw.Size()
+	if size > smallMsg {
+		m = new(Msg)
+	} else {
+		m = b.slab.New(maxSlab)
+	}
+	m.Msg, m.buffer, m.size = *raw, b, int32(size)
+	return m
+}
+
+// addLocked takes a message from the source, which wakes the reader after the last.
+func (b *Buffer) addLocked(m *Msg) {
+	b.held.add(m)
+	b.reader.putLocked(m)
+	if b.quota--; b.quota == 0 {
+		b.drain()
+	}
+}
+
+func (b *Buffer) putLocked(m *Msg) { b.queue.Push(m) }
+func (b *Buffer) wakeLocked()      {}
+func (b *Buffer) closeLocked()     {}
+
+// nextLocked returns the next message, or nil. Only now does the one before count as
+// done, so that a buffer of one prefetches nothing.
+func (b *Buffer) nextLocked() (m *Msg) {
+	b.held.Msgs, b.held.Bytes, b.current = b.held.Msgs-b.current.Msgs, b.held.Bytes-b.current.Bytes, Amount{}
+	if b.stopped {
+		return nil
+	}
+	if b.queue.Len() > 0 {
+		m = b.queue.Pop()
+		b.current.add(m)
+		b.handed++
+	}
+	if b.source != nil {
+		b.source.advanceLocked()
+	}
+	return m
+}
+
+// endIfDoneLocked ends a buffer that has nothing left to do.
+func (b *Buffer) endIfDoneLocked() {
+	if !b.ended && b.loopEnded && !b.running && b.retained == 0 && (b.queue.Len() == 0 || b.stopped) {
+		b.ended = true
+		b.cancel()
+		if b.onEnd != nil {
+			b.onEnd(b.queue.Items())
+		}
+		b.queue, b.source = fifo.Queue[*Msg]{}, nil
+		b.reader.closeLocked()
+		close(b.done)
+	}
+	// The connection stays open for the ack of an iterator's last message.
+	if b.ended && (b.unacked == nil || !b.connDraining) {
+		b.js.Conn.Leave((*member)(b))
+	}
+}

@@ -1,0 +1,158 @@
+// Package consume brings the messages of consumers to the application: by pull or
+// by push, from a consumer that it names or from a series of ordered ones.
+// Client has what the consumers of one API client share.
+package consume
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+)
+
+type Client struct {
+	*api.Client
+	idle       idleConsumers
+	pullWindow pullWindow
+}
+
+// Consumer is a Named, an Ordered or a Push.
+type Consumer interface {
+	CachedInfo() *api.ConsumerInfo
+	Info(context.Context) (*api.ConsumerInfo, error)
+}
+
+// A Puller is a Consumer that is asked for its messages.
+type Puller interface {
+	Consumer
+	client() *Client
+	run(b *Buffer, plan Plan) error
+}
+
+// begin starts to fill b from c.
+func begin(ctx context.Context, c Puller, b *Buffer, r reader, plan Plan) error {
+	js := c.client()
+	if err := plan.checkPriority(js.Err, &c.CachedInfo().Config); err != nil {
+		return err
+	}
+	b.init(ctx, js, c, r)
+	b.quota = tighter(b.quota, plan.StopAfter)
+	err := c.run(b, plan)
+	if err != nil {
+		b.cancel()
+	}
+	return err
+}
+
+// handle knows a consumer's latest state.
+type handle struct {
+	js   *Client
+	info atomic.Pointer[api.ConsumerInfo]
+}
+
+func (h *handle) client() *Client { return h.js }
+
+// CachedInfo returns the server's latest report.
+func (h *handle) CachedInfo() *api.ConsumerInfo { return h.info.Load() }
+
+// Info asks for a report.
+func (h *handle) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+	known := h.CachedInfo()
+	info, err := h.js.ConsumerInfo(ctx, known.Stream, known.Name)
+	if err == nil {
+		h.info.Store(info)
+	}
+	return info, err
+}
+
+// isGone asks the server why a consumer is quiet, and learns its present limits.
+// It asks twice, since a server that is catching up may not know of it yet.
+func (h *handle) isGone(ctx context.Context) bool {
+	const probeTimeout = 2 * time.Second
+	for _, pause := range []int{0, 3} {
+		probe, cancel := h.js.WithReplyTimeout(ctx, probeTimeout)
+		err := backoff.Wait(probe, pause)
+		if err == nil {
+			_, err = h.Info(probe)
+		}
+		cancel()
+		if !h.js.Err.IsConsumerGone(err) {
+			return false
+		}
+	}
+	return true
+}
+
+// Named is a pull consumer that the application manages.
+type Named struct {
+	handle
+	pin atomic.Pointer[string] // given by a consumer that has pinned this client
+}
+
+// NewNamed returns a handle on the consumer that info reports on.
+func (js *Client) NewNamed(info *api.ConsumerInfo) *Named {
+	c := &Named{handle: handle{js: js}}
+	c.info.Store(info)
+	return c
+}
+
+func (c *Named) run(b *Buffer, plan Plan) error {
+	return b.start(func() func() error {
+		p := b.startPull(c.CachedInfo(), plan, &c.pin, nil)
+		if plan.isFetch() {
+			return func() error { return b.fetchOutcome(c.fetchOnce(b, p)) }
+		}
+		return func() error { return c.keepPulling(b, p) }
+	})
+}
+
+// fetchOnce waits for a link only if it has not had one, or left it on purpose.
+func (c *Named) fetchOnce(b *Buffer, p *pull) (err error) {
+	defer func() { p.finish(err != nil) }()
+	for {
+		err = p.watch()
+		b.mu.Lock()
+		cutOff := p.asked > p.stale && !p.moved
+		b.mu.Unlock()
+		if err != core.ErrDisconnected || cutOff {
+			return err
+		}
+		ctx, cancel := context.WithDeadline(b.drainCtx, p.requested.deadline)
+		err = b.js.Conn.RoundTrip(ctx)
+		cancel()
+		if err != nil {
+			return core.ErrDisconnected
+		}
+		p.begin(c.CachedInfo())
+	}
+}
+
+func (c *Named) keepPulling(b *Buffer, p *pull) error {
+	defer p.finish(false)
+	for failures := 0; ; failures++ {
+		err := p.watch()
+		if p.hasWorked() || err == core.ErrDisconnected {
+			failures = 0
+		}
+		switch {
+		case b.drainCtx.Err() != nil:
+			return nil
+		case c.js.isTerminal(err):
+			return err
+		case err == core.ErrDisconnected: // the connection has told of it
+		case err == c.js.Err.ConsumerLeadershipChanged, err == c.js.Err.ServerShutdown, err == c.js.Err.PinIDMismatch, err == c.js.Err.MaxBytesExceeded:
+			b.reader.report(err)
+		case c.isGone(b.drainCtx):
+			return c.js.Err.ConsumerDeleted
+		case b.drainCtx.Err() == nil:
+			b.reader.report(err)
+		}
+		if backoff.Wait(b.drainCtx, failures) != nil || b.js.Conn.RoundTrip(b.drainCtx) != nil {
+			return nil
+		}
+		p.begin(c.CachedInfo())
+	}
+}

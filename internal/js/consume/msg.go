@@ -1,0 +1,177 @@
+package consume
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+)
+
+var (
+	ackBody      = []byte("+ACK")
+	nakBody      = []byte("-NAK")
+	progressBody = []byte("+WPI")
+	termBody     = []byte("+TERM")
+)
+
+// Msg is a delivery, with the methods that acknowledge it.
+type Msg struct {
+	core.Msg
+	buffer *Buffer
+	size   int32 // as the server charges it against max_bytes; if pushed, as the buffer counts it
+	acked  atomic.Bool
+}
+
+// Ack says that the message has been dealt with.
+func (m *Msg) Ack() error { return m.ack(ackBody) }
+
+// Nak asks for the message to be delivered again at once.
+func (m *Msg) Nak() error { return m.ack(nakBody) }
+
+// Term says that the message is never to be delivered again.
+func (m *Msg) Term() error { return m.ack(termBody) }
+
+// NakWithDelay is Nak after a delay.
+func (m *Msg) NakWithDelay(delay time.Duration) error {
+	if delay <= 0 {
+		return m.Nak()
+	}
+	return m.ack(fmt.Appendf(nil, `%s {"delay":%d}`, nakBody, delay-m.addedDelay()))
+}
+
+// addedDelay is what the server adds to the delay of a nak on a consumer with
+// BackOff: it backdates the delivery by the first step, and waits for the present one.
+func (m *Msg) addedDelay() time.Duration {
+	steps := m.buffer.consumer.CachedInfo().Config.BackOff
+	if len(steps) == 0 {
+		return 0
+	}
+	ack, _ := api.ParseAck(m.Reply)
+	return steps[min(max(ack.Deliveries, 1), uint64(len(steps)))-1] - steps[0]
+}
+
+// TermWithReason is Term with a text for the server's advisory.
+func (m *Msg) TermWithReason(reason string) error {
+	if reason == "" {
+		return m.Term()
+	}
+	return m.ack(fmt.Appendf(nil, "%s %s", termBody, reason))
+}
+
+// InProgress starts the message's AckWait anew.
+func (m *Msg) InProgress() error {
+	if m.acked.Load() {
+		return m.buffer.js.Err.MsgAlreadyAckd
+	}
+	return m.respond(progressBody)
+}
+
+// DoubleAck is Ack that waits until the consumer has taken note.
+func (m *Msg) DoubleAck(ctx context.Context) error {
+	return m.ackWith(func() error {
+		ctx, cancel := m.buffer.js.Bound(ctx)
+		defer cancel()
+		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: ackBody}, false)
+		return err
+	})
+}
+
+func (m *Msg) ack(body []byte) error {
+	return m.ackWith(func() error { return m.respond(body) })
+}
+
+func (m *Msg) respond(body []byte) error {
+	if m.Reply == "" {
+		return core.ErrMsgNoReply
+	}
+	return m.buffer.js.Conn.Publish(m.Reply, body)
+}
+
+// ackWith leaves the message open if send fails, so that it can be tried again.
+func (m *Msg) ackWith(send func() error) error {
+	if m.acked.Swap(true) {
+		return m.buffer.js.Err.MsgAlreadyAckd
+	}
+	err := send()
+	if b := m.buffer; err != nil {
+		m.acked.Store(false)
+	} else if b.awaitsAcks {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.unacked == m {
+			b.unacked = nil
+			b.endIfDoneLocked()
+		}
+	}
+	return err
+}
+
+// Retained is a message that is worked on after its handler has returned. It takes
+// up room in its buffer, and its AckWait is extended.
+type Retained struct {
+	*Msg
+	mu    sync.Mutex
+	timer *time.Timer // nil once extending has stopped
+}
+
+// Retain may be called only by the message's handler. Release must follow.
+func (m *Msg) Retain() *Retained {
+	b, r := m.buffer, &Retained{Msg: m}
+	b.mu.Lock()
+	b.current.Msgs, b.retained = 0, b.retained+1
+	b.mu.Unlock()
+
+	cfg := &b.consumer.CachedInfo().Config
+	ackWait := cfg.AckWait
+	for _, step := range cfg.BackOff {
+		ackWait = tighter(ackWait, step)
+	}
+	period := max(ackWait/3, time.Millisecond) // one extension may go missing
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.timer = time.AfterFunc(period, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if conn := b.js.Conn; r.timer != nil && conn.Context().Err() == nil {
+			_ = conn.Send(m.Reply, "", progressBody) // it fails without a link, which the connection reports
+			r.timer.Reset(period)
+		}
+	})
+	return r
+}
+
+// StopExtending sees to it that no extension follows, which would undo the delay of a nak.
+func (r *Retained) StopExtending() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.timer != nil {
+		r.timer.Stop()
+		r.timer = nil
+	}
+}
+
+// IsStopped reports whether the application wants no more messages handled.
+func (r *Retained) IsStopped() bool { return r.buffer.stopCtx.Err() != nil }
+
+// Report tells the ErrorHandler of a failure to handle the message.
+func (r *Retained) Report(err error) {
+	at, _ := api.ParseAck(r.Reply)
+	r.buffer.report(fmt.Errorf("message %d, delivery %d: %w", at.StreamSeq, at.Deliveries, err))
+}
+
+// Release gives the message's room back.
+func (r *Retained) Release() {
+	r.StopExtending()
+	b := r.buffer
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held.Msgs, b.retained = b.held.Msgs-1, b.retained-1
+	if b.source != nil {
+		b.source.advanceLocked()
+	}
+	b.endIfDoneLocked()
+}

@@ -1,0 +1,268 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
+)
+
+// Ordered reads a stream in order by pull, for one call at a time.
+type Ordered struct {
+	handle
+	orderedSource
+	noPin   atomic.Pointer[string]
+	serving atomic.Pointer[Buffer] // the call that has the turn, or had it last
+	created int                    // owned by the goroutine that is in the engine
+
+	mu      sync.Mutex
+	last    *Buffer // the latest call
+	fetches bool    // what kind of call that was
+
+	// The call that holds the turn owns the engine, and what earlier calls had
+	// admitted but not handed over when they were stopped.
+	turn   chan struct{}
+	unread []*Msg
+
+	// Guarded by idleConsumers.mu.
+	idleTimer *time.Timer // nil while a call uses the consumer
+	released  bool        // it was deleted for lack of use
+}
+
+// NewOrdered creates the first consumer.
+func (js *Client) NewOrdered(ctx context.Context, cfg OrderedConfig) (*Ordered, error) {
+	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, nuid.Next())
+	c := &Ordered{handle: handle{js: js}, turn: make(chan struct{}, 1)}
+	c.report = js.Conn.Report
+	c.init(js.Client, cfg, c, ordered.Config{})
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	if err := c.engine.Start(ctx); err != nil {
+		return nil, err
+	}
+	js.idle.add(c)
+	return c, nil
+}
+
+// Resume implements ordered.Source. A pull consumer sends nothing unasked, so
+// nothing was held back.
+func (c *Ordered) Resume(*ordered.Reset) {}
+
+// Report implements ordered.Source.
+func (c *Ordered) Report(err error) {
+	if b := c.serving.Load(); b != nil {
+		b.reader.report(err)
+	} else {
+		c.report(err)
+	}
+}
+
+// Open implements ordered.Source.
+func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
+	cfg := c.configAt(at)
+	if stream := at.Stream; stream == nil || stream.Interest {
+		cfg.Inactive = cmp.Or(c.cfg.Inactive, interestInactive)
+	} else {
+		// Pulls are far apart on a slow link.
+		cfg.Inactive, cfg.Replicas = cmp.Or(c.cfg.Inactive, max(pullInactive, 10*stream.Latency)), 1
+	}
+	for {
+		c.created++
+		cfg.Name = c.cfg.NamePrefix + "_" + strconv.Itoa(c.created)
+		info, err := c.create(ctx, &cfg, cfg.FilterSubject, api.Create)
+		switch {
+		case errors.Is(err, c.js.Err.ConsumerExists), err == nil && info.Delivered.Consumer > 0:
+			// Another process or an earlier run has the name. If the configurations
+			// agree, the server returns the consumer that it has.
+			c.live.Store(nil)
+		case c.js.Err.HasCode(err, api.CodeInactiveTooLong) && c.cfg.Inactive == 0 && cfg.Inactive > 0:
+			cfg.Inactive = 0 // our default is above the stream's limit
+		case err != nil:
+			return ordered.Consumer{}, err
+		default:
+			c.info.Store(info)
+			return stateOf(info), nil
+		}
+	}
+}
+
+// Info reports on the present consumer, and makes one if the last was idle for too long.
+func (c *Ordered) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+	if ctx == nil {
+		return nil, core.ErrInvalidContext
+	}
+	if c.tryTurn() {
+		defer c.endTurn()
+		if c.js.idle.remove(c) {
+			ctx, cancel := c.js.Bound(ctx)
+			defer cancel()
+			if err := c.engine.Start(ctx); err != nil {
+				c.js.idle.release(c)
+				return nil, err
+			}
+		}
+	}
+	if c.live.Load() == nil {
+		return nil, c.js.Err.OrderedConsumerNotCreated
+	}
+	return c.handle.Info(ctx)
+}
+
+func (c *Ordered) tryTurn() bool {
+	select {
+	case c.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitTurn takes a free turn even for a call that has been stopped, which then
+// deletes the consumer.
+func (c *Ordered) awaitTurn(ctx context.Context) error {
+	if c.tryTurn() {
+		return nil
+	}
+	select {
+	case c.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Ordered) endTurn() {
+	if c.live.Load() != nil {
+		c.js.idle.add(c)
+	}
+	<-c.turn
+}
+
+func (c *Ordered) run(b *Buffer, plan Plan) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	previous := c.last
+	switch {
+	case previous == nil:
+	case c.fetches && !plan.isFetch():
+		return c.js.Err.OrderConsumerUsedAsFetch
+	case !c.fetches && plan.isFetch():
+		return c.js.Err.OrderConsumerUsedAsConsume
+	case !previous.windsUp():
+		return c.js.Err.OrderedConsumerConcurrentRequests
+	}
+
+	fetchLoop := func() error { return b.fetchOutcome(c.fetch(b, plan)) }
+	if !plan.isFetch() {
+		fetchLoop = func() error { return c.consume(b, plan) }
+	}
+	err := b.start(func() func() error {
+		return func() error {
+			if err := c.awaitTurn(b.stopCtx); err != nil {
+				return err
+			}
+			c.takeOver(b)
+			return fetchLoop()
+		}
+	})
+	if err == nil {
+		c.last, c.fetches = b, plan.isFetch()
+	}
+	return err
+}
+
+// pullOnce replaces the consumer if that is due, and pulls until trouble comes.
+// It returns the trouble, which the next call mends, or the failure to replace.
+func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, failure error) {
+	if c.engine.Check(ctx); c.engine.Due() {
+		if err := c.engine.Recover(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if plan.defaultBeat && c.engine.Stream().Replicated() {
+		plan.Heartbeat = min(plan.Heartbeat, ordered.ReplicatedHeartbeat)
+	}
+	p := b.startPull(c.CachedInfo(), plan, &c.noPin, c.engine)
+	trouble = p.watch()
+	p.finish(trouble != nil)
+	switch {
+	case trouble == nil:
+	case trouble == core.ErrDisconnected:
+		c.engine.Break(core.ErrDisconnected)
+	case trouble == c.js.Err.MaxBytesExceeded && plan.isFetch(), c.js.isTerminal(trouble) && trouble != c.js.Err.ConsumerDeleted:
+		return nil, trouble // no other consumer would do better
+	default:
+		c.engine.Break(trouble)
+		// One reset that mends it is routine. Trouble from the start is not.
+		if !plan.isFetch() && trouble != c.js.Err.ConsumerDeleted && (!p.hasWorked() || trouble == c.js.Err.MaxBytesExceeded) {
+			b.reader.report(trouble)
+		}
+	}
+	return trouble, nil
+}
+
+func (c *Ordered) consume(b *Buffer, plan Plan) error {
+	defer c.engine.Break(nil)
+	defer c.Retire()
+	for b.drainCtx.Err() == nil {
+		if _, failure := c.pullOnce(b.drainCtx, b, plan); failure != nil && b.drainCtx.Err() == nil {
+			return failure
+		}
+	}
+	return nil
+}
+
+// takeOver gives b the turn until it ends, and what the call before left unread.
+func (c *Ordered) takeOver(b *Buffer) {
+	c.js.idle.remove(c)
+	c.serving.Store(b)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(c.unread) > 0 && b.quota > 0 {
+		b.addLocked(c.unread[0])
+		c.unread = c.unread[1:]
+	}
+	b.onStop = c.Retire // at once, in case the connection closes next
+	b.onEnd = func(unread []*Msg) {
+		c.unread = slices.Concat(unread, c.unread)
+		c.endTurn()
+	}
+	b.reader.wakeLocked()
+}
+
+func (c *Ordered) fetch(b *Buffer, plan Plan) error {
+	ctx, cancel := c.js.fetchContext(b.drainCtx, &plan)
+	defer cancel()
+	for {
+		trouble, failure := c.pullOnce(ctx, b, plan)
+		if failure == context.Canceled && b.drainCtx.Err() == nil {
+			failure = context.DeadlineExceeded
+		}
+		if failure != nil {
+			return fmt.Errorf("%w: %w", c.js.Err.OrderedConsumerReset, failure)
+		}
+		if trouble == nil && !b.windsUp() {
+			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.
+			if info, err := c.handle.Info(ctx); err == nil {
+				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, false)
+			}
+		}
+		if b.windsUp() || !c.engine.Due() {
+			return nil
+		}
+		if time.Now().After(plan.deadline) {
+			return cmp.Or(trouble, c.js.Err.OrderedConsumerReset)
+		}
+	}
+}

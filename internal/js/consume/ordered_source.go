@@ -1,0 +1,135 @@
+package consume
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
+)
+
+const (
+	// The server removes a consumer that has been unused for so long, as after a
+	// crash. An interest stream drops the messages of a consumer that goes.
+	pushInactive     = 5 * time.Second // the server's default
+	pullInactive     = 30 * time.Second
+	interestInactive = 5 * time.Minute
+)
+
+// OrderedConfig describes the consumers of an ordered read, by pull or by push.
+type OrderedConfig struct {
+	Stream      string
+	Subjects    []string
+	Start       ordered.Position
+	HeadersOnly bool
+
+	// Only for a pull.
+	ReplayPolicy json.RawMessage
+	Inactive     time.Duration
+	Metadata     map[string]string
+	NamePrefix   string
+	MaxAttempts  int
+}
+
+// temporaryConsumer is the configuration of one of them. Without num_replicas the
+// server makes one replica, except on an interest stream, which demands its own number.
+type temporaryConsumer struct {
+	Name           string            `json:"name"`
+	DeliverPolicy  string            `json:"deliver_policy"`
+	StartSeq       uint64            `json:"opt_start_seq,omitempty"`
+	StartTime      *time.Time        `json:"opt_start_time,omitempty"`
+	FilterSubject  string            `json:"filter_subject,omitempty"`
+	FilterSubjects []string          `json:"filter_subjects,omitempty"`
+	HeadersOnly    bool              `json:"headers_only,omitempty"`
+	ReplayPolicy   json.RawMessage   `json:"replay_policy,omitempty"`
+	Metadata       map[string]string `json:"metadata,omitempty"`
+	Inactive       time.Duration     `json:"inactive_threshold,omitempty"`
+	Replicas       int               `json:"num_replicas,omitempty"`
+	AckPolicy      string            `json:"ack_policy"`
+	MaxAckPending  int               `json:"max_ack_pending"` // -1, or a stream's limit would be inherited and refused
+	MemoryStorage  bool              `json:"mem_storage"`
+
+	DeliverSubject string        `json:"deliver_subject,omitempty"`
+	Heartbeat      time.Duration `json:"idle_heartbeat,omitempty"`
+	MaxDeliver     int           `json:"max_deliver,omitempty"`
+	FlowControl    bool          `json:"flow_control,omitempty"`
+}
+
+var deliverPolicies = [...]string{
+	ordered.FromFirst: "all", ordered.FromNew: "new", ordered.FromLast: "last", ordered.FromLastPerSubject: "last_per_subject",
+	ordered.FromSequence: "by_start_sequence", ordered.FromTime: "by_start_time",
+}
+
+// orderedSource makes and deletes the consumers of an ordered read, one after
+// another. Ordered and feed each add the rest of ordered.Source.
+type orderedSource struct {
+	ordered.API
+	cfg          OrderedConfig
+	engine       *ordered.Engine
+	report       func(error) // may be called on the goroutine that reads the socket
+	live         atomic.Pointer[liveConsumer]
+	deleteDenied atomic.Bool
+}
+
+// A liveConsumer exists on the server, or may do so if it is unconfirmed.
+type liveConsumer struct {
+	name        string
+	unconfirmed bool
+}
+
+func (src *orderedSource) init(js *api.Client, cfg OrderedConfig, whole ordered.Source, settings ordered.Config) {
+	cfg.Subjects, cfg.Metadata = slices.Clone(cfg.Subjects), maps.Clone(cfg.Metadata)
+	src.cfg, src.API = cfg, ordered.API{Client: js, StreamName: cfg.Stream, Filters: cfg.Subjects}
+	settings.Start, settings.MaxAttempts = cfg.Start, cfg.MaxAttempts
+	settings.Gone = func(r ordered.Range) error { return js.Err.SequencesGone(cfg.Stream, r.First, r.Last) }
+	src.engine = ordered.New(whole, settings)
+}
+
+func (src *orderedSource) Sync(ctx context.Context) error { return src.Client.Conn.RoundTrip(ctx) }
+
+func (src *orderedSource) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
+	return src.Client.Conn.AwaitBacklog(ctx, silence)
+}
+
+func (src *orderedSource) configAt(at ordered.Spec) temporaryConsumer {
+	cfg := temporaryConsumer{
+		DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence, StartTime: at.StartTime(),
+		HeadersOnly: src.cfg.HeadersOnly, ReplayPolicy: src.cfg.ReplayPolicy, Metadata: src.cfg.Metadata,
+		AckPolicy: "none", MaxAckPending: -1, MemoryStorage: true,
+	}
+	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.Subjects)
+	return cfg
+}
+
+// create makes cfg the live consumer before it asks, so that a Retire meanwhile deletes it.
+func (src *orderedSource) create(ctx context.Context, cfg *temporaryConsumer, filter string, action api.Action) (*api.ConsumerInfo, error) {
+	asked := &liveConsumer{cfg.Name, true}
+	src.live.Store(asked)
+	info, err := api.SendConsumer(ctx, src.Client, src.StreamName, cfg.Name, filter, action, cfg)
+	switch {
+	case err == nil:
+		src.live.CompareAndSwap(asked, &liveConsumer{name: cfg.Name})
+	case err != core.ErrDisconnected && err != core.ErrMaxSubscriptionsExceeded && ctx.Err() == nil: // only after these may it exist all the same
+		src.live.CompareAndSwap(asked, nil)
+	}
+	return info, err
+}
+
+func stateOf(info *api.ConsumerInfo) ordered.Consumer {
+	return ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader}
+}
+
+func (src *orderedSource) Retire() {
+	if c := src.live.Swap(nil); c != nil && !src.deleteDenied.Load() {
+		src.Client.DeleteInBackground(src.StreamName, c.name, c.unconfirmed, func(err error) {
+			if !src.deleteDenied.Swap(true) {
+				src.report(err)
+			}
+		})
+	}
+}

@@ -1,0 +1,114 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/hawser/hawser/internal/js/api"
+)
+
+const (
+	// expiryGrace is how late the server may be in saying that a request has ended.
+	expiryGrace = time.Second
+	// A fetch has a deadline to keep, and allows less. The server always gets
+	// minFetchWait in all, so that a short fetch does not fail on a busy machine.
+	fetchGrace   = 250 * time.Millisecond
+	minFetchWait = 750 * time.Millisecond
+)
+
+// watch returns why the pull has stopped asking: nil if the buffer wants no more.
+func (p *pull) watch() error {
+	timer := time.NewTimer(p.untilSilent())
+	defer timer.Stop()
+	waiting := p.b.drainCtx
+	if p.requested.isFetch() {
+		var cancel context.CancelFunc
+		waiting, cancel = p.b.js.fetchContext(waiting, &p.requested)
+		defer cancel()
+	}
+	for {
+		select {
+		case err := <-p.result:
+			return err
+		case <-waiting.Done():
+			if p.b.drainCtx.Err() != nil {
+				return nil
+			}
+			return p.endOverdue()
+		case <-timer.C:
+		}
+		// A backlog may hold up the sign of life. Only a fetch cannot wait out an outage.
+		switch {
+		case p.untilSilent() > 0:
+		case p.requested.isFetch():
+			p.giveUpIfSilent(p.b.js.Conn.AwaitBacklog(waiting, expiryGrace))
+		default:
+			p.giveUpIfSilent(p.b.js.Conn.RoundTrip(waiting) == nil)
+		}
+		timer.Reset(p.untilSilent())
+	}
+}
+
+// fetchContext ends fetchGrace after the deadline of a fetch, or later if its
+// messages are still crossing a slow link.
+func (js *Client) fetchContext(parent context.Context, plan *Plan) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	grace := max(fetchGrace, minFetchWait-plan.Expiry)
+	timer := time.AfterFunc(time.Until(plan.deadline), func() {
+		defer cancel()
+		overdue, stop := js.WithReplyTimeout(ctx, grace+2*min(js.Conn.Link().RTT, expiryGrace))
+		defer stop()
+		<-overdue.Done()
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// endOverdue ends a fetch whose server has not. That is an error unless the
+// consumer's heartbeats have shown that it lives.
+func (p *pull) endOverdue() error {
+	p.b.mu.Lock()
+	defer p.b.mu.Unlock()
+	if p.worked && p.effective.Heartbeat > 0 && p.silence.Left() > 0 {
+		p.endLocked(nil)
+	} else {
+		p.endLocked(p.b.js.Err.NoHeartbeat)
+	}
+	select {
+	case err := <-p.result:
+		return err
+	default: // it was halted
+		return nil
+	}
+}
+
+func (p *pull) giveUpIfSilent(linkWorks bool) {
+	p.b.mu.Lock()
+	defer p.b.mu.Unlock()
+	switch {
+	case p.outstanding.Msgs == 0 || p.silence.Left() > 0 || p.b.drainCtx.Err() != nil:
+	case p.effective.NoWait && linkWorks:
+		p.endLocked(nil) // a consumer that is paused or at MaxAckPending does not answer
+	default:
+		p.endLocked(p.b.js.Err.NoHeartbeat)
+	}
+}
+
+// untilSilent returns when to look again, which is no later than any deadline
+// that is set meanwhile.
+func (p *pull) untilSilent() time.Duration {
+	p.b.mu.Lock()
+	defer p.b.mu.Unlock()
+	wait := silenceTimeout(p.last.Heartbeat)
+	if p.outstanding.Msgs > 0 && !p.over {
+		wait = min(wait, p.silence.Left())
+	}
+	return wait
+}
+
+func silenceTimeout(heartbeat time.Duration) time.Duration {
+	return cmp.Or(api.HeartbeatTimeout(heartbeat), expiryGrace)
+}

@@ -1,0 +1,246 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// A destination is where the messages of a push consumer wait: a Buffer, or the
+// queue of a Subscription.
+type destination interface {
+	sync.Locker
+	// acceptsLocked is asked first, about the messages of one read.
+	acceptsLocked(msgs []core.Msg) bool
+	deliverLocked(*core.Msg)
+	heartbeatLocked(api.Heartbeat)
+	wakeLocked()
+	backlogLocked() core.Backlog
+	ended(error)
+}
+
+// A push receives what a consumer sends by itself, and answers its flow control.
+type push struct {
+	conn core.Conn
+	to   destination
+
+	// Guarded by the destination's lock.
+	inbox core.Inbox
+	flow  api.Flow
+}
+
+func (p *push) subscribeLocked(subject, group string, linkBound bool) error {
+	inbox, err := p.conn.Subscribe(subject, group, linkBound, p)
+	if err == nil {
+		p.inbox = inbox
+	}
+	return err
+}
+
+func (p *push) Receive(msgs []core.Msg) {
+	p.to.Lock()
+	defer p.to.Unlock()
+	if !p.to.acceptsLocked(msgs) {
+		return
+	}
+	for i := range msgs {
+		m := &msgs[i]
+		if m.Status != wire.StatusControl || isStored(m) {
+			p.to.deliverLocked(m)
+			continue
+		}
+		if beat, ok := api.ParseHeartbeat(m.Header); ok {
+			p.to.heartbeatLocked(beat)
+		}
+		backlog := p.to.backlogLocked()
+		p.flow.Note(m.Reply, m.Header, backlog.Delivered+int64(backlog.Msgs))
+	}
+	p.advanceLocked()
+	p.to.wakeLocked()
+}
+
+// isStored goes by the reply subject, since a stored message can carry any status.
+func isStored(m *core.Msg) bool {
+	_, ok := api.ParseAck(m.Reply)
+	return ok
+}
+
+func (p *push) Ended(err error) { p.to.ended(err) }
+
+// advanceLocked waits for the pending limits too, which is how they take effect.
+func (p *push) advanceLocked() {
+	if !p.flow.IsOwed() {
+		return
+	}
+	if backlog := p.to.backlogLocked(); !backlog.Full {
+		if reply, due := p.flow.Due(backlog.Delivered); due {
+			_ = p.conn.Send(reply, "", nil) // if it is lost, a heartbeat asks again
+		}
+	}
+}
+
+func (p *push) unsubscribeLocked(discard bool) {
+	if discard {
+		p.inbox.Close()
+	} else {
+		p.inbox.Drain()
+	}
+}
+
+// quietProbe is how long a push consumer without heartbeats may be silent before
+// the server is asked about it. It sends no word of its own deletion.
+const quietProbe = 30 * time.Second
+
+// Push is a push consumer that the application manages.
+type Push struct {
+	handle
+	active atomic.Pointer[Handler]
+}
+
+// NewPush returns a handle on the consumer that info reports on.
+func (js *Client) NewPush(info *api.ConsumerInfo) *Push {
+	c := &Push{handle: handle{js: js}}
+	c.info.Store(info)
+	return c
+}
+
+// Consume calls handle with each message. Only one call may be active.
+func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handler, error) {
+	h := &Handler{handle: handle, onError: onError}
+	h.init(context.Background(), c.js, c, h)
+	if old := c.active.Load(); old != nil && old.drainCtx.Err() == nil || !c.active.CompareAndSwap(old, h) {
+		h.cancel()
+		return nil, c.js.Err.ConsumerAlreadyConsuming
+	}
+	cfg := &c.CachedInfo().Config
+	d := &bufferDestination{
+		Locker: &h.mu, b: &h.Buffer, consumer: c, slow: make(chan struct{}, 1), refused: make(chan error, 1),
+		silence: api.NewSilence(), timeout: quietProbe, heapPerByte: 2,
+	}
+	d.push = push{conn: c.js.Conn, to: d}
+	// In a group, each heartbeat reaches only one member.
+	if d.beats = cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == ""; d.beats {
+		d.timeout = api.HeartbeatTimeout(cfg.IdleHeartbeat)
+	}
+	if cfg.FlowControl {
+		d.heapPerByte = 4 // a whole window of small messages with headers must fit
+	}
+	return h, h.start(func() func() error {
+		if err := d.subscribe(); err != nil {
+			return func() error { return err }
+		}
+		return d.fetchLoop
+	})
+}
+
+// bufferDestination fills a Buffer from a Push. Its inbox outlives links.
+type bufferDestination struct {
+	sync.Locker
+	push     push
+	b        *Buffer
+	consumer *Push
+	slow     chan struct{}
+	refused  chan error
+	silence  api.Silence
+
+	beats       bool // heartbeats are sure to reach this client
+	timeout     time.Duration
+	heapPerByte int32 // the memory allowed for each byte of the buffer's limit
+	dropping    bool  // guarded by the lock
+}
+
+func (d *bufferDestination) subscribe() error {
+	cfg := &d.consumer.CachedInfo().Config
+	d.Lock()
+	defer d.Unlock()
+	if d.b.source != nil && d.b.drainCtx.Err() != nil {
+		return nil //nolint:nilerr // the fetch loop ends by itself
+	}
+	d.silence.Allow(d.timeout)
+	err := d.push.subscribeLocked(cfg.DeliverSubject, cfg.DeliverGroup, false)
+	if err == nil {
+		d.b.source = &d.push
+	}
+	return err
+}
+
+func (d *bufferDestination) fetchLoop() error {
+	err := d.watch()
+	for failures := 1; err == core.ErrMaxSubscriptionsExceeded; failures++ {
+		d.b.reader.report(err)
+		_ = backoff.Wait(d.b.drainCtx, failures) // subscribe checks that under the lock
+		if err = d.subscribe(); err == nil {
+			err = d.watch()
+		}
+	}
+	defer d.push.inbox.Close()
+	select {
+	case <-d.push.inbox.Drain():
+	case <-d.b.stopCtx.Done():
+	}
+	return err
+}
+
+// watch returns nil when the buffer wants no more.
+func (d *bufferDestination) watch() error {
+	b := d.b
+	for wait := d.silence.Left(); ; wait = cmp.Or(max(d.silence.Left(), 0), d.timeout) {
+		select {
+		case <-b.drainCtx.Done():
+			return nil
+		case err := <-d.refused:
+			return err
+		case <-d.slow:
+			b.reader.report(core.ErrSlowConsumer)
+		case <-time.After(wait):
+			if !d.silence.Outlasts(b.drainCtx, b.js.Conn.RoundTrip) {
+				continue
+			}
+			if d.consumer.isGone(b.drainCtx) {
+				return b.js.Err.ConsumerDeleted
+			}
+			if d.beats && d.silence.Left() <= 0 && b.drainCtx.Err() == nil {
+				b.reader.report(b.js.Err.NoHeartbeat)
+			}
+		}
+	}
+}
+
+func (d *bufferDestination) acceptsLocked([]core.Msg) bool {
+	d.silence.Allow(d.timeout)
+	if d.b.queue.Len() == 0 {
+		d.push.inbox.SetDropping(false)
+	}
+	return !d.b.stopped && !d.b.loopEnded
+}
+
+func (d *bufferDestination) deliverLocked(raw *core.Msg) {
+	switch b := d.b; {
+	case raw.Status != 0 && raw.Reply == "": // nothing that a push consumer acts on
+	case b.held.Msgs < core.PendingMsgsLimit && b.held.Bytes < core.PendingBytesLimit:
+		m := b.newMsgLocked(raw)
+		m.size, d.dropping = max(m.size, raw.Memory/d.heapPerByte), false
+		b.addLocked(m)
+	default:
+		d.push.inbox.SetDropping(true)
+		if !d.dropping && len(d.slow) == 0 {
+			d.dropping = true
+			d.slow <- struct{}{}
+		}
+	}
+}
+
+func (d *bufferDestination) heartbeatLocked(api.Heartbeat) {}
+func (d *bufferDestination) wakeLocked()                   { d.b.reader.wakeLocked() }
+func (d *bufferDestination) ended(err error)               { d.refused <- err }
+
+func (d *bufferDestination) backlogLocked() core.Backlog {
+	return core.Backlog{Delivered: d.b.handed, Msgs: d.b.queue.Len()}
+}

@@ -1,0 +1,188 @@
+package object
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/js/watch"
+)
+
+const (
+	// maxQuiet is how long a read waits before it asks whether its chunks still exist.
+	maxQuiet = time.Second
+)
+
+// A Download has no goroutine: Read takes chunks from an ordered subscription,
+// whose flow control bounds those that wait.
+type Download struct {
+	store   *Store
+	name    string
+	Info    *Info
+	subject string
+	size    uint64
+	chunks  uint32
+	digest  []byte
+
+	ctx      context.Context // ends with the download
+	cancel   context.CancelCauseFunc
+	queue    core.Queue // nil without chunks
+	progress func(done, total uint64)
+
+	// Owned by Read.
+	unread   []byte
+	hash     hash.Hash
+	gotBytes uint64
+	got      uint32
+}
+
+func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Download, err error) {
+	d := &Download{store: s, name: name, Info: info, hash: sha256.New(), progress: progressOf(ctx)}
+	if !info.Deleted && (info.Size > 0 || info.Chunks > 0) {
+		d.size, d.chunks = info.Size, info.Chunks
+		if d.subject, err = s.chunkSubject(info); err != nil {
+			return nil, err
+		}
+		if d.digest, err = DecodeDigest(s.js.Err, info.Digest); err != nil {
+			return nil, s.js.Err.InvalidDigestFormat
+		}
+		if d.chunks == 0 {
+			return nil, fmt.Errorf("%w: %d bytes in no chunks", s.js.Err.BadObjectMeta, d.size)
+		}
+		timeout := s.js.Timeout
+		// Short enough that a lost consumer is replaced before the read times out.
+		heartbeat := max(min(timeout, time.Minute)/4, consume.MinHeartbeat)
+		chunks := consume.FeedConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
+		chunks.Stream, chunks.Subjects = s.Stream.Name, []string{d.subject}
+		d.queue, err = step(ctx, s.js, func(ctx context.Context) (core.Queue, error) { return watch.OpenQueue(ctx, s.js, chunks) })
+		if err == context.DeadlineExceeded && ctx.Err() == nil {
+			err = stalled(timeout)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	d.ctx, d.cancel = context.WithCancelCause(ctx)
+	if d.queue == nil {
+		d.end(io.EOF)
+	} else {
+		context.AfterFunc(d.ctx, func() { d.queue.Close(nil) })
+	}
+	return d, nil
+}
+
+// A downloadEnd is the cause of an end that a download has come to by itself. The
+// cause that a caller gives its context must not pass for one: it may be io.EOF.
+type downloadEnd struct{ error }
+
+// end ends the download unless it has ended. io.EOF is success.
+func (d *Download) end(err error) { d.cancel(downloadEnd{err}) }
+
+// outcome is nil until the download has ended.
+func (d *Download) outcome() error {
+	if d.ctx.Err() == nil {
+		return nil
+	}
+	if v, ok := errors.AsType[downloadEnd](context.Cause(d.ctx)); ok {
+		return v.error
+	}
+	return d.ctx.Err()
+}
+
+func (d *Download) Read(p []byte) (int, error) {
+	for len(d.unread) == 0 && d.ctx.Err() == nil {
+		if err := d.receive(); err != nil {
+			d.end(err)
+		}
+	}
+	if err := d.outcome(); err != nil && (err != io.EOF || len(d.unread) == 0) {
+		return 0, err
+	}
+	n := copy(p, d.unread)
+	d.unread = d.unread[n:]
+	return n, nil
+}
+
+// receive makes the next chunk the unread one. With the last it returns io.EOF.
+func (d *Download) receive() error {
+	chunk, err := d.nextChunk()
+	if err != nil {
+		return err
+	}
+	d.hash.Write(chunk)
+	d.got++
+	d.gotBytes += uint64(len(chunk))
+	last := d.got == d.chunks
+	if d.gotBytes > d.size || last && (d.gotBytes != d.size || !bytes.Equal(d.hash.Sum(nil), d.digest)) {
+		return d.store.js.Err.DigestMismatch
+	}
+	d.unread = chunk
+	d.progress(d.gotBytes, d.size)
+	if last {
+		return io.EOF
+	}
+	return nil
+}
+
+func (d *Download) nextChunk() ([]byte, error) {
+	js := d.store.js
+	quiet := min(js.Timeout/4, maxQuiet)
+	for left := js.Timeout; left > 0; left -= quiet {
+		msg, err := watch.NextWithin(d.ctx, js, d.queue, min(quiet, left))
+		if err == nil {
+			return msg.Data, nil
+		}
+		if err != core.ErrTimeout {
+			return nil, err
+		}
+		asked := time.Now()
+		if err := d.explainSilence(quiet); err != nil {
+			return nil, err
+		}
+		left -= min(time.Since(asked), quiet)
+	}
+	return nil, stalled(js.Timeout)
+}
+
+// explainSilence returns an error if the chunks are gone, of which a server
+// tells its consumers nothing. No answer is no verdict.
+func (d *Download) explainSilence(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(d.ctx, timeout)
+	defer cancel()
+	held, err := d.store.countChunks(ctx, d.subject)
+	if errors.Is(err, d.store.js.Err.StreamNotFound) {
+		return d.store.js.Err.ObjectChanged
+	}
+	if err == nil && held < uint64(d.chunks) {
+		switch now, err := d.store.record(ctx, d.name); {
+		case err != nil:
+		case !now.live() || now.info.NUID != d.Info.NUID:
+			return d.store.js.Err.ObjectChanged
+		default:
+			return fmt.Errorf("%w: the bucket holds %d of its %d chunks", d.store.js.Err.DigestMismatch, held, d.chunks)
+		}
+	}
+	return nil
+}
+
+// Close gives the download up.
+func (d *Download) Close() error {
+	d.end(io.ErrClosedPipe)
+	return nil
+}
+
+// Error returns what the download has failed with, or nil.
+func (d *Download) Error() error {
+	if err := d.outcome(); err != io.EOF && err != io.ErrClosedPipe {
+		return err
+	}
+	return nil
+}

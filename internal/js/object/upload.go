@@ -1,0 +1,272 @@
+package object
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/publish"
+)
+
+// Bounds on the chunks of one put that await their acks. One is always allowed.
+const (
+	uploadWindowBytes  = 4 << 20
+	uploadWindowChunks = 256
+	// A window starts here, grows with each prompt ack and shrinks with each late
+	// one. A full one would keep a slow link from all other use for minutes.
+	minUploadWindowBytes = 256 << 10
+)
+
+// An upload stores the chunks of one version, and fills in its info.
+//
+// It does not share the async publisher's window, whose retries reorder
+// messages and whose handlers and counts belong to the application.
+type upload struct {
+	store     *Store
+	info      *Info
+	route     *route
+	subject   string // as it is stored
+	chunkSize int
+	window    int // in chunks
+
+	inFlight []*sentChunk // oldest first
+	unheard  bool         // the latest chunk acknowledged had to be sent again
+	resent   bool         // any had to
+	refusal  error        // of a chunk, and perhaps a namesake's
+	acks     publish.AckReader
+	lastSeq  uint64 // in the bucket's latest ack
+	foreign  bool   // a namesake has acknowledged a chunk
+	done     uint64
+	total    uint64
+	progress func(done, total uint64)
+}
+
+type sentChunk struct {
+	data     []byte
+	call     core.Call
+	answered chan struct{} // closed once the fields below are set
+	took     time.Duration
+	reply    core.Msg
+	err      error
+}
+
+func (s *Store) newUpload(ctx context.Context, route *route, info *Info, total uint64) *upload {
+	size := uint64(info.Opts.ChunkSize)
+	if limit := s.js.Conn.MaxPayload(); limit > 0 {
+		size = min(size, uint64(limit))
+	}
+	if total > 0 {
+		size = min(size, total+1) // a small object needs no large buffer; the extra byte finds its end
+	}
+	return &upload{
+		store: s, info: info, route: route, subject: chunkPrefix(s.Name) + info.NUID, total: total, progress: progressOf(ctx),
+		chunkSize: int(size), window: windowOf(minUploadWindowBytes, int(size)),
+	}
+}
+
+func windowOf(bytes, chunkSize int) int { return min(max(bytes/chunkSize, 1), uploadWindowChunks) }
+
+func (u *upload) adjustWindow(took time.Duration) {
+	if took < u.store.js.Timeout/2 {
+		u.window = min(u.window+1, windowOf(uploadWindowBytes, u.chunkSize))
+	} else {
+		u.window = max(u.window-1, windowOf(minUploadWindowBytes, u.chunkSize))
+	}
+}
+
+// run returns nil if the bucket holds each chunk once and in order.
+func (u *upload) run(ctx context.Context, reader io.Reader) error {
+	digest := sha256.New()
+	for more := true; more; {
+		buffer, err := u.freeBuffer(ctx)
+		if err != nil {
+			return err
+		}
+		data, err := readChunk(ctx, reader, buffer)
+		if more = err == nil; !more && err != io.EOF {
+			return err
+		}
+		if len(data) > 0 {
+			if err := u.send(ctx, data); err != nil {
+				return err
+			}
+			digest.Write(data)
+		}
+	}
+	for len(u.inFlight) > 0 {
+		if _, err := u.confirmOldest(ctx); err != nil {
+			return err
+		}
+	}
+	u.info.Digest = EncodeDigest(digest)
+	return u.checkCount(ctx)
+}
+
+// readChunk fills buffer. io.ReadFull would not tell the end of the data from a
+// source that fails with io.ErrUnexpectedEOF, as a truncated download does.
+func readChunk(ctx context.Context, reader io.Reader, buffer []byte) (_ []byte, err error) {
+	filled := 0
+	for filled < len(buffer) && err == nil {
+		if err = ctx.Err(); err == nil {
+			var n int
+			n, err = reader.Read(buffer[filled:])
+			filled += n
+		}
+	}
+	return buffer[:filled], err
+}
+
+// freeBuffer reuses the buffer of the oldest chunk, if that has had its answer
+// or the window is full.
+func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
+	if len(u.inFlight) == 0 || len(u.inFlight) < u.window && !u.inFlight[0].isAnswered() {
+		return make([]byte, u.chunkSize), nil
+	}
+	buffer, err := u.confirmOldest(ctx)
+	// Those behind a chunk that failed likely did too, and a new one would overtake them.
+	for err == nil && ((u.unheard || u.refusal != nil) && len(u.inFlight) > 0 || len(u.inFlight) >= u.window) {
+		buffer, err = u.confirmOldest(ctx)
+	}
+	if err == nil && u.refusal != nil {
+		err = u.checkCount(ctx)
+	}
+	return buffer, err
+}
+
+func (c *sentChunk) isAnswered() bool {
+	select {
+	case <-c.answered:
+		return true
+	default:
+		return false
+	}
+}
+
+func (u *upload) send(ctx context.Context, data []byte) (err error) {
+	if u.info.Chunks == math.MaxUint32 {
+		return fmt.Errorf("%w: too many chunks of %d bytes", u.store.js.Err.BadObjectMeta, u.chunkSize)
+	}
+	c, sent := &sentChunk{data: data, answered: make(chan struct{})}, time.Now()
+	c.call, err = u.store.js.Conn.Call(ctx, core.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply core.Msg, err error) {
+		c.reply, c.err, c.took = reply, err, time.Since(sent)
+		close(c.answered)
+	})
+	if err != nil {
+		return err
+	}
+	u.inFlight = append(u.inFlight, c)
+	u.info.Chunks++
+	u.info.Size += uint64(len(data))
+	return nil
+}
+
+// await returns nil once c has had its answer.
+func (u *upload) await(ctx context.Context, c *sentChunk) error {
+	if c.isAnswered() {
+		return nil
+	}
+	js := u.store.js
+	_, err := step(ctx, js, func(ctx context.Context) (struct{}, error) {
+		select {
+		case <-c.answered:
+			return struct{}{}, nil
+		case <-ctx.Done():
+			return struct{}{}, ctx.Err()
+		}
+	})
+	if err != nil {
+		return cmp.Or(ctx.Err(), stalled(js.Timeout))
+	}
+	return nil
+}
+
+// confirmOldest waits for one ack, and returns the buffer of its chunk.
+func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	c, js := u.inFlight[0], u.store.js
+	if err := u.await(ctx, c); err != nil {
+		return nil, err
+	}
+	u.adjustWindow(c.took)
+	u.inFlight = u.inFlight[1:]
+
+	var ack *publish.Ack
+	err := c.err
+	if u.unheard = err == core.ErrNoResponders; u.unheard { // it was not stored, as in an election
+		u.resent = true
+		ack, err = step(ctx, js, func(ctx context.Context) (*publish.Ack, error) {
+			return publish.Sync(ctx, js, publish.New(u.route.prefix+u.subject, nil, c.data))
+		})
+	} else if err == nil {
+		ack, err = u.acks.Read(js.Err, c.reply.Data)
+	}
+	if js.Err.IsRefusal(err) {
+		u.refusal = cmp.Or(u.refusal, err)
+		return c.data[:u.chunkSize], nil
+	}
+	if err == nil {
+		err = u.checkOrder(ack)
+	}
+	if err != nil {
+		return nil, cmp.Or(u.refusal, err)
+	}
+	u.done += uint64(len(c.data))
+	u.progress(u.done, u.total)
+	return c.data[:u.chunkSize], nil
+}
+
+// checkOrder cannot compare a namesake's sequences with the bucket's, so after a
+// resend it needs the bucket's own ack for each chunk.
+func (u *upload) checkOrder(ack *publish.Ack) error {
+	overtook := false
+	if u.route.isForeign(ack) {
+		u.store.noteNamesake()
+		u.foreign = true
+	} else {
+		overtook, u.lastSeq = ack.Sequence <= u.lastSeq, ack.Sequence
+	}
+	if overtook || u.resent && u.foreign {
+		return u.orderError()
+	}
+	return nil
+}
+
+// checkCount finds what acks do not show: a chunk that was resent on a new link,
+// one that a purge or the bucket's TTL has removed since, and whose refusal it was.
+func (u *upload) checkCount(ctx context.Context) error {
+	sent := uint64(u.info.Chunks)
+	var held uint64
+	for grown := true; grown && held < sent; {
+		before := held
+		err := u.store.awaitIngest(ctx, func() (_ bool, err error) {
+			held, err = u.store.countChunks(ctx, u.subject)
+			grown = held > before
+			return grown, err
+		})
+		if err != nil {
+			return cmp.Or(u.refusal, err)
+		}
+	}
+	switch {
+	case held != sent:
+		return cmp.Or(u.refusal, fmt.Errorf("%w: the bucket holds %d chunks, not %d", u.store.js.Err.ObjectIncomplete, held, sent))
+	case u.refusal != nil && u.resent:
+		return u.orderError()
+	case u.refusal != nil:
+		u.store.noteNamesake()
+		u.refusal, u.done = nil, u.info.Size
+		u.progress(u.done, u.total)
+	}
+	return nil
+}
+
+func (u *upload) orderError() error {
+	return fmt.Errorf("%w: a chunk may have overtaken one that had to be sent again", u.store.js.Err.ObjectIncomplete)
+}

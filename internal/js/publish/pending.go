@@ -1,0 +1,225 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+)
+
+// A pendingPublish carries one async publish until its future resolves. Its fields are
+// guarded by Window.mu.
+type pendingPublish struct {
+	Message
+	window *Window
+	result Result                // nil once it has been abandoned
+	done   func(core.Msg, error) // onReply, bound once for all reuses
+	call   core.Call             // the latest attempt; nil until the first has been queued
+
+	// A reply that came before the first attempt had been recorded.
+	early      bool
+	earlyReply []byte
+	earlyErr   error
+
+	due        time.Time
+	prev, next *pendingPublish // in a dueList
+}
+
+// spare holds only publishes to which no reply can come any more.
+var spare sync.Pool
+
+// pendingSet is the part of a window that waits for replies and for the clock.
+type pendingSet struct {
+	sent   dueList // due when they time out
+	paused dueList // due when they are sent again
+	acks   AckReader
+
+	timer  *time.Timer // one for both lists
+	alarm  time.Time   // when it fires; zero if it is stopped
+	closed bool        // the connection is, so nothing may be paused
+}
+
+// Publish sends a publish. Unless it fails, f will resolve.
+func (w *Window) Publish(m *Message, f Result) error {
+	if err := w.js.CheckPublishable(context.Background(), m.needs); err != nil {
+		return err
+	}
+	if err := w.takePlace(cmp.Or(m.StallWait, defaultStallWait)); err != nil {
+		return err
+	}
+	p, ok := spare.Get().(*pendingPublish)
+	if !ok {
+		p = new(pendingPublish)
+		p.done = p.onReply
+	}
+	p.Message, p.window, p.result = *m, w, f
+	call, err := w.js.Conn.Call(context.Background(), m.Msg, p.done) // without mu, since it may wait for room
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil {
+		w.returnPlaceLocked()
+		return err
+	}
+	p.call = call
+	if p.early {
+		w.completeLocked(p, p.earlyReply, p.earlyErr)
+	} else {
+		w.scheduleLocked(&w.sent, p, w.opts.Timeout)
+	}
+	return nil
+}
+
+func (p *pendingPublish) onReply(reply core.Msg, err error) {
+	w := p.window
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case p.call == nil:
+		p.early, p.earlyReply, p.earlyErr = true, reply.Data, err
+	case p.result != nil:
+		p.unlink()
+		w.completeLocked(p, reply.Data, err)
+	}
+}
+
+// completeLocked acts on the reply to an attempt.
+func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
+	ack, retry, err := p.handleReply(w.js.Err, &w.acks, reply, err)
+	if retry {
+		if !w.closed {
+			w.scheduleLocked(&w.paused, p, p.RetryWait)
+			return
+		}
+		err = core.ErrConnectionClosed
+	}
+	w.resolveLocked(p, ack, err)
+	*p = pendingPublish{done: p.done}
+	spare.Put(p)
+}
+
+// abandonLocked fails a publish without waiting for its reply, which may be on its way
+// to onReply already.
+func (w *Window) abandonLocked(p *pendingPublish, err error) {
+	p.unlink()
+	p.call.Cancel()
+	w.resolveLocked(p, nil, err)
+	p.result = nil
+}
+
+func (w *Window) abandonListLocked(list *dueList, err error) {
+	for p := list.first(); p != nil; p = list.first() {
+		w.abandonLocked(p, err)
+	}
+}
+
+// AbandonAll fails the pending futures.
+func (w *Window) AbandonAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.abandonListLocked(&w.sent, w.js.Err.JetStreamPublisherClosed)
+	w.abandonListLocked(&w.paused, w.js.Err.JetStreamPublisherClosed)
+}
+
+// resendLocked makes a background call, which a drain lets pass.
+func (w *Window) resendLocked(p *pendingPublish) {
+	call, err := w.js.Conn.CallInBackground(p.Msg, p.done)
+	if err != nil {
+		w.abandonLocked(p, err)
+		return
+	}
+	p.call = call
+	p.unlink()
+	w.scheduleLocked(&w.sent, p, w.opts.Timeout)
+}
+
+// ConnDraining does nothing: the drain waits for the publishes that are under way.
+func (w *Window) ConnDraining() {}
+
+// ConnClosed fails the paused publishes, which have no call for Close to fail.
+func (w *Window) ConnClosed() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	w.abandonListLocked(&w.paused, core.ErrConnectionClosed)
+}
+
+// stopTimerLocked stops the timer, once no publish is left.
+func (f *pendingSet) stopTimerLocked() {
+	if !f.alarm.IsZero() {
+		f.timer.Stop()
+		f.alarm = time.Time{}
+	}
+}
+
+// scheduleLocked makes p due after d.
+func (w *Window) scheduleLocked(list *dueList, p *pendingPublish, d time.Duration) {
+	p.due = time.Now().Add(d)
+	list.insert(p)
+	w.wakeForLocked(p)
+}
+
+// wakeForLocked only ever brings the timer forward, so a steady flow of acks leaves
+// it alone.
+func (w *Window) wakeForLocked(p *pendingPublish) {
+	if p == nil || !w.alarm.IsZero() && !p.due.Before(w.alarm) {
+		return
+	}
+	w.alarm = p.due
+	if w.timer == nil {
+		w.timer = time.AfterFunc(time.Until(p.due), w.onAlarm)
+	} else {
+		w.timer.Reset(time.Until(p.due))
+	}
+}
+
+func (w *Window) onAlarm() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.alarm = time.Time{}
+	now := time.Now()
+	for p := w.sent.firstDue(now); p != nil; p = w.sent.firstDue(now) {
+		w.abandonLocked(p, w.js.Err.AsyncPublishTimeout)
+	}
+	for p := w.paused.firstDue(now); p != nil; p = w.paused.firstDue(now) {
+		w.resendLocked(p)
+	}
+	w.wakeForLocked(w.sent.first())
+	w.wakeForLocked(w.paused.first())
+}
+
+// dueList is a ring of publishes in the order in which they are due.
+type dueList struct{ root pendingPublish }
+
+func (l *dueList) init() { l.root.prev, l.root.next = &l.root, &l.root }
+
+func (l *dueList) first() *pendingPublish {
+	if l.root.next == &l.root {
+		return nil
+	}
+	return l.root.next
+}
+
+func (l *dueList) firstDue(now time.Time) *pendingPublish {
+	if p := l.first(); p != nil && !p.due.After(now) {
+		return p
+	}
+	return nil
+}
+
+// insert searches from the back, where p belongs unless retry waits differ.
+func (l *dueList) insert(p *pendingPublish) {
+	prev := l.root.prev
+	for prev != &l.root && prev.due.After(p.due) {
+		prev = prev.prev
+	}
+	p.prev, p.next = prev, prev.next
+	p.prev.next, p.next.prev = p, p
+}
+
+func (p *pendingPublish) unlink() {
+	p.prev.next, p.next.prev = p.next, p.prev
+	p.prev, p.next = nil, nil
+}

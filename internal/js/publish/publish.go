@@ -1,0 +1,167 @@
+// Package publish stores messages in streams, and waits for their acks or hands
+// them to futures.
+package publish
+
+import (
+	"context"
+	"maps"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+)
+
+// The defaults for sending again while no stream listens.
+const (
+	defaultRetries   = 2
+	defaultRetryWait = 250 * time.Millisecond
+)
+
+// A Message is on its way to a stream. It decides what is sent and what each reply
+// means, so the two forms of publishing differ only in how they wait.
+type Message struct {
+	core.Msg
+	Retries   int // that are left
+	RetryWait time.Duration
+	StallWait time.Duration // 0 for the default
+	Copied    bool          // Header is no longer the caller's
+
+	needs api.Requirement
+}
+
+// New returns a Message that leaves header and data alone.
+func New(subject string, header core.Header, data []byte) Message {
+	return Message{Msg: core.Msg{Subject: subject, Header: header, Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
+}
+
+// Set sets a header, unless value is empty.
+func (m *Message) Set(key, value string) {
+	if value == "" {
+		return
+	}
+	if !m.Copied {
+		header := make(core.Header, len(m.Header)+1)
+		maps.Copy(header, m.Header) // values are replaced whole, so their slices can be shared
+		m.Header, m.Reply, m.Copied = header, "", true
+	}
+	m.Header[key] = []string{value}
+}
+
+// Expect sets a header that holds an expected sequence.
+func (m *Message) Expect(key string, sequence uint64) { m.Set(key, strconv.FormatUint(sequence, 10)) }
+
+// SetTTL makes the message expire, if ttl is positive.
+func (m *Message) SetTTL(ttl time.Duration) {
+	if ttl > 0 {
+		m.Require("WithMsgTTL", api.Release2_11)
+		m.Set(api.HeaderTTL, api.WholeSeconds(ttl).String())
+	}
+}
+
+// Require marks an option as unknown to servers before r. These would store its
+// header, acknowledge the message and do nothing, so the client has to check.
+func (m *Message) Require(option string, r api.Release) {
+	if r.Level > m.needs.Level {
+		m.needs = api.Requirement{Name: option, Release: r}
+	}
+}
+
+// handleReply returns the result of an attempt, or says to make another after RetryWait.
+func (m *Message) handleReply(errs *api.Errors, acks *AckReader, reply []byte, err error) (_ *Ack, retry bool, _ error) {
+	switch {
+	case err == nil:
+		ack, err := acks.Read(errs, reply)
+		return ack, false, err
+	case err != core.ErrNoResponders:
+		return nil, false, err
+	case m.Retries == 0:
+		return nil, false, errs.NoStreamResponse
+	}
+	m.Retries--
+	return nil, true, nil
+}
+
+// Sync sends m, and waits until a stream has stored it.
+func Sync(ctx context.Context, js *api.Client, m Message) (*Ack, error) {
+	switch {
+	case m.StallWait != 0:
+		return nil, js.Err.Option("stall wait cannot be set to sync publish")
+	case ctx == nil:
+		return nil, core.ErrInvalidContext
+	}
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	if err := js.CheckPublishable(ctx, m.needs); err != nil {
+		return nil, err
+	}
+	for {
+		reply, err := js.Conn.Request(ctx, m.Msg, false)
+		ack, retry, err := m.handleReply(js.Err, new(AckReader), reply.Data, err)
+		if !retry {
+			return ack, err
+		}
+		if err := js.Sleep(ctx, m.RetryWait); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Future holds the outcome of an async publish, with a face's own type of ack. Its
+// channels are made when they are asked for, and one that can yield nothing stays nil.
+type Future[A any] struct {
+	mu     sync.Mutex
+	ack    *A // one of ack and err is set, once
+	err    error
+	acked  chan *A
+	failed chan error
+}
+
+// Ok yields the ack.
+func (f *Future[A]) Ok() <-chan *A {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.acked == nil && f.err == nil {
+		f.acked = make(chan *A, 1)
+		if f.ack != nil {
+			f.acked <- f.ack
+		}
+	}
+	return f.acked
+}
+
+// Err yields the error.
+func (f *Future[A]) Err() <-chan error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.failed == nil && f.ack == nil {
+		f.failed = make(chan error, 1)
+		if f.err != nil {
+			f.failed <- f.err
+		}
+	}
+	return f.failed
+}
+
+// Resolve gives the future its ack.
+func (f *Future[A]) Resolve(ack *A) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ack = ack; f.acked != nil {
+		f.acked <- ack
+	}
+}
+
+// Fail calls record first, while the publisher still has to leave the message alone.
+func (f *Future[A]) Fail(err error, record func(awaited bool)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	record(f.failed != nil)
+	if f.err = err; f.failed != nil {
+		f.failed <- err
+	}
+}
+
+// Outcome may be called only once the future has resolved.
+func (f *Future[A]) Outcome() (*A, error) { return f.ack, f.err }

@@ -1,0 +1,18 @@
+// Package slab allocates small values a few at a time. Nothing is reused, so a
+// value belongs to its user for good, and keeps only its slab mates alive.
+package slab
+
+// Slab hands out values from arrays that start at one and double, so that a slab
+// which is seldom used wastes nothing. The zero value is ready for use.
+type Slab[T any] struct {
+	used []T // only its length changes, which costs no write barrier
+}
+
+// New returns a zero value from an array of at most limit.
+func (s *Slab[T]) New(limit int) *T {
+	if len(s.used) == cap(s.used) {
+		s.used = make([]T, 0, min(max(2*cap(s.used), 1), limit))
+	}
+	s.used = s.used[:len(s.used)+1]
+	return &s.used[len(s.used)-1]
+}
