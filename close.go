@@ -58,7 +58,7 @@ func (nc *Conn) close(how closing) {
 	}
 	nc.routes.refuseAll()
 	nc.out.Refuse(ErrConnectionClosed)
-	nc.setStatus(CLOSED)
+	nc.setStatusLocked(CLOSED)
 	for _, s := range nc.routes.subscriptions() {
 		s.abort(ErrConnectionClosed)
 	}
@@ -68,7 +68,7 @@ func (nc *Conn) close(how closing) {
 	nc.out.Seal() // only now, since subscriptions may have consumers to delete
 	nc.mu.Unlock()
 
-	nc.end()
+	nc.cancelCtx()
 	nc.replies.failAll(ErrConnectionClosed)
 	if l != nil {
 		nc.hangUp(l, how.confirmWait)
@@ -103,7 +103,7 @@ func (nc *Conn) awaitReports(handled <-chan struct{}) {
 		closesBefore(nc.events.whenErrorsTold(), ctx.Done())
 	}
 	unhandled := handled != nil && !closesBefore(handled, ctx.Done())
-	if line := nc.events.untold(unhandled); line != nil {
+	if line := nc.events.unreported(unhandled); line != nil {
 		logged := make(chan struct{})
 		go func() {
 			defer close(logged)

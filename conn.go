@@ -25,12 +25,12 @@ type Conn struct {
 
 	coreHolder
 	handlerHost
-	opts     *Options        // never changes
-	outgoing HandlerFunc     // the Outgoing middleware put together; nil without any
-	life     context.Context // ends as closing begins
-	end      context.CancelFunc
-	closed   chan struct{} // closed as closing ends
-	retryNow chan struct{} // cuts a pause between attempts short
+	opts      *Options        // never changes
+	outgoing  HandlerFunc     // the Outgoing middleware put together; nil without any
+	ctx       context.Context // ends as closing begins
+	cancelCtx context.CancelFunc
+	closed    chan struct{} // closed as closing ends
+	retryNow  chan struct{} // cuts a pause between attempts short
 
 	out     outbound.Writer
 	routes  routeTable
@@ -103,13 +103,13 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 			return nc, nil
 		}
 		if ctx.Err() != nil {
-			nc.end()
+			nc.cancelCtx()
 			return nil, ctx.Err()
 		}
 		failure.Reasons = append(failure.Reasons, err)
 	}
 	if !o.RetryOnFailedConnect {
-		nc.end()
+		nc.cancelCtx()
 		return nil, failure.plain()
 	}
 
@@ -122,7 +122,7 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 
 func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc := &Conn{Opts: *o, opts: o, pool: pool, closed: make(chan struct{}), retryNow: make(chan struct{}, 1)}
-	nc.life, nc.end = context.WithCancel(context.Background())
+	nc.ctx, nc.cancelCtx = context.WithCancel(context.Background())
 	nc.status.Store(int32(CONNECTING))
 	nc.info.Store(new(ServerInfo))
 	nc.out.Init(outbound.Config{
@@ -164,10 +164,10 @@ func (nc *Conn) install(l *link) {
 	case <-nc.retryNow:
 	default:
 	}
-	nc.learn(l, l.greeting, kind == eventReconnected)
+	nc.applyInfoLocked(l, l.info, kind == eventReconnected)
 	left := nc.routes.attach(l)
 	nc.reportLosses(left.losses)
-	nc.setLinkStatus(CONNECTED)
+	nc.setLinkStatusLocked(CONNECTED)
 	nc.events.post(event{kind: kind})
 	nc.mu.Unlock()
 

@@ -14,16 +14,16 @@ func (s *Subscription) receive(list msgList) {
 		return
 	}
 	s.route.dropping = s.route.dropping && s.pending.count > 0
-	if s.ch == nil && s.within(list.tally) {
+	if s.ch == nil && s.withinLimitsLocked(list.tally) {
 		s.pending.pushAll(list)
-		s.setSlow(false)
+		s.setSlowLocked(false)
 	} else {
 		for m := list.pop(); m != nil; m = list.pop() {
-			s.setSlow(!s.accept(m))
+			s.setSlowLocked(!s.acceptLocked(m))
 		}
 	}
-	s.checkQuota()
-	s.arrived()
+	s.checkQuotaLocked()
+	s.arrivedLocked()
 }
 
 // ended takes the server's refusal of the subscription.
@@ -31,20 +31,18 @@ func (s *Subscription) ended(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reportFault(err)
-	s.exhaust(err)
-	s.settle()
+	s.exhaustLocked(err)
+	s.closeIfDoneLocked()
 }
 
-// The methods below need s.mu.
-
-func (s *Subscription) accept(m *Msg) bool {
+func (s *Subscription) acceptLocked(m *Msg) bool {
 	switch {
 	case s.ch != nil && s.stopAfter > 0 && s.delivered >= s.stopAfter:
 		return true // beyond the quota, and so not wanted
 	case s.ch != nil && offer(s.ch, m):
 		s.delivered++
 		return true
-	case s.ch == nil && s.within(tallyOf(m)):
+	case s.ch == nil && s.withinLimitsLocked(tallyOf(m)):
 		s.pending.push(m)
 		return true
 	}
@@ -54,45 +52,45 @@ func (s *Subscription) accept(m *Msg) bool {
 	return false
 }
 
-// setSlow reports each run of drops once.
-func (s *Subscription) setSlow(slow bool) {
+// setSlowLocked reports each run of drops once.
+func (s *Subscription) setSlowLocked(slow bool) {
 	if slow == s.slow {
 		return
 	}
 	s.slow = slow
 	if slow {
-		s.slowUntold = true
+		s.slowUnreported = true
 		s.reportFault(ErrSlowConsumer)
 	}
 	if !s.draining {
-		announce(s.listeners, s.status())
+		announce(s.listeners, s.statusLocked())
 	}
 }
 
-// checkQuota counts dropped messages too, as the server does.
-func (s *Subscription) checkQuota() {
+// checkQuotaLocked counts dropped messages too, as the server does.
+func (s *Subscription) checkQuotaLocked() {
 	if s.stopAfter > 0 && s.delivered+int64(s.pending.count+s.dropped) >= s.stopAfter && s.source == nil {
-		s.nc.routes.mute(&s.route)
-		s.exhaust(ErrMaxMessages)
+		s.nc.routes.unsubscribe(&s.route)
+		s.exhaustLocked(ErrMaxMessages)
 	}
 }
 
-func (s *Subscription) exhaust(reason error) {
+func (s *Subscription) exhaustLocked(reason error) {
 	if !s.exhausted && !s.closed {
 		s.exhausted, s.endErr = true, reason
 	}
 }
 
-// arrived follows any addition to the pending messages.
-func (s *Subscription) arrived() {
+// arrivedLocked follows any addition to the pending messages.
+func (s *Subscription) arrivedLocked() {
 	s.peak = amount{max(s.peak.msgs, s.pending.count), max(s.peak.bytes, s.pending.bytes)}
-	if s.pending.head != nil || s.slowUntold {
-		s.wake()
+	if s.pending.head != nil || s.slowUnreported {
+		s.wakeLocked()
 	}
-	s.settle()
+	s.closeIfDoneLocked()
 }
 
-func (s *Subscription) wake() {
+func (s *Subscription) wakeLocked() {
 	switch {
 	case s.kind != AsyncSubscription:
 		offer(s.ready, struct{}{})
@@ -102,13 +100,13 @@ func (s *Subscription) wake() {
 	}
 }
 
-// next returns the next message or note to hand over, or nil.
-func (s *Subscription) next() *Msg {
-	if s.quotaReached() {
+// nextLocked returns the next message or callback to hand over, or nil.
+func (s *Subscription) nextLocked() *Msg {
+	if s.quotaReachedLocked() {
 		return nil
 	}
 	m := s.pending.pop()
-	if m != nil && m.note == nil {
+	if m != nil && m.callback == nil {
 		s.delivered++
 		if s.source != nil {
 			s.source.AdvanceLocked()
@@ -117,25 +115,27 @@ func (s *Subscription) next() *Msg {
 	return m
 }
 
-func (s *Subscription) quotaReached() bool { return s.stopAfter > 0 && s.delivered >= s.stopAfter }
+func (s *Subscription) quotaReachedLocked() bool {
+	return s.stopAfter > 0 && s.delivered >= s.stopAfter
+}
 
-// settle closes a subscription that has nothing left to do.
-func (s *Subscription) settle() {
+// closeIfDoneLocked closes a subscription that has nothing left to do.
+func (s *Subscription) closeIfDoneLocked() {
 	switch {
-	case s.closed || s.busy():
-	case s.quotaReached():
-		s.close(ErrMaxMessages)
+	case s.closed || s.busyLocked():
+	case s.quotaReachedLocked():
+		s.closeLocked(ErrMaxMessages)
 	case s.exhausted && s.pending.head == nil:
-		s.close(s.endErr)
+		s.closeLocked(s.endErr)
 	}
 }
 
-func (s *Subscription) close(reason error) {
+func (s *Subscription) closeLocked(reason error) {
 	s.closed, s.endErr = true, reason
 	if s.source != nil {
 		s.source.StopLocked()
 	}
-	s.nc.routes.withdraw(s)
+	s.nc.routes.removeSubscription(s)
 	s.pending.discard()
 	announce(s.listeners, SubscriptionClosed)
 	for ch := range s.listeners {
@@ -143,43 +143,45 @@ func (s *Subscription) close(reason error) {
 	}
 	s.listeners = nil
 	offer(s.ready, struct{}{})
-	s.rest()
+	s.idleLocked()
 }
 
-// busy reports whether a handler runs, or is about to.
-func (s *Subscription) busy() bool { return s.running || s.crew != nil && s.crew.held > 0 }
+// busyLocked reports whether a handler runs, or is about to.
+func (s *Subscription) busyLocked() bool {
+	return s.running || s.concurrent != nil && s.concurrent.held > 0
+}
 
-// rest follows whatever may have left s with nothing to do.
-func (s *Subscription) rest() {
+// idleLocked follows whatever may have left s with nothing to do.
+func (s *Subscription) idleLocked() {
 	switch {
-	case s.busy():
+	case s.busyLocked():
 	case s.closed:
-		s.retire()
+		s.finishCloseLocked()
 	default:
-		s.settle()
+		s.closeIfDoneLocked()
 	}
 }
 
-// retire runs once, when s is closed and its last handler has returned. Notes
+// finishCloseLocked runs once, when s is closed and its last handler has returned. Callbacks
 // are still due: a Barrier must not wait for ever.
-func (s *Subscription) retire() {
-	notes, onClosed := s.pending.take(), s.onClosed
-	if notes.head == nil && onClosed == nil && s.tap == nil {
+func (s *Subscription) finishCloseLocked() {
+	callbacks, onClosed := s.pending.take(), s.onClosed
+	if callbacks.head == nil && onClosed == nil && s.observer == nil {
 		s.nc.routes.release(s)
 		return
 	}
 	if onClosed != nil {
-		notes.push(newNote(func() { onClosed(s.route.subject) }))
+		callbacks.push(newCallback(func() { onClosed(s.route.subject) }))
 	}
 	var finish func()
 	finish = func() {
 		s.guard(func() {
-			for m := notes.pop(); m != nil; m = notes.pop() {
-				m.note()
+			for m := callbacks.pop(); m != nil; m = callbacks.pop() {
+				m.callback()
 			}
 		}, func() { s.nc.background(finish) })
-		if s.tap != nil {
-			s.tap.Ended()
+		if s.observer != nil {
+			s.observer.Ended()
 		}
 		s.nc.routes.release(s)
 	}
@@ -206,10 +208,10 @@ func (d *delivery) Run() {
 func (s *Subscription) deliverPending() {
 	for m := s.nextForHandler(); m != nil; m = s.nextForHandler() {
 		switch {
-		case s.crew != nil:
-			s.crew.take(m)
-		case m.note != nil:
-			m.note()
+		case s.concurrent != nil:
+			s.concurrent.dispatch(m)
+		case m.callback != nil:
+			m.callback()
 		default:
 			s.handler(m)
 		}
@@ -220,14 +222,14 @@ func (s *Subscription) nextForHandler() (m *Msg) {
 	s.mu.Lock()
 	switch {
 	case s.closed:
-	case s.crew != nil:
-		m = s.crew.claim()
+	case s.concurrent != nil:
+		m = s.concurrent.nextLocked()
 	default:
-		m = s.next()
+		m = s.nextLocked()
 	}
 	if m == nil {
 		s.running = false
-		s.rest()
+		s.idleLocked()
 	}
 	s.mu.Unlock()
 	return m

@@ -22,7 +22,7 @@ type (
 // coreConn implements core.Conn, where its methods are described.
 type coreConn struct{ nc *Conn }
 
-func (c coreConn) Context() context.Context { return c.nc.life }
+func (c coreConn) Context() context.Context { return c.nc.ctx }
 func (c coreConn) Go(f func())              { c.nc.background(f) }
 func (c coreConn) InHandler() bool          { return c.nc.workers.Inside() }
 func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
@@ -96,7 +96,7 @@ type coreCall struct {
 	call call
 }
 
-func (c *coreCall) Cancel() bool { return c.nc.cancel(&c.call) }
+func (c *coreCall) Cancel() bool { return c.nc.cancelCall(&c.call) }
 
 func toSend(m *core.Msg) *Msg {
 	return &Msg{Subject: m.Subject, Reply: m.Reply, Header: Header(m.Header), Data: m.Data}
@@ -114,7 +114,7 @@ func (c coreConn) Subscribe(subject, queue string, linkBound bool, to core.Recei
 	if err := checkInterest(subject, queue); err != nil {
 		return nil, err
 	}
-	return in, c.nc.routes.listen(&in.route)
+	return in, c.nc.routes.add(&in.route)
 }
 
 type coreInbox struct {
@@ -122,14 +122,14 @@ type coreInbox struct {
 	route route
 }
 
-func (in *coreInbox) Pause()                    { in.nc.routes.mute(&in.route) }
-func (in *coreInbox) Resume()                   { in.nc.routes.unmute(&in.route) }
+func (in *coreInbox) Pause()                    { in.nc.routes.unsubscribe(&in.route) }
+func (in *coreInbox) Resume()                   { in.nc.routes.resubscribe(&in.route) }
 func (in *coreInbox) Close()                    { in.nc.routes.remove(&in.route) }
 func (in *coreInbox) SetDropping(dropping bool) { in.route.dropping = dropping }
 
 func (in *coreInbox) Drain() <-chan struct{} {
 	drained := make(chan struct{})
-	in.nc.routes.mute(&in.route)
+	in.nc.routes.unsubscribe(&in.route)
 	in.nc.out.AfterInbound(func() { close(drained) })
 	return drained
 }
@@ -153,12 +153,12 @@ func newCoreQueue(nc *Conn, s *Subscription) *coreQueue {
 func (q *coreQueue) Open(subject string, src core.Source) error {
 	q.s.Subject, q.s.source = subject, src
 	q.s.init(q.s.nc)
-	return q.s.nc.routes.enrol(q.s)
+	return q.s.nc.routes.addSubscription(q.s)
 }
 
 func (q *coreQueue) Close(reason error) { q.s.abort(reason) }
 func (q *coreQueue) Report(err error)   { q.s.nc.report(q.s, err) }
-func (q *coreQueue) WakeLocked()        { q.s.arrived() }
+func (q *coreQueue) WakeLocked()        { q.s.arrivedLocked() }
 
 func (q *coreQueue) Next(ctx context.Context) (core.Msg, error) {
 	return forEngine(q.s.NextMsgWithContext(ctx))
@@ -171,7 +171,7 @@ func (q *coreQueue) NextWithin(timeout time.Duration) (core.Msg, error) {
 func (q *coreQueue) PushLocked(m *core.Msg) { q.s.pending.push(newReceived(&q.slab, m, q.s)) }
 
 func (q *coreQueue) PushCallbackLocked(f func()) {
-	q.s.pending.push(newNote(func() {
+	q.s.pending.push(newCallback(func() {
 		if q.s.IsValid() {
 			f()
 		}
@@ -180,5 +180,5 @@ func (q *coreQueue) PushCallbackLocked(f func()) {
 
 func (q *coreQueue) BacklogLocked() core.Backlog {
 	s := q.s
-	return core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.within(tally{})}
+	return core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.withinLimitsLocked(tally{})}
 }

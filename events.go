@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
@@ -65,15 +68,15 @@ type eventQueue struct {
 
 func (q *eventQueue) init(nc *Conn) {
 	q.nc = nc
-	q.queue = workers.Serial[event]{Mu: &q.mu, Go: func(f func()) { go f() }, Run: q.tell, Done: q.toldLocked, Overflow: q.overflowLocked}
+	q.queue = workers.Serial[event]{Mu: &q.mu, Go: func(f func()) { go f() }, Run: q.callHandler, Done: q.toldLocked, Overflow: q.overflowLocked}
 }
 
-// report sends an error to the ErrorHandler, to LastError and to the tap of sub.
+// report sends an error to the ErrorHandler, to LastError and to the observer of sub.
 // It never blocks.
 func (nc *Conn) report(sub *Subscription, err error) {
 	nc.events.post(event{kind: eventError, err: err, sub: sub})
-	if sub != nil && sub.tap != nil {
-		sub.tap.Reported(err)
+	if sub != nil && sub.observer != nil {
+		sub.observer.Reported(err)
 	}
 }
 
@@ -138,8 +141,8 @@ func (q *eventQueue) allToldLocked() bool {
 	return q.waiting[eventError] == 0 && q.waiting[eventLoss] == 0 && q.droppedEvents == 0
 }
 
-// tell calls the handler for e.
-func (q *eventQueue) tell(e event) {
+// callHandler calls the handler for e.
+func (q *eventQueue) callHandler(e event) {
 	q.mu.Lock()
 	o := &q.nc.Opts
 	if q.muted || e.late {
@@ -204,8 +207,8 @@ func (q *eventQueue) isCaller() (is bool) {
 	return is
 }
 
-// untold describes the errors that no handler or log line has had, or returns nil.
-func (q *eventQueue) untold(publishHandlers bool) (line []slog.Attr) {
+// unreported describes the errors that no handler or log line has had, or returns nil.
+func (q *eventQueue) unreported(publishHandlers bool) (line []slog.Attr) {
 	const shown = 5
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -237,4 +240,120 @@ func (nc *Conn) LastError() (err error) {
 	}
 	nc.events.locked(func() { err = nc.events.lastErr })
 	return err
+}
+
+// withHandlers runs f while the handlers in nc.Opts are guarded, unless nc is nil.
+func (nc *Conn) withHandlers(f func(*Options)) {
+	if nc != nil {
+		nc.events.locked(func() { f(&nc.Opts) })
+	}
+}
+
+// SetErrorHandler replaces the [ErrorHandler].
+func (nc *Conn) SetErrorHandler(cb ErrHandler) {
+	nc.withHandlers(func(o *Options) { o.AsyncErrorCB = cb })
+}
+
+// ErrorHandler returns the [ErrorHandler], or nil.
+func (nc *Conn) ErrorHandler() (cb ErrHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.AsyncErrorCB })
+	return cb
+}
+
+// SetDisconnectErrHandler replaces the [DisconnectErrHandler].
+func (nc *Conn) SetDisconnectErrHandler(dcb ConnErrHandler) {
+	nc.withHandlers(func(o *Options) { o.DisconnectedErrCB = dcb })
+}
+
+// DisconnectErrHandler returns the [DisconnectErrHandler], or nil.
+func (nc *Conn) DisconnectErrHandler() (cb ConnErrHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.DisconnectedErrCB })
+	return cb
+}
+
+// SetDisconnectHandler replaces the [DisconnectHandler].
+func (nc *Conn) SetDisconnectHandler(dcb ConnHandler) {
+	nc.withHandlers(func(o *Options) { o.DisconnectedCB = dcb })
+}
+
+// SetReconnectHandler replaces the [ReconnectHandler].
+func (nc *Conn) SetReconnectHandler(rcb ConnHandler) {
+	nc.withHandlers(func(o *Options) { o.ReconnectedCB = rcb })
+}
+
+// ReconnectHandler returns the [ReconnectHandler], or nil.
+func (nc *Conn) ReconnectHandler() (cb ConnHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.ReconnectedCB })
+	return cb
+}
+
+// SetClosedHandler replaces the [ClosedHandler].
+func (nc *Conn) SetClosedHandler(cb ConnHandler) {
+	nc.withHandlers(func(o *Options) { o.ClosedCB = cb })
+}
+
+// ClosedHandler returns the [ClosedHandler], or nil.
+func (nc *Conn) ClosedHandler() (cb ConnHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.ClosedCB })
+	return cb
+}
+
+// SetDiscoveredServersHandler replaces the [DiscoveredServersHandler].
+func (nc *Conn) SetDiscoveredServersHandler(dscb ConnHandler) {
+	nc.withHandlers(func(o *Options) { o.DiscoveredServersCB = dscb })
+}
+
+// DiscoveredServersHandler returns the [DiscoveredServersHandler], or nil.
+func (nc *Conn) DiscoveredServersHandler() (cb ConnHandler) {
+	nc.withHandlers(func(o *Options) { cb = o.DiscoveredServersCB })
+	return cb
+}
+
+// Within one window, a line is logged once, and only so many different ones.
+const (
+	logWindow      = 10 * time.Second
+	maxLoggedLines = 20
+)
+
+// errorLog stands in for a missing ErrorHandler.
+type errorLog struct {
+	since      time.Time
+	seen       map[logLine]bool
+	suppressed atomic.Int64 // Close logs those that no later line has counted
+}
+
+type logLine struct{ text, subject string }
+
+func (l *errorLog) write(nc *Conn, sub *Subscription, err error) {
+	line := logLine{text: err.Error()}
+	if sub != nil {
+		line.subject = sub.route.subject
+	}
+	if time.Since(l.since) >= logWindow {
+		l.since, l.seen = time.Now(), make(map[logLine]bool)
+	}
+	// Each loss is news, and the pace of reconnects bounds them.
+	if _, isLoss := errors.AsType[*LossError](err); !isLoss {
+		if l.seen[line] || len(l.seen) == maxLoggedLines {
+			l.suppressed.Add(1)
+			return
+		}
+		l.seen[line] = true
+	}
+
+	attrs := []slog.Attr{slog.String("error", line.text)}
+	if line.subject != "" {
+		attrs = append(attrs, slog.String("subscription", line.subject))
+	}
+	if n := l.suppressed.Swap(0); n > 0 {
+		attrs = append(attrs, slog.Int64("suppressed", n))
+	}
+	logError(nc, "hawser: background error", attrs...)
+}
+
+func logError(nc *Conn, message string, attrs ...slog.Attr) {
+	if name := nc.opts.Name; name != "" {
+		attrs = slices.Insert(attrs, 1, slog.String("connection", name))
+	}
+	slog.LogAttrs(nc.ctx, slog.LevelError, message, attrs...)
 }

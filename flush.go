@@ -59,7 +59,7 @@ func (nc *Conn) await(trip *outbound.RoundTrip, limit wait.Limit) error {
 	select {
 	case <-trip.Done():
 		return trip.Err()
-	case <-nc.life.Done():
+	case <-nc.ctx.Done():
 		return ErrConnectionClosed
 	case <-limit.Done():
 		return limit.Ctx.Err()
@@ -107,5 +107,45 @@ func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
 		if nc.awaitUpTo(left, trip.Done(), ctx.Done()); isClosed(trip.Done()) {
 			return true
 		}
+	}
+}
+
+// awaitUpTo returns when either channel is closed or the limit has passed.
+func (nc *Conn) awaitUpTo(limit time.Duration, one, other <-chan struct{}) {
+	timer := nc.timers.Start(limit)
+	defer nc.timers.Stop(timer)
+	select {
+	case <-one:
+	case <-other:
+	case <-timer.C:
+	}
+}
+
+// closesBefore waits for either channel, and prefers the first.
+func closesBefore(wanted, other <-chan struct{}) bool {
+	select {
+	case <-wanted:
+		return true
+	case <-other:
+		return isClosed(wanted)
+	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// offer sends v if that does not block.
+func offer[T any](ch chan<- T, v T) bool {
+	select {
+	case ch <- v:
+		return true
+	default:
+		return false
 	}
 }

@@ -1,9 +1,16 @@
 package hawser
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
+	"runtime"
+	"runtime/debug"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
@@ -91,7 +98,7 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, tap: settings.Observer}
+	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, observer: settings.Observer}
 	s.handler = func(m *Msg) {
 		asker := s.callerOf(m) // now, since the handler may change m
 		workers.Guard(func() {
@@ -102,7 +109,7 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 		}, func() { asker.refuse(workers.ErrGoexit) })
 	}
 	if settings.Concurrency > 1 || ready.Key != nil {
-		s.crew = newCrew(nc, s, max(settings.Concurrency, 1), ready.Key)
+		s.concurrent = newConcurrentDelivery(nc, s, max(settings.Concurrency, 1), ready.Key)
 	}
 	return nc.subscribe(s)
 }
@@ -122,7 +129,7 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 			return none, errNilMiddleware
 		}
 	}
-	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.life, operationKey{}, op), Run: recovering(h)}
+	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.ctx, operationKey{}, op), Run: recovering(h)}
 	ready.NewMsg = func(m *core.Msg) *Msg { return newReceived(nil, m, nc.replies.sub) }
 	if key := settings.Key; key != nil {
 		ready.Key = func(m *Msg) (_ string, err error) {
@@ -131,4 +138,113 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 		}
 	}
 	return ready, nil
+}
+
+// observer is how a service follows its subscriptions, without the connection's handlers.
+type observer = handler.Observer[*Msg]
+
+// connectObserver runs before s is subscribed, so that its observer misses nothing.
+func (s *Subscription) connectObserver() {
+	t := s.observer
+	if t == nil {
+		return
+	}
+	s.limit = amount{cmp.Or(t.MsgLimit, s.limit.msgs), cmp.Or(t.BytesLimit, s.limit.bytes)}
+	t.Fail = func(m *Msg, err error) {
+		countFailure(t, err)
+		s.fail(s.callerOf(m), err)
+	}
+	t.Unsent = func(m *Msg, err error) { _ = m.caller.responded(err) }
+}
+
+// outerLayers returns the middleware that goes around a handler's own. t may be nil.
+func (nc *Conn) outerLayers(t *observer) []Middleware {
+	var layers []Middleware
+	if t != nil && t.Handled != nil {
+		layers = append(layers, measuring(t))
+	}
+	if t == nil || !t.Bare {
+		return slices.Concat(layers, nc.opts.incoming)
+	}
+	return layers
+}
+
+func measuring(t *observer) Middleware {
+	return func(next HandlerFunc) HandlerFunc {
+		return func(ctx context.Context, m *Msg) error {
+			began := time.Now()
+			err := next(ctx, m)
+			t.Handled(time.Since(began))
+			if err != nil {
+				countFailure(t, err)
+			}
+			return err
+		}
+	}
+}
+
+func countFailure(t *observer, err error) {
+	if _, answered := errors.AsType[*handler.Answered](err); !answered && t.Failed != nil {
+		told := disclose(err)
+		t.Failed(told.code() + ":" + told.Description)
+	}
+}
+
+// reportFault reports trouble with the arrival of messages, as opposed to their handling.
+func (s *Subscription) reportFault(err error) {
+	if s.observer != nil && s.observer.Failed != nil {
+		s.observer.Failed(err.Error())
+	}
+	s.nc.report(s, err)
+}
+
+// PanicError is a panic that was recovered from a [HandlerFunc], its middleware
+// or its key function.
+type PanicError struct {
+	Value any    // what was passed to panic
+	Stack []byte // as [debug.Stack] gives it
+
+	site string // for logs, which show only Error
+}
+
+func (e *PanicError) Error() string {
+	return fmt.Sprintf("nats: handler panicked%s: %v", e.site, e.Value)
+}
+
+func recovering(h HandlerFunc) HandlerFunc {
+	return func(ctx context.Context, m *Msg) (err error) {
+		defer recoverInto(&err)
+		return printable(h(ctx, m))
+	}
+}
+
+// printable replaces a nil pointer that was returned as an error. Its methods would
+// panic later, where nothing recovers. Those of a ServiceError are safe.
+func printable(err error) error {
+	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() && v.Type() != reflect.TypeFor[*ServiceError]() {
+		return fmt.Errorf("nats: a nil %T was returned as an error", err)
+	}
+	return err
+}
+
+// recoverInto must be deferred directly.
+func recoverInto(err *error) {
+	if value := recover(); value != nil {
+		*err = &PanicError{Value: value, Stack: debug.Stack(), site: panicSite()}
+	}
+}
+
+// panicSite names the first frame outside the runtime that is below recoverInto.
+func panicSite() string {
+	const ownFrames = 3 // Callers, panicSite and recoverInto
+	var callers [16]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(ownFrames, callers[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if !strings.HasPrefix(frame.Function, "runtime.") && !strings.HasPrefix(frame.Function, "internal/runtime/") {
+			return fmt.Sprintf(" at %s:%d", frame.File, frame.Line)
+		}
+	}
+	return ""
 }

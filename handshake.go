@@ -46,10 +46,10 @@ func (l *link) establish(a *attempt) error {
 		}
 		l.conn = ws
 	}
-	if err := l.awaitGreeting(); err != nil {
+	if err := l.awaitInfo(); err != nil {
 		return err
 	}
-	switch info := l.greeting; {
+	switch info := l.info; {
 	case l.secure != nil || a.webSocket != nil:
 	case info.TLSRequired || a.wantsTLS && info.TLSAvailable:
 		if !a.dialerTLS {
@@ -75,16 +75,16 @@ func (l *link) handshake(a *attempt) error {
 		return err
 	}
 	o, creds := a.opts, a.creds
-	if o.NoEcho && l.greeting.Proto < 1 {
+	if o.NoEcho && l.info.Proto < 1 {
 		return l.handshakeError(ErrNoEchoNotSupported)
 	}
-	if err := creds.sign(o, l.greeting); err != nil {
+	if err := creds.sign(o, l.info); err != nil {
 		return l.handshakeError(err)
 	}
 	body, err := json.Marshal(connectOp{
 		credentials: creds, Name: o.Name, Lang: LangString, Version: Version, Protocol: 1,
 		Verbose: o.Verbose, Pedantic: o.Pedantic, Echo: !o.NoEcho, TLS: l.secure != nil,
-		Headers: l.greeting.Headers, NoResponders: l.greeting.Headers,
+		Headers: l.info.Headers, NoResponders: l.info.Headers,
 	})
 	if err != nil {
 		return l.handshakeError(err)
@@ -104,7 +104,7 @@ func (l *link) handshake(a *attempt) error {
 	return l.failure()
 }
 
-func (l *link) awaitGreeting() error {
+func (l *link) awaitInfo() error {
 	op, err := l.readOp()
 	if _, garbled := err.(*ProtocolError); garbled || err == nil && op.Kind != wire.KindInfo { //nolint:errorlint // never wrapped here
 		return l.handshakeError(ErrNoInfoReceived)
@@ -115,7 +115,7 @@ func (l *link) awaitGreeting() error {
 	if err != nil {
 		return err
 	}
-	if l.greeting, err = l.parseInfo(op.Body, new(ServerInfo)); err != nil {
+	if l.info, err = l.parseInfo(op.Body, new(ServerInfo)); err != nil {
 		return l.handshakeError(err)
 	}
 	return nil
@@ -133,7 +133,7 @@ func (l *link) awaitPongs(n int) error {
 		case wire.KindPing:
 			_, err = io.WriteString(l.conn, wire.Pong)
 		case wire.KindInfo:
-			l.greeting, err = l.parseInfo(op.Body, l.greeting)
+			l.info, err = l.parseInfo(op.Body, l.info)
 		}
 		if err != nil {
 			return l.handshakeError(err)

@@ -27,12 +27,12 @@ type link struct {
 	secure *transport.TLS // nil without TLS
 
 	// Set by the handshake.
-	greeting   *ServerInfo
+	info       *ServerInfo
 	connectLen int // a control line that the server is known to accept
 	rounds     int // failed rounds of the outage that it ended
 
-	parser wire.Parser // owned by the handshake, then by readLoop
-	told   error       // the last -ERR that readLoop reported itself
+	parser   wire.Parser // owned by the handshake, then by readLoop
+	reported error       // the last -ERR that readLoop reported itself
 
 	// Guarded by Conn.mu.
 	lame      bool  // the server has said that it will shut down
@@ -60,7 +60,7 @@ func (l *link) transportError(op string, err error) error {
 
 // fail ends the link. Closing the socket wakes readLoop, which does the rest.
 func (l *link) fail(cause error) {
-	l.blame(cause)
+	l.setCause(cause)
 	// What the kernel still holds for a failed link must not surface behind its successor.
 	if tcp, ok := l.raw.(*net.TCPConn); ok && l.failure() != nil {
 		_ = tcp.SetLinger(0)
@@ -79,13 +79,13 @@ func (l *link) failOverdue(cause error) {
 // failWrite ends the link after a pause. A server that hangs up breaks our
 // write first, while its reason and its last PONGs may still be unread.
 func (l *link) failWrite(err error) {
-	l.blame(l.transportError("write", err))
+	l.setCause(l.transportError("write", err))
 	time.AfterFunc(lastWordsWait, func() { l.fail(nil) })
 }
 
-// blame keeps the first cause, except that the server's own explanation
+// setCause keeps the first cause, except that the server's own explanation
 // replaces a mere transport error.
-func (l *link) blame(cause error) {
+func (l *link) setCause(cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, explains := cause.(*ServerError)     //nolint:errorlint // neither is ever wrapped here
@@ -107,8 +107,7 @@ func (l *link) hasEnded() bool {
 	return l.failed
 }
 
-// isLeftInOrder needs Conn.mu.
-func (l *link) isLeftInOrder() bool { return l.successor != nil && l.failure() == nil }
+func (l *link) isLeftInOrderLocked() bool { return l.successor != nil && l.failure() == nil }
 
 // fill reads once into the parser. An error that comes with bytes is left for
 // the next read to repeat, so that they are parsed first.

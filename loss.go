@@ -135,7 +135,7 @@ func (d *dropped) LosePublish(f *wire.Frame, mayHaveArrived bool, err error) {
 
 func (d *dropped) FailRequest(reply string, err error) {
 	id, _ := d.nc.replies.idOf(reply)
-	if c := d.nc.replies.take(id); c != nil {
+	if c := d.nc.replies.removeByID(id); c != nil {
 		d.failCall(c, err)
 	}
 }
@@ -153,6 +153,6 @@ func (d *dropped) failCall(c *call, err error) {
 // EndSub runs under routeTable.mu, which attach and detach hold.
 func (d *dropped) EndSub(sid uint64, err error) {
 	r := d.nc.routes.bySID[sid]
-	d.nc.routes.forget(r)
+	d.nc.routes.forgetLocked(r)
 	d.failed = append(d.failed, func() { r.end(err) })
 }

@@ -2,8 +2,11 @@ package hawser
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // HandlerFunc handles a message. See [Conn.Handle] for what becomes of its error.
@@ -73,4 +76,121 @@ type operationKey struct{}
 func OperationOf(ctx context.Context) Operation {
 	op, _ := ctx.Value(operationKey{}).(Operation)
 	return op
+}
+
+var (
+	errForeignContext = errors.New("nats: an outgoing middleware passed on a context that is not derived from its own")
+	errReplyWithheld  = errors.New("nats: an outgoing middleware returned no error for a request without a reply")
+)
+
+// PublishContext is [Conn.PublishMsg] through the [Outgoing] middleware. It
+// sends nothing once ctx has ended, and waits for room in the queue no longer.
+func (nc *Conn) PublishContext(ctx context.Context, m *Msg) error {
+	if err := nc.checkSend(ctx, m); err != nil {
+		return err
+	}
+	if nc.outgoing == nil {
+		return nc.publishWithin(ctx, m)
+	}
+	return nc.intercept(ctx, OpPublish, m, nc.publishWithin)
+}
+
+func (nc *Conn) publishWithin(ctx context.Context, m *Msg) error {
+	return nc.publishMsg(m, wait.Limit{Ctx: ctx})
+}
+
+func (nc *Conn) checkSend(ctx context.Context, m *Msg) error {
+	switch {
+	case ctx == nil:
+		return ErrInvalidContext
+	case nc == nil:
+		return ErrInvalidConnection
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case m == nil:
+		return ErrInvalidMsg
+	}
+	return nil
+}
+
+// sending is the context of a send. The middleware is put together once for the
+// connection, so what lies at its end has to travel this way.
+type sending struct {
+	context.Context
+	op   Operation
+	send HandlerFunc
+}
+
+type sendingKey struct{}
+
+func (s *sending) Value(key any) any {
+	switch key {
+	case operationKey{}:
+		return s.op
+	case sendingKey{}:
+		return s
+	}
+	return s.Context.Value(key)
+}
+
+// chainOutgoing returns nil if there is no middleware.
+func chainOutgoing(mw []Middleware) (HandlerFunc, error) {
+	if len(mw) == 0 {
+		return nil, nil
+	}
+	h := HandlerFunc(finishSending)
+	for _, wrap := range slices.Backward(mw) {
+		if h = wrap(h); h == nil {
+			return nil, errNilMiddleware
+		}
+	}
+	return h, nil
+}
+
+func finishSending(ctx context.Context, m *Msg) error {
+	s, ok := ctx.Value(sendingKey{}).(*sending)
+	switch {
+	case !ok:
+		return errForeignContext
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case m == nil:
+		return ErrInvalidMsg
+	}
+	return s.send(ctx, m)
+}
+
+// intercept calls send through the connection's middleware, which it must have.
+func (nc *Conn) intercept(ctx context.Context, op Operation, m *Msg, send HandlerFunc) error {
+	own := &Msg{Subject: m.Subject, Reply: m.Reply, Header: make(Header, len(m.Header)), Data: m.Data}
+	for key, values := range m.Header {
+		own.Header[key] = slices.Clone(values)
+	}
+	return nc.outgoing(&sending{ctx, op, send}, own)
+}
+
+// An exchange sends a request and waits for its first reply.
+type exchange func(context.Context, *Msg) (*Msg, error)
+
+// ask runs an exchange through the connection's middleware, if there is any.
+func (nc *Conn) ask(ctx context.Context, m *Msg, do exchange) (*Msg, error) {
+	if nc.outgoing == nil {
+		return do(ctx, m)
+	}
+	return nc.interceptRequest(ctx, m, do)
+}
+
+func (nc *Conn) interceptRequest(ctx context.Context, m *Msg, do exchange) (*Msg, error) {
+	var reply *Msg
+	err := nc.intercept(ctx, OpRequest, m, func(ctx context.Context, m *Msg) (err error) {
+		reply, err = do(ctx, m)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case reply == nil:
+		return nil, errReplyWithheld
+	}
+	return reply, nil
 }

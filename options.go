@@ -214,3 +214,196 @@ func (o *Options) complete() error {
 }
 
 var errBadInboxPrefix = errors.New("nats: invalid custom prefix")
+
+// set makes an Option of a change that cannot fail.
+func set(change func(*Options)) Option {
+	return func(o *Options) error {
+		change(o)
+		return nil
+	}
+}
+
+// Name labels the connection in the server's logs and monitoring.
+func Name(name string) Option { return set(func(o *Options) { o.Name = name }) }
+
+// NoEcho keeps the connection's own publishes from its subscriptions.
+func NoEcho() Option { return set(func(o *Options) { o.NoEcho = true }) }
+
+// DontRandomize tries the servers in the order given.
+func DontRandomize() Option { return set(func(o *Options) { o.NoRandomize = true }) }
+
+// Timeout bounds the dial to one server, and then again its handshake.
+func Timeout(t time.Duration) Option { return set(func(o *Options) { o.Timeout = t }) }
+
+// Dialer sets the net.Dialer to use. Its Timeout, if set, bounds the dial.
+func Dialer(dialer *net.Dialer) Option { return set(func(o *Options) { o.Dialer = dialer }) }
+
+// SetCustomDialer opens connections through dialer. It takes precedence over
+// [Dialer]. A call that outlasts [Timeout] is abandoned, and its connection closed.
+func SetCustomDialer(dialer CustomDialer) Option {
+	return set(func(o *Options) { o.CustomDialer = dialer })
+}
+
+// MultipathTCP turns Multipath TCP on or off, except for a [CustomDialer].
+func MultipathTCP(enabled bool) Option {
+	return set(func(o *Options) { o.AllowMultipathTCP = &enabled })
+}
+
+// SkipHostLookup passes host names to the dialer. By default the client looks
+// them up, with the Resolver of the [Dialer], and tries every address.
+func SkipHostLookup() Option { return set(func(o *Options) { o.SkipHostLookup = true }) }
+
+// InProcessServer takes every link from server, whatever the URL.
+func InProcessServer(server InProcessConnProvider) Option {
+	return set(func(o *Options) { o.InProcessServer = server })
+}
+
+// NoReconnect closes the connection when its link ends.
+func NoReconnect() Option { return set(func(o *Options) { o.AllowReconnect = false }) }
+
+// MaxReconnects closes the connection once every server has failed so many
+// attempts in one outage. A negative number, the default, means never.
+func MaxReconnects(max int) Option { return set(func(o *Options) { o.MaxReconnect = max }) }
+
+// ReconnectWait sets the longest pause between rounds over all servers. The
+// first round starts at once, and the pause grows from 100 ms.
+func ReconnectWait(t time.Duration) Option { return set(func(o *Options) { o.ReconnectWait = t }) }
+
+// ReconnectJitter sets the most that is added at random to a pause that has
+// reached [ReconnectWait], without TLS and with it.
+func ReconnectJitter(jitter, jitterForTLS time.Duration) Option {
+	return set(func(o *Options) { o.ReconnectJitter, o.ReconnectJitterTLS = jitter, jitterForTLS })
+}
+
+// CustomReconnectDelay lets cb choose the pause between rounds, in place of
+// [ReconnectWait] and [ReconnectJitter].
+func CustomReconnectDelay(cb ReconnectDelayHandler) Option {
+	return set(func(o *Options) { o.CustomReconnectDelayCB = cb })
+}
+
+// RetryOnFailedConnect makes Connect return a reconnecting Conn, not an error,
+// when no server can be used yet. [ConnectHandler] tells when one is found.
+func RetryOnFailedConnect(retry bool) Option {
+	return set(func(o *Options) { o.RetryOnFailedConnect = retry })
+}
+
+// AbortOnAuthError closes the connection when a server gives the same
+// authentication error twice in a row. By default each is reported and retried.
+func AbortOnAuthError() Option { return set(func(o *Options) { o.AbortOnAuthError = true }) }
+
+// IgnoreAuthErrorAbort is needless: it asks for the default. See [AbortOnAuthError].
+func IgnoreAuthErrorAbort() Option { return set(func(o *Options) { o.IgnoreAuthErrorAbort = true }) }
+
+// ReconnectBufSize sets how many bytes may be queued while there is no link.
+// Beyond it, publishing fails with [ErrReconnectBufExceeded]; if it is
+// negative, publishing without a link always does.
+func ReconnectBufSize(size int) Option { return set(func(o *Options) { o.ReconnectBufSize = size }) }
+
+// ResendUnconfirmed sends the publishes that a dead link left unconfirmed again
+// on the next, in their order, instead of reporting them in a [LossError].
+// Subscribers may then see a message twice.
+func ResendUnconfirmed() Option { return set(func(o *Options) { o.ResendUnconfirmed = true }) }
+
+// LinkTimeout sets how long the server may stay silent while it owes a PONG,
+// before the link is replaced. A link that has been quiet for twice as long is
+// sent a PING. A large message gets the extra time that it needs at 32 KiB/s.
+// If messages still arrive, but more slowly than a backlog would, a PONG may be
+// three times as late.
+func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkTimeout = d }) }
+
+// PingInterval sets the period of the PINGs that [MaxPingsOutstanding] counts.
+// Zero or less turns them off, and with them all probing of an idle link.
+func PingInterval(t time.Duration) Option { return set(func(o *Options) { o.PingInterval = t }) }
+
+// MaxPingsOutstanding replaces the link when a periodic PING is due and so many
+// are still unanswered, unless their PONGs may be behind an inbound backlog.
+func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPingsOut = max }) }
+
+// FlusherTimeout bounds a write that makes no headway, after which the link is
+// replaced, and a publisher's wait for room in the queue. Zero means no bound.
+func FlusherTimeout(t time.Duration) Option { return set(func(o *Options) { o.FlusherTimeout = t }) }
+
+// DrainTimeout bounds [Conn.Drain], and [Conn.Shutdown] without a deadline.
+func DrainTimeout(t time.Duration) Option { return set(func(o *Options) { o.DrainTimeout = t }) }
+
+// SyncQueueLen sets the initial limit on messages pending in a sync subscription.
+func SyncQueueLen(max int) Option { return set(func(o *Options) { o.SubChanLen = max }) }
+
+// CustomInboxPrefix starts reply subjects with p instead of "_INBOX".
+func CustomInboxPrefix(p string) Option {
+	return func(o *Options) error {
+		if !wire.IsLiteral(p) {
+			return errBadInboxPrefix
+		}
+		o.InboxPrefix = p
+		return nil
+	}
+}
+
+// UseOldRequestStyle gives each request a subscription of its own.
+func UseOldRequestStyle() Option { return set(func(o *Options) { o.UseOldRequestStyle = true }) }
+
+// SkipSubjectValidation lets publishes have empty tokens in their subjects.
+// Whitespace is still refused, since it would change the meaning of the frame.
+func SkipSubjectValidation() Option { return set(func(o *Options) { o.SkipSubjectValidation = true }) }
+
+// MaxControlLine tells the client the servers' max_control_line, which they do
+// not announce. A call that would exceed it fails with [ErrMaxControlLine].
+func MaxControlLine(size int) Option { return set(func(o *Options) { o.MaxControlLine = size }) }
+
+// ErrorHandler receives the errors that arise in the background, [LossError]
+// among them. Without one they are logged through log/slog.
+//
+// This and the other handlers of a connection run one at a time, in the order
+// of the events, on a goroutine that does nothing else.
+func ErrorHandler(cb ErrHandler) Option { return set(func(o *Options) { o.AsyncErrorCB = cb }) }
+
+// ConnectHandler is called when the first link is up.
+func ConnectHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ConnectedCB = cb }) }
+
+// DisconnectErrHandler is called when a link ends. The error is nil if the
+// program ended it.
+func DisconnectErrHandler(cb ConnErrHandler) Option {
+	return set(func(o *Options) { o.DisconnectedErrCB = cb })
+}
+
+// DisconnectHandler is called when a link ends, unless there is a
+// [DisconnectErrHandler], which is the better choice.
+func DisconnectHandler(cb ConnHandler) Option { return set(func(o *Options) { o.DisconnectedCB = cb }) }
+
+// ReconnectErrHandler is called for each attempt to reconnect that fails.
+func ReconnectErrHandler(cb ConnErrHandler) Option {
+	return set(func(o *Options) { o.ReconnectErrCB = cb })
+}
+
+// ReconnectHandler is called when a link after the first is up.
+func ReconnectHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ReconnectedCB = cb }) }
+
+// DiscoveredServersHandler is called when a cluster advertises a new server.
+func DiscoveredServersHandler(cb ConnHandler) Option {
+	return set(func(o *Options) { o.DiscoveredServersCB = cb })
+}
+
+// ClosedHandler is called last, when the connection has closed. An error that
+// arises after that is logged.
+func ClosedHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ClosedCB = cb }) }
+
+// NoCallbacksAfterClientClose calls no handler once the program has called
+// Close. Errors that are still to be told are logged instead.
+func NoCallbacksAfterClientClose() Option {
+	return set(func(o *Options) { o.NoCallbacksAfterClientClose = true })
+}
+
+// ReconnectOnFlusherError is needless: a write error always ends the link.
+func ReconnectOnFlusherError() Option {
+	return set(func(o *Options) { o.ReconnectOnFlusherError = true })
+}
+
+// PermissionErrOnSubscribe is needless: a denied subscription always ends with
+// an error that NextMsg returns.
+func PermissionErrOnSubscribe(enabled bool) Option {
+	return set(func(o *Options) { o.PermissionErrOnSubscribe = enabled })
+}
+
+// WriteBufferSize is needless: the load sets the size of each write.
+func WriteBufferSize(size int) Option { return set(func(o *Options) { o.WriteBufferSize = size }) }

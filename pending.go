@@ -1,5 +1,10 @@
 package hawser
 
+import (
+	"math"
+	"math/bits"
+)
+
 // The default limits on what may wait in a subscription. For messages, a sync
 // subscription uses [SyncQueueLen] instead.
 const (
@@ -10,8 +15,8 @@ const (
 // amount is a number of messages and the bytes of their headers and data.
 type amount struct{ msgs, bytes int }
 
-// within reports whether the pending messages and more would respect the limits.
-func (s *Subscription) within(more tally) bool {
+// withinLimitsLocked reports whether the pending messages and more would respect the limits.
+func (s *Subscription) withinLimitsLocked(more tally) bool {
 	return (s.limit.msgs < 0 || s.pending.count+more.count <= s.limit.msgs) &&
 		(s.limit.bytes < 0 || s.pending.bytes+more.bytes <= s.limit.bytes) &&
 		s.pending.fits(more, memoryLimit(s.limit.bytes))
@@ -98,4 +103,114 @@ func (s *Subscription) Dropped() (int, error) {
 	}
 	defer s.mu.Unlock()
 	return s.dropped, nil
+}
+
+// msgList is a queue linked through its messages, so that handing a whole
+// batch over costs the same as one message, and an empty queue holds no memory.
+type msgList struct {
+	head, tail *Msg
+	tally      // of messages; callbacks do not count
+}
+
+// A tally counts messages, the bytes of their headers and data, and their heap.
+type tally struct{ count, bytes, footprint int }
+
+func tallyOf(m *Msg) tally { return tally{1, int(m.size), m.footprint()} }
+
+func (t *tally) add(more tally) {
+	t.count += more.count
+	t.bytes += more.bytes
+	t.footprint += more.footprint
+}
+
+func (t *tally) subtract(less tally) {
+	t.count -= less.count
+	t.bytes -= less.bytes
+	t.footprint -= less.footprint
+}
+
+// newCallback returns an entry that runs f in its turn, in place of a delivery.
+func newCallback(f func()) *Msg { return &Msg{callback: f} }
+
+func (l *msgList) push(m *Msg) {
+	if l.tail == nil {
+		l.head = m
+	} else {
+		l.tail.next = m
+	}
+	l.tail = m
+	if m.callback == nil {
+		l.add(tallyOf(m))
+	}
+}
+
+func (l *msgList) pushAll(other msgList) {
+	if other.head == nil {
+		return
+	}
+	if l.tail == nil {
+		l.head = other.head
+	} else {
+		l.tail.next = other.head
+	}
+	l.tail = other.tail
+	l.add(other.tally)
+}
+
+// pop returns nil if the list is empty. It unlinks the entry, which would
+// otherwise keep all later ones alive.
+func (l *msgList) pop() *Msg {
+	m := l.head
+	if m == nil {
+		return nil
+	}
+	if l.head, m.next = m.next, nil; l.head == nil {
+		l.tail = nil
+	}
+	if m.callback == nil {
+		l.subtract(tallyOf(m))
+	}
+	return m
+}
+
+// take empties l and returns its former content.
+func (l *msgList) take() msgList {
+	all := *l
+	*l = msgList{}
+	return all
+}
+
+// discard drops the messages and keeps the callbacks.
+func (l *msgList) discard() {
+	all := l.take()
+	for m := all.pop(); m != nil; m = all.pop() {
+		if m.callback != nil {
+			l.push(m)
+		}
+	}
+}
+
+// minMemoryLimit keeps a small pending limit from being used up by the overhead
+// of its messages.
+const minMemoryLimit = 1 << 20
+
+// memoryLimit returns the heap that messages may take under a limit on the
+// bytes of their headers and data, which is negative for none.
+func memoryLimit(bytesLimit int) int {
+	if bytesLimit < 0 || bytesLimit > math.MaxInt/2 {
+		return math.MaxInt
+	}
+	return max(2*bytesLimit, minMemoryLimit)
+}
+
+// footprint returns the heap that a received message takes, or a little more.
+func (m *Msg) footprint() int { return int(m.footprintUnits) << m.footprintShift() }
+
+// The unit grows with the message, so that the figure fits into a Msg's padding.
+func (m *Msg) footprintShift() int { return 3 + bits.Len32(uint32(m.size)>>10) }
+
+// fits reports whether l may take more memory. An empty list takes any one
+// message, or else one with a large header might never be delivered.
+func (l *msgList) fits(more tally, limit int) bool {
+	return l.footprint+more.footprint <= limit || l.count+more.count <= 1
 }

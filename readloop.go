@@ -16,16 +16,16 @@ const (
 type reader struct {
 	nc    *Conn
 	link  *link
-	lanes lanes
+	batch readBatch
 	// An error that may have been the server's last word, until more follows.
-	suspect *ServerError
+	lastServerErr *ServerError
 }
 
 // readLoop reads l until it ends, and is the only place where reconnecting
 // starts: whoever else finds a link dead closes its socket. It never waits for
 // anything but the socket, so a slow handler cannot hide a PONG.
 func (nc *Conn) readLoop(l *link) {
-	r := &reader{nc: nc, link: l, lanes: lanes{nc: nc}}
+	r := &reader{nc: nc, link: l, batch: readBatch{nc: nc}}
 	l.fail(r.run())
 	nc.out.Stop(l.Link)
 	<-l.flushed
@@ -39,7 +39,7 @@ func (r *reader) run() error {
 	for {
 		// The handshake may have left bytes, so parsing comes first.
 		err := r.parse()
-		r.lanes.handOver()
+		r.batch.deliver()
 		if err != nil {
 			return err
 		}
@@ -48,8 +48,8 @@ func (r *reader) run() error {
 		}
 		n, err := l.fill()
 		switch {
-		case err != nil && r.suspect != nil:
-			return r.suspect
+		case err != nil && r.lastServerErr != nil:
+			return r.lastServerErr
 		case err != nil:
 			return l.transportError("read", err)
 		case n >= burstBytes:
@@ -69,13 +69,13 @@ func (r *reader) parse() error {
 		if !ok {
 			return nil
 		}
-		r.suspect = nil
+		r.lastServerErr = nil
 		if op.Kind == wire.KindMsg {
-			r.lanes.add(&op)
+			r.batch.add(&op)
 			continue
 		}
 		// Whoever waits for this operation expects the messages before it.
-		r.lanes.handOver()
+		r.batch.deliver()
 		if err := r.control(&op); err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func (r *reader) info(body []byte) error {
 	}
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	nc.learn(r.link, info, true)
+	nc.applyInfoLocked(r.link, info, true)
 	nc.out.SetLimits(info.limits())
 	return nil
 }
@@ -116,7 +116,7 @@ func (r *reader) serverError(e *ServerError) error {
 	case e.kind.fatal:
 		return e
 	case e.kind.refusal:
-		if refused := nc.routes.takeRefused(r.link, e); refused != nil {
+		if refused := nc.routes.removeRefused(r.link, e); refused != nil {
 			refused.end(forCallbacks(e))
 			return nil
 		}
@@ -125,9 +125,9 @@ func (r *reader) serverError(e *ServerError) error {
 		return nil
 	}
 	if e.kind.denies == deniesNothing {
-		r.suspect = e
+		r.lastServerErr = e
 	}
-	r.link.told = e
+	r.link.reported = e
 	nc.report(nil, forCallbacks(e))
 	return nil
 }

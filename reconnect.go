@@ -44,7 +44,7 @@ func (nc *Conn) linkEnded(l *link) {
 	}
 	nc.link = nil
 	nc.pool.TryLast(l.server)
-	if cause != nil && l.failure() != l.told {
+	if cause != nil && l.failure() != l.reported {
 		nc.report(nil, cause)
 	}
 	retry := cause == nil || nc.opts.AllowReconnect
@@ -52,9 +52,9 @@ func (nc *Conn) linkEnded(l *link) {
 	if retry {
 		left = nc.routes.detach(l, cmp.Or(cause, ErrDisconnected))
 		nc.reportLosses(left.losses)
-		nc.setLinkStatus(RECONNECTING)
+		nc.setLinkStatusLocked(RECONNECTING)
 	} else {
-		nc.setLinkStatus(DISCONNECTED)
+		nc.setLinkStatusLocked(DISCONNECTED)
 	}
 	nc.events.post(event{kind: eventDisconnected, err: cause})
 	nc.mu.Unlock()
@@ -70,7 +70,7 @@ func (nc *Conn) linkEnded(l *link) {
 	}
 	o := &outage{cause: cause}
 	if cause != nil {
-		o.note(l.server, l.failure())
+		o.recordFailure(l.server, l.failure())
 		// A link that could not take the replay counts as one more failed round.
 		if !nc.out.Proven(l.Link) {
 			o.rounds = l.rounds + 1
@@ -122,7 +122,7 @@ func (nc *Conn) tryAll(o *outage) bool {
 
 // try reports whether the outage is over, with a link or with the connection closed.
 func (nc *Conn) try(o *outage, server *serverpool.Server) bool {
-	l, err := nc.openLink(nc.life, server)
+	l, err := nc.openLink(nc.ctx, server)
 	if err != nil {
 		return !nc.attemptFailed(o, server, err)
 	}
@@ -131,8 +131,8 @@ func (nc *Conn) try(o *outage, server *serverpool.Server) bool {
 	return true
 }
 
-// note records a server's failure.
-func (o *outage) note(server *serverpool.Server, err error) {
+// recordFailure records a server's failure.
+func (o *outage) recordFailure(server *serverpool.Server, err error) {
 	if o.failures == nil {
 		o.failures = make(map[*serverpool.Server]error)
 	}
@@ -151,7 +151,7 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, err error) b
 	}
 	server.Failures++
 	previous := o.failures[server]
-	o.note(server, err)
+	o.recordFailure(server, err)
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
 	if !isDialError(err) || !isDialError(previous) {
@@ -214,7 +214,7 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 // consult calls a handler that steers reconnecting. If that does not return, the
 // result is false, and the choice falls to the client.
 func consult[T any](nc *Conn, option string, handler func() T) (T, bool) {
-	answer, err := transport.Await(nc.life, func() (T, error) { return handler(), nil }, nil)
+	answer, err := transport.Await(nc.ctx, func() (T, error) { return handler(), nil }, nil)
 	if errors.Is(err, workers.ErrGoexit) {
 		nc.report(nil, fmt.Errorf("%w (in %s)", err, option))
 	}
@@ -228,7 +228,7 @@ func (nc *Conn) pause(d time.Duration) bool {
 	select {
 	case <-timer.C:
 	case <-nc.retryNow:
-	case <-nc.life.Done():
+	case <-nc.ctx.Done():
 	}
-	return nc.life.Err() == nil
+	return nc.ctx.Err() == nil
 }

@@ -95,7 +95,7 @@ func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, limit wait.Limit) (
 	case <-limit.Expired:
 		err = ErrTimeout
 	}
-	if nc.cancel(c) {
+	if nc.cancelCall(c) {
 		return nil, err
 	}
 	o := <-outcomes // it won the race
@@ -131,14 +131,14 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.
-	if err == nil && in.refused() != nil && nc.cancel(c) {
+	if err == nil && in.refused() != nil && nc.cancelCall(c) {
 		err = in.refused()
 	}
 	return err
 }
 
-// cancel gives a call up, so that its request is not sent if it still waits in
+// cancelCall gives a call up, so that its request is not sent if it still waits in
 // the queue. It returns false if the call has been completed already.
-func (nc *Conn) cancel(c *call) bool {
+func (nc *Conn) cancelCall(c *call) bool {
 	return nc.out.Withdraw(&c.request, func() bool { return nc.replies.remove(c) })
 }

@@ -163,3 +163,34 @@ func TestRequestThatTimesOutBehindAStallIsNotSent(t *testing.T) {
 		require.Equal(t, "PUB last 0\r\n", <-next)
 	})
 }
+
+// Subscription ids that are 16 apart share a slot in the reader's cache.
+func TestReplyDoesNotOvertakeAnEarlierMessage(t *testing.T) {
+	t.Parallel()
+	url := hawsertest.NewServer(t).URL()
+	nc, responder := testkit.Connect(t, url), testkit.Connect(t, url)
+	must(responder.Subscribe("ask", func(m *hawser.Msg) {
+		_ = responder.Publish("earlier", nil)
+		_ = m.Respond(nil)
+		_ = responder.Publish("later", nil)
+	}))
+	require.NoError(t, responder.Flush())
+	must(nc.Request("ask", nil, time.Minute)) // the inbox of replies has the first id
+	require.NoError(t, responder.Flush())
+	require.NoError(t, nc.Flush())
+
+	earlier := must(nc.SubscribeSync("earlier"))
+	for range 14 {
+		must(nc.SubscribeSync("unused"))
+	}
+	must(nc.SubscribeSync("later"))
+	for range 200 { // more routes to serve widen the window
+		must(nc.SubscribeSync("later"))
+	}
+	for i := range 500 {
+		must(nc.Request("ask", nil, time.Minute))
+		pending, _, err := earlier.Pending()
+		require.NoError(t, err)
+		require.Equal(t, i+1, pending)
+	}
+}

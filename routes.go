@@ -20,13 +20,13 @@ type receiver interface {
 	ended(error)
 }
 
-// pace says when a route's messages are handed over.
-type pace uint8
+// deliveryMode says when a route's messages are handed over.
+type deliveryMode uint8
 
 const (
-	perRead     pace = iota // together, after each read
-	perReadLast             // likewise, but after those of perRead routes
-	perMessage              // at once, which keeps the order across routes
+	perRead     deliveryMode = iota // together, after each read
+	perReadLast                     // likewise, but after those of perRead routes
+	perMessage                      // at once, which keeps the order across routes
 )
 
 // A route is one SUB on the wire.
@@ -35,7 +35,7 @@ type route struct {
 	sub            *Subscription // what its messages name as their Sub
 	to             receiver
 	engine         core.Receiver // if set, it takes the place of to
-	pace           pace
+	mode           deliveryMode
 	linkBound      bool // it ends with its link, instead of being sent again
 
 	// Guarded by routeTable.mu.
@@ -85,14 +85,14 @@ func (t *routeTable) isEmpty() bool {
 	return len(t.bySID) == 0
 }
 
-// listen gives r a sid and subscribes.
-func (t *routeTable) listen(r *route) error {
+// add gives r a sid and subscribes.
+func (t *routeTable) add(r *route) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.listenLocked(r)
+	return t.addLocked(r)
 }
 
-func (t *routeTable) listenLocked(r *route) error {
+func (t *routeTable) addLocked(r *route) error {
 	if t.subs.closed {
 		return ErrConnectionClosed
 	}
@@ -116,22 +116,22 @@ func (t *routeTable) endAfter(r *route, total int64) {
 	}
 }
 
-// mute unsubscribes r, but still routes the messages that are on their way.
-func (t *routeTable) mute(r *route) {
+// unsubscribe unsubscribes r, but still routes the messages that are on their way.
+func (t *routeTable) unsubscribe(r *route) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.muteLocked(r)
+	t.unsubscribeLocked(r)
 }
 
-func (t *routeTable) muteLocked(r *route) {
-	if r.listening && !r.spent() && !t.subs.closed {
+func (t *routeTable) unsubscribeLocked(r *route) {
+	if r.listening && !r.limitReached() && !t.subs.closed {
 		t.nc.out.Unsubscribe(r.sid, 0)
 	}
 	r.listening = false
 }
 
-// unmute subscribes r again, unless it has ended.
-func (t *routeTable) unmute(r *route) {
+// resubscribe subscribes r again, unless it has ended.
+func (t *routeTable) resubscribe(r *route) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.bySID[r.sid] == r && !r.listening {
@@ -144,18 +144,18 @@ func (r *route) onWire() outbound.Sub {
 	return outbound.Sub{Subject: r.subject, Queue: r.queue, SID: r.sid}
 }
 
-func (r *route) spent() bool { return r.limit > 0 && r.received.Load() >= r.limit }
+func (r *route) limitReached() bool { return r.limit > 0 && r.received.Load() >= r.limit }
 
 // remove unsubscribes r and forgets it. Messages that readLoop has already
 // parsed may still reach its receiver.
 func (t *routeTable) remove(r *route) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.muteLocked(r)
+	t.unsubscribeLocked(r)
 	delete(t.bySID, r.sid)
 }
 
-func (t *routeTable) forget(r *route) {
+func (t *routeTable) forgetLocked(r *route) {
 	r.listening = false
 	delete(t.bySID, r.sid)
 }
@@ -164,9 +164,9 @@ func (t *routeTable) forget(r *route) {
 func (t *routeTable) attach(l *link) *dropped {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	a := outbound.Attachment{Limits: l.greeting.limits(), ConnectLen: l.connectLen, Fail: l.failOverdue}
+	a := outbound.Attachment{Limits: l.info.limits(), ConnectLen: l.connectLen, Fail: l.failOverdue}
 	for _, sid := range slices.Sorted(maps.Keys(t.bySID)) {
-		if r := t.bySID[sid]; r.listening && !r.spent() {
+		if r := t.bySID[sid]; r.listening && !r.limitReached() {
 			sub := r.onWire()
 			if r.base = r.received.Load(); r.limit > 0 {
 				sub.Max = r.limit - r.base
@@ -197,7 +197,7 @@ func (t *routeTable) stopWork(l *link) {
 func (t *routeTable) detach(l *link, cause error) *dropped {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	left, reason, inOrder := &dropped{nc: t.nc}, ErrDisconnected, l.isLeftInOrder()
+	left, reason, inOrder := &dropped{nc: t.nc}, ErrDisconnected, l.isLeftInOrderLocked()
 	if inOrder {
 		reason = fmt.Errorf("%w: %w", ErrDisconnected, core.ErrMoved)
 	}
@@ -208,4 +208,26 @@ func (t *routeTable) detach(l *link, cause error) *dropped {
 	}
 	t.nc.out.Detach(l.Link, cause, inOrder, left)
 	return left
+}
+
+// removeRefused forgets and returns the route that e is about, or nil if there is
+// none or it has ended already.
+func (t *routeTable) removeRefused(l *link, e *ServerError) *route {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.bySID[e.sid]
+	if e.sid == 0 {
+		r = t.bySID[t.nc.out.NextUnconfirmedSub(l.Link)]
+	}
+	switch {
+	case r == nil:
+		return nil
+	case e.kind.denies == deniesNothing:
+		// The server may have it all the same: a lowered limit gives this -ERR unasked.
+		t.unsubscribeLocked(r)
+	case e.Subject != r.subject:
+		return nil
+	}
+	t.forgetLocked(r)
+	return r
 }

@@ -106,11 +106,10 @@ func (nc *Conn) SetServerPool(servers []string) error {
 func (nc *Conn) ServerPool() []Server {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	return describeServers(nc.pool.Servers())
+	return describeServersLocked(nc.pool.Servers())
 }
 
-// describeServers needs nc.mu.
-func describeServers(servers []*serverpool.Server) []Server {
+func describeServersLocked(servers []*serverpool.Server) []Server {
 	described := make([]Server, len(servers))
 	for i, s := range servers {
 		described[i] = Server{URL: new(*s.URL), Reconnects: s.Failures}
@@ -136,8 +135,8 @@ func (nc *Conn) serverNames(onlyDiscovered bool) []string {
 	return names
 }
 
-// learn acts on what the server of l says about its cluster and itself. It needs nc.mu.
-func (nc *Conn) learn(l *link, info *ServerInfo, announce bool) {
+// applyInfoLocked acts on what the server of l says about its cluster and itself.
+func (nc *Conn) applyInfoLocked(l *link, info *ServerInfo, announce bool) {
 	nc.info.Store(info)
 	if !nc.opts.IgnoreDiscoveredServers && nc.pool.Discover(l.server, info.ConnectURLs) && announce {
 		nc.events.post(event{kind: eventDiscovered})
@@ -146,7 +145,7 @@ func (nc *Conn) learn(l *link, info *ServerInfo, announce bool) {
 		l.lame = true
 		nc.events.post(event{kind: eventLameDuck})
 		if nc.opts.AllowReconnect && !nc.opts.NoLameDuckMigration {
-			go nc.migrate(l)
+			go nc.leaveLameDuck(l)
 		}
 	}
 }
@@ -164,7 +163,7 @@ func (nc *Conn) chosenServer() (*serverpool.Server, time.Duration) {
 	}
 	nc.mu.Lock()
 	servers := nc.pool.Round(nc.opts.MaxReconnect)
-	offered := describeServers(servers)
+	offered := describeServersLocked(servers)
 	nc.mu.Unlock()
 
 	type choice struct {

@@ -39,16 +39,16 @@ type Subscription struct {
 	Queue   string // the queue group, if any
 
 	// Fixed once subscribed.
-	nc      *Conn
-	kind    SubscriptionType
-	phase   core.Phase // of a drain: Reads for the library's own
-	handler MsgHandler
-	crew    *crew // if set, it calls handler in place of delivery
-	tap     *tap  // if set, a service follows the subscription
-	ch      chan *Msg
-	ready   chan struct{} // tells one caller of NextMsg to look again
-	route   route
-	source  core.Source // if set, it feeds the subscription in place of route
+	nc         *Conn
+	kind       SubscriptionType
+	phase      core.Phase // of a drain: Reads for the library's own
+	handler    MsgHandler
+	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
+	observer   *observer           // if set, a service follows the subscription
+	ch         chan *Msg
+	ready      chan struct{} // tells one caller of NextMsg to look again
+	route      route
+	source     core.Source // if set, it feeds the subscription in place of route
 
 	mu        sync.Mutex
 	pending   msgList
@@ -58,13 +58,13 @@ type Subscription struct {
 	stopAfter int64 // 0 for never
 	dropped   int
 
-	slow       bool  // the last message was dropped
-	slowUntold bool  // NextMsg has yet to say so
-	running    bool  // a worker is delivering
-	draining   bool  // Drain was called
-	exhausted  bool  // nothing more will arrive
-	closed     bool  // nothing more will be delivered
-	endErr     error // what NextMsg returns once closed; nil for ErrBadSubscription
+	slow           bool  // the last message was dropped
+	slowUnreported bool  // NextMsg has yet to say so
+	running        bool  // a worker is delivering
+	draining       bool  // Drain was called
+	exhausted      bool  // nothing more will arrive
+	closed         bool  // nothing more will be delivered
+	endErr         error // what NextMsg returns once closed; nil for ErrBadSubscription
 
 	onClosed  func(subject string)
 	listeners map[chan SubStatus][]SubStatus
@@ -79,7 +79,7 @@ func (s *Subscription) init(nc *Conn) {
 		s.limit.msgs, s.ready = nc.opts.SubChanLen, make(chan struct{}, 1)
 	case ChanSubscription:
 		// Several subscriptions may share the channel, and expect the wire's order in it.
-		s.route.pace, s.ready = perMessage, make(chan struct{}, 1)
+		s.route.mode, s.ready = perMessage, make(chan struct{}, 1)
 	}
 }
 
@@ -143,7 +143,7 @@ func (s *Subscription) unsubscribeLocked() error {
 	if s.nc.IsDraining() && s.phase == core.PhaseSubscriptions && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
 		return ErrConnectionDraining
 	}
-	s.close(nil)
+	s.closeLocked(nil)
 	return nil
 }
 
@@ -152,7 +152,7 @@ func (s *Subscription) abort(reason error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
-		s.close(reason)
+		s.closeLocked(reason)
 	}
 }
 
@@ -167,11 +167,11 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 		return s.unsubscribeLocked()
 	}
 	s.stopAfter = int64(max)
-	s.checkQuota()
+	s.checkQuotaLocked()
 	if s.source == nil && !s.exhausted {
 		s.nc.routes.endAfter(&s.route, s.stopAfter)
 	}
-	s.settle()
+	s.closeIfDoneLocked()
 	return nil
 }
 
@@ -199,7 +199,7 @@ func (s *Subscription) beginDrain() bool {
 	}
 	s.draining = true
 	announce(s.listeners, SubscriptionDraining)
-	s.nc.routes.mute(&s.route)
+	s.nc.routes.unsubscribe(&s.route)
 	if s.source != nil {
 		s.source.StopLocked()
 	}
@@ -210,7 +210,7 @@ func (s *Subscription) endDrain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.exhausted = true
-	s.settle()
+	s.closeIfDoneLocked()
 }
 
 // SetClosedHandler sets a function to call when the subscription has ended and
@@ -231,7 +231,7 @@ func (s *Subscription) StatusChanged(statuses ...SubStatus) <-chan SubStatus {
 	ch := make(chan SubStatus, statusBuffer)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if status := s.status(); slices.Contains(statuses, status) {
+	if status := s.statusLocked(); slices.Contains(statuses, status) {
 		ch <- status
 	}
 	if s.closed {
@@ -245,7 +245,7 @@ func (s *Subscription) StatusChanged(statuses ...SubStatus) <-chan SubStatus {
 	return ch
 }
 
-func (s *Subscription) status() SubStatus {
+func (s *Subscription) statusLocked() SubStatus {
 	switch {
 	case s.closed:
 		return SubscriptionClosed

@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // Codec turns the values of [Typed] and [Call] into payloads and back. It must
@@ -33,11 +34,7 @@ func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(dat
 
 func chooseCodec(opts []CodecOption) (Codec, error) {
 	settings := codecSettings{jsonCodec{}}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&settings)
-		}
-	}
+	option.Each(&settings, opts)
 	if settings.codec == nil {
 		return nil, fmt.Errorf("%w: WithCodec needs a codec", ErrInvalidArg)
 	}

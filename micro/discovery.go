@@ -18,7 +18,7 @@ func (s *service) answerDiscovery() error {
 	for _, verb := range []Verb{PingVerb, StatsVerb, InfoVerb} {
 		answer := func(_ context.Context, m *hawser.Msg) error { return s.answer(verb, m) }
 		for _, subject := range []string{verb.subject("", ""), verb.subject(name, ""), verb.subject(name, s.id)} {
-			if err := s.listen(subject, answer, &tap{Bare: true}); err != nil {
+			if err := s.listen(subject, answer, &observer{Bare: true}); err != nil {
 				return err
 			}
 		}

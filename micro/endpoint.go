@@ -16,11 +16,11 @@ type Endpoint struct {
 }
 
 type endpoint struct {
-	name   string
-	config EndpointConfig
-	public Endpoint // the same pointer for every call of the StatsHandler
-	tap    tap
-	tally  tally
+	name     string
+	config   EndpointConfig
+	public   Endpoint // the same pointer for every call of the StatsHandler
+	observer observer
+	tally    tally
 }
 
 func (s *service) addEndpoint(name string, config EndpointConfig, opts endpointOpts) error {
@@ -38,13 +38,13 @@ func (s *service) addEndpoint(name string, config EndpointConfig, opts endpointO
 		return invalid("endpoint handler is nil")
 	}
 
-	e.tap = tap{
+	e.observer = observer{
 		MsgLimit:   opts.msgLimit,
 		BytesLimit: opts.bytesLimit,
 		Handled:    e.tally.addRequest,
 		Failed:     func(text string) { e.tally.addError(text, false) },
 	}
-	if err := s.listen(config.Subject, handle, &e.tap, append(opts.handling, hawser.InQueue(config.QueueGroup))...); err != nil {
+	if err := s.listen(config.Subject, handle, &e.observer, append(opts.handling, hawser.InQueue(config.QueueGroup))...); err != nil {
 		return err
 	}
 	s.locked(func() { s.endpoints = append(s.endpoints, e) })
@@ -73,4 +73,4 @@ func (e *endpoint) handlerFunc() hawser.HandlerFunc {
 	}
 }
 
-type tap = handler.Observer[*hawser.Msg]
+type observer = handler.Observer[*hawser.Msg]

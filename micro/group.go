@@ -52,11 +52,7 @@ type group struct {
 
 func (g group) AddGroup(name string, opts ...GroupOpt) Group {
 	var o groupOpts
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
-	}
+	option.Each(&o, opts)
 	return group{g.service, joinTokens(g.prefix, name), o.queue.over(g.queue)}
 }
 

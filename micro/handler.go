@@ -57,7 +57,7 @@ func (h msgHandler) Handle(req Request) {
 	}
 	if err := h(r.ctx, r.msg); err != nil {
 		r.markFailed(err)
-		r.endpoint.tap.Fail(r.msg, err) // now, since the endpoint's call may have returned
+		r.endpoint.observer.Fail(r.msg, err) // now, since the endpoint's call may have returned
 	}
 }
 

@@ -17,7 +17,7 @@ var errStopped = errors.New("the service has stopped")
 
 // listen makes a subscription whose errors and end the service hears through t.
 // If the server has no room for a discovery subscription, it is made again.
-func (s *service) listen(subject string, h hawser.HandlerFunc, t *tap, opts ...hawser.HandleOption) error {
+func (s *service) listen(subject string, h hawser.HandlerFunc, t *observer, opts ...hawser.HandleOption) error {
 	if !s.hold() {
 		return errStopped
 	}
@@ -58,7 +58,7 @@ func (s *service) listenAgain(refused *hawser.Subscription, h hawser.HandlerFunc
 		s.subs = slices.DeleteFunc(s.subs, func(sub *hawser.Subscription) bool { return sub == refused })
 	})
 	time.AfterFunc(discoveryRetryWait, func() {
-		_ = s.listen(refused.Subject, h, &tap{Bare: true}) // it fails only once the service or its connection has ended
+		_ = s.listen(refused.Subject, h, &observer{Bare: true}) // it fails only once the service or its connection has ended
 	})
 }
 
@@ -66,7 +66,7 @@ func (s *service) Stop() error {
 	var subs []*hawser.Subscription
 	s.locked(func() {
 		subs, s.subs = s.subs, nil
-		s.markStopped()
+		s.markStoppedLocked()
 	})
 	for _, sub := range subs {
 		drain(sub)
@@ -91,7 +91,7 @@ func (m *member) ConnDraining() { m.ConnClosed() }
 
 func (m *member) ConnClosed() {
 	s := (*service)(m)
-	s.locked(s.markStopped)
+	s.locked(s.markStoppedLocked)
 }
 
 // hold puts the DoneHandler off until release, unless the service has stopped.
@@ -108,23 +108,21 @@ func (s *service) release() { s.locked(s.releaseLocked) }
 
 func (s *service) releaseLocked() {
 	s.holds--
-	s.settle()
+	s.finishIfDoneLocked()
 }
 
-// The methods below need s.mu.
-
-func (s *service) markStopped() {
+func (s *service) markStoppedLocked() {
 	if !s.stopped {
 		s.stopped = true
-		s.settle()
+		s.finishIfDoneLocked()
 	}
 }
 
-func (s *service) finished() bool { return s.stopped && s.holds == 0 }
+func (s *service) finishedLocked() bool { return s.stopped && s.holds == 0 }
 
-// settle finds the service finished only once, since no hold is taken after that.
-func (s *service) settle() {
-	if !s.finished() {
+// finishIfDoneLocked finds the service finished only once, since no hold is taken after that.
+func (s *service) finishIfDoneLocked() {
+	if !s.finishedLocked() {
 		return
 	}
 	onDone := s.onDone

@@ -22,7 +22,7 @@ func (s *service) report(subject string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.finished():
+	case s.finishedLocked():
 	case len(s.unreported.WaitingLocked()) == maxUnreported:
 		if s.overflow++; s.overflow == 1 {
 			s.holds++ // for the error that will count them

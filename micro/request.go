@@ -10,6 +10,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/option"
 )
 
 // Request is a message to an endpoint. It may be kept, and answered later from
@@ -90,7 +91,7 @@ func (r *request) Respond(data []byte, opts ...RespondOpt) error {
 func (r *request) RespondJSON(value any, opts ...RespondOpt) error {
 	data, err := json.Marshal(value)
 	if err != nil {
-		r.endpoint.tap.Unsent(r.msg, fmt.Errorf("%w: %w", ErrMarshalResponse, err))
+		r.endpoint.observer.Unsent(r.msg, fmt.Errorf("%w: %w", ErrMarshalResponse, err))
 		return ErrMarshalResponse
 	}
 	return r.Respond(data, opts...)
@@ -103,7 +104,7 @@ func (r *request) Error(code, description string, data []byte, opts ...RespondOp
 			missing = "error code"
 		}
 		err := fmt.Errorf("%w: %s", ErrArgRequired, missing)
-		r.endpoint.tap.Unsent(r.msg, err)
+		r.endpoint.observer.Unsent(r.msg, err)
 		return err
 	}
 	header := hawser.Header{ErrorCodeHeader: {code}, ErrorHeader: {description}}
@@ -120,11 +121,7 @@ func (r *request) Error(code, description string, data []byte, opts ...RespondOp
 }
 
 func (r *request) send(reply *hawser.Msg, opts []RespondOpt) error {
-	for _, opt := range opts {
-		if opt != nil {
-			opt(reply)
-		}
-	}
+	option.Each(reply, opts)
 	return r.msg.RespondMsg(reply)
 }
 

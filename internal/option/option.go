@@ -14,6 +14,15 @@ func Apply[T any, Opt ~func(*T) error](settings *T, opts []Opt) error {
 	return nil
 }
 
+// Each is Apply for options that cannot fail.
+func Each[T any, Opt ~func(*T)](settings *T, opts []Opt) {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(settings)
+		}
+	}
+}
+
 // ApplyMethod is Apply for options that are interfaces.
 func ApplyMethod[T any, Opt comparable](settings *T, opts []Opt, method func(Opt, *T) error) error {
 	var none Opt

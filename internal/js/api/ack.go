@@ -2,7 +2,8 @@ package api
 
 import "strings"
 
-const ackPrefix = "$JS.ACK."
+// AckPrefix starts the reply subject of a delivery.
+const AckPrefix = "$JS.ACK."
 
 // Ack is what the reply subject of a delivery says about it.
 type Ack struct {
@@ -20,7 +21,7 @@ type Ack struct {
 //	$JS.ACK.stream.consumer.deliveries.sseq.cseq.time.pending
 //	$JS.ACK.domain.account.stream.consumer.deliveries.sseq.cseq.time.pending[.more]
 func ParseAck(reply string) (a Ack, ok bool) {
-	rest, ok := strings.CutPrefix(reply, ackPrefix)
+	rest, ok := strings.CutPrefix(reply, AckPrefix)
 	switch tokens := strings.Count(rest, ".") + 1; {
 	case !ok || tokens < 7 || tokens == 8:
 		return Ack{}, false

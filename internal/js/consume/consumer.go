@@ -1,6 +1,5 @@
 // Package consume brings the messages of consumers to the application: by pull or
 // by push, from a consumer that it names or from a series of ordered ones.
-// Client has what the consumers of one API client share.
 package consume
 
 import (
@@ -13,6 +12,7 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
+// Client has what the consumers of one API client share.
 type Client struct {
 	*api.Client
 	idle       idleConsumers

@@ -8,10 +8,10 @@ import (
 // quickestRestart is less than a node needs to restart and make its consumers again.
 const quickestRestart = 50 * time.Millisecond
 
-// mayHaveStartedOver reports whether the stream could have been emptied without
+// mayHaveStartedOverLocked reports whether the stream could have been emptied without
 // a sign. Its node makes the consumer again, which counts from 1 as if nothing had
-// happened, and that shows as a gap only after a delivery. It needs mu.
-func (e *Engine) mayHaveStartedOver() bool {
+// happened, and that shows as a gap only after a delivery.
+func (e *Engine) mayHaveStartedOverLocked() bool {
 	return e.cursor.received == 0 && e.stream.volatile() && time.Since(e.openedAt) > quickestRestart
 }
 
@@ -19,7 +19,7 @@ func (e *Engine) mayHaveStartedOver() bool {
 // is for a Source that does not use Run, and seldom needs a request.
 func (e *Engine) Check(ctx context.Context) {
 	e.mu.Lock()
-	e.checkDue = e.mayHaveStartedOver()
+	e.checkDue = e.mayHaveStartedOverLocked()
 	e.mu.Unlock()
 	e.check(ctx)
 }
@@ -44,7 +44,7 @@ func (e *Engine) checkIdentity(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err != nil || e.identity.compare(&s, e.cursor.passed()) != same {
-		e.want(nil, true)
+		e.wantResetLocked(nil, true)
 	}
 }
 
@@ -59,7 +59,7 @@ func (e *Engine) checkSubjects(ctx context.Context) {
 		e.cursor.catchUp.checked(counts, last)
 	} else {
 		e.cursor.catchUp.nextLap()
-		e.want(nil, false)
+		e.wantResetLocked(nil, false)
 	}
 	e.mu.Unlock()
 	e.cfg.OnProgress()

@@ -64,7 +64,7 @@ type Engine struct {
 	wake    chan struct{} // signals that a reset or a check is due
 
 	// Owned by the goroutine in Start, Run, Recover or Check.
-	fruitless    int       // attempts since a consumer last worked
+	failures     int       // attempts since a consumer last worked
 	firstEnd     uint64    // the stream's last sequence when it was first seen
 	shorterSince time.Time // when its leader first lacked messages that were read
 	warned       bool      // that stream info is denied
@@ -98,12 +98,12 @@ func (e *Engine) Admit(d Delivery) bool {
 	if e.broken {
 		return false
 	}
-	e.checkDue = e.checkDue || e.mayHaveStartedOver()
+	e.checkDue = e.checkDue || e.mayHaveStartedOverLocked()
 	v := e.cursor.admit(d)
 	if v == hand {
 		e.identity.handed = mark{d.StreamSeq, d.UnixNano}
 	}
-	e.act(v, v == hand)
+	e.actLocked(v, v == hand)
 	return v == hand
 }
 
@@ -113,19 +113,19 @@ func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.broken {
-		e.checkDue = e.checkDue || e.mayHaveStartedOver()
+		e.checkDue = e.checkDue || e.mayHaveStartedOverLocked()
 		v := e.cursor.heartbeat(lastConsumer, lastStream, idle)
-		e.act(v, v != gap)
+		e.actLocked(v, v != gap)
 	}
 }
 
-func (e *Engine) act(v verdict, progress bool) {
+func (e *Engine) actLocked(v verdict, progress bool) {
 	e.progressed = e.progressed || progress || v == reopen
 	switch v {
 	case gap:
-		e.want(core.ErrSequenceGap, true)
+		e.wantResetLocked(core.ErrSequenceGap, true)
 	case reopen:
-		e.want(nil, true)
+		e.wantResetLocked(nil, true)
 	}
 	if e.checkDue || e.cursor.catchUp.checkDue {
 		e.signal()
@@ -150,10 +150,10 @@ func (e *Engine) Heard() {
 func (e *Engine) Break(reason error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.want(reason, false)
+	e.wantResetLocked(reason, false)
 }
 
-func (e *Engine) want(reason error, broken bool) {
+func (e *Engine) wantResetLocked(reason error, broken bool) {
 	if !e.wanted {
 		e.wanted, e.reason = true, reason
 	}

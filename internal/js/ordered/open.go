@@ -20,7 +20,7 @@ var errUnsettled = errors.New("the stream is changing")
 // Start creates the first consumer. Until ctx ends, it tries again after a lost
 // link, a request without an answer, and a change of the stream or its leader.
 func (e *Engine) Start(ctx context.Context) error {
-	var allowed allowance
+	var allowed attemptTimeout
 	for limit, unsettled := firstAttempt, 0; ; {
 		switch err := e.attempt(ctx, limit); {
 		case errors.Is(err, core.ErrDisconnected):

@@ -12,7 +12,7 @@ import (
 
 // Run replaces the consumer whenever that is needed, until ctx ends.
 func (e *Engine) Run(ctx context.Context) {
-	for e.awaitTrouble(ctx) && e.Recover(ctx) == nil {
+	for e.awaitReset(ctx) && e.Recover(ctx) == nil {
 	}
 }
 
@@ -20,7 +20,7 @@ func (e *Engine) Run(ctx context.Context) {
 func (e *Engine) Recover(ctx context.Context) error {
 	e.mu.Lock()
 	if e.progressed || errors.Is(e.reason, core.ErrDisconnected) {
-		e.fruitless = 0
+		e.failures = 0
 	}
 	if e.unreported.Reason == nil {
 		e.unreported.Reason = e.reason
@@ -40,8 +40,8 @@ func (e *Engine) Recover(ctx context.Context) error {
 }
 
 func (e *Engine) retry(ctx context.Context) error {
-	var allowed allowance
-	for limit, failures, pause := minAttempt, 0, e.fruitless; ; {
+	var allowed attemptTimeout
+	for limit, failures, pause := minAttempt, 0, e.failures; ; {
 		if err := backoff.Wait(ctx, pause); err != nil {
 			return err
 		}
@@ -53,24 +53,24 @@ func (e *Engine) retry(ctx context.Context) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case errors.Is(err, core.ErrDisconnected):
-			e.fruitless, pause = 0, 0 // the connection has a backoff of its own
+			e.failures, pause = 0, 0 // the connection has a backoff of its own
 			continue
 		}
-		if e.fruitless++; err == nil {
+		if e.failures++; err == nil {
 			return nil
 		}
 		if failures++; failures == e.cfg.MaxAttempts {
 			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
 		}
 		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
-		if pause = e.fruitless; errors.Is(err, context.DeadlineExceeded) {
+		if pause = e.failures; errors.Is(err, context.DeadlineExceeded) {
 			limit, pause = allowed.afterTimeout(), 0 // it has waited already
 		}
 	}
 }
 
-// awaitTrouble returns true when a reset is due, and false when ctx ends.
-func (e *Engine) awaitTrouble(ctx context.Context) bool {
+// awaitReset returns true when a reset is due, and false when ctx ends.
+func (e *Engine) awaitReset(ctx context.Context) bool {
 	for ctx.Err() == nil {
 		if e.check(ctx); e.Due() {
 			return true

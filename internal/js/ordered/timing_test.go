@@ -135,7 +135,7 @@ func TestTwoMissedHeartbeatsReset(t *testing.T) {
 		}
 		reset, waited := b.resumed()
 		require.Equal(t, core.ErrMissedHeartbeats, reset.Reason)
-		require.Equal(t, 2*beat+beat/2, waited)
+		require.Equal(t, 2*beat+500*time.Millisecond, waited)
 	})
 }
 

@@ -4,18 +4,18 @@ import (
 	"github.com/hawser/hawser/internal/workers"
 )
 
-// A crew runs the handler of a subscription on several workers. Delivery passes
+// A concurrentDelivery runs the handler of a subscription on several workers. Delivery passes
 // it each message at once, but a message counts as pending until its handler
 // starts, so that the subscription's limits bound all that waits.
-type crew struct {
+type concurrentDelivery struct {
 	sub  *Subscription
 	pool *workers.Keyed[*Msg]
 	key  func(*Msg) (string, error) // nil if order does not matter
 	held int                        // messages and notes that are not finished; guarded by Subscription.mu
 }
 
-func newCrew(nc *Conn, s *Subscription, size int, key func(*Msg) (string, error)) *crew {
-	c := &crew{sub: s, key: key}
+func newConcurrentDelivery(nc *Conn, s *Subscription, size int, key func(*Msg) (string, error)) *concurrentDelivery {
+	c := &concurrentDelivery{sub: s, key: key}
 	c.pool = workers.NewKeyed(size, nc.background, func(m *Msg) {
 		if c.begin(m) {
 			s.guard(func() { s.handler(m) }, c.finish)
@@ -25,26 +25,25 @@ func newCrew(nc *Conn, s *Subscription, size int, key func(*Msg) (string, error)
 	return c
 }
 
-// claim returns the subscription's next entry for take, or nil. It needs the
-// subscription's lock. A message leaves the list, but stays in its counts.
-func (c *crew) claim() *Msg {
+// nextLocked returns the subscription's next entry for dispatch, or nil. A message leaves the list, but stays in its counts.
+func (c *concurrentDelivery) nextLocked() *Msg {
 	list := &c.sub.pending
 	m := list.pop()
 	if m == nil {
 		return nil
 	}
 	c.held++
-	if m.note == nil {
+	if m.callback == nil {
 		list.add(tallyOf(m))
 	}
 	return m
 }
 
-func (c *crew) take(m *Msg) {
+func (c *concurrentDelivery) dispatch(m *Msg) {
 	switch {
-	case m.note != nil:
+	case m.callback != nil:
 		c.pool.After(func() {
-			c.sub.guard(m.note, c.finish)
+			c.sub.guard(m.callback, c.finish)
 			c.finish()
 		})
 	case c.key == nil:
@@ -70,11 +69,11 @@ func (c *crew) take(m *Msg) {
 }
 
 // begin ends the wait of m, and reports whether it is still to be handled.
-func (c *crew) begin(m *Msg) bool {
+func (c *concurrentDelivery) begin(m *Msg) bool {
 	s := c.sub
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || s.quotaReached() {
+	if s.closed || s.quotaReachedLocked() {
 		return false
 	}
 	s.pending.subtract(tallyOf(m))
@@ -82,10 +81,10 @@ func (c *crew) begin(m *Msg) bool {
 	return true
 }
 
-func (c *crew) finish() {
+func (c *concurrentDelivery) finish() {
 	s := c.sub
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.held--
-	s.rest()
+	s.idleLocked()
 }

@@ -37,12 +37,12 @@ func LameDuckModeHandler(cb ConnHandler) Option {
 // until it does. By default the connection moves to another within two seconds.
 func NoLameDuckMigration() Option { return set(func(o *Options) { o.NoLameDuckMigration = true }) }
 
-// migrate leaves a server in lame duck mode. The next link is opened first, so
+// leaveLameDuck leaves a server in lame duck mode. The next link is opened first, so
 // nothing is given up unless there is somewhere to go, and the gap is short.
-func (nc *Conn) migrate(old *link) {
+func (nc *Conn) leaveLameDuck(old *link) {
 	var next *link
 	for wait := rand.N(migrateWithin); next == nil; wait = migrateWithin {
-		nc.awaitUpTo(wait, old.done, nc.life.Done())
+		nc.awaitUpTo(wait, old.done, nc.ctx.Done())
 		if nc.currentLink() != old {
 			return
 		}
@@ -81,12 +81,12 @@ func (nc *Conn) openSuccessor(old *link) *link {
 		servers = slices.Insert(servers, 0, chosen)
 	}
 	for _, server := range servers {
-		l, err := nc.openLink(nc.life, server)
+		l, err := nc.openLink(nc.ctx, server)
 		switch {
 		case err != nil && server != old.server:
 			nc.events.post(event{kind: eventAttemptFailed, err: err})
 		case err != nil:
-		case l.greeting.LameDuckMode || l.greeting.ID == old.greeting.ID:
+		case l.info.LameDuckMode || l.info.ID == old.info.ID:
 			l.fail(nil)
 		default:
 			return l
@@ -139,7 +139,7 @@ func (nc *Conn) leave(l *link, idleWait time.Duration) {
 		nc.report(nil, fmt.Errorf("%w (from %s)", ErrBacklogDropped, l.server))
 	}
 	l.fail(nil)
-	closesBefore(l.replaced, nc.life.Done())
+	closesBefore(l.replaced, nc.ctx.Done())
 }
 
 // ForceReconnect replaces the link, or in an outage cuts the present pause

@@ -17,16 +17,16 @@ const (
 
 var errUnanswered = fmt.Errorf("the JetStream API did not answer: %w", context.DeadlineExceeded)
 
-// An allowance gives the requests of one recovery their time. A slow server needs
+// An attemptTimeout gives the requests of one recovery their time. A slow server needs
 // ever more of it. But a request that a dying leader took with it is never
 // answered, and then only trying again soon helps.
-type allowance struct {
+type attemptTimeout struct {
 	timeouts int
 	longest  time.Duration
 }
 
 // afterTimeout returns the next attempt's time.
-func (a *allowance) afterTimeout() time.Duration {
+func (a *attemptTimeout) afterTimeout() time.Duration {
 	if a.timeouts++; a.timeouts%longEvery != longEvery-1 {
 		return minAttempt
 	}

@@ -1,0 +1,381 @@
+package hawser
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/outbound"
+	"github.com/hawser/hawser/internal/wait"
+)
+
+// origin says on whose behalf a request is made.
+type origin uint8
+
+const (
+	byUser       origin = iota
+	byLibrary           // its caller reports a denial, so the ErrorHandler is spared it
+	inBackground        // as byLibrary, for clean-up: it neither waits for room nor minds a drain
+)
+
+// A call is a request that awaits its reply.
+type call struct {
+	id      uint64
+	subject string
+	origin  origin
+	inbox   replyInbox
+	request outbound.Request
+	// One of these is set. Neither may block.
+	done       func(*Msg, error)
+	engineDone func(core.Msg, error)
+}
+
+// complete is called by whoever removes the call from the table, without locks.
+func (c *call) complete(reply *Msg, err error) {
+	if c.done != nil {
+		c.done(reply, err)
+	} else {
+		c.engineDone(forEngine(reply, err))
+	}
+}
+
+func (c *call) isBackground() bool { return c.origin == inBackground }
+
+// replyTable routes replies to their calls. A reply subject ends in a token
+// that spells the call's id.
+type replyTable struct {
+	nc           *Conn
+	prefix       string        // of all reply subjects
+	sharedPrefix string        // prefix and a dot
+	sub          *Subscription // the Sub of every reply; it is not a live one
+	lastID       atomic.Uint64
+	waiters      sync.Pool
+
+	listenMu sync.Mutex            // taken before routeTable.mu
+	shared   atomic.Pointer[inbox] // nil until the first request
+
+	mu      sync.Mutex
+	calls   map[uint64]*call
+	awaited int           // what a drain waits for: calls that are not in the background
+	idle    chan struct{} // closed when that reaches 0
+
+	bySubject callsBySubject // guarded by mu; mostly nil
+}
+
+func (t *replyTable) init(nc *Conn) {
+	t.nc, t.prefix, t.calls = nc, nc.NewInbox(), make(map[uint64]*call)
+	t.sharedPrefix = t.prefix + "."
+	t.sub = &Subscription{Subject: t.sharedPrefix + "*", nc: nc, closed: true}
+}
+
+func (t *replyTable) add(c *call) {
+	t.mu.Lock()
+	t.calls[c.id] = c
+	t.bySubject.add(c)
+	if !c.isBackground() {
+		t.countAwaitedLocked(1)
+	}
+	t.mu.Unlock()
+}
+
+// findRequest returns the request of the call that waits on a reply subject, or nil.
+func (t *replyTable) findRequest(subject string) *outbound.Request {
+	id, _ := t.idOf(subject)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c := t.calls[id]; c != nil {
+		return &c.request
+	}
+	return nil
+}
+
+func (t *replyTable) idOf(subject string) (uint64, bool) {
+	token, ours := strings.CutPrefix(subject, t.prefix)
+	if !ours {
+		return 0, false
+	}
+	return decodeToken(strings.TrimPrefix(token, "."))
+}
+
+// removeByID removes and returns the call with the given id, or nil.
+func (t *replyTable) removeByID(id uint64) *call {
+	t.mu.Lock()
+	c := t.calls[id]
+	if c != nil {
+		t.forgetLocked(c)
+	}
+	t.mu.Unlock()
+	return c
+}
+
+func (t *replyTable) remove(c *call) bool { return t.removeByID(c.id) != nil }
+
+func (t *replyTable) removeIf(match func(*call) bool) []*call {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var removed []*call
+	for _, c := range t.calls {
+		if match(c) {
+			t.forgetLocked(c)
+			removed = append(removed, c)
+		}
+	}
+	return removed
+}
+
+func (t *replyTable) forgetLocked(c *call) {
+	delete(t.calls, c.id)
+	t.unindexLocked(c)
+	if !c.isBackground() {
+		t.countAwaitedLocked(-1)
+	}
+}
+
+func (t *replyTable) countAwaitedLocked(more int) {
+	if t.awaited += more; t.idle != nil && t.awaited == 0 {
+		close(t.idle)
+		t.idle = nil
+	}
+}
+
+// whenIdle returns a channel that is closed once only background calls wait.
+func (t *replyTable) whenIdle() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return wait.Signal(t.awaited == 0, &t.idle)
+}
+
+func (t *replyTable) failAll(err error) {
+	for _, c := range t.removeIf(func(*call) bool { return true }) {
+		c.complete(nil, err)
+	}
+}
+
+// answer does nothing on nil: the call was given up, or has had its reply.
+func (c *call) answer(m *Msg) {
+	switch {
+	case c == nil:
+	case m.isNoResponders():
+		c.complete(nil, ErrNoResponders)
+	default:
+		c.complete(m, nil)
+	}
+}
+
+// deny fails the calls that a refused publish belongs to, and reports it.
+func (t *replyTable) deny(e *ServerError) {
+	denied := t.removeDenied(e)
+	if len(denied) == 0 {
+		t.nc.lost.Add(1)
+		t.nc.events.keepLoss(e, len(e.Text))
+	}
+	if len(denied) == 0 || denied[0].origin == byUser {
+		t.nc.report(nil, e)
+	}
+	for _, c := range denied {
+		c.complete(nil, e)
+	}
+}
+
+// A token is an id in ten digits of base 32, which last for decades at any rate.
+const (
+	tokenLen    = 10
+	tokenDigits = "0123456789ABCDEFGHIJKLMNOPQRSTUV"
+)
+
+func encodeToken(id uint64) (token [tokenLen]byte) {
+	for i := tokenLen - 1; i >= 0; i-- {
+		token[i], id = tokenDigits[id%32], id/32
+	}
+	return token
+}
+
+func decodeToken(token string) (id uint64, ok bool) {
+	if len(token) != tokenLen {
+		return 0, false
+	}
+	for i := range tokenLen {
+		switch c := token[i]; {
+		case c >= '0' && c <= '9':
+			id = id*32 + uint64(c-'0')
+		case c >= 'A' && c <= 'V':
+			id = id*32 + uint64(c-'A'+10)
+		default:
+			return 0, false
+		}
+	}
+	return id, true
+}
+
+// callsBySubject finds the calls that a denied publish belongs to. Keeping it
+// would slow every request, so it exists only from a denial until no call waits.
+type callsBySubject map[string]map[*call]struct{}
+
+// add does nothing on nil.
+func (index callsBySubject) add(c *call) {
+	if index == nil {
+		return
+	}
+	if index[c.subject] == nil {
+		index[c.subject] = make(map[*call]struct{})
+	}
+	index[c.subject][c] = struct{}{}
+}
+
+// unindexLocked follows the removal of c from the table.
+func (t *replyTable) unindexLocked(c *call) {
+	if t.bySubject == nil {
+		return
+	}
+	same := t.bySubject[c.subject]
+	delete(same, c)
+	if len(t.calls) == 0 {
+		t.bySubject = nil
+	} else if len(same) == 0 {
+		delete(t.bySubject, c.subject)
+	}
+}
+
+// removeDenied removes and returns the calls that a refused publish belongs to.
+func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
+	if e.kind.denies == deniesReply {
+		id, _ := t.idOf(e.Subject)
+		if c := t.removeByID(id); c != nil {
+			denied = append(denied, c)
+		}
+		return denied
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.bySubject == nil && len(t.calls) > 0 {
+		t.bySubject = make(callsBySubject)
+		for _, c := range t.calls {
+			t.bySubject.add(c)
+		}
+	}
+	for c := range t.bySubject[e.Subject] {
+		t.forgetLocked(c)
+		denied = append(denied, c)
+	}
+	return denied
+}
+
+// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
+const InboxPrefix = "_INBOX."
+
+// NewInbox returns a unique subject under [InboxPrefix].
+func NewInbox() string { return InboxPrefix + nuid.Next() }
+
+// NewInbox returns a unique subject under the connection's inbox prefix.
+func (nc *Conn) NewInbox() string {
+	if prefix := nc.opts.InboxPrefix; prefix != "" {
+		return prefix + "." + nuid.Next()
+	}
+	return NewInbox()
+}
+
+// NewRespInbox returns a unique subject under the inbox that requests share.
+func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
+
+// A replyInbox is where the replies to a call arrive.
+type replyInbox interface {
+	open(t *replyTable, subject string, id uint64) error
+	refused() error
+}
+
+// An inbox receives replies: for all calls, or for the one with the given id.
+type inbox struct {
+	route   route
+	table   *replyTable
+	id      uint64 // 0 if shared
+	refusal atomic.Pointer[error]
+}
+
+func (in *inbox) open(t *replyTable, subject string, id uint64) error {
+	in.table, in.id = t, id
+	in.route.subject, in.route.sub, in.route.to, in.route.mode = subject, t.sub, in, perReadLast
+	return t.nc.routes.add(&in.route)
+}
+
+func (in *inbox) isOpen() bool { return in != nil && in.refusal.Load() == nil }
+
+// refused returns the server's refusal of the subscription, or nil.
+func (in *inbox) refused() error {
+	if err := in.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// sharedInbox subscribes on first use, and again after a refusal.
+func (t *replyTable) sharedInbox() (*inbox, error) {
+	if in := t.shared.Load(); in.isOpen() {
+		return in, nil
+	}
+	t.listenMu.Lock()
+	defer t.listenMu.Unlock()
+	in := t.shared.Load()
+	if !in.isOpen() {
+		in = new(inbox)
+		if err := in.open(t, t.sharedPrefix+"*", 0); err != nil {
+			return nil, err
+		}
+		t.shared.Store(in)
+	}
+	return in, nil
+}
+
+func (in *inbox) receive(list msgList) {
+	t := in.table
+	for m := list.pop(); m != nil; m = list.pop() {
+		if in.id != 0 {
+			t.removeByID(in.id).answer(m)
+		} else if id, ok := t.idOf(m.Subject); ok {
+			t.removeByID(id).answer(m)
+		} else if !strings.HasPrefix(m.Subject, t.prefix) {
+			in.receiveStray(m)
+		}
+	}
+}
+
+var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
+
+// receiveStray handles a reply that does not name its call, as when a stored
+// message is pulled with a request. With one call waiting, it is for that one.
+func (in *inbox) receiveStray(m *Msg) {
+	if c, waiting := in.table.removeOnly(); waiting > 1 {
+		in.table.nc.report(nil, errStrayReply)
+	} else {
+		c.answer(m)
+	}
+}
+
+// removeOnly returns how many calls wait. If it is one, it removes and returns it.
+func (t *replyTable) removeOnly() (only *call, waiting int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if waiting = len(t.calls); waiting == 1 {
+		for _, only = range t.calls {
+			t.forgetLocked(only)
+		}
+	}
+	return only, waiting
+}
+
+// ended fails the calls that wait on this inbox, and no others.
+func (in *inbox) ended(err error) {
+	t := in.table
+	in.refusal.Store(&err)
+	t.nc.report(nil, err)
+	if in.id == 0 {
+		for _, c := range t.removeIf(func(c *call) bool { return c.inbox == in }) {
+			c.complete(nil, err)
+		}
+	} else if c := t.removeByID(in.id); c != nil {
+		c.complete(nil, err)
+	}
+}
