@@ -78,7 +78,7 @@ func TestAPanicIsReportedAndAnswered(t *testing.T) {
 			panicked := testkit.AwaitType[*hawser.PanicError](t, nc)
 			require.Equal(t, "secret", panicked.Value)
 			require.Contains(t, string(panicked.Stack), "TestAPanicIsReportedAndAnswered")
-			require.Regexp(t, `^nats: handler panicked at .*serviceerror_test\.go:\d+: secret$`, panicked.Error())
+			require.Regexp(t, `^nats: handler panicked at .*service_error_test\.go:\d+: secret$`, panicked.Error())
 			require.Equal(t, sub, nc.Reports.All()[0].Sub)
 
 			require.Empty(t, must(nc.Request("a", nil, patience)).Header)
