@@ -49,12 +49,12 @@ type stream struct {
 	info   atomic.Pointer[StreamInfo]
 }
 
-func (js *client) newStream(view *api.StreamInfo, err error) (Stream, error) {
+func (js *client) newStream(name string, view *api.StreamInfo, err error) (Stream, error) {
 	info, err := streamInfoOf(view, err)
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{js: js, handle: js.api.NewStream(info.Config.Name, view)}
+	s := &stream{js: js, handle: js.api.NewStream(name, view)}
 	s.info.Store(info)
 	return s, nil
 }

@@ -62,14 +62,16 @@ func (js *client) putStream(ctx context.Context, action api.Action, cfg StreamCo
 	if err != nil {
 		return nil, err
 	}
-	return js.newStream(js.api.PutStream(ctx, action, config))
+	view, err := js.api.PutStream(ctx, action, config)
+	return js.newStream(cfg.Name, view, err)
 }
 
 func (js *client) Stream(ctx context.Context, name string) (Stream, error) {
 	if err := errs.CheckStreamName(name); err != nil {
 		return nil, err
 	}
-	return js.newStream(js.api.StreamInfo(ctx, name, api.InfoRequest{}))
+	view, err := js.api.StreamInfo(ctx, name, api.InfoRequest{})
+	return js.newStream(name, view, err)
 }
 
 func (js *client) StreamNameBySubject(ctx context.Context, subject string) (string, error) {

@@ -56,3 +56,8 @@ func TestDecodePrefersTheError(t *testing.T) {
 	_, err = Decode[ack](errs, []byte(`+OK`))
 	require.ErrorContains(t, err, "unreadable reply")
 }
+
+func TestSetFieldKeepsWhatItDoesNotKnow(t *testing.T) {
+	require.JSONEq(t, `{"future":[18446744073709551615],"sealed":true}`, string(SetField([]byte(`{"future":[18446744073709551615]}`), "sealed", true)))
+	require.JSONEq(t, `{"sealed":true}`, string(SetField([]byte(`null`), "sealed", true)))
+}

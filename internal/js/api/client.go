@@ -174,8 +174,10 @@ func (c *Client) succeeded(reply *outcome, err error) error {
 // SetField returns a JSON object with one field replaced. Unlike a view, it drops no other.
 func SetField[T any](object []byte, key string, value T) []byte {
 	// Both are the library's own JSON or have been decoded before, so nothing can fail.
-	fields := map[string]json.RawMessage{}
-	_ = json.Unmarshal(object, &fields)
+	var fields map[string]json.RawMessage
+	if _ = json.Unmarshal(object, &fields); fields == nil {
+		fields = map[string]json.RawMessage{}
+	}
 	fields[key], _ = json.Marshal(value)
 	object, _ = json.Marshal(fields)
 	return object

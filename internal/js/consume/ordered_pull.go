@@ -113,7 +113,7 @@ func (c *Ordered) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 			}
 		}
 	}
-	if c.live.Load() == nil {
+	if live := c.live.Load(); live == nil || live.unconfirmed {
 		return nil, c.js.Err.OrderedConsumerNotCreated
 	}
 	return c.handle.Info(ctx)

@@ -170,6 +170,8 @@ func (w *Watcher[T]) run(queue core.Queue) {
 	err := w.forward(next)
 	if errors.Is(err, core.ErrTimeout) {
 		err = w.js.Err.CutShort(fmt.Errorf("%w: nothing came from stream %q for %v", err, w.spec.Stream, idleTimeout))
+	} else if err == workers.ErrGoexit && w.spec.Listing {
+		err = w.js.Err.CutShort(err)
 	}
 	w.end(err)
 	unsubscribe()
