@@ -20,6 +20,10 @@ const (
 	// seconds without it at the soonest.
 	silentAfter  = 1500 * time.Millisecond
 	deposedAfter = 4 * time.Second
+	// aloneWait is how long a replicated stream's real leader has to contradict a
+	// node that claims to be its only replica.
+	aloneWait = time.Second
+
 	// steadyCreatedLevel is the API level of server 2.15.
 	steadyCreatedLevel = 5
 	// pageOverlap is how many subjects may vanish between two pages of them.
@@ -33,12 +37,14 @@ type API struct {
 	Client     *api.Client
 
 	infoDenied, getDenied error // asking again would only be reported again
+	alone                 bool  // the leader has been believed to have no other replica
 }
 
 type streamInfo struct {
 	Created time.Time
 	Config  struct {
 		Retention, Storage string
+		Replicas           int `json:"num_replicas"`
 		Metadata           map[string]string
 		Limits             struct {
 			Inactive time.Duration `json:"inactive_threshold"`
@@ -80,6 +86,12 @@ func (info *streamInfo) isFromLeader() bool {
 	return 2*inTouch > len(replicas)+1
 }
 
+// isAlone is true for a node that has restarted and not yet joined the stream's group,
+// and names itself the leader. It is also true once all other replicas were removed.
+func (info *streamInfo) isAlone() bool {
+	return info.Config.Replicas > 1 && len(info.Cluster.Replicas) == 0
+}
+
 // Stream implements Source.
 func (a *API) Stream(ctx context.Context) (Stream, error) {
 	if a.infoDenied != nil {
@@ -93,6 +105,7 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 	if err != nil {
 		return Stream{}, api.Bare(err, a.Client.Err.StreamNotFound)
 	}
+	a.alone = info.isAlone()
 	s := Stream{
 		Created: info.Created, First: info.State.First, Last: info.State.Last,
 		Interest: info.Config.Retention == "interest", WorkQueue: info.Config.Retention == "workqueue",
@@ -119,14 +132,14 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 	}
 	asking, stop := context.WithCancel(ctx)
 	defer stop()
-	first := make(chan answer, 1)
+	first, firstAsked := make(chan answer, 1), time.Now()
 	ask := func() {
 		began := time.Now()
 		info, err := api.Call[streamInfo](asking, a.Client, api.EndpointStreamInfo+a.StreamName, struct{}{})
 		if err == nil {
 			info.latency = time.Since(began)
 		}
-		if err != nil || info.isFromLeader() {
+		if err != nil || info.isFromLeader() && (!info.isAlone() || began.Sub(firstAsked) >= aloneWait) {
 			select {
 			case first <- answer{info, err}:
 			default:
@@ -186,7 +199,7 @@ func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint
 				return nil, 0, err
 			}
 			subjects := page.State.Subjects
-			if !page.isFromLeader() {
+			if !page.isFromLeader() || page.isAlone() && !a.alone {
 				return nil, 0, errors.New("the stream has no leader")
 			}
 			if more = offset+len(subjects) < page.Total; more || offset > 0 {

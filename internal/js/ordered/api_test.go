@@ -88,3 +88,23 @@ func TestNoSubjectFallsBetweenTwoPages(t *testing.T) {
 		}
 	}
 }
+
+func TestNodeThatClaimsToBeTheOnlyReplicaIsBelievedLast(t *testing.T) {
+	const alone = `{"config":{"num_replicas":3},"cluster":{"leader":"a"}}`
+	for want, second := range map[string]string{
+		"a": alone,
+		"b": `{"config":{"num_replicas":3},"cluster":{"leader":"b","replicas":[{"name":"a"},{"name":"c"}]}}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var asked atomic.Int32
+			s, err := scriptedAPI(func(context.Context, []byte) ([]byte, error) {
+				if asked.Add(1) == 2 {
+					return []byte(second), nil
+				}
+				return []byte(alone), nil
+			}).Stream(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, want, s.Leader)
+		})
+	}
+}
