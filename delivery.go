@@ -92,7 +92,7 @@ func (s *Subscription) arrivedLocked() {
 
 func (s *Subscription) wakeLocked() {
 	switch {
-	case s.kind != AsyncSubscription:
+	case s.handler == nil:
 		offer(s.ready, struct{}{})
 	case !s.running:
 		s.running = true
@@ -126,6 +126,9 @@ func (s *Subscription) closeIfDoneLocked() {
 	case s.quotaReachedLocked():
 		s.closeLocked(ErrMaxMessages)
 	case s.exhausted && s.pending.head == nil:
+		if s.draining && s.consumer != nil {
+			s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release()) }))
+		}
 		s.closeLocked(s.endErr)
 	}
 }
@@ -133,7 +136,10 @@ func (s *Subscription) closeIfDoneLocked() {
 func (s *Subscription) closeLocked(reason error) {
 	s.closed, s.endErr = true, reason
 	if s.source != nil {
-		s.source.StopLocked()
+		s.source.StopLocked(true)
+	}
+	if s.consumer != nil {
+		s.consumer.closedLocked()
 	}
 	s.nc.routes.removeSubscription(s)
 	s.pending.discard()

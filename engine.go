@@ -43,6 +43,15 @@ func (c coreConn) Link() core.Link {
 	return core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: c.nc.Health().RTT}
 }
 
+func (c coreConn) LinkReplaced() <-chan struct{} {
+	c.nc.mu.Lock()
+	defer c.nc.mu.Unlock()
+	if c.nc.lastLink == nil {
+		return nil
+	}
+	return c.nc.lastLink.replaced
+}
+
 func (c coreConn) Lose(m core.Msg, err error, mayBeStored, handed bool) {
 	c.nc.lost.Add(1)
 	c.nc.events.keepFailedPublish(toSend(&m), err, mayBeStored)
@@ -106,7 +115,7 @@ func forEngine(m *Msg, err error) (core.Msg, error) {
 	if m == nil {
 		return core.Msg{}, err
 	}
-	return core.Msg{Subject: m.Subject, Reply: m.Reply, Header: core.Header(m.Header), Data: m.Data, BodyLen: m.size, Status: m.status}, err
+	return core.Msg{Subject: m.Subject, Reply: m.Reply, Header: core.Header(m.Header), Data: m.Data, BodyLen: m.size, Status: m.status()}, err
 }
 
 func (c coreConn) Subscribe(subject, queue string, linkBound bool, to core.Receiver) (core.Inbox, error) {
@@ -156,9 +165,16 @@ func (q *coreQueue) Open(subject string, src core.Source) error {
 	return q.s.nc.routes.addSubscription(q.s)
 }
 
-func (q *coreQueue) Close(reason error) { q.s.abort(reason) }
-func (q *coreQueue) Report(err error)   { q.s.nc.report(q.s, err) }
-func (q *coreQueue) WakeLocked()        { q.s.arrivedLocked() }
+func (q *coreQueue) Rename(subject string) {
+	q.Lock()
+	defer q.Unlock()
+	q.s.Subject, q.s.route.subject = subject, subject
+}
+
+func (q *coreQueue) Refuse(reason error) { q.s.ended(reason) }
+func (q *coreQueue) Close(reason error)  { q.s.abort(reason) }
+func (q *coreQueue) Report(err error)    { q.s.nc.report(q.s, err) }
+func (q *coreQueue) WakeLocked()         { q.s.arrivedLocked() }
 
 func (q *coreQueue) Next(ctx context.Context) (core.Msg, error) {
 	return forEngine(q.s.NextMsgWithContext(ctx))
@@ -169,6 +185,18 @@ func (q *coreQueue) NextWithin(timeout time.Duration) (core.Msg, error) {
 }
 
 func (q *coreQueue) PushLocked(m *core.Msg) { q.s.pending.push(newReceived(&q.slab, m, q.s)) }
+
+func (q *coreQueue) OfferLocked(m *core.Msg) bool {
+	s, from := q.s, &q.slab
+	if s.closed {
+		return true
+	}
+	if s.route.dropping = s.route.dropping && s.pending.count > 0; s.route.dropping {
+		from = nil
+	}
+	s.setSlowLocked(!s.acceptLocked(newReceived(from, m, s)))
+	return !s.slow
+}
 
 func (q *coreQueue) PushCallbackLocked(f func()) {
 	q.s.pending.push(newCallback(func() {

@@ -97,6 +97,7 @@ type OrderedReset struct {
 // ctx bounds only the set-up, which otherwise has five seconds beyond the
 // time that its requests are queued on a slow link. Trouble after
 // that goes to the ErrorHandler and is retried until the subscription is ended.
+// A server's refusal wraps an [APIError].
 func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHandler) (*Subscription, error) {
 	if h == nil {
 		return nil, ErrBadSubscription
@@ -126,7 +127,7 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	if cfg.OnReset != nil {
 		feed.OnReset = func(r ordered.Reset) { cfg.OnReset(OrderedReset{Reason: r.Reason, ResumeSequence: r.Next}) }
 	}
-	js := api.New(coreConn{nc}, prefix, orderedErrors)
+	js := api.New(coreConn{nc}, prefix, jsErrors)
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
 	if err := consume.Subscribe(ctx, js, feed, newCoreQueue(nc, s)); err != nil {
@@ -153,25 +154,4 @@ func (cfg *OrderedConfig) check() (string, error) {
 		return "", fmt.Errorf("%w: %w", ErrInvalidArg, err)
 	}
 	return prefix, nil
-}
-
-var errUnreadableReply = errors.New("nats: unreadable reply from the JetStream API")
-
-// orderedErrors has the errors that an ordered subscription can meet. Refusals
-// match the sentinels of package jetstream.
-var orderedErrors = &api.Errors{
-	FromAPI: func(e *api.Error) error { return e },
-	ToAPI: func(err error) *api.Error {
-		e, _ := errors.AsType[*api.Error](err)
-		return e
-	},
-	SequencesGone: func(stream string, first, last uint64) error { return &SequencesGoneError{stream, first, last} },
-
-	StreamNotFound:     &api.Error{Code: 404, ErrCode: api.CodeStreamNotFound, Description: "stream not found"},
-	InvalidStreamName:  errUnreadableReply,
-	StreamNameRequired: errUnreadableReply,
-	IncompleteList:     errUnreadableReply,
-
-	InvalidJetStreamResponse:      errUnreadableReply,
-	ConsumerCreationResponseEmpty: errUnreadableReply,
 }

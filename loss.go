@@ -17,7 +17,7 @@ import (
 //
 // Requests never appear here, since their callers get an error of their own.
 // [Conn.Shutdown] also returns one for the async JetStream publishes that failed,
-// in which Unsent means that no stream has the message.
+// and a [PubAckFuture] may report one. There, Unsent means that no stream has the message.
 type LossError struct {
 	Unconfirmed []*Msg // written to a link that then died: may or may not have arrived
 	Unsent      []*Msg // certainly did not arrive
@@ -41,6 +41,15 @@ func (e *LossError) add(f *wire.Frame, mayHaveArrived bool) {
 		m.Header, _, _ = wire.DecodeHeader(string(f.Header)) // our own encoding
 	}
 	e.size += len(f.Raw) + msgOverhead
+	e.put(m, mayHaveArrived)
+}
+
+// addFailedPublish adds a copy, since the publisher may reuse m once its future has resolved.
+func (e *LossError) addFailedPublish(m *Msg, mayBeStored bool) {
+	e.put(&Msg{Subject: m.Subject, Header: maps.Clone(m.Header), Data: bytes.Clone(m.Data)}, mayBeStored)
+}
+
+func (e *LossError) put(m *Msg, mayHaveArrived bool) {
 	if mayHaveArrived {
 		e.Unconfirmed = append(e.Unconfirmed, m)
 	} else {
@@ -87,13 +96,8 @@ func (q *eventQueue) keepFailedPublish(m *Msg, err error, mayBeStored bool) {
 		return
 	}
 	loss := &q.losses.async
-	// A copy, since the publisher may reuse m once its future has resolved.
-	m = &Msg{Subject: m.Subject, Header: maps.Clone(m.Header), Data: bytes.Clone(m.Data)}
-	if loss.Err = cmp.Or(loss.Err, err); mayBeStored {
-		loss.Unconfirmed = append(loss.Unconfirmed, m)
-	} else {
-		loss.Unsent = append(loss.Unsent, m)
-	}
+	loss.Err = cmp.Or(loss.Err, err)
+	loss.addFailedPublish(m, mayBeStored)
 }
 
 func (q *eventQueue) keptLosses() []error {

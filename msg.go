@@ -2,17 +2,22 @@ package hawser
 
 import (
 	"bytes"
-	"errors"
 	"maps"
 	"slices"
-	"time"
+	"sync/atomic"
 
-	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/wire"
 )
 
 // msgOverhead is the memory that a Msg takes beside its content.
 const msgOverhead = 112
+
+// The parts of Msg.state, which keep a Msg small. It is no atomic.Uint32, since programs copy a Msg.
+const (
+	stateFootprint   = 1<<16 - 1 // see footprint
+	stateStatusShift = 16        // from the status line, which a header field cannot fake
+	stateAcked       = 1 << 31
+)
 
 // Msg is a message. One that was received, with its Data and Header, belongs
 // to the receiver for good: the library never reuses it.
@@ -26,9 +31,7 @@ type Msg struct {
 	next     *Msg   // in a msgList
 	callback func() // see newCallback
 	size     int32  // of header and data as received
-	status   uint16 // from the status line, which a header field cannot fake
-
-	footprintUnits uint16 // see footprint
+	state    uint32 // atomic; see stateAcked
 
 	caller *caller // set for a request of Conn.Handle
 }
@@ -91,7 +94,11 @@ func (m *Msg) checkReply() error {
 // isNoResponders reports whether m is the server's word that nobody listens. A
 // stored message can carry any status, but always has a reply subject.
 func (m *Msg) isNoResponders() bool {
-	return m.status == wire.StatusNoResponders && len(m.Data) == 0 && m.Reply == ""
+	return len(m.Data) == 0 && m.Reply == "" && m.status() == wire.StatusNoResponders
+}
+
+func (m *Msg) status() uint16 {
+	return uint16(atomic.LoadUint32(&m.state) &^ stateAcked >> stateStatusShift)
 }
 
 // Header holds the headers of a message. Keys are case-sensitive, and must be
@@ -127,39 +134,4 @@ func DecodeHeadersMsg(data []byte) (Header, error) {
 		return nil, ErrBadHeaderMsg
 	}
 	return h, nil
-}
-
-var errNotStored = errors.New("invalid format of ACK subject")
-
-// SequencePair is the place of a message in its consumer and in its stream.
-type SequencePair struct {
-	Consumer uint64 `json:"consumer_seq"`
-	Stream   uint64 `json:"stream_seq"`
-}
-
-// MsgMetadata describes a message delivered from a stream.
-type MsgMetadata struct {
-	Sequence     SequencePair
-	NumDelivered uint64
-	NumPending   uint64    // matching messages behind this one
-	Timestamp    time.Time // when it was stored
-	Stream       string
-	Consumer     string
-	Domain       string
-}
-
-// Metadata returns what JetStream says about a message that it delivered.
-func (m *Msg) Metadata() (*MsgMetadata, error) {
-	if err := m.checkReply(); err != nil {
-		return nil, err
-	}
-	ack, ok := api.ParseAck(m.Reply)
-	if !ok {
-		return nil, errNotStored
-	}
-	return &MsgMetadata{
-		Sequence:     SequencePair{Consumer: ack.ConsumerSeq, Stream: ack.StreamSeq},
-		NumDelivered: ack.Deliveries, NumPending: ack.Pending, Timestamp: time.Unix(0, int64(ack.UnixNano)),
-		Stream: ack.Stream, Consumer: ack.Consumer, Domain: ack.Domain,
-	}, nil
 }

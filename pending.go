@@ -3,6 +3,7 @@ package hawser
 import (
 	"math"
 	"math/bits"
+	"sync/atomic"
 )
 
 // The default limits on what may wait in a subscription. For messages, a sync
@@ -204,7 +205,9 @@ func memoryLimit(bytesLimit int) int {
 }
 
 // footprint returns the heap that a received message takes, or a little more.
-func (m *Msg) footprint() int { return int(m.footprintUnits) << m.footprintShift() }
+func (m *Msg) footprint() int {
+	return int(atomic.LoadUint32(&m.state)&stateFootprint) << m.footprintShift()
+}
 
 // The unit grows with the message, so that the figure fits into a Msg's padding.
 func (m *Msg) footprintShift() int { return 3 + bits.Len32(uint32(m.size)>>10) }

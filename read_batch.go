@@ -166,8 +166,8 @@ func newReceived(msgs *slab.Slab[Msg], from *core.Msg, sub *Subscription) (m *Ms
 		m = new(Msg)
 	}
 	m.Subject, m.Reply, m.Header, m.Data, m.Sub = from.Subject, from.Reply, Header(from.Header), from.Data, sub
-	m.size, m.status = from.BodyLen, from.Status
-	m.footprintUnits = uint16(min((int(from.Memory)-1)>>m.footprintShift()+1, math.MaxUint16))
+	m.size = from.BodyLen
+	m.state = uint32(from.Status)<<stateStatusShift | uint32(min((int(from.Memory)-1)>>m.footprintShift()+1, stateFootprint))
 	return m
 }
 

@@ -230,7 +230,9 @@ func (s *Subscription) takeNext() (m *Msg, err error) {
 	defer s.mu.Unlock()
 	switch {
 	case s.closed:
-	case s.kind == AsyncSubscription:
+	case s.kind == PullSubscription:
+		return nil, ErrTypeSubscription
+	case s.handler != nil:
 		return nil, ErrSyncSubRequired
 	case s.slowUnreported:
 		s.slowUnreported, err = false, ErrSlowConsumer

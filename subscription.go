@@ -16,6 +16,7 @@ const (
 	SyncSubscription
 	ChanSubscription
 	NilSubscription
+	PullSubscription // see JetStream.PullSubscribe
 )
 
 // SubStatus is the state of a subscription.
@@ -48,7 +49,8 @@ type Subscription struct {
 	ch         chan *Msg
 	ready      chan struct{} // tells one caller of NextMsg to look again
 	route      route
-	source     core.Source // if set, it feeds the subscription in place of route
+	source     core.Source         // if set, it feeds the subscription in place of route
+	consumer   *subscribedConsumer // if set, a JetStreamContext has made the subscription
 
 	mu        sync.Mutex
 	pending   msgList
@@ -75,7 +77,7 @@ func (s *Subscription) init(nc *Conn) {
 	s.route.subject, s.route.queue, s.route.sub, s.route.to = s.Subject, s.Queue, s, s
 	s.limit = amount{DefaultSubPendingMsgsLimit, DefaultSubPendingBytesLimit}
 	switch s.kind {
-	case SyncSubscription:
+	case SyncSubscription, PullSubscription:
 		s.limit.msgs, s.ready = nc.opts.SubChanLen, make(chan struct{}, 1)
 	case ChanSubscription:
 		// Several subscriptions may share the channel, and expect the wire's order in it.
@@ -127,6 +129,9 @@ func (s *Subscription) IsDraining() bool {
 //
 // While the connection drains, it fails with [ErrConnectionDraining], and the
 // pending messages are still delivered. A handler may end a sync subscription even then.
+//
+// If a [JetStream] subscription has created its consumer, Unsubscribe deletes it,
+// even a durable one, and returns the error of that.
 func (s *Subscription) Unsubscribe() error {
 	if s != nil && s.nc != nil && s.nc.IsClosed() {
 		return ErrConnectionClosed
@@ -134,8 +139,12 @@ func (s *Subscription) Unsubscribe() error {
 	if err := s.lockOpen(); err != nil {
 		return err
 	}
-	defer s.mu.Unlock()
-	return s.unsubscribeLocked()
+	err := s.unsubscribeLocked()
+	s.mu.Unlock()
+	if err == nil && s.consumer != nil {
+		return s.consumer.release()
+	}
+	return err
 }
 
 func (s *Subscription) unsubscribeLocked() error {
@@ -177,6 +186,7 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 
 // Drain ends the subscription after the messages that are pending or on their
 // way. It returns at once; [Subscription.SetClosedHandler] tells the end.
+// A consumer that [Subscription.Unsubscribe] would delete is deleted then.
 func (s *Subscription) Drain() error {
 	if s == nil || s.nc == nil {
 		return ErrBadSubscription
@@ -201,7 +211,7 @@ func (s *Subscription) beginDrain() bool {
 	announce(s.listeners, SubscriptionDraining)
 	s.nc.routes.unsubscribe(&s.route)
 	if s.source != nil {
-		s.source.StopLocked()
+		s.source.StopLocked(false)
 	}
 	return true
 }

@@ -25,13 +25,13 @@ const (
 
 var subpackages = []string{"", "/jetstream", "/micro"}
 
-// What Hawser leaves out of nats.go's root package: the older JetStream API,
-// EncodedConn with its channels, and the states of the parser.
+// What Hawser leaves out of nats.go's root package: EncodedConn with
+// its channels, and the states of the parser.
 var (
-	leftOutFiles = []string{"js.go", "jsm.go", "jserrors.go", "kv.go", "object.go", "enc.go", "netchan.go", "parser.go"}
-	leftOutNames = regexp.MustCompile(`^(\w+_ERR|STALE_CONNECTION|DefaultOptions|Conn\.Statistics|PullSubscription|ErrChanArg)$`)
-	// These lie in such files, and stay.
-	keptNames = []string{"Msg.Metadata", "MsgMetadata", "SequencePair", "MAX_CONTROL_LINE_SIZE"}
+	leftOutFiles = []string{"enc.go", "netchan.go", "parser.go"}
+	leftOutNames = regexp.MustCompile(`^(\w+_ERR|STALE_CONNECTION|DefaultOptions|Conn\.Statistics|ErrChanArg)$`)
+	// This lies in such a file, and stays.
+	keptNames = []string{"MAX_CONTROL_LINE_SIZE"}
 	// These constants describe the library itself.
 	ownValues = []string{"Version", "DefaultMaxReconnect"}
 )

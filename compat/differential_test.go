@@ -3,10 +3,8 @@ package compat_test
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,9 +14,12 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-// deliberate names the scenarios that differ. Each has the words that begin its row
-// on the migration page, and a part of the outcome that the row claims for each client.
-var deliberate = map[string]struct{ row, theirs, ours string }{
+// A claim has the words that begin a row on the migration page, and a part of the
+// outcome that the row claims for each client.
+type claim struct{ row, theirs, ours string }
+
+// deliberate names the scenarios that differ.
+var deliberate = map[string]claim{
 	"publish: empty token":    {"Empty token in a publish subject", `"<nil>" "== nats: timeout"`, "invalid subject"},
 	"publish: bracket in key": {"Header keys", "could not decode headers", "a(b"},
 	"publish: status header":  {"A header field named `Status`", "no responders", "Status:[503]"},
@@ -51,9 +52,9 @@ var deliberate = map[string]struct{ row, theirs, ours string }{
 	"endpoint without a queue group":        {"`Config.Endpoint.QueueGroupDisabled`", `["q"]`, `[""]`},
 }
 
-// outcomes runs the scenarios with their imports pointing at module.
-func outcomes(t *testing.T, module string, brief time.Duration, servers []string) map[string]string {
-	sources, err := filepath.Glob("scenarios/*.go")
+// outcomes runs a program of scenarios with its imports pointing at module.
+func outcomes(t *testing.T, program, module string, arguments ...string) map[string]string {
+	sources, err := filepath.Glob(program + "/*.go")
 	require.NoError(t, err)
 	args, folder := []string{"run"}, t.TempDir()
 	for _, source := range sources {
@@ -64,8 +65,8 @@ func outcomes(t *testing.T, module string, brief time.Duration, servers []string
 		args = append(args, file)
 	}
 	all := map[string]string{}
-	for line := range strings.Lines(goCommand(t, slices.Concat(args, []string{brief.String()}, servers)...)) {
-		name, outcome, _ := strings.Cut(strings.TrimSpace(line), "\t")
+	for line := range strings.Lines(goCommand(t, append(args, arguments...)...)) {
+		name, outcome, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
 		all[name] = outcome
 	}
 	return all
@@ -98,12 +99,20 @@ func degradedCluster(t *testing.T) string {
 func TestOneProgramBehavesAlikeOnBothClients(t *testing.T) {
 	t.Parallel()
 	servers := startServers(t)
-	theirs, ours := outcomes(t, theirModule, time.Second, servers), outcomes(t, ourModule, 30*time.Second, servers)
-	migration, err := os.ReadFile("../docs/migration.md")
-	require.NoError(t, err)
-
-	require.Len(t, ours, len(theirs))
+	theirs := outcomes(t, "scenarios", theirModule, append([]string{"1s"}, servers...)...)
+	ours := outcomes(t, "scenarios", ourModule, append([]string{"30s"}, servers...)...)
 	require.Greater(t, len(ours), 60)
+	requireAlike(t, theirs, ours, deliberate)
+}
+
+func migrationPage(t *testing.T) string {
+	page, err := os.ReadFile("../docs/migration.md")
+	require.NoError(t, err)
+	return string(page)
+}
+
+func requireAlike(t *testing.T, theirs, ours map[string]string, deliberate map[string]claim) {
+	require.Len(t, ours, len(theirs))
 	for name, want := range theirs {
 		assert.NotContains(t, ours[name], "panic", name)
 		if _, differs := deliberate[name]; !differs {
@@ -114,6 +123,6 @@ func TestOneProgramBehavesAlikeOnBothClients(t *testing.T) {
 		assert.NotEqual(t, theirs[name], ours[name], "%s no longer differs", name)
 		assert.Contains(t, theirs[name], claim.theirs, name)
 		assert.Contains(t, ours[name], claim.ours, name)
-		assert.Contains(t, string(migration), "| "+claim.row)
+		assert.True(t, strings.Contains(migrationPage(t), "| "+claim.row), "no row begins with %q", claim.row)
 	}
 }

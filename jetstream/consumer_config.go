@@ -61,7 +61,7 @@ type ConsumerConfig struct {
 	IdleHeartbeat  time.Duration `json:"idle_heartbeat,omitempty"`
 }
 
-// encode is that of StreamConfig.
+// encode refuses the names that JSON would turn into others.
 func (cfg *ConsumerConfig) encode() ([]byte, error) {
 	if name := cmp.Or(cfg.Name, cfg.Durable); !utf8.ValidString(name) {
 		return nil, fmt.Errorf("%w: %q", ErrInvalidConsumerName, name)
@@ -70,7 +70,7 @@ func (cfg *ConsumerConfig) encode() ([]byte, error) {
 		return nil, fmt.Errorf("%w: DeliverGroup %q", hawser.ErrBadQueueName, group)
 	}
 	config, err := json.Marshal(cfg)
-	return config, cmp.Or(errs.CheckOptionalFilter(cfg.FilterSubject), errs.CheckUTF8(cfg.FilterSubjects...), errs.CheckUTF8(cfg.DeliverSubject), err)
+	return config, cmp.Or(errs.CheckOptionalFilter(cfg.FilterSubject), err)
 }
 
 // OrderedConsumerConfig describes a consumer that delivers each stored message

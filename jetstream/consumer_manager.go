@@ -106,7 +106,7 @@ func (js *client) putConsumer(ctx context.Context, stream string, cfg *ConsumerC
 	if err != nil {
 		return nil, err
 	}
-	return js.api.PutConsumer(ctx, stream, action, config)
+	return js.api.PutConsumer(ctx, stream, api.NewConsumerName(), action, config)
 }
 
 func (js *client) Consumer(ctx context.Context, stream, name string) (Consumer, error) {

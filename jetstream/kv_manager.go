@@ -96,9 +96,9 @@ func (js *client) CreateOrUpdateKeyValue(ctx context.Context, cfg KeyValueConfig
 }
 
 func (js *client) putKeyValue(ctx context.Context, cfg *KeyValueConfig, action api.Action) (_ KeyValue, sourceErr error) {
-	cfg.Mirror, cfg.Sources, sourceErr = resolveSources(cfg.Mirror, cfg.Sources)
+	cfg.Mirror, cfg.Sources, sourceErr = api.ResolveSources(errs, cfg.Mirror, cfg.Sources, StreamSource.resolve)
 	config, err := json.Marshal(cfg)
-	if err = cmp.Or(sourceErr, cfg.RePublish.check(), err); err != nil {
+	if err = cmp.Or(sourceErr, err); err != nil {
 		return nil, err
 	}
 	b, err := kv.Put(ctx, js.api, action, config)

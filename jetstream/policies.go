@@ -1,11 +1,6 @@
 package jetstream
 
-import (
-	"encoding/json"
-	"fmt"
-	"slices"
-	"strings"
-)
+import "github.com/hawser/hawser/internal/js/api"
 
 // RetentionPolicy says when a stream may remove a message that is within its limits.
 type RetentionPolicy int
@@ -17,20 +12,20 @@ const (
 	WorkQueuePolicy                        // once one consumer has acknowledged it
 )
 
-var retentionPolicies = enum[RetentionPolicy]{
-	unknown: "Unknown Retention Policy",
-	names:   []string{"Limits", "Interest", "WorkQueue"},
-	words:   []string{"limits", "interest", "workqueue"},
+var retentionPolicies = api.Enum[RetentionPolicy]{
+	Unknown: "Unknown Retention Policy",
+	Names:   []string{"Limits", "Interest", "WorkQueue"},
+	Words:   []string{"limits", "interest", "workqueue"},
 }
 
-func (p RetentionPolicy) String() string { return retentionPolicies.name(p) }
+func (p RetentionPolicy) String() string { return retentionPolicies.Name(p) }
 
 // MarshalJSON writes the server's word for p.
-func (p RetentionPolicy) MarshalJSON() ([]byte, error) { return retentionPolicies.marshal(p) }
+func (p RetentionPolicy) MarshalJSON() ([]byte, error) { return retentionPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
 func (p *RetentionPolicy) UnmarshalJSON(data []byte) error {
-	return retentionPolicies.unmarshal(data, p)
+	return retentionPolicies.Unmarshal(data, p)
 }
 
 // DiscardPolicy says what gives way when a stream is full.
@@ -42,19 +37,19 @@ const (
 	DiscardNew                      // the publish is refused
 )
 
-var discardPolicies = enum[DiscardPolicy]{
-	unknown: "Unknown Discard Policy",
-	names:   []string{"DiscardOld", "DiscardNew"},
-	words:   []string{"old", "new"},
+var discardPolicies = api.Enum[DiscardPolicy]{
+	Unknown: "Unknown Discard Policy",
+	Names:   []string{"DiscardOld", "DiscardNew"},
+	Words:   []string{"old", "new"},
 }
 
-func (p DiscardPolicy) String() string { return discardPolicies.name(p) }
+func (p DiscardPolicy) String() string { return discardPolicies.Name(p) }
 
 // MarshalJSON writes the server's word for p.
-func (p DiscardPolicy) MarshalJSON() ([]byte, error) { return discardPolicies.marshal(p) }
+func (p DiscardPolicy) MarshalJSON() ([]byte, error) { return discardPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
-func (p *DiscardPolicy) UnmarshalJSON(data []byte) error { return discardPolicies.unmarshal(data, p) }
+func (p *DiscardPolicy) UnmarshalJSON(data []byte) error { return discardPolicies.Unmarshal(data, p) }
 
 // StorageType says where a stream keeps its messages.
 type StorageType int
@@ -65,19 +60,19 @@ const (
 	MemoryStorage                    // does not
 )
 
-var storageTypes = enum[StorageType]{
-	unknown: "Unknown Storage Type",
-	names:   []string{"File", "Memory"},
-	words:   []string{"file", "memory"},
+var storageTypes = api.Enum[StorageType]{
+	Unknown: "Unknown Storage Type",
+	Names:   []string{"File", "Memory"},
+	Words:   []string{"file", "memory"},
 }
 
-func (t StorageType) String() string { return storageTypes.name(t) }
+func (t StorageType) String() string { return storageTypes.Name(t) }
 
 // MarshalJSON writes the server's word for t.
-func (t StorageType) MarshalJSON() ([]byte, error) { return storageTypes.marshal(t) }
+func (t StorageType) MarshalJSON() ([]byte, error) { return storageTypes.Marshal(t) }
 
 // UnmarshalJSON reads the server's word for t.
-func (t *StorageType) UnmarshalJSON(data []byte) error { return storageTypes.unmarshal(data, t) }
+func (t *StorageType) UnmarshalJSON(data []byte) error { return storageTypes.Unmarshal(data, t) }
 
 // StoreCompression says how a stream's files are compressed.
 type StoreCompression uint8
@@ -88,19 +83,19 @@ const (
 	S2Compression
 )
 
-var compressions = enum[StoreCompression]{
-	unknown: "Unknown StoreCompression",
-	names:   []string{"None", "S2"},
-	words:   []string{"none", "s2"},
+var compressions = api.Enum[StoreCompression]{
+	Unknown: "Unknown StoreCompression",
+	Names:   []string{"None", "S2"},
+	Words:   []string{"none", "s2"},
 }
 
-func (c StoreCompression) String() string { return compressions.name(c) }
+func (c StoreCompression) String() string { return compressions.Name(c) }
 
 // MarshalJSON writes the server's word for c.
-func (c StoreCompression) MarshalJSON() ([]byte, error) { return compressions.marshal(c) }
+func (c StoreCompression) MarshalJSON() ([]byte, error) { return compressions.Marshal(c) }
 
 // UnmarshalJSON reads the server's word for c.
-func (c *StoreCompression) UnmarshalJSON(data []byte) error { return compressions.unmarshal(data, c) }
+func (c *StoreCompression) UnmarshalJSON(data []byte) error { return compressions.Unmarshal(data, c) }
 
 // PersistModeType says whether a message is written before it is acknowledged.
 type PersistModeType int
@@ -111,19 +106,19 @@ const (
 	AsyncPersistMode                          // faster, but a crash can lose acknowledged messages
 )
 
-var persistModes = enum[PersistModeType]{
-	unknown: "Unknown Persist Mode",
-	names:   []string{"Default", "Async"},
-	words:   []string{"default", "async"},
+var persistModes = api.Enum[PersistModeType]{
+	Unknown: "Unknown Persist Mode",
+	Names:   []string{"Default", "Async"},
+	Words:   []string{"default", "async"},
 }
 
-func (m PersistModeType) String() string { return persistModes.name(m) }
+func (m PersistModeType) String() string { return persistModes.Name(m) }
 
 // MarshalJSON writes the server's word for m.
-func (m PersistModeType) MarshalJSON() ([]byte, error) { return persistModes.marshal(m) }
+func (m PersistModeType) MarshalJSON() ([]byte, error) { return persistModes.Marshal(m) }
 
 // UnmarshalJSON reads the server's word for m.
-func (m *PersistModeType) UnmarshalJSON(data []byte) error { return persistModes.unmarshal(data, m) }
+func (m *PersistModeType) UnmarshalJSON(data []byte) error { return persistModes.Unmarshal(data, m) }
 
 // DeliverPolicy says where in its stream a new consumer starts.
 type DeliverPolicy int
@@ -138,19 +133,19 @@ const (
 	DeliverLastPerSubjectPolicy                       // the last message of each subject
 )
 
-var deliverPolicies = enum[DeliverPolicy]{
-	names:     []string{"all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"},
-	words:     []string{"all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"},
-	zeroAlias: "undefined",
+var deliverPolicies = api.Enum[DeliverPolicy]{
+	Names:     []string{"all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"},
+	Words:     []string{"all", "last", "new", "by_start_sequence", "by_start_time", "last_per_subject"},
+	ZeroAlias: "undefined",
 }
 
-func (p DeliverPolicy) String() string { return deliverPolicies.name(p) }
+func (p DeliverPolicy) String() string { return deliverPolicies.Name(p) }
 
 // MarshalJSON writes the server's word for p.
-func (p DeliverPolicy) MarshalJSON() ([]byte, error) { return deliverPolicies.marshal(p) }
+func (p DeliverPolicy) MarshalJSON() ([]byte, error) { return deliverPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
-func (p *DeliverPolicy) UnmarshalJSON(data []byte) error { return deliverPolicies.unmarshal(data, p) }
+func (p *DeliverPolicy) UnmarshalJSON(data []byte) error { return deliverPolicies.Unmarshal(data, p) }
 
 // AckPolicy says what settles a delivery, so that it is not repeated.
 type AckPolicy int
@@ -163,19 +158,19 @@ const (
 	AckFlowControlPolicy                  // an answer to flow control; for StreamConsumerSource, server 2.14
 )
 
-var ackPolicies = enum[AckPolicy]{
-	unknown: "Unknown AckPolicy",
-	names:   []string{"AckExplicit", "AckAll", "AckNone", "AckFlowControl"},
-	words:   []string{"explicit", "all", "none", "flow_control"},
+var ackPolicies = api.Enum[AckPolicy]{
+	Unknown: "Unknown AckPolicy",
+	Names:   []string{"AckExplicit", "AckAll", "AckNone", "AckFlowControl"},
+	Words:   []string{"explicit", "all", "none", "flow_control"},
 }
 
-func (p AckPolicy) String() string { return ackPolicies.name(p) }
+func (p AckPolicy) String() string { return ackPolicies.Name(p) }
 
 // MarshalJSON writes the server's word for p.
-func (p AckPolicy) MarshalJSON() ([]byte, error) { return ackPolicies.marshal(p) }
+func (p AckPolicy) MarshalJSON() ([]byte, error) { return ackPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
-func (p *AckPolicy) UnmarshalJSON(data []byte) error { return ackPolicies.unmarshal(data, p) }
+func (p *AckPolicy) UnmarshalJSON(data []byte) error { return ackPolicies.Unmarshal(data, p) }
 
 // ReplayPolicy sets the pace at which stored messages are delivered.
 type ReplayPolicy int
@@ -186,18 +181,18 @@ const (
 	ReplayOriginalPolicy                     // as far apart as they were stored
 )
 
-var replayPolicies = enum[ReplayPolicy]{
-	names: []string{"instant", "original"},
-	words: []string{"instant", "original"},
+var replayPolicies = api.Enum[ReplayPolicy]{
+	Names: []string{"instant", "original"},
+	Words: []string{"instant", "original"},
 }
 
-func (p ReplayPolicy) String() string { return replayPolicies.name(p) }
+func (p ReplayPolicy) String() string { return replayPolicies.Name(p) }
 
 // MarshalJSON writes the server's word for p.
-func (p ReplayPolicy) MarshalJSON() ([]byte, error) { return replayPolicies.marshal(p) }
+func (p ReplayPolicy) MarshalJSON() ([]byte, error) { return replayPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
-func (p *ReplayPolicy) UnmarshalJSON(data []byte) error { return replayPolicies.unmarshal(data, p) }
+func (p *ReplayPolicy) UnmarshalJSON(data []byte) error { return replayPolicies.Unmarshal(data, p) }
 
 // PriorityPolicy says which of the clients that pull in a priority group is served.
 type PriorityPolicy int
@@ -210,52 +205,13 @@ const (
 	PriorityPolicyPrioritized                       // those with the lowest priority number; server 2.12
 )
 
-var priorityPolicies = enum[PriorityPolicy]{
-	words:     []string{"", "pinned_client", "overflow", "prioritized"},
-	zeroAlias: "none",
+var priorityPolicies = api.Enum[PriorityPolicy]{
+	Words:     []string{"", "pinned_client", "overflow", "prioritized"},
+	ZeroAlias: "none",
 }
 
 // MarshalJSON writes the server's word for p.
-func (p PriorityPolicy) MarshalJSON() ([]byte, error) { return priorityPolicies.marshal(p) }
+func (p PriorityPolicy) MarshalJSON() ([]byte, error) { return priorityPolicies.Marshal(p) }
 
 // UnmarshalJSON reads the server's word for p.
-func (p *PriorityPolicy) UnmarshalJSON(data []byte) error { return priorityPolicies.unmarshal(data, p) }
-
-// An enum spells the values of E, which count up from zero.
-type enum[E ~int | ~uint8] struct {
-	unknown string   // what String gives for any other value
-	names   []string // for String
-	words   []string // in JSON
-
-	zeroAlias string // another word for the zero value, read but never written
-}
-
-func (e *enum[E]) has(v E) bool { return v >= 0 && int(v) < len(e.words) }
-
-func (e *enum[E]) name(v E) string {
-	if !e.has(v) {
-		return e.unknown
-	}
-	return e.names[v]
-}
-
-func (e *enum[E]) marshal(v E) ([]byte, error) {
-	if !e.has(v) {
-		return nil, fmt.Errorf("nats: %d is not a valid %T", v, v)
-	}
-	return json.Marshal(e.words[v])
-}
-
-func (e *enum[E]) unmarshal(data []byte, v *E) error {
-	var word string
-	err := json.Unmarshal(data, &word)
-	i := slices.Index(e.words, strings.ToLower(word))
-	if e.zeroAlias != "" && word == e.zeroAlias {
-		i = 0
-	}
-	if err != nil || i < 0 {
-		return fmt.Errorf("nats: %.64s is not a valid %T; want one of %q", data, *v, e.words)
-	}
-	*v = E(i)
-	return nil
-}
+func (p *PriorityPolicy) UnmarshalJSON(data []byte) error { return priorityPolicies.Unmarshal(data, p) }

@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/hawser/hawser"
@@ -150,7 +149,7 @@ type future struct {
 func (f *future) Msg() *hawser.Msg         { return f.msg }
 func (f *future) Succeed(ack *publish.Ack) { f.Resolve((*PubAck)(ack)) }
 
-func (f *future) Loss(err error) error {
+func (f *future) Loss(err error, _ bool) error {
 	return &AsyncPublishError{Subject: f.msg.Subject, Msg: f.msg, Err: err}
 }
 
@@ -237,9 +236,6 @@ func WithPublishAsyncMaxPending(limit int) JetStreamOpt {
 // The message may have been stored then, but if it is still queued it is not
 // sent. Zero keeps the default of 30 seconds, and less than zero sets no limit.
 func WithPublishAsyncTimeout(dur time.Duration) JetStreamOpt {
-	if dur < 0 {
-		dur = math.MaxInt64
-	}
 	return func(o *JetStreamOptions) error {
 		o.async.Timeout = dur
 		return nil

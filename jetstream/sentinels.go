@@ -3,7 +3,7 @@ package jetstream
 // The sentinels are all of nats.go's, so that code which tests for them compiles.
 
 // Errors that a server reports. Each matches any error with its [ErrorCode],
-// those of [hawser.Conn.SubscribeOrdered] included.
+// the root package's [hawser.APIError] included.
 var (
 	ErrBadRequest                    = refusal(400, JSErrCodeBadRequest, "bad request")
 	ErrConsumerCreate                = refusal(500, JSErrCodeConsumerCreate, "could not create consumer")

@@ -295,9 +295,9 @@ func (s *stream) UnpinConsumer(ctx context.Context, name, group string) error {
 }
 
 func (s *stream) ListConsumers(ctx context.Context) ConsumerInfoLister {
-	return api.NewLister(ctx, s.js.api, api.ConsumerInfos(ctx, s.handle, func(info *ConsumerInfo) string { return info.Name }), listAll)
+	return api.NewLister(ctx, s.js.api, api.ConsumerInfos(ctx, s.handle, func(info *ConsumerInfo) string { return info.Name }), api.Each)
 }
 
 func (s *stream) ConsumerNames(ctx context.Context) ConsumerNameLister {
-	return api.NewLister(ctx, s.js.api, s.handle.ConsumerNames(ctx), listAll)
+	return api.NewLister(ctx, s.js.api, s.handle.ConsumerNames(ctx), api.Each)
 }

@@ -1,12 +1,7 @@
 package jetstream
 
 import (
-	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/hawser/hawser/internal/js/api"
@@ -113,66 +108,21 @@ type StreamConsumerSource struct {
 	DeliverSubject string `json:"deliver_subject,omitempty"`
 }
 
-// encode refuses the names and subjects that JSON would turn into others, or a
-// server would accept in error.
 func (cfg StreamConfig) encode() (_ []byte, err error) {
-	subjects := slices.Clone(cfg.Subjects)
-	if t := cfg.SubjectTransform; t != nil {
-		subjects = append(subjects, t.Source, t.Destination)
-	}
-	if err = cmp.Or(errs.CheckStreamName(cfg.Name), errs.CheckUTF8(subjects...), cfg.RePublish.check()); err != nil {
+	if err = errs.CheckStreamName(cfg.Name); err != nil {
 		return nil, err
 	}
-	if cfg.Mirror, cfg.Sources, err = resolveSources(cfg.Mirror, cfg.Sources); err != nil {
+	if cfg.Mirror, cfg.Sources, err = api.ResolveSources(errs, cfg.Mirror, cfg.Sources, StreamSource.resolve); err != nil {
 		return nil, err
 	}
 	return json.Marshal(cfg)
 }
 
-func (r *RePublish) check() error {
-	if r == nil {
-		return nil
-	}
-	return errs.CheckUTF8(r.Source, r.Destination)
-}
-
-// resolveSources returns checked copies, with each Domain spelt as the External that
-// servers understand.
-func resolveSources(mirror *StreamSource, sources []*StreamSource) (_ *StreamSource, _ []*StreamSource, err error) {
-	sources = slices.Clone(sources)
-	for i, source := range sources {
-		if source == nil {
-			return nil, nil, errs.Option(fmt.Sprintf("source %d is nil", i))
-		}
-		if sources[i], err = source.resolve(); err != nil {
-			return nil, nil, err
-		}
-	}
-	if mirror != nil {
-		mirror, err = mirror.resolve()
-	}
-	return mirror, sources, err
-}
-
+// resolve spells Domain as the External that servers understand.
 func (s StreamSource) resolve() (*StreamSource, error) {
-	subjects := []string{s.FilterSubject}
-	for _, t := range s.SubjectTransforms {
-		subjects = append(subjects, t.Source, t.Destination)
+	prefix, err := errs.SourcePrefix(s.Name, s.Domain, s.External != nil)
+	if prefix != "" {
+		s.External = &ExternalStream{APIPrefix: prefix}
 	}
-	if s.Consumer != nil {
-		subjects = append(subjects, s.Consumer.DeliverSubject)
-	}
-	switch prefix, err := api.Prefix(s.Domain, ""); {
-	case s.Name != "" && !api.IsName(s.Name): // that of an external stream goes into API subjects unchecked
-		return nil, fmt.Errorf("%w: source %q", ErrInvalidStreamName, s.Name)
-	case s.External != nil && s.Domain != "":
-		return nil, errors.New("nats: domain and external are both set")
-	case s.External != nil:
-		subjects = append(subjects, s.External.APIPrefix, s.External.DeliverPrefix)
-	case err != nil:
-		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
-	case s.Domain != "":
-		s.External = &ExternalStream{APIPrefix: strings.TrimSuffix(prefix, ".")}
-	}
-	return &s, errs.CheckUTF8(subjects...)
+	return &s, err
 }

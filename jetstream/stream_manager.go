@@ -142,15 +142,14 @@ func listSubject(opts []StreamListOpt) string {
 }
 
 func (js *client) ListStreams(ctx context.Context, opts ...StreamListOpt) StreamInfoLister {
-	return api.NewLister(ctx, js.api, api.StreamInfos(ctx, js.api, listSubject(opts), nameOfStream), listAll)
+	return api.NewLister(ctx, js.api, api.StreamInfos(ctx, js.api, listSubject(opts), nameOfStream), api.Each)
 }
 
 func (js *client) StreamNames(ctx context.Context, opts ...StreamListOpt) StreamNameLister {
-	return api.NewLister(ctx, js.api, js.api.StreamNames(ctx, listSubject(opts)), listAll)
+	return api.NewLister(ctx, js.api, js.api.StreamNames(ctx, listSubject(opts)), api.Each)
 }
 
 func nameOfStream(info *StreamInfo) string { return info.Config.Name }
-func listAll[T any](entry T) (T, bool)     { return entry, true }
 
 // bucketLister gives a lister the method names of the listers of buckets.
 type bucketLister[T any] struct{ *api.Lister[T] }

@@ -46,10 +46,20 @@ type client struct {
 
 // A streamClient is the JetStream side of a client.
 type streamClient struct {
-	// publishAll publishes what next yields until that is nil, and checks every ack.
-	publishAll                                      func(ctx context.Context, next func() []byte) error
+	publishAll                                      streamWriter
 	subscribeOrdered, consumeOrdered, consumeAndAck streamReader
+	older                                           *olderClient
 }
+
+// An olderClient is the side that nc.JetStream gives. Its push and fetch acknowledge each message.
+type olderClient struct {
+	publishAll    streamWriter
+	ordered, push streamReader
+	fetch         func(batch int) streamReader
+}
+
+// A streamWriter publishes what next yields until that is nil, and checks every ack.
+type streamWriter func(ctx context.Context, next func() []byte) error
 
 // A streamReader starts to hand the stream's payloads to handle, from the first.
 type streamReader func(ctx context.Context, handle func(data []byte)) (stop func() error, err error)

@@ -50,7 +50,12 @@ func hawserStreams(nc *hawser.Conn) (*streamClient, error) {
 	if err != nil {
 		return nil, err
 	}
+	older, err := hawserOlder(nc)
+	if err != nil {
+		return nil, err
+	}
 	return &streamClient{
+		older: older,
 		publishAll: publishInWindow(
 			func(data []byte) (jetstream.PubAckFuture, error) { return js.PublishAsync(subject, data) },
 			func(ack *jetstream.PubAck) uint64 { return ack.Sequence },

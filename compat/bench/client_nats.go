@@ -50,7 +50,7 @@ func natsStreams(nc *nats.Conn) (*streamClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	legacy, err := nc.JetStream()
+	older, err := natsOlder(nc)
 	if err != nil {
 		return nil, err
 	}
@@ -59,10 +59,7 @@ func natsStreams(nc *nats.Conn) (*streamClient, error) {
 			func(data []byte) (jetstream.PubAckFuture, error) { return js.PublishAsync(subject, data) },
 			func(ack *jetstream.PubAck) uint64 { return ack.Sequence },
 		),
-		subscribeOrdered: func(_ context.Context, handle func([]byte)) (func() error, error) {
-			sub, err := legacy.Subscribe(subject, func(m *nats.Msg) { handle(m.Data) }, nats.BindStream(stream), nats.OrderedConsumer())
-			return sub.Unsubscribe, err
-		},
+		older: older, subscribeOrdered: older.ordered,
 		consumeOrdered: func(ctx context.Context, handle func([]byte)) (func() error, error) {
 			consumer, err := js.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{})
 			if err != nil {

@@ -16,14 +16,17 @@ func (w workload) prepareStore(r *rig) (work, error) {
 	if err != nil {
 		return nil, err
 	}
-	data := w.payload()
+	data, publishAll := w.payload(), c.publishAll
+	if w.older {
+		publishAll = c.older.publishAll
+	}
 	return func(d time.Duration) (int, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), d+patience)
 		defer cancel()
 		var stop atomic.Bool
 		defer time.AfterFunc(d, func() { stop.Store(true) }).Stop()
 		sent := 0
-		err := c.publishAll(ctx, func() []byte {
+		err := publishAll(ctx, func() []byte {
 			if sent > 0 && stop.Load() {
 				return nil
 			}
@@ -44,7 +47,7 @@ type future[Ack any] interface {
 // full: it awaits the oldest ack before each publish.
 func publishInWindow[Ack any, F future[Ack]](
 	publish func(data []byte) (F, error), sequenceOf func(Ack) uint64,
-) func(context.Context, func() []byte) error {
+) streamWriter {
 	return func(ctx context.Context, next func() []byte) (err error) {
 		var window [publishWindow]F
 		var last uint64

@@ -34,6 +34,7 @@ type workload struct {
 	tls         bool
 	keys        bool                             // the subjects are the keys of a bucket
 	reader      func(*streamClient) streamReader // that replays
+	older       bool                             // it stores through nc.JetStream
 
 	subscribeEach bool          // subject, in place of one wildcard
 	connections   int           // that idle
@@ -69,6 +70,15 @@ var throughputs = []workload{
 		reader: func(c *streamClient) streamReader { return c.consumeOrdered }},
 	{name: "js-consume", title: "Consume with acks", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.consumeAndAck }},
+	{name: "older-pub", title: "nc.JetStream: async publish", kind: storing, size: 128, older: true},
+	{name: "older-push", title: "nc.JetStream: Subscribe with acks", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.older.push }},
+	{name: "older-fetch", title: "nc.JetStream: Fetch of 100 with acks", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.older.fetch(100) }},
+	{name: "older-fetch-10", title: "nc.JetStream: Fetch of 10 with acks", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.older.fetch(10) }},
+	{name: "older-ordered", title: "nc.JetStream: ordered replay", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.older.ordered }},
 }
 
 // work keeps a prepared workload busy for about d, and returns once all its

@@ -54,6 +54,9 @@ type Conn interface {
 	Reconnects() uint64
 	// Link describes the present link. It must not be called under a lock.
 	Link() Link
+	// LinkReplaced returns a channel that is closed when the latest link has been
+	// given up. It must not be called under a lock.
+	LinkReplaced() <-chan struct{}
 	// RoundTrip waits for a round trip to the server, through outages.
 	RoundTrip(ctx context.Context) error
 	// AwaitBacklog is a wait.Backlog.
@@ -124,8 +127,13 @@ type Inbox interface {
 type Queue interface {
 	// Open makes the subscription live, under the subject that errors name.
 	Open(subject string, src Source) error
+	// Rename corrects the subject, before the application has the subscription.
+	Rename(subject string)
 	// Close ends the subscription, unless it has ended.
 	Close(reason error)
+	// Refuse tells the ErrorHandler why no more messages can come, and ends the
+	// subscription after those that are pending.
+	Refuse(reason error)
 	// Report is Conn.Report on behalf of the subscription.
 	Report(err error)
 	// Next and NextWithin are the subscription's NextMsgWithContext and NextMsg.
@@ -135,6 +143,8 @@ type Queue interface {
 	sync.Locker
 	// PushLocked adds a message, whatever the pending limits. WakeLocked must follow the last.
 	PushLocked(m *Msg)
+	// OfferLocked is PushLocked that drops a message beyond the limits, and reports that.
+	OfferLocked(m *Msg) (taken bool)
 	// PushCallbackLocked has f called in order with the messages, unless the subscription has ended.
 	PushCallbackLocked(f func())
 	WakeLocked()
@@ -145,8 +155,9 @@ type Queue interface {
 type Source interface {
 	// AdvanceLocked follows the handing over of each message.
 	AdvanceLocked()
-	// StopLocked may be called more than once.
-	StopLocked()
+	// StopLocked lets what is on its way arrive, unless discard is set. It may be
+	// called more than once.
+	StopLocked(discard bool)
 }
 
 // Backlog says how far the application has read.

@@ -1,9 +1,26 @@
 package api
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+	"time"
+)
 
 // AckPrefix starts the reply subject of a delivery.
 const AckPrefix = "$JS.ACK."
+
+// The bodies that acknowledge a delivery. Nothing may change them.
+var (
+	AckBody      = []byte("+ACK")
+	NakBody      = []byte("-NAK")
+	ProgressBody = []byte("+WPI")
+	TermBody     = []byte("+TERM")
+)
+
+// DelayedNakBody asks for a delivery to be repeated after delay.
+func DelayedNakBody(delay time.Duration) []byte {
+	return fmt.Appendf(nil, `%s {"delay":%d}`, NakBody, delay)
+}
 
 // Ack is what the reply subject of a delivery says about it.
 type Ack struct {

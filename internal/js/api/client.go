@@ -25,8 +25,9 @@ type Client struct {
 	Prefix  string        // of API subjects, with its final dot
 	Timeout time.Duration // of a call whose context has no deadline
 	Err     *Errors
+	Dialect Dialect
 
-	// Both or neither are set.
+	// Either may be nil.
 	OnRequest func(subject string, body []byte)
 	OnReply   func(subject string, reply core.Msg)
 
@@ -34,6 +35,19 @@ type Client struct {
 	backlog wait.Backlog // Conn.AwaitBacklog, bound once
 	level   *atomic.Pointer[knownLevel]
 }
+
+// Dialect says which subjects create a consumer. Users' permissions depend on them.
+type Dialect uint8
+
+// The dialects.
+const (
+	// DialectCurrent names the consumer and any single filter.
+	DialectCurrent Dialect = iota
+	// DialectOlder leaves out the filter ">", and lets the server choose a missing name.
+	DialectOlder
+	// DialectDurable is DialectOlder with the endpoint that durables had before server 2.9.
+	DialectDurable
+)
 
 // New returns a Client that gives the errors of one face.
 func New(conn core.Conn, prefix string, errs *Errors) *Client {
@@ -47,6 +61,15 @@ func (c *Client) Quiet() *Client {
 	quiet := *c
 	quiet.quiet = true
 	return &quiet
+}
+
+// With returns the client for one call that has a prefix or a timeout of its own.
+func (c *Client) With(prefix string, timeout time.Duration) *Client {
+	other := *c
+	if other.Prefix, other.Timeout = prefix, timeout; prefix != c.Prefix {
+		other.level = new(atomic.Pointer[knownLevel])
+	}
+	return &other
 }
 
 // Bound gives ctx the default timeout, unless it has a deadline.

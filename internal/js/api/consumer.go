@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 )
@@ -58,39 +56,56 @@ type ConsumerInfo struct {
 	Cluster    struct{ Leader string }
 }
 
-// PutConsumer creates or updates the consumer that config, in JSON, describes.
-func (c *Client) PutConsumer(ctx context.Context, stream string, action Action, config []byte) (*ConsumerInfo, error) {
+// PutConsumer creates or updates the consumer that config, in JSON, describes. If
+// that has no name, it gets fallback, or with "" one of the server's choice.
+func (c *Client) PutConsumer(ctx context.Context, stream, fallback string, action Action, config []byte) (*ConsumerInfo, error) {
 	var cfg ConsumerSettings
-	if err := json.Unmarshal(config, &cfg); err != nil {
+	if err := cmp.Or(c.Err.checkEncoded(config), json.Unmarshal(config, &cfg)); err != nil {
 		return nil, err
 	}
-	name, filter := cmp.Or(cfg.Name, cfg.Durable, nuid.Next()), cfg.FilterSubject
-	if len(cfg.FilterSubjects) > 0 {
+	name, filter := cmp.Or(cfg.Name, cfg.Durable, fallback), cfg.FilterSubject
+	if len(cfg.FilterSubjects) > 0 && c.Dialect == DialectCurrent {
 		filter = ""
 	}
-	if _, err := c.consumerEndpoint(consumerCreate, stream, name); err != nil {
-		return nil, err // before anything is sent
+	endpoint, err := c.createEndpoint(stream, name, filter, cfg.Durable != "")
+	if err != nil {
+		return nil, err
 	}
 	if err := c.checkSupported(ctx, inUse(consumerFeatures(&cfg, &cfg))...); err != nil {
 		return nil, err
 	}
-	info, err := SendConsumer(ctx, c, stream, name, filter, action, json.RawMessage(config))
+	info, err := sendConsumer(ctx, c, endpoint, stream, action, json.RawMessage(config))
 	if err != nil {
 		return nil, err
 	}
 	return info, checkKept("consumer", info.Name, consumerFeatures(&cfg, &info.Config))
 }
 
-// SendConsumer is PutConsumer for a configuration that every server knows. A
-// filter goes into the API subject, where permissions can see it.
+// SendConsumer is PutConsumer for a temporary consumer that every server knows.
 func SendConsumer[Config any](ctx context.Context, c *Client, stream, name, filter string, action Action, cfg Config) (*ConsumerInfo, error) {
-	endpoint, err := c.consumerEndpoint(consumerCreate, stream, name)
+	endpoint, err := c.createEndpoint(stream, name, filter, false)
 	if err != nil {
 		return nil, err
 	}
-	if filter != "" {
-		endpoint += "." + filter
+	return sendConsumer(ctx, c, endpoint, stream, action, cfg)
+}
+
+// createEndpoint puts a filter into the subject, where permissions can see it.
+func (c *Client) createEndpoint(stream, name, filter string, durable bool) (string, error) {
+	switch {
+	case name == "":
+		return consumerCreate + stream, c.Err.CheckStreamName(stream)
+	case durable && c.Dialect == DialectDurable:
+		return c.consumerEndpoint(durableCreate, stream, name)
 	}
+	endpoint, err := c.consumerEndpoint(consumerCreate, stream, name)
+	if filter == "" || filter == ">" && c.Dialect != DialectCurrent {
+		return endpoint, err
+	}
+	return endpoint + "." + filter, cmp.Or(err, c.Err.CheckFilter(filter))
+}
+
+func sendConsumer[Config any](ctx context.Context, c *Client, endpoint, stream string, action Action, cfg Config) (*ConsumerInfo, error) {
 	info, err := Call[ConsumerInfo](ctx, c, endpoint, struct {
 		Stream string `json:"stream_name"`
 		Config Config `json:"config"`
@@ -138,10 +153,10 @@ const deleteAttempts = 6
 // is unconfirmed, "not found" may only mean that the delete was first.
 //
 // Only a denial is worth telling: whatever else goes wrong, the server removes a
-// consumer that has been inactive for long enough.
-func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denied func(error)) {
+// consumer that has been inactive for long enough. The channel is closed at the end.
+func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denied func(error)) <-chan struct{} {
 	request := core.Msg{Subject: c.Prefix + consumerDelete + stream + "." + name}
-	answers := make(chan error, 1)
+	answers, over := make(chan error, 1), make(chan struct{})
 	done := func(reply core.Msg, err error) {
 		if err == nil {
 			_, err = Decode[struct{}](c.Err, reply.Data)
@@ -152,6 +167,7 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 	}
 	call, err := c.Conn.CallInBackground(request, done)
 	go func() {
+		defer close(over)
 		for attempt := 1; err == nil; attempt++ {
 			select {
 			case err = <-answers:
@@ -167,6 +183,7 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 			call, err = c.Conn.CallInBackground(request, done)
 		}
 	}()
+	return over
 }
 
 // controlEndpoint is consumerEndpoint for a call that is newer than server 2.10.

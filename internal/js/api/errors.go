@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ type Errors struct {
 	InvalidOption, InvalidSubject, InvalidJetStreamResponse, IncompleteList, JetStreamNotEnabled, JetStreamNotEnabledForAccount, BadRequest, ConnectionClosed error
 	StreamNameRequired, InvalidStreamName, StreamNotFound, StreamNameAlreadyInUse, MsgNotFound, MsgDeleteUnsuccessful                                         error
 	InvalidJSAck, NoStreamResponse, AsyncPublishTimeout, JetStreamPublisherClosed, TooManyStalledMsgs                                                         error
-	InvalidConsumerName, ConsumerNotFound, ConsumerExists, ConsumerCreationResponseEmpty, ConsumerResetResponseEmpty, ConsumerInvalidReset                    error
+	InvalidConsumerName, ConsumerNotFound, ConsumerCreationResponseEmpty, ConsumerResetResponseEmpty, ConsumerInvalidReset                                    error
 	ConsumerDeleted, ConsumerLeadershipChanged, ConsumerAlreadyConsuming, NotPullConsumer, ServerShutdown, PinIDMismatch                                      error
 	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed                                                                              error
 	OrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume, OrderedConsumerConcurrentRequests, OrderedConsumerNotCreated, OrderedConsumerReset                  error
@@ -53,6 +54,16 @@ func (e *Errors) IsConsumerGone(err error) bool {
 	return errors.Is(err, e.ConsumerNotFound) || errors.Is(err, e.StreamNotFound)
 }
 
+// IsConsumerTaken reports whether a consumer could not be made because another has its name.
+func (e *Errors) IsConsumerTaken(err error) bool {
+	return e.HasCode(err, codeConsumerNameExists, codeConsumerAlreadyExists, codeConsumerExists)
+}
+
+// IsUnavailable reports whether err says that the API does not answer at present.
+func (e *Errors) IsUnavailable(err error) bool {
+	return err == core.ErrNoResponders || err == context.DeadlineExceeded || e.HasCode(err, codeUnavailable, CodeJetStreamNotEnabled)
+}
+
 // WasUnheard reports whether a publish that failed with err reached no stream.
 func (e *Errors) WasUnheard(err error) bool {
 	return errors.Is(err, e.NoStreamResponse) || errors.Is(err, core.ErrPermissionViolation) ||
@@ -75,14 +86,17 @@ func Bare(err error, sentinels ...error) error {
 
 // Codes of the errors that the engine acts on.
 const (
-	codeBadRequest          = 10003
-	codeConsumerNotFound    = 10014
-	CodeStreamNotFound      = 10059
-	codeWrongLastSequence   = 10071
-	CodeJetStreamNotEnabled = 10076
-	CodeInactiveTooLong     = 10153
-	CodeDuplicateInProcess  = 10158
-	codeWriteInFlight       = 10164
+	codeBadRequest            = 10003
+	codeUnavailable           = 10008
+	codeConsumerNameExists    = 10013
+	codeConsumerNotFound      = 10014
+	codeWrongLastSequence     = 10071
+	CodeJetStreamNotEnabled   = 10076
+	codeConsumerAlreadyExists = 10105
+	codeConsumerExists        = 10148
+	CodeInactiveTooLong       = 10153
+	CodeDuplicateInProcess    = 10158
+	codeWriteInFlight         = 10164
 )
 
 // transientCodes are the errors whose cause passes by itself: no leader, a
@@ -111,16 +125,3 @@ type Error struct {
 func (e *Error) Error() string {
 	return fmt.Sprintf("nats: API error: code=%d err_code=%d description=%s", e.Code, e.ErrCode, e.Description)
 }
-
-// Is matches any target that stands for the same err_code, which lets the
-// sentinels of package jetstream match errors of the root package.
-func (e *Error) Is(target error) bool {
-	coded, ok := target.(interface{ HasErrCode(uint16) bool })
-	return ok && coded.HasErrCode(e.ErrCode)
-}
-
-// Retryable reports whether the error is transient.
-func (e *Error) Retryable() bool { return IsTransient(e.ErrCode, e.Description) }
-
-// HasErrCode lets e stand as a sentinel.
-func (e *Error) HasErrCode(code uint16) bool { return e.ErrCode == code }

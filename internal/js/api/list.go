@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -28,6 +29,17 @@ type listPage[T comparable] struct {
 // StreamNames lists the streams that store something which subject matches, or with "" all.
 func (c *Client) StreamNames(ctx context.Context, subject string) iter.Seq2[string, error] {
 	return list(ctx, c, streamNames, subject, ownName)
+}
+
+// OnlyStream names the one stream that stores subject, or returns "" if none or several do.
+func (c *Client) OnlyStream(ctx context.Context, subject string) (only string, _ error) {
+	for name, err := range c.StreamNames(ctx, subject) {
+		if err != nil || only != "" {
+			return "", err
+		}
+		only = name
+	}
+	return only, nil
 }
 
 // StreamInfos is StreamNames for reports, whose names the face tells.
@@ -168,6 +180,29 @@ type Lister[T any] struct {
 // NewLister converts entries and feeds those that are wanted to a channel, until
 // their first error or the end of ctx or of the connection.
 func NewLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, error], convert func(S) (_ T, wanted bool)) *Lister[T] {
+	return startLister(ctx, c, entries, convert, func(error) {})
+}
+
+// ListOnChannel is NewLister for a face that returns only the channel.
+func ListOnChannel[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, error], convert func(S) (_ T, wanted bool)) <-chan T {
+	return startLister(ctx, c, entries, convert, c.ReportCutShort).entries
+}
+
+// ReportCutShort tells the ErrorHandler why a list has ended, unless it is whole or
+// its caller has cancelled it.
+func (c *Client) ReportCutShort(err error) {
+	switch {
+	case errors.Is(err, c.Err.IncompleteList):
+		c.Conn.Report(err)
+	case err != nil && err != context.Canceled:
+		c.Conn.Report(c.Err.CutShort(err))
+	}
+}
+
+// Each is the convert of a lister that wants every entry as it is.
+func Each[T any](entry T) (T, bool) { return entry, true }
+
+func startLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, error], convert func(S) (T, bool), ended func(error)) *Lister[T] {
 	l := &Lister[T]{entries: make(chan T, listerBuffer)}
 	feed := func() error {
 		for found, err := range entries {
@@ -190,6 +225,7 @@ func NewLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, er
 		defer close(l.entries)
 		err := c.Err.CutShort(workers.ErrGoexit) // in a ClientTrace or a middleware
 		defer l.err.Store(&err)
+		defer func() { ended(err) }()
 		err = feed()
 	}()
 	return l

@@ -31,7 +31,7 @@ type GetRequest struct {
 // Get reads a message from any replica, if the stream allows that.
 func (s *Stream) Get(ctx context.Context, request GetRequest) (*StoredMsg, error) {
 	if s.CachedInfo().Config.AllowDirect {
-		return s.getDirect(ctx, request)
+		return s.GetDirect(ctx, request)
 	}
 	return s.getFromLeader(ctx, request)
 }
@@ -76,7 +76,8 @@ func (s *Stream) getFromLeader(ctx context.Context, request GetRequest) (*Stored
 	return msg, nil
 }
 
-func (s *Stream) getDirect(ctx context.Context, request GetRequest) (_ *StoredMsg, err error) {
+// GetDirect reads a message from any replica.
+func (s *Stream) GetDirect(ctx context.Context, request GetRequest) (_ *StoredMsg, err error) {
 	endpoint := directGet + s.Name
 	var body []byte
 	if request.LastFor != "" {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -50,7 +51,7 @@ type streamPut struct {
 // PutStream creates or updates the stream that config, in JSON, describes.
 func (c *Client) PutStream(ctx context.Context, action Action, config []byte) (*StreamInfo, error) {
 	given := streamPut{config: config}
-	if err := json.Unmarshal(config, &given.StreamSettings); err != nil {
+	if err := cmp.Or(c.Err.checkEncoded(config), json.Unmarshal(config, &given.StreamSettings)); err != nil {
 		return nil, err
 	}
 	cfg := given

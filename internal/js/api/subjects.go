@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"unicode/utf8"
 
@@ -26,6 +27,7 @@ const (
 	directGet    = "DIRECT.GET."
 
 	consumerCreate = "CONSUMER.CREATE."
+	durableCreate  = "CONSUMER.DURABLE.CREATE."
 	consumerInfo   = "CONSUMER.INFO."
 	consumerDelete = "CONSUMER.DELETE."
 	consumerPause  = "CONSUMER.PAUSE."
@@ -75,6 +77,17 @@ func IsName(s string) bool {
 	return wire.IsWord(s) && len(s) <= 255 && !strings.ContainsAny(s, `.*>/\`) && utf8.ValidString(s)
 }
 
+// NewConsumerName returns a random name. It is short, since each delivery repeats
+// it, and that counts against the bytes of a pull.
+func NewConsumerName() string {
+	const letters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	name := make([]byte, 8)
+	for i := range name {
+		name[i] = letters[rand.N(len(letters))]
+	}
+	return string(name)
+}
+
 // IsFilter reports whether s can be subscribed to, and stays itself in JSON.
 func IsFilter(s string) bool { return wire.IsFilter(s) && utf8.ValidString(s) }
 
@@ -118,8 +131,8 @@ func (e *Errors) CheckOptionalFilter(subject string) error {
 	return nil
 }
 
-// CheckUTF8 refuses the subjects of a config that JSON would turn into others.
-// The server judges the rest, and has an error code for each fault.
+// CheckUTF8 refuses subjects that JSON would turn into others. The server judges
+// the rest, and has an error code for each fault.
 func (e *Errors) CheckUTF8(subjects ...string) error {
 	for _, subject := range subjects {
 		if !utf8.ValidString(subject) {

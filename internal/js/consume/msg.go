@@ -11,13 +11,6 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
-var (
-	ackBody      = []byte("+ACK")
-	nakBody      = []byte("-NAK")
-	progressBody = []byte("+WPI")
-	termBody     = []byte("+TERM")
-)
-
 // Msg is a delivery, with the methods that acknowledge it.
 type Msg struct {
 	core.Msg
@@ -27,20 +20,20 @@ type Msg struct {
 }
 
 // Ack says that the message has been dealt with.
-func (m *Msg) Ack() error { return m.ack(ackBody) }
+func (m *Msg) Ack() error { return m.ack(api.AckBody) }
 
 // Nak asks for the message to be delivered again at once.
-func (m *Msg) Nak() error { return m.ack(nakBody) }
+func (m *Msg) Nak() error { return m.ack(api.NakBody) }
 
 // Term says that the message is never to be delivered again.
-func (m *Msg) Term() error { return m.ack(termBody) }
+func (m *Msg) Term() error { return m.ack(api.TermBody) }
 
 // NakWithDelay is Nak after a delay.
 func (m *Msg) NakWithDelay(delay time.Duration) error {
 	if delay <= 0 {
 		return m.Nak()
 	}
-	return m.ack(fmt.Appendf(nil, `%s {"delay":%d}`, nakBody, delay-m.addedDelay()))
+	return m.ack(api.DelayedNakBody(delay - m.addedDelay()))
 }
 
 // addedDelay is what the server adds to the delay of a nak on a consumer with
@@ -59,7 +52,7 @@ func (m *Msg) TermWithReason(reason string) error {
 	if reason == "" {
 		return m.Term()
 	}
-	return m.ack(fmt.Appendf(nil, "%s %s", termBody, reason))
+	return m.ack(fmt.Appendf(nil, "%s %s", api.TermBody, reason))
 }
 
 // InProgress starts the message's AckWait anew.
@@ -67,7 +60,7 @@ func (m *Msg) InProgress() error {
 	if m.acked.Load() {
 		return m.buffer.js.Err.MsgAlreadyAckd
 	}
-	return m.respond(progressBody)
+	return m.respond(api.ProgressBody)
 }
 
 // DoubleAck is Ack that waits until the consumer has taken note.
@@ -75,7 +68,7 @@ func (m *Msg) DoubleAck(ctx context.Context) error {
 	return m.ackWith(func() error {
 		ctx, cancel := m.buffer.js.Bound(ctx)
 		defer cancel()
-		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: ackBody}, false)
+		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: api.AckBody}, false)
 		return err
 	})
 }
@@ -137,7 +130,7 @@ func (m *Msg) Retain() *Retained {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if conn := b.js.Conn; r.timer != nil && conn.Context().Err() == nil {
-			_ = conn.Send(m.Reply, "", progressBody) // it fails without a link, which the connection reports
+			_ = conn.Send(m.Reply, "", api.ProgressBody) // it fails without a link, which the connection reports
 			r.timer.Reset(period)
 		}
 	})

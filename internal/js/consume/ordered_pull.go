@@ -3,7 +3,6 @@ package consume
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,11 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // Ordered reads a stream in order by pull, for one call at a time.
@@ -34,6 +32,8 @@ type Ordered struct {
 	// admitted but not handed over when they were stopped.
 	turn   chan struct{}
 	unread []*Msg
+	// recovering is closed when a recovery that has outlasted its fetch is over. The turn ends only then.
+	recovering <-chan struct{}
 
 	// Guarded by idleConsumers.mu.
 	idleTimer *time.Timer // nil while a call uses the consumer
@@ -42,7 +42,7 @@ type Ordered struct {
 
 // NewOrdered creates the first consumer.
 func (js *Client) NewOrdered(ctx context.Context, cfg OrderedConfig) (*Ordered, error) {
-	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, nuid.Next())
+	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, api.NewConsumerName())
 	c := &Ordered{handle: handle{js: js}, turn: make(chan struct{}, 1)}
 	c.report = js.Conn.Report
 	c.init(js.Client, cfg, c, ordered.Config{})
@@ -82,7 +82,7 @@ func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, 
 		cfg.Name = c.cfg.NamePrefix + "_" + strconv.Itoa(c.created)
 		info, err := c.create(ctx, &cfg, cfg.FilterSubject, api.Create)
 		switch {
-		case errors.Is(err, c.js.Err.ConsumerExists), err == nil && info.Delivered.Consumer > 0:
+		case c.js.Err.IsConsumerTaken(err), err == nil && info.Delivered.Consumer > 0:
 			// Another process or an earlier run has the name. If the configurations
 			// agree, the server returns the consumer that it has.
 			c.live.Store(nil)
@@ -167,15 +167,7 @@ func (c *Ordered) run(b *Buffer, plan Plan) error {
 	if !plan.isFetch() {
 		fetchLoop = func() error { return c.consume(b, plan) }
 	}
-	err := b.start(func() func() error {
-		return func() error {
-			if err := c.awaitTurn(b.stopCtx); err != nil {
-				return err
-			}
-			c.takeOver(b)
-			return fetchLoop()
-		}
-	})
+	err := b.start(func() func() error { return fetchLoop })
 	if err == nil {
 		c.last, c.fetches = b, plan.isFetch()
 	}
@@ -186,7 +178,7 @@ func (c *Ordered) run(b *Buffer, plan Plan) error {
 // It returns the trouble, which the next call mends, or the failure to replace.
 func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, failure error) {
 	if c.engine.Check(ctx); c.engine.Due() {
-		if err := c.engine.Recover(ctx); err != nil {
+		if err := c.replaceConsumer(ctx, plan.isFetch()); err != nil {
 			return nil, err
 		}
 	}
@@ -212,7 +204,37 @@ func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, 
 	return trouble, nil
 }
 
+// replaceConsumer goes on for a while after a fetch has run out of time. Otherwise
+// short fetches would never sit out a pause between attempts, or a slow link.
+func (c *Ordered) replaceConsumer(ctx context.Context, isFetch bool) error {
+	if !isFetch {
+		return c.engine.Recover(ctx)
+	}
+	longer, cancel := context.WithCancel(c.js.Conn.Context())
+	done, err := make(chan struct{}), workers.ErrGoexit // in a ClientTrace or a middleware
+	c.js.Conn.Go(func() {
+		defer close(done)
+		defer cancel()
+		err = c.engine.Recover(longer)
+	})
+	select {
+	case <-done:
+		return err
+	case <-ctx.Done():
+	}
+	grace, stop := c.js.WithReplyTimeout(longer, max(c.js.Timeout, api.DefaultTimeout))
+	context.AfterFunc(grace, func() {
+		stop()
+		cancel()
+	})
+	c.recovering = done
+	return ctx.Err()
+}
+
 func (c *Ordered) consume(b *Buffer, plan Plan) error {
+	if err := c.takeOver(b.stopCtx, b); err != nil {
+		return err
+	}
 	defer c.engine.Break(nil)
 	defer c.Retire()
 	for b.drainCtx.Err() == nil {
@@ -224,7 +246,10 @@ func (c *Ordered) consume(b *Buffer, plan Plan) error {
 }
 
 // takeOver gives b the turn until it ends, and what the call before left unread.
-func (c *Ordered) takeOver(b *Buffer) {
+func (c *Ordered) takeOver(ctx context.Context, b *Buffer) error {
+	if err := c.awaitTurn(ctx); err != nil {
+		return err
+	}
 	c.js.idle.remove(c)
 	c.serving.Store(b)
 	b.mu.Lock()
@@ -236,21 +261,36 @@ func (c *Ordered) takeOver(b *Buffer) {
 	b.onStop = c.Retire // at once, in case the connection closes next
 	b.onEnd = func(unread []*Msg) {
 		c.unread = slices.Concat(unread, c.unread)
-		c.endTurn()
+		recovering := c.recovering
+		if c.recovering = nil; recovering == nil {
+			c.endTurn()
+			return
+		}
+		go func() {
+			<-recovering
+			c.endTurn()
+		}()
 	}
 	b.reader.wakeLocked()
+	return nil
 }
 
 func (c *Ordered) fetch(b *Buffer, plan Plan) error {
 	ctx, cancel := c.js.fetchContext(b.drainCtx, &plan)
 	defer cancel()
+	failed := func(err error) error {
+		if err == context.Canceled && b.drainCtx.Err() == nil {
+			err = context.DeadlineExceeded
+		}
+		return fmt.Errorf("%w: %w", c.js.Err.OrderedConsumerReset, err)
+	}
+	if err := c.takeOver(ctx, b); err != nil {
+		return failed(err)
+	}
 	for {
 		trouble, failure := c.pullOnce(ctx, b, plan)
-		if failure == context.Canceled && b.drainCtx.Err() == nil {
-			failure = context.DeadlineExceeded
-		}
 		if failure != nil {
-			return fmt.Errorf("%w: %w", c.js.Err.OrderedConsumerReset, failure)
+			return failed(failure)
 		}
 		if trouble == nil && !b.windsUp() {
 			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.

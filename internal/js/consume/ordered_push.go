@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
@@ -28,6 +26,7 @@ type FeedConfig struct {
 	OrderedConfig
 	Heartbeat time.Duration // 0 for the default
 	Gone      ordered.GonePolicy
+	Name      string // of the first consumer, and the start of that of later ones; optional
 
 	// The callbacks are optional, and run in order with the messages.
 
@@ -46,9 +45,16 @@ type feed struct {
 	ctx       context.Context // ends when the feed is stopped
 	cancel    context.CancelFunc
 	forgetful atomic.Bool // an interest stream, which forgets what it has delivered
+	inOrder   bool        // heartbeats tell where the consumer is; not so while it times a replay
+	name      string
+	named     bool // a consumer has been given name; owned by the engine
 
 	// Guarded by the queue's lock.
 	current    *queueDestination
+	latest     *api.ConsumerInfo // of the last consumer that was made
+	initial    uint64            // what the first to deliver had pending
+	resumed    bool
+	deleted    <-chan struct{}        // closed when the last consumer's deletion is over
 	room       chan struct{}          // closed when the backlog has fallen to reopenBacklog
 	lastReset  *ordered.Reset         // that waits in the queue, with nothing behind it
 	onCaughtUp func(ordered.Progress) // nil unless its call has yet to be queued
@@ -63,7 +69,7 @@ func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Q
 			return err
 		}
 	}
-	f := &feed{queue: queue, onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp}
+	f := &feed{queue: queue, onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil}
 	f.report = queue.Report
 	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone}
 	if cfg.Heartbeat == 0 {
@@ -148,9 +154,10 @@ func (f *feed) Stream(ctx context.Context) (ordered.Stream, error) {
 // control window of messages from coming ahead of the replies that set the consumer up.
 func (f *feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
 	cfg, conn := f.configAt(at), f.Client.Conn
-	cfg.Name, cfg.DeliverSubject, cfg.Heartbeat, cfg.MaxDeliver, cfg.FlowControl = nuid.Next(), conn.NewInbox(), at.Heartbeat, 1, true
+	cfg.DeliverSubject, cfg.Heartbeat, cfg.MaxDeliver, cfg.FlowControl = conn.NewInbox(), at.Heartbeat, 1, true
 	// The inbox is subscribed to two round trips later, which a slow link draws out.
-	if stream := at.Stream; stream != nil && !stream.LimitsInactivity && 10*stream.Latency > pushInactive {
+	cfg.Inactive = f.cfg.Inactive
+	if stream := at.Stream; stream != nil && !stream.LimitsInactivity && 10*stream.Latency > cmp.Or(cfg.Inactive, pushInactive) {
 		cfg.Inactive = 10 * stream.Latency
 	}
 	d := &queueDestination{Locker: f.queue, feed: f}
@@ -172,13 +179,26 @@ func (f *feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, err
 	if len(f.cfg.Subjects) == 0 {
 		filter = "" // only the start policy has demanded one
 	}
-	info, err := f.create(ctx, &cfg, filter, api.CreateOrUpdate)
+	info, err := f.createNamed(ctx, &cfg, filter)
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
 	f.queue.Lock()
 	defer f.queue.Unlock()
+	f.latest = info
 	return stateOf(info), cmp.Or(d.endErr, f.ctx.Err())
+}
+
+// createNamed never takes a consumer over, such as one that an earlier run of the program has left.
+func (f *feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter string) (*api.ConsumerInfo, error) {
+	if f.name != "" && !f.named {
+		f.named, cfg.Name = true, f.name
+		if info, err := f.create(ctx, cfg, filter, api.Create); !f.Client.Err.IsConsumerTaken(err) {
+			return info, err
+		}
+	}
+	cfg.Name = strings.TrimPrefix(f.name+"_"+api.NewConsumerName(), "_")
+	return f.create(ctx, cfg, filter, api.CreateOrUpdate)
 }
 
 func (f *feed) Resume(reset *ordered.Reset) {
@@ -189,6 +209,9 @@ func (f *feed) Resume(reset *ordered.Reset) {
 	}
 	if reset != nil && f.onReset != nil {
 		f.announceLocked(reset)
+	}
+	if !f.resumed {
+		f.resumed, f.initial = true, f.latest.NumPending
 	}
 	f.current.live = true
 	f.current.push.inbox.Resume()
@@ -249,10 +272,12 @@ func (f *feed) retireLocked() {
 		f.current.push.unsubscribeLocked(true)
 		f.current = nil
 	}
-	f.orderedSource.Retire()
+	if deleted := f.deleteLive(); deleted != nil {
+		f.deleted = deleted
+	}
 }
 
-func (f *feed) StopLocked() {
+func (f *feed) StopLocked(bool) {
 	f.cancel()
 	f.retireLocked()
 }
@@ -265,6 +290,41 @@ func (f *feed) AdvanceLocked() {
 		close(f.room)
 		f.room = nil
 	}
+}
+
+// The methods of Subscription.
+
+func (f *feed) InitialPending() uint64 {
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	return f.initial
+}
+
+func (f *feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+	f.queue.Lock()
+	latest, resetting := f.latest, f.ctx.Err() == nil && (f.current == nil || !f.current.live)
+	f.queue.Unlock()
+	if resetting {
+		return nil, f.Client.Err.OrderedConsumerReset
+	}
+	ctx, cancel := f.Client.Bound(ctx)
+	defer cancel()
+	return f.Client.ConsumerInfo(ctx, f.StreamName, latest.Name)
+}
+
+// Release only waits for the deletion that the stop has begun, and not for a dead server.
+func (f *feed) Release() error {
+	const longest = time.Second
+	f.queue.Lock()
+	deleted := f.deleted
+	f.queue.Unlock()
+	if deleted != nil && f.Client.Conn.Link().Up {
+		select {
+		case <-deleted:
+		case <-time.After(longest):
+		}
+	}
+	return nil
 }
 
 // queueDestination takes the messages of one of a feed's consumers.
@@ -307,7 +367,7 @@ func (d *queueDestination) deliverLocked(m *core.Msg) {
 }
 
 func (d *queueDestination) heartbeatLocked(beat api.Heartbeat) {
-	d.feed.engine.Heartbeat(beat.LastConsumer, beat.LastStream, beat.Stalled == "")
+	d.feed.engine.Heartbeat(beat.LastConsumer, beat.LastStream, d.feed.inOrder && beat.Stalled == "")
 	d.feed.markCaughtUpLocked()
 }
 

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -28,12 +29,26 @@ type OrderedConfig struct {
 	Start       ordered.Position
 	HeadersOnly bool
 
-	// Only for a pull.
-	ReplayPolicy json.RawMessage
+	ReplayPolicy json.RawMessage // nil for instant
 	Inactive     time.Duration
-	Metadata     map[string]string
-	NamePrefix   string
-	MaxAttempts  int
+	Extra        ExtraSettings
+
+	// Only for a pull.
+	Metadata    map[string]string
+	NamePrefix  string
+	MaxAttempts int
+}
+
+// ExtraSettings are passed on to the server, which alone acts on them.
+type ExtraSettings struct {
+	Description        string          `json:"description,omitempty"`
+	RateLimit          uint64          `json:"rate_limit_bps,omitempty"`
+	BackOff            []time.Duration `json:"backoff,omitempty"`
+	MaxWaiting         int             `json:"max_waiting,omitempty"`
+	MaxAckPending      int             `json:"max_ack_pending"` // by default -1, or a stream's limit would be inherited and refused
+	MaxRequestBatch    int             `json:"max_batch,omitempty"`
+	MaxRequestExpires  time.Duration   `json:"max_expires,omitempty"`
+	MaxRequestMaxBytes int             `json:"max_bytes,omitempty"`
 }
 
 // temporaryConsumer is the configuration of one of them. Without num_replicas the
@@ -51,8 +66,8 @@ type temporaryConsumer struct {
 	Inactive       time.Duration     `json:"inactive_threshold,omitempty"`
 	Replicas       int               `json:"num_replicas,omitempty"`
 	AckPolicy      string            `json:"ack_policy"`
-	MaxAckPending  int               `json:"max_ack_pending"` // -1, or a stream's limit would be inherited and refused
 	MemoryStorage  bool              `json:"mem_storage"`
+	ExtraSettings
 
 	DeliverSubject string        `json:"deliver_subject,omitempty"`
 	Heartbeat      time.Duration `json:"idle_heartbeat,omitempty"`
@@ -100,8 +115,9 @@ func (src *orderedSource) configAt(at ordered.Spec) temporaryConsumer {
 	cfg := temporaryConsumer{
 		DeliverPolicy: deliverPolicies[at.Policy], StartSeq: at.Sequence, StartTime: at.StartTime(),
 		HeadersOnly: src.cfg.HeadersOnly, ReplayPolicy: src.cfg.ReplayPolicy, Metadata: src.cfg.Metadata,
-		AckPolicy: "none", MaxAckPending: -1, MemoryStorage: true,
+		AckPolicy: "none", MemoryStorage: true, ExtraSettings: src.cfg.Extra,
 	}
+	cfg.MaxAckPending = cmp.Or(cfg.MaxAckPending, -1)
 	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.Subjects)
 	return cfg
 }
@@ -124,12 +140,17 @@ func stateOf(info *api.ConsumerInfo) ordered.Consumer {
 	return ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader}
 }
 
-func (src *orderedSource) Retire() {
-	if c := src.live.Swap(nil); c != nil && !src.deleteDenied.Load() {
-		src.Client.DeleteInBackground(src.StreamName, c.name, c.unconfirmed, func(err error) {
-			if !src.deleteDenied.Swap(true) {
-				src.report(err)
-			}
-		})
+func (src *orderedSource) Retire() { src.deleteLive() }
+
+// deleteLive returns a channel that is closed when that is over, or nil if there is nothing to delete.
+func (src *orderedSource) deleteLive() <-chan struct{} {
+	c := src.live.Swap(nil)
+	if c == nil || src.deleteDenied.Load() {
+		return nil
 	}
+	return src.Client.DeleteInBackground(src.StreamName, c.name, c.unconfirmed, func(err error) {
+		if !src.deleteDenied.Swap(true) {
+			src.report(err)
+		}
+	})
 }

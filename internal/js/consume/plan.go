@@ -37,7 +37,9 @@ type Plan struct {
 	StopAfter int
 	Single    bool // never overlap
 	NoWait    bool // only for a fetch
+	Prompt    bool // a fetch that waits for its first message, and for no other
 
+	explains    bool      // a fetch asks why its consumer is silent
 	defaultBeat bool      // the caller has not chosen the heartbeat
 	overlap     bool      // a request may be made while another waits
 	windowed    bool      // the caller has set no limit in bytes; see pullWindow

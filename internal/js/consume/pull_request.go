@@ -82,6 +82,9 @@ func (p *pull) advanceLocked() {
 
 func (p *pull) askLocked(room Amount) {
 	plan, limit := &p.effective, p.limitLocked(room)
+	if plan.Prompt && p.b.held.Msgs > 0 {
+		plan.Prompt, plan.NoWait = false, true
+	}
 	r := nextRequest{
 		Batch: limit.Msgs, MaxBytes: limit.Bytes,
 		Expires: plan.Expiry, NoWait: plan.NoWait, Priority: plan.Priority,
@@ -101,6 +104,7 @@ func (p *pull) askLocked(room Amount) {
 	if r.NoWait {
 		r.Expires, wait = 0, expiryGrace
 	}
+	r.NoWait = r.NoWait || plan.Prompt // with an expiry, a server waits for the first message
 
 	body, err := json.Marshal(r)
 	if err == nil {
@@ -123,7 +127,9 @@ type statusError struct {
 	text string
 }
 
-func (e *statusError) Error() string { return fmt.Sprintf("nats: %s (status %d)", e.text, e.code) }
+func (e *statusError) Error() string {
+	return "nats: " + cmp.Or(e.text, "status "+strconv.Itoa(e.code))
+}
 
 // Retryable answers for core.Retryable.
 func (e *statusError) Retryable() bool { return e.code == 408 || e.code == 409 }
@@ -158,6 +164,12 @@ func (p *pull) statusLocked(code int, m *core.Msg) {
 		p.receivedLocked(unused)
 	}
 	switch {
+	case p.effective.Prompt && (code == 404 || code == 408):
+		if p.worked = true; p.b.held.Msgs > 0 || time.Until(p.effective.deadline) < time.Millisecond {
+			p.endLocked(nil)
+		} else if !says("request timeout") {
+			p.effective.Prompt = false // other pulls are ahead of it, so it has to queue
+		}
 	case code == 404, code == 408 && p.effective.NoWait:
 		p.runDryLocked()
 	case code == 408 && says("request timeout"):

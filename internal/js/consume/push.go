@@ -1,11 +1,9 @@
 package consume
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
@@ -94,10 +92,6 @@ func (p *push) unsubscribeLocked(discard bool) {
 	}
 }
 
-// quietProbe is how long a push consumer without heartbeats may be silent before
-// the server is asked about it. It sends no word of its own deletion.
-const quietProbe = 30 * time.Second
-
 // Push is a push consumer that the application manages.
 type Push struct {
 	handle
@@ -120,15 +114,9 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 		return nil, c.js.Err.ConsumerAlreadyConsuming
 	}
 	cfg := &c.CachedInfo().Config
-	d := &bufferDestination{
-		Locker: &h.mu, b: &h.Buffer, consumer: c, slow: make(chan struct{}, 1), refused: make(chan error, 1),
-		silence: api.NewSilence(), timeout: quietProbe, heapPerByte: 2,
-	}
+	d := &bufferDestination{Locker: &h.mu, b: &h.Buffer, consumer: c, events: make(chan error, 2), heapPerByte: 2}
 	d.push = push{conn: c.js.Conn, to: d}
-	// In a group, each heartbeat reaches only one member.
-	if d.beats = cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == ""; d.beats {
-		d.timeout = api.HeartbeatTimeout(cfg.IdleHeartbeat)
-	}
+	d.monitor.init(&c.handle)
 	if cfg.FlowControl {
 		d.heapPerByte = 4 // a whole window of small messages with headers must fit
 	}
@@ -146,12 +134,9 @@ type bufferDestination struct {
 	push     push
 	b        *Buffer
 	consumer *Push
-	slow     chan struct{}
-	refused  chan error
-	silence  api.Silence
+	monitor  pushMonitor
+	events   chan error // has room for one ErrSlowConsumer, and the end of the inbox
 
-	beats       bool // heartbeats are sure to reach this client
-	timeout     time.Duration
 	heapPerByte int32 // the memory allowed for each byte of the buffer's limit
 	dropping    bool  // guarded by the lock
 }
@@ -163,7 +148,7 @@ func (d *bufferDestination) subscribe() error {
 	if d.b.source != nil && d.b.drainCtx.Err() != nil {
 		return nil //nolint:nilerr // the fetch loop ends by itself
 	}
-	d.silence.Allow(d.timeout)
+	d.monitor.heard()
 	err := d.push.subscribeLocked(cfg.DeliverSubject, cfg.DeliverGroup, false)
 	if err == nil {
 		d.b.source = &d.push
@@ -190,31 +175,17 @@ func (d *bufferDestination) fetchLoop() error {
 
 // watch returns nil when the buffer wants no more.
 func (d *bufferDestination) watch() error {
-	b := d.b
-	for wait := d.silence.Left(); ; wait = cmp.Or(max(d.silence.Left(), 0), d.timeout) {
-		select {
-		case <-b.drainCtx.Done():
-			return nil
-		case err := <-d.refused:
+	for errs := d.b.js.Err; ; {
+		err := d.monitor.await(d.b.drainCtx, d.events)
+		if err != core.ErrSlowConsumer && err != errs.NoHeartbeat {
 			return err
-		case <-d.slow:
-			b.reader.report(core.ErrSlowConsumer)
-		case <-time.After(wait):
-			if !d.silence.Outlasts(b.drainCtx, b.js.Conn.RoundTrip) {
-				continue
-			}
-			if d.consumer.isGone(b.drainCtx) {
-				return b.js.Err.ConsumerDeleted
-			}
-			if d.beats && d.silence.Left() <= 0 && b.drainCtx.Err() == nil {
-				b.reader.report(b.js.Err.NoHeartbeat)
-			}
 		}
+		d.b.reader.report(err)
 	}
 }
 
 func (d *bufferDestination) acceptsLocked([]core.Msg) bool {
-	d.silence.Allow(d.timeout)
+	d.monitor.heard()
 	if d.b.queue.Len() == 0 {
 		d.push.inbox.SetDropping(false)
 	}
@@ -230,16 +201,16 @@ func (d *bufferDestination) deliverLocked(raw *core.Msg) {
 		b.addLocked(m)
 	default:
 		d.push.inbox.SetDropping(true)
-		if !d.dropping && len(d.slow) == 0 {
+		if !d.dropping && len(d.events) == 0 {
 			d.dropping = true
-			d.slow <- struct{}{}
+			d.events <- core.ErrSlowConsumer
 		}
 	}
 }
 
 func (d *bufferDestination) heartbeatLocked(api.Heartbeat) {}
 func (d *bufferDestination) wakeLocked()                   { d.b.reader.wakeLocked() }
-func (d *bufferDestination) ended(err error)               { d.refused <- err }
+func (d *bufferDestination) ended(err error)               { d.events <- err }
 
 func (d *bufferDestination) backlogLocked() core.Backlog {
 	return core.Backlog{Delivered: d.b.handed, Msgs: d.b.queue.Len()}

@@ -23,7 +23,7 @@ func specOf[T any](b *Bucket, filters []string, opts watch.Options, decode func(
 	spec := watch.Spec[T]{Stream: b.Stream.Name, Options: opts, Unfiltered: slices.Contains(filters, allKeys)}
 	for _, filter := range filters {
 		if !isKeyFilter(filter) {
-			return spec, fmt.Errorf("%w: %q is neither a key nor a filter", b.js.Err.InvalidKey, filter)
+			return spec, fmt.Errorf("%w: key cannot be empty and must be a valid NATS subject", b.js.Err.InvalidKey)
 		}
 		spec.Subjects = append(spec.Subjects, b.storedPrefix+filter)
 	}

@@ -146,15 +146,16 @@ func lastSequenceIn(conflict error) uint64 {
 // conflictAs makes err match meaning too, if it is a failed expectation.
 func (b *Bucket) conflictAs(meaning, err error) error {
 	if b.js.Err.IsConflict(err) {
-		return &conflictError{refusal: err, meaning: meaning}
+		return &ConflictError{Refusal: err, Meaning: meaning}
 	}
 	return err
 }
 
-type conflictError struct{ refusal, meaning error }
+// ConflictError is a failed expectation of a revision, with the sentinel that it stands for.
+type ConflictError struct{ Refusal, Meaning error }
 
-func (e *conflictError) Error() string {
-	return fmt.Sprintf("%v: %s", e.refusal, strings.TrimPrefix(e.meaning.Error(), "nats: "))
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("%v: %s", e.Refusal, strings.TrimPrefix(e.Meaning.Error(), "nats: "))
 }
 
-func (e *conflictError) Unwrap() []error { return []error{e.refusal, e.meaning} }
+func (e *ConflictError) Unwrap() []error { return []error{e.Refusal, e.Meaning} }

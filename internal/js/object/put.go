@@ -164,8 +164,11 @@ func (s *Store) purgeUnshared(ctx context.Context, gone record) error {
 	return err
 }
 
+// ErrChunksRemain is wrapped in the error of a clean-up that has failed.
+var ErrChunksRemain = errors.New("nats: unused chunks may remain")
+
 func (s *Store) chunksRemain(info *Info, cause error) error {
-	return fmt.Errorf("nats: unused chunks may remain on %s%s: %w", chunkPrefix(s.Name), info.NUID, cause)
+	return fmt.Errorf("%w on %s%s: %w", ErrChunksRemain, chunkPrefix(s.Name), info.NUID, cause)
 }
 
 // purgeInfo removes the info of name at sequence, and spares any later one.

@@ -38,9 +38,9 @@ func (p clockConn) CallInBackground(m core.Msg, _ func(core.Msg, error)) (core.C
 
 type result struct{ Future[Ack] }
 
-func (r *result) Succeed(ack *Ack)   { r.Resolve(ack) }
-func (*result) Loss(err error) error { return err }
-func (*result) CallHandler()         {}
+func (r *result) Succeed(ack *Ack)           { r.Resolve(ack) }
+func (*result) Loss(err error, _ bool) error { return err }
+func (*result) CallHandler()                 {}
 
 func TestAsyncDefaultsOnTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

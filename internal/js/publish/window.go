@@ -2,6 +2,7 @@ package publish
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ type Result interface {
 	Succeed(*Ack)
 	Fail(err error, record func(awaited bool))
 	// Loss returns what the ErrorHandler hears of a failure that nobody waits for.
-	Loss(err error) error
+	Loss(err error, mayBeStored bool) error
 	// CallHandler tells the user's handler the outcome.
 	CallHandler()
 }
@@ -30,8 +31,8 @@ type Result interface {
 // Options configures a Window. Zero values stand for the defaults.
 type Options struct {
 	MaxPending                 int
-	Timeout                    time.Duration
-	HandlesAcks, HandlesErrors bool // the user has a handler for them
+	Timeout                    time.Duration // negative for none
+	HandlesAcks, HandlesErrors bool          // the user has a handler for them
 }
 
 // A Window holds a client's async publishes, each from its admission until its
@@ -58,6 +59,9 @@ type Window struct {
 // NewWindow returns an empty Window.
 func NewWindow(js *api.Client, opts Options) *Window {
 	opts.MaxPending, opts.Timeout = cmp.Or(opts.MaxPending, defaultMaxPending), cmp.Or(opts.Timeout, defaultAsyncTimeout)
+	if opts.Timeout < 0 {
+		opts.Timeout = math.MaxInt64
+	}
 	w := &Window{js: js, opts: opts}
 	w.handlers = workers.Serial[Result]{Mu: &w.mu, Go: js.Conn.Go, Run: Result.CallHandler, Done: w.handledLocked}
 	w.sent.init()
@@ -141,7 +145,7 @@ func (w *Window) resolveLocked(p *pendingPublish, ack *Ack, err error) {
 	} else {
 		result.Fail(err, func(awaited bool) {
 			mayBeStored := !w.js.Err.IsRefusal(err) && !w.js.Err.WasUnheard(err)
-			w.js.Conn.Lose(p.Msg, result.Loss(err), mayBeStored, awaited || w.opts.HandlesErrors)
+			w.js.Conn.Lose(p.Msg, result.Loss(err, mayBeStored), mayBeStored, awaited || w.opts.HandlesErrors)
 		})
 	}
 	w.endPendingLocked()

@@ -34,6 +34,9 @@ type Options struct {
 	UpdatesOnly    bool
 	MetaOnly       bool
 	ResumeFrom     uint64
+
+	// OnEnd is called with the result of Err, before the channel is closed. It is optional.
+	OnEnd func(error)
 }
 
 func (o Options) start() ordered.Position {
@@ -177,6 +180,9 @@ func (w *Watcher[T]) run(queue core.Queue) {
 	unsubscribe()
 	if cause := context.Cause(w.ctx); cause != errFinished {
 		w.err = cause
+	}
+	if w.spec.OnEnd != nil {
+		w.spec.OnEnd(w.err)
 	}
 	close(w.done) // first, so that whoever finds the channel closed can learn why
 	close(w.entries)

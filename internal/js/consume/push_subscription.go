@@ -1,0 +1,172 @@
+package consume
+
+import (
+	"context"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/workers"
+)
+
+// PushReports makes a face's errors about a push subscription.
+type PushReports struct {
+	// NotActive says that heartbeats have stopped.
+	NotActive error
+	// Gap says that the deliveries after last, up to sent, have not arrived.
+	Gap func(last api.Ack, sent uint64) error
+}
+
+// A pushSubscription fills the queue of a Subscription from a push consumer that
+// the application names. Its inbox outlives links.
+type pushSubscription struct {
+	attachment
+	core.Queue
+	reports PushReports
+	ctx     context.Context // ends when it is stopped
+	cancel  context.CancelFunc
+
+	// Guarded by the queue's lock.
+	push      push
+	monitor   *pushMonitor // nil until the set-up is over, which no handler precedes
+	alone     bool         // it gets every delivery of the consumer
+	losesGaps bool         // what a gap leaves out is not delivered again
+	start     api.Ack      // the last delivery before it subscribed
+	lastReply string       // of the latest delivery
+	expected  uint64       // the consumer sequence up to which all has come or been reported
+}
+
+// SubscribePush fills queue with the messages of a push consumer until it ends.
+// ctx bounds only the set-up.
+func SubscribePush(ctx context.Context, js *Client, target Target, reports PushReports, queue core.Queue) error {
+	s := &pushSubscription{Queue: queue, reports: reports}
+	s.push = push{conn: js.Conn, to: s}
+	found, err := s.find(ctx, js, target, false)
+	if err != nil {
+		return err
+	}
+	s.ctx, s.cancel = context.WithCancel(js.Conn.Context())
+	first := s.CachedInfo().Config.DeliverSubject
+	if err := queue.Open(first, s); err != nil {
+		s.cancel()
+		return err
+	}
+	// With a subscriber in place, the server refuses to hand the consumer to a rival.
+	if err = s.subscribe(); err == nil && !found {
+		workers.Guard(func() { err = s.create(ctx) }, func() { queue.Close(workers.ErrGoexit) })
+	}
+	if subject := s.CachedInfo().Config.DeliverSubject; err == nil && subject != first {
+		queue.Rename(subject)
+		err = s.subscribe()
+	}
+	if err != nil {
+		queue.Close(nil)
+		return err
+	}
+	s.begin()
+	return nil
+}
+
+func (s *pushSubscription) subscribe() error {
+	info := s.CachedInfo()
+	cfg := &info.Config
+	s.Lock()
+	defer s.Unlock()
+	switch {
+	case s.js.Conn.Context().Err() != nil:
+		return core.ErrConnectionClosed
+	case s.ctx.Err() != nil:
+		return core.ErrConnectionDraining
+	case s.push.inbox != nil:
+		s.push.inbox.Close()
+	}
+	s.start, s.expected = api.Ack{ConsumerSeq: info.Delivered.Consumer, StreamSeq: info.Delivered.Stream}, info.Delivered.Consumer
+	s.alone = cfg.DeliverGroup == ""
+	s.losesGaps = s.alone && cfg.AckPolicy != "explicit"
+	return s.push.subscribeLocked(cfg.DeliverSubject, cfg.DeliverGroup, false)
+}
+
+func (s *pushSubscription) begin() {
+	// The application has not asked for these calls, and may not be allowed them.
+	probed := &handle{js: &Client{Client: s.js.Quiet()}}
+	probed.info.Store(s.CachedInfo())
+	monitor := new(pushMonitor)
+	monitor.init(probed)
+	monitor.probes = !monitor.beats && !s.target.SkipLookup
+	s.Lock()
+	defer s.Unlock()
+	s.monitor = monitor
+	s.WakeLocked()
+	if monitor.beats || monitor.probes {
+		go workers.Guard(func() { s.watch(monitor) }, func() { s.Report(workers.ErrGoexit) })
+	}
+}
+
+// watch only reports, since the consumer may be made again.
+func (s *pushSubscription) watch(monitor *pushMonitor) {
+	for err := monitor.await(s.ctx, nil); err != nil; err = monitor.await(s.ctx, nil) {
+		if err == s.js.Err.NoHeartbeat {
+			err = s.reports.NotActive
+		}
+		s.Report(err)
+	}
+}
+
+func (s *pushSubscription) AdvanceLocked() { s.push.advanceLocked() }
+
+func (s *pushSubscription) StopLocked(discard bool) {
+	s.cancel()
+	if s.push.inbox != nil {
+		s.push.unsubscribeLocked(discard)
+	}
+}
+
+func (s *pushSubscription) acceptsLocked([]core.Msg) bool {
+	if s.monitor != nil {
+		s.monitor.heard()
+	}
+	if s.BacklogLocked().Msgs == 0 {
+		s.push.inbox.SetDropping(false)
+	}
+	return true
+}
+
+func (s *pushSubscription) deliverLocked(m *core.Msg) {
+	if m.Status != 0 && m.Reply == "" {
+		return // nothing that a push consumer acts on
+	}
+	if s.losesGaps {
+		if ack, ok := api.ParseAck(m.Reply); ok {
+			if ack.ConsumerSeq > s.expected+1 && (s.lastReply != "" || !s.target.SkipLookup) {
+				s.reportGapLocked(ack.ConsumerSeq - 1)
+			}
+			s.expected = ack.ConsumerSeq
+		}
+	}
+	if s.lastReply = m.Reply; !s.OfferLocked(m) {
+		s.push.inbox.SetDropping(true)
+	}
+}
+
+func (s *pushSubscription) heartbeatLocked(beat api.Heartbeat) {
+	if last, ok := api.ParseAck(s.lastReply); ok && s.alone && beat.LastConsumer != last.ConsumerSeq && beat.LastConsumer != s.expected {
+		s.reportGapLocked(beat.LastConsumer)
+	}
+}
+
+func (s *pushSubscription) reportGapLocked(sent uint64) {
+	last, ok := api.ParseAck(s.lastReply)
+	if !ok {
+		last = s.start
+	}
+	s.expected = sent
+	s.Report(s.reports.Gap(last, sent))
+}
+
+func (s *pushSubscription) wakeLocked() {
+	if s.monitor != nil {
+		s.WakeLocked()
+	}
+}
+
+func (s *pushSubscription) backlogLocked() core.Backlog { return s.BacklogLocked() }
+func (s *pushSubscription) ended(err error)             { s.Refuse(err) }

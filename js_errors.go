@@ -1,0 +1,182 @@
+package hawser
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/hawser/hawser/internal/js/api"
+)
+
+// JetStreamError is an error about JetStream: a sentinel or an [APIError].
+type JetStreamError interface {
+	// APIError returns the server's side of the error, or nil if it has none.
+	APIError() *APIError
+	error
+}
+
+// APIError is a server's refusal of a JetStream request or publish. It also matches
+// the sentinel that package jetstream has for its ErrorCode.
+type APIError struct {
+	Code        int       `json:"code"` // as in HTTP; too coarse to act on
+	ErrorCode   ErrorCode `json:"err_code"`
+	Description string    `json:"description,omitempty"`
+}
+
+func (e *APIError) Error() string { return "nats: " + e.Description }
+
+// APIError returns e, which makes it a [JetStreamError].
+func (e *APIError) APIError() *APIError { return e }
+
+// Is reports whether err stands for the same ErrorCode.
+func (e *APIError) Is(err error) bool {
+	if coded, ok := err.(interface{ HasErrCode(uint16) bool }); ok {
+		return e != nil && coded.HasErrCode(uint16(e.ErrorCode))
+	}
+	other, ok := errors.AsType[*APIError](err)
+	return ok && e != nil && other != nil && other.ErrorCode == e.ErrorCode
+}
+
+// Retryable reports whether the cause can pass, as an election does or a full stream.
+func (e *APIError) Retryable() bool { return api.IsTransient(uint16(e.ErrorCode), e.Description) }
+
+// ErrorCode is the server's number for one kind of [APIError].
+type ErrorCode uint16
+
+// The codes that have names. Servers use many more.
+const (
+	JSErrCodeBadRequest                      ErrorCode = 10003
+	JSErrCodeJetStreamNotAvailable           ErrorCode = 10008 // as during an election
+	JSErrCodeConsumerNameExists              ErrorCode = 10013
+	JSErrCodeConsumerNotFound                ErrorCode = 10014
+	JSErrCodeInsufficientResourcesErr        ErrorCode = 10023
+	JSErrCodeMessageNotFound                 ErrorCode = 10037
+	JSErrCodeJetStreamNotEnabledForAccount   ErrorCode = 10039
+	JSStreamInvalidConfig                    ErrorCode = 10052
+	JSErrCodeStreamNameInUse                 ErrorCode = 10058 // with another configuration
+	JSErrCodeStreamNotFound                  ErrorCode = 10059
+	JSErrCodeStreamWrongLastSequence         ErrorCode = 10071 // an expectation failed
+	JSErrCodeJetStreamNotEnabled             ErrorCode = 10076
+	JSErrCodeConsumerAlreadyExists           ErrorCode = 10105
+	JSErrCodeDuplicateFilterSubjects         ErrorCode = 10136
+	JSErrCodeOverlappingFilterSubjects       ErrorCode = 10138
+	JSErrCodeConsumerEmptyFilter             ErrorCode = 10139
+	JSErrCodeStreamWrongLastSequenceConstant ErrorCode = 10164 // a conflicting write is in flight
+)
+
+// ErrConsumerSequenceMismatch goes to the ErrorHandler when deliveries of a push
+// consumer have gone missing. With [AckExplicit] they come again after their AckWait.
+type ErrConsumerSequenceMismatch struct {
+	StreamResumeSequence uint64 // of the last message that arrived
+	ConsumerSequence     uint64 // likewise
+	LastConsumerSequence uint64 // of the last that is missing
+}
+
+func (e *ErrConsumerSequenceMismatch) Error() string {
+	return fmt.Sprintf("nats: sequence mismatch for consumer at sequence %d (%d sequences behind), should restart consumer from stream sequence %d",
+		e.ConsumerSequence, e.LastConsumerSequence-e.ConsumerSequence, e.StreamResumeSequence)
+}
+
+// jsError is the type of the sentinels that are a JetStreamError.
+type jsError struct {
+	text      string
+	api       *APIError // nil unless a server reports it
+	transient bool
+}
+
+func lastingError(text string) JetStreamError   { return &jsError{text: text} }
+func transientError(text string) JetStreamError { return &jsError{text: text, transient: true} }
+
+func refusalError(status int, code ErrorCode, text string) JetStreamError {
+	return &jsError{text: text, api: &APIError{Code: status, ErrorCode: code, Description: text}}
+}
+
+func (e *jsError) Error() string       { return "nats: " + e.text }
+func (e *jsError) APIError() *APIError { return e.api }
+func (e *jsError) Retryable() bool     { return e.transient }
+
+func (e *jsError) Unwrap() error {
+	if e.api == nil {
+		return nil
+	}
+	return e.api
+}
+
+// bare strips the engine's detail from the errors that nats.go returns bare.
+func bare(err error) error {
+	return api.Bare(err, ErrStreamNotFound, ErrStreamNameAlreadyInUse)
+}
+
+// refusalIn returns the server's refusal that err wraps, or else err.
+func refusalIn(err error) error {
+	if refusal, ok := errors.AsType[*APIError](err); ok {
+		return refusal
+	}
+	return err
+}
+
+// orNotEnabled is for the calls in which nats.go takes no responder for no JetStream.
+func orNotEnabled(err error) error {
+	if err == ErrNoResponders {
+		return ErrJetStreamNotEnabled
+	}
+	return err
+}
+
+// orTimeout is for the calls in which nats.go gives ErrTimeout in place of a context's error.
+func orTimeout(err error) error {
+	if err == context.DeadlineExceeded {
+		return ErrTimeout
+	}
+	return err
+}
+
+// errNotApplicable stands for the errors of engine features that only package jetstream offers.
+var errNotApplicable = fmt.Errorf("nats: %w", errors.ErrUnsupported)
+
+// jsErrors is this package's errors, as the engine returns them.
+var jsErrors = &api.Errors{
+	FromAPI: func(e *api.Error) error {
+		return &APIError{Code: e.Code, ErrorCode: ErrorCode(e.ErrCode), Description: e.Description}
+	},
+	ToAPI: func(err error) *api.Error {
+		if e, ok := errors.AsType[*APIError](err); ok {
+			return &api.Error{Code: e.Code, ErrCode: uint16(e.ErrorCode), Description: e.Description}
+		}
+		return nil
+	},
+	SequencesGone: func(stream string, first, last uint64) error { return &SequencesGoneError{stream, first, last} },
+
+	// Programs match these texts, which are the server's.
+	ServerShutdown: transientError("Server Shutdown"), MaxBytesExceeded: lastingError("Message Size Exceeds MaxBytes"),
+	NotPullConsumer: lastingError("Consumer is push based"), PinIDMismatch: transientError("Nats-Pin-Id mismatch"),
+	NoMessages: transientError("no messages"),
+
+	InvalidOption:            errors.New("nats"), // the reason follows
+	InvalidJetStreamResponse: errors.New("nats: invalid jetstream api response"),
+	MsgDeleteUnsuccessful:    errors.New("nats: message deletion unsuccessful"),
+
+	InvalidSubject: ErrInvalidFilterSubject, IncompleteList: ErrIncompleteList, BadRequest: ErrBadRequest, ConnectionClosed: ErrConnectionClosed,
+	JetStreamNotEnabled: ErrJetStreamNotEnabled, JetStreamNotEnabledForAccount: ErrJetStreamNotEnabledForAccount,
+	StreamNameRequired: ErrStreamNameRequired, InvalidStreamName: ErrInvalidStreamName, StreamNotFound: ErrStreamNotFound,
+	StreamNameAlreadyInUse: ErrStreamNameAlreadyInUse, MsgNotFound: ErrMsgNotFound,
+	InvalidJSAck: ErrInvalidJSAck, NoStreamResponse: ErrNoStreamResponse, AsyncPublishTimeout: ErrAsyncPublishTimeout,
+	JetStreamPublisherClosed: ErrJetStreamPublisherClosed, TooManyStalledMsgs: ErrTooManyStalledMsgs,
+	InvalidConsumerName: ErrInvalidConsumerName, ConsumerNotFound: ErrConsumerNotFound, ConsumerDeleted: ErrConsumerDeleted,
+	ConsumerCreationResponseEmpty: ErrConsumerCreationResponseEmpty, ConsumerLeadershipChanged: ErrConsumerLeadershipChanged,
+	NoHeartbeat: ErrNoHeartbeat, MsgAlreadyAckd: ErrMsgAlreadyAckd, OrderedConsumerReset: ErrConsumerInfoOnOrderedReset,
+	BucketNotFound: ErrBucketNotFound, BucketExists: ErrStreamNameAlreadyInUse, InvalidBucketName: ErrInvalidBucketName,
+	BadBucket: ErrBadBucket, HistoryTooLarge: ErrHistoryToLarge, InvalidKey: ErrInvalidKey, KeyNotFound: ErrKeyNotFound,
+	KeyExists: ErrKeyExists, KeyRevisionMismatch: ErrKeyRevisionMismatch, NoKeysFound: ErrNoKeysFound,
+	InvalidStoreName: ErrInvalidStoreName, NameRequired: ErrNameRequired, BadObjectMeta: ErrBadObjectMeta,
+	ObjectNotFound: ErrObjectNotFound, NoObjectsFound: ErrNoObjectsFound, ObjectAlreadyExists: ErrObjectAlreadyExists,
+	UpdateMetaDeleted: ErrUpdateMetaDeleted, ObjectRequired: ErrObjectRequired, LinkNotAllowed: ErrLinkNotAllowed,
+	NoLinkToDeleted: ErrNoLinkToDeleted, NoLinkToLink: ErrNoLinkToLink, CantGetBucket: ErrCantGetBucket,
+	DigestMismatch: ErrDigestMismatch, InvalidDigestFormat: ErrInvalidDigestFormat, ObjectChanged: ErrObjectChanged,
+	ObjectIncomplete: ErrObjectIncomplete, ObjectOutcomeUnknown: ErrObjectOutcomeUnknown,
+
+	ConsumerResetResponseEmpty: errNotApplicable, ConsumerInvalidReset: errNotApplicable, ConsumerAlreadyConsuming: errNotApplicable,
+	MsgIteratorClosed: errNotApplicable, OrderConsumerUsedAsFetch: errNotApplicable, OrderConsumerUsedAsConsume: errNotApplicable,
+	OrderedConsumerConcurrentRequests: errNotApplicable, OrderedConsumerNotCreated: errNotApplicable,
+	LimitMarkerTTLNotSupported: errNotApplicable, TTLOnDeleteNotSupported: errNotApplicable,
+}

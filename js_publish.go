@@ -1,0 +1,172 @@
+package hawser
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/publish"
+	"github.com/hawser/hawser/internal/option"
+)
+
+// PubAck is a stream's receipt for a message.
+type PubAck struct {
+	Stream    string `json:"stream"`
+	Sequence  uint64 `json:"seq"`
+	Duplicate bool   `json:"duplicate,omitempty"` // the id was known; Sequence is that of the first copy
+	Domain    string `json:"domain,omitempty"`
+}
+
+func pubAckOf(ack *publish.Ack) PubAck {
+	return PubAck{ack.Stream, ack.Sequence, ack.Duplicate, ack.Domain}
+}
+
+func (js *jsContext) Publish(subj string, data []byte, opts ...PubOpt) (*PubAck, error) {
+	return js.PublishMsg(&Msg{Subject: subj, Data: data}, opts...)
+}
+
+func (js *jsContext) PublishMsg(m *Msg, opts ...PubOpt) (*PubAck, error) {
+	o, err := newPublish(m, DefaultPubRetryAttempts, opts)
+	if err = cmp.Or(err, o.check()); err != nil {
+		return nil, err
+	}
+	client := js.api
+	if o.timeout != 0 {
+		client = client.With(client.Prefix, o.timeout)
+	}
+	switch ack, err := publish.Sync(o.context(), client, o.Message); {
+	case err == nil:
+		return new(pubAckOf(ack)), nil
+	case o.ctx != nil && o.ctx.Err() != nil:
+		return nil, err
+	default:
+		return nil, orTimeout(err)
+	}
+}
+
+func newPublish(m *Msg, retries int, opts []PubOpt) (pubOpts, error) {
+	if m == nil {
+		return pubOpts{}, ErrInvalidMsg
+	}
+	o := pubOpts{Message: publish.New(m.Subject, core.Header(m.Header), m.Data)}
+	if o.Retries = retries; len(opts) == 0 {
+		return o, nil
+	}
+	onHeap := o
+	err := option.ApplyMethod(&onHeap, opts, PubOpt.configurePublish)
+	return onHeap, err
+}
+
+func (js *jsContext) PublishAsync(subj string, data []byte, opts ...PubOpt) (PubAckFuture, error) {
+	both := &struct { // in one allocation
+		future pubAckFuture
+		msg    Msg
+	}{msg: Msg{Subject: subj, Data: data}}
+	return js.publishAsync(&both.future, &both.msg, opts)
+}
+
+func (js *jsContext) PublishMsgAsync(m *Msg, opts ...PubOpt) (PubAckFuture, error) {
+	return js.publishAsync(new(pubAckFuture), m, opts)
+}
+
+var errAsyncReplySet = errors.New("nats: reply subject should be empty")
+
+func (js *jsContext) publishAsync(f *pubAckFuture, m *Msg, opts []PubOpt) (PubAckFuture, error) {
+	o, err := newPublish(m, 0, opts)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.ctx != nil || o.timeout != 0:
+		return nil, ErrContextAndTimeout
+	case m.Reply != "":
+		return nil, errAsyncReplySet
+	case o.Copied:
+		m = &Msg{Subject: o.Subject, Header: Header(o.Header), Data: o.Data}
+	}
+	f.js, f.msg = js, m
+	return orNil[PubAckFuture](f, js.window.Publish(&o.Message, f))
+}
+
+func (js *jsContext) PublishAsyncPending() int              { return js.window.Pending() }
+func (js *jsContext) PublishAsyncComplete() <-chan struct{} { return js.window.WhenEmpty() }
+func (js *jsContext) CleanupPublisher()                     { js.window.AbandonAll() }
+
+// PubAckFuture is the result of an async publish. It resolves exactly once: one of
+// its two channels yields one value, and neither is ever closed.
+//
+// A failure also goes to the [MsgErrHandler]. Without one, and unless Err has been
+// called, it goes to the ErrorHandler in a [LossError].
+type PubAckFuture interface {
+	// Ok yields the ack if a stream has stored the message.
+	Ok() <-chan *PubAck
+
+	// Err yields the error if the publish has failed.
+	Err() <-chan error
+
+	// Msg returns the message as it was sent: the one given to PublishMsgAsync, or a
+	// copy of it if options added headers.
+	Msg() *Msg
+}
+
+// pubAckFuture implements PubAckFuture and publish.Result.
+type pubAckFuture struct {
+	publish.Future[PubAck]
+	js  *jsContext
+	msg *Msg
+	ack PubAck
+}
+
+func (f *pubAckFuture) Msg() *Msg { return f.msg }
+
+func (f *pubAckFuture) Succeed(ack *publish.Ack) {
+	f.ack = pubAckOf(ack)
+	f.Resolve(&f.ack)
+}
+
+func (f *pubAckFuture) Fail(err error, record func(awaited bool)) {
+	if err == ErrNoStreamResponse {
+		err = ErrNoResponders
+	}
+	f.Future.Fail(err, record)
+}
+
+func (f *pubAckFuture) Loss(err error, mayBeStored bool) error {
+	loss := &LossError{Err: err}
+	loss.addFailedPublish(f.msg, mayBeStored)
+	return loss
+}
+
+func (f *pubAckFuture) CallHandler() {
+	_, err := f.Outcome()
+	f.js.onAsyncError(f.js, f.msg, err)
+}
+
+// MsgErrHandler is given each async publish that has failed, which it may publish
+// again. Calls come one at a time, and a message keeps its place in the window
+// until its call returns.
+type MsgErrHandler func(JetStream, *Msg, error)
+
+// PublishAsyncErrHandler makes a context send each failure of an async publish to
+// cb, as well as to its future.
+func PublishAsyncErrHandler(cb MsgErrHandler) JSOpt {
+	return jsOpt(setting(func(o *jsOpts) { o.onAsyncError, o.async.HandlesErrors = cb, cb != nil }))
+}
+
+// PublishAsyncMaxPending sets how many async publishes of a context may wait for
+// their ack, in place of 4000.
+func PublishAsyncMaxPending(max int) JSOpt {
+	return jsOpt(func(o *jsOpts) error {
+		if o.async.MaxPending = max; max < 1 {
+			return errors.New("nats: max ack pending should be >= 1")
+		}
+		return nil
+	})
+}
+
+// PublishAsyncTimeout sets how long the async publishes of a context wait for their
+// ack, before they fail with [ErrAsyncPublishTimeout]. Zero keeps the default of
+// 30 seconds, and less than zero sets no limit.
+func PublishAsyncTimeout(dur time.Duration) JSOpt {
+	return jsOpt(setting(func(o *jsOpts) { o.async.Timeout = dur }))
+}
