@@ -186,3 +186,20 @@ func TestOrderedNeverStallsSilently(t *testing.T) {
 	got.expect(t, upTo(1, 3))
 	require.Equal(t, jetstream.ErrNoHeartbeat, got.errs.Await(t, 1)[0])
 }
+
+func TestShortOrderedFetchesOutlastTheLongestPauseBetweenAttempts(t *testing.T) {
+	b := newBench(t)
+	allowRecreating(t, b.admin)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	require.NoError(t, b.admin.DeleteStream(b.ctx, "ORDERS"))
+	fetch := func() []int {
+		got, _ := fetched(c.Fetch(1, jetstream.FetchMaxWait(20*time.Millisecond))) // most fail
+		return got
+	}
+	testkit.Eventually(t, "the pause is longer than a fetch", func() bool {
+		return len(fetch()) == 0 && len(testkit.Matching(b.Reports.All(), jetstream.ErrStreamNotFound)) >= 6
+	})
+	must(b.admin.CreateStream(b.ctx, orders()))
+	b.store(0, 1, 0)
+	testkit.Eventually(t, "a fetch gets the message", func() bool { return len(fetch()) == 1 })
+}
