@@ -14,4 +14,10 @@
 //     and any method may be called from any callback.
 //   - [Conn.SubscribeOrdered] delivers each stored message once and in order,
 //     or says which ones it could not.
+//
+// Start with [Connect], [Conn.Publish], [Conn.Subscribe] and [Conn.Request].
+//
+// For streams, consumers, key-value buckets and object stores, new code should use
+// package [github.com/hawser/hawser/jetstream]. Most of the names in this
+// package belong to [Conn.JetStream], which is nats.go's older API for the same.
 package hawser

@@ -92,7 +92,7 @@ func (s *Subscription) FetchBatch(batch int, opts ...PullOpt) (MessageBatch, err
 		return nil, err
 	}
 	if f.ctx != nil {
-		f.Expiry -= min(f.Expiry/10, time.Second) // so that the server ends it, and not the context
+		f.Wait = consume.ExpiryWithin(f.Wait) // so that the server ends it, and not the context
 	}
 	b := &messageBatch{msgs: make(chan *Msg, f.Size.Msgs), done: make(chan struct{})}
 	go func() {
@@ -152,7 +152,7 @@ func (s *Subscription) newFetch(batch int, opts []PullOpt) (*fetch, error) {
 		batch = int(min(int64(batch), s.stopAfter-s.delivered))
 	}
 	size := consume.Amount{Msgs: min(batch, consume.MaxBatch), Bytes: o.maxBytes}
-	return &fetch{consume.Request{Size: size, Expiry: wait, Heartbeat: o.heartbeat}, o.callLimit, s}, nil
+	return &fetch{consume.Request{Size: size, Wait: wait, Heartbeat: o.heartbeat}, o.callLimit, s}, nil
 }
 
 // wait returns how long the fetch may take.

@@ -68,7 +68,7 @@ func (js *jsContext) subscribe(subject string, s *Subscription, opts []SubOpt) (
 	case o.ordered:
 		err = js.subscribeOrdered(ctx, &o, queue)
 	case s.kind == PullSubscription:
-		wrap := func(m *consume.Msg) *Msg { return newReceived(&queue.slab, &m.Msg, s) }
+		wrap := func(m *core.Msg) *Msg { return newReceived(&queue.slab, m, s) }
 		err = consume.SubscribePull(ctx, js.consumers, o.target(s), wrap, queue)
 	default:
 		err = consume.SubscribePush(ctx, js.consumers, o.target(s), pushReports, queue)

@@ -14,12 +14,28 @@ import (
 // fillerPrefix starts the keys that only serve to make a follower fall behind.
 const fillerPrefix = "filler."
 
+// A bucket is what the loads need of a jetstream.KeyValue.
+type bucket interface {
+	Get(context.Context, string) (jetstream.KeyValueEntry, error)
+	PutString(context.Context, string, string) (uint64, error)
+	Create(context.Context, string, []byte, ...jetstream.KVCreateOpt) (uint64, error)
+	Update(context.Context, string, []byte, uint64) (uint64, error)
+	Delete(context.Context, string, ...jetstream.KVDeleteOpt) error
+	Keys(context.Context, ...jetstream.WatchOpt) ([]string, error)
+	History(context.Context, string, ...jetstream.WatchOpt) ([]jetstream.KeyValueEntry, error)
+	Watch(context.Context, string, ...jetstream.WatchOpt) (jetstream.KeyWatcher, error)
+}
+
+func newerBucket(js jetstream.JetStream, name string) (bucket, error) {
+	return js.KeyValue(context.Background(), name)
+}
+
 // bucketLoad puts and deletes keys, and lists and watches them.
 type bucketLoad struct {
 	*round
 	layout
 	log     writeLog
-	handles map[jetstream.JetStream]jetstream.KeyValue
+	handles map[jetstream.JetStream][]bucket
 }
 
 func (b *bucketLoad) stream() string { return "KV_" + b.name }
@@ -37,21 +53,24 @@ func (b *bucketLoad) declare(ctx context.Context, js jetstream.JetStream) error 
 	return err
 }
 
-// openAll gives each client its handle on a bucket.
-func openAll[T any](r *round, open func(jetstream.JetStream, context.Context, string) (T, error), bucket string) map[jetstream.JetStream]T {
-	handles := map[jetstream.JetStream]T{}
+// openAll gives each client a handle on a bucket through each API.
+func openAll[T any](r *round, name string, opens ...func(jetstream.JetStream, string) (T, error)) map[jetstream.JetStream][]T {
+	handles := map[jetstream.JetStream][]T{}
 	for _, js := range slices.Concat(r.clients, r.volatiles) {
-		r.must(retry(func(ctx context.Context) (err error) { handles[js], err = open(js, ctx, bucket); return err }))
+		handles[js] = make([]T, len(opens))
+		for i, open := range opens {
+			r.must(retry(func(context.Context) (err error) { handles[js][i], err = open(js, name); return err }))
+		}
 	}
 	return handles
 }
 
-func (b *bucketLoad) handle(rng *rand.Rand) jetstream.KeyValue {
-	return b.handles[b.client(b.layout, rng)]
+func (b *bucketLoad) handle(rng *rand.Rand) bucket {
+	return pick(rng, b.handles[b.client(b.layout, rng)]...)
 }
 
 func (b *bucketLoad) start() {
-	b.handles = openAll(b.round, jetstream.JetStream.KeyValue, b.name)
+	b.handles = openAll(b.round, b.name, newerBucket, b.olderBucket)
 	b.repeat(&b.writers, 100*time.Millisecond, func(rng *rand.Rand) { b.write(rng, b.nextKey(rng), rng.IntN(5) == 0) })
 	// This key is always there, and is often rewritten in the middle of a listing.
 	b.repeat(&b.writers, 20*time.Millisecond, func(rng *rand.Rand) { b.write(rng, "a.hot", false) })

@@ -1,5 +1,5 @@
-// Package chaos_test runs every kind of JetStream writer and reader against a
-// three-node cluster while it breaks the cluster, records what each call
+// Package chaos_test runs every kind of JetStream writer and reader, of both APIs,
+// against a three-node cluster while it breaks the cluster, records what each call
 // returned, and checks that record against what the servers acknowledged.
 //
 // A memory stream with one replica loses its messages whenever its node
@@ -32,6 +32,8 @@ var (
 	faultCount = flag.Int("faults", len(faults), "faults to inject; raise it for a soak")
 	firstSeed  = flag.Uint64("seed", 1, "seed of the first round; each further round takes the next")
 )
+
+const callTimeout = 3 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -77,9 +79,10 @@ type round struct {
 	proxies   []*hawsertest.Proxy
 	unhealthy error // why the servers have not recovered from a fault
 
-	admin     jetstream.JetStream   // connected around the proxies
-	clients   []jetstream.JetStream // one starts on each node
-	volatiles []jetstream.JetStream // the same, for the streams that may start over
+	admin     jetstream.JetStream                             // connected around the proxies
+	clients   []jetstream.JetStream                           // one starts on each node
+	volatiles []jetstream.JetStream                           // the same, for the streams that may start over
+	older     map[jetstream.JetStream]hawser.JetStreamContext // the other API of each client
 	workloads []workload
 
 	readers, writers group
@@ -120,6 +123,12 @@ func newRound(t *testing.T, seed uint64) *round {
 		url := strings.Join(slices.Concat(urls[i:], urls[:i]), ",")
 		r.clients, r.volatiles = append(r.clients, r.connect(url, false)), append(r.volatiles, r.connect(url, true))
 	}
+	r.older = map[jetstream.JetStream]hawser.JetStreamContext{}
+	for _, js := range slices.Concat(r.clients, r.volatiles, []jetstream.JetStream{r.admin}) {
+		var err error
+		r.older[js], err = js.Conn().JetStream(hawser.MaxWait(callTimeout))
+		require.NoError(t, err)
+	}
 	for _, l := range layouts {
 		r.workloads = append(r.workloads, &streamLoad{round: r, layout: l}, &bucketLoad{round: r, layout: l})
 		if !l.volatile() {
@@ -138,7 +147,7 @@ func (r *round) connect(url string, mayStartOver bool) jetstream.JetStream {
 	nc, err := hawser.Connect(url, hawser.DontRandomize(), hawser.LinkTimeout(3*time.Second), hawser.ErrorHandler(onError))
 	require.NoError(r.t, err)
 	r.t.Cleanup(nc.Close)
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(3*time.Second))
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(callTimeout))
 	require.NoError(r.t, err)
 	return js
 }
@@ -180,7 +189,7 @@ func (r *round) linger(rng *rand.Rand) {
 // retry repeats a call through elections, and returns its last error.
 func retry(call func(context.Context) error) (err error) {
 	for deadline := time.Now().Add(testkit.Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 		err = call(ctx)
 		cancel()
 		if err == nil {

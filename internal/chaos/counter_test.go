@@ -9,6 +9,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
+	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
@@ -18,7 +19,7 @@ import (
 type counterLoad struct {
 	*round
 	layout
-	handles map[jetstream.JetStream]jetstream.KeyValue
+	handles map[jetstream.JetStream][]bucket
 
 	mu      sync.Mutex
 	swaps   []porcupine.Operation
@@ -49,14 +50,14 @@ func (c *counterLoad) declare(ctx context.Context, js jetstream.JetStream) error
 }
 
 func (c *counterLoad) start() {
-	c.handles, c.wasRead = openAll(c.round, jetstream.JetStream.KeyValue, c.bucket()), map[string]bool{}
+	c.handles, c.wasRead = openAll(c.round, c.bucket(), newerBucket, c.olderBucket), map[string]bool{}
 	for range 3 {
 		c.repeat(&c.writers, 100*time.Millisecond, c.swap)
 	}
 }
 
 func (c *counterLoad) swap(rng *rand.Rand) {
-	kv, ctx := c.handles[c.client(c.layout, rng)], context.Background()
+	kv, ctx := pick(rng, c.handles[c.client(c.layout, rng)]...), context.Background()
 	entry, err := kv.Get(ctx, "key")
 	if ignore(err, jetstream.ErrKeyNotFound) != nil {
 		return
@@ -70,7 +71,9 @@ func (c *counterLoad) swap(rng *rand.Rand) {
 		_, err = kv.Update(ctx, "key", []byte(s.to), entry.Revision())
 	}
 	refusal, _ := errors.AsType[*jetstream.APIError](err)
-	conflict := refusal != nil && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence
+	older, _ := errors.AsType[*hawser.APIError](err)
+	conflict := refusal != nil && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
+		older != nil && older.ErrorCode == hawser.JSErrCodeStreamWrongLastSequence
 	if err == nil || conflict {
 		during.ended, err = c.now(), nil
 	}

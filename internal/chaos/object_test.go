@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -14,12 +15,23 @@ import (
 
 const objectChunk = 1 << 10
 
+// A store is what the load needs of a jetstream.ObjectStore.
+type store interface {
+	Put(context.Context, jetstream.ObjectMeta, io.Reader) (*jetstream.ObjectInfo, error)
+	GetString(context.Context, string, ...jetstream.GetObjectOpt) (string, error)
+	List(context.Context, ...jetstream.ListObjectsOpt) ([]*jetstream.ObjectInfo, error)
+}
+
+func newerStore(js jetstream.JetStream, name string) (store, error) {
+	return js.ObjectStore(context.Background(), name)
+}
+
 // objectLoad puts objects, each of whose lines repeats its description.
 type objectLoad struct {
 	*round
 	layout
 	log     writeLog
-	handles map[jetstream.JetStream]jetstream.ObjectStore
+	handles map[jetstream.JetStream][]store
 }
 
 func (o *objectLoad) stream() string { return "OBJ_" + o.name }
@@ -29,12 +41,12 @@ func (o *objectLoad) declare(ctx context.Context, js jetstream.JetStream) error 
 	return err
 }
 
-func (o *objectLoad) handle(rng *rand.Rand) jetstream.ObjectStore {
-	return o.handles[o.client(o.layout, rng)]
+func (o *objectLoad) handle(rng *rand.Rand) store {
+	return pick(rng, o.handles[o.client(o.layout, rng)]...)
 }
 
 func (o *objectLoad) start() {
-	o.handles = openAll(o.round, jetstream.JetStream.ObjectStore, o.name)
+	o.handles = openAll(o.round, o.name, newerStore, o.olderStore)
 	for range 2 {
 		o.repeat(&o.writers, 500*time.Millisecond, o.put)
 	}
@@ -61,7 +73,7 @@ func (o *objectLoad) put(rng *rand.Rand) {
 	}
 }
 
-func (o *objectLoad) get(store jetstream.ObjectStore, name string) error {
+func (o *objectLoad) get(store store, name string) error {
 	s := snapshot{what: "Get from " + o.stream(), covers: func(key string) bool { return key == name }}
 	s.began = o.now()
 	data, err := store.GetString(context.Background(), name)
@@ -94,7 +106,7 @@ func (o *objectLoad) list(rng *rand.Rand) {
 // check reads every object once more, after all clean-ups have run.
 func (o *objectLoad) check() {
 	for name := range o.log.byKey {
-		if err := retry(func(context.Context) error { return o.get(o.handles[o.clients[0]], name) }); err != nil {
+		if err := retry(func(context.Context) error { return o.get(o.handles[o.clients[0]][0], name) }); err != nil {
 			o.violate(o.now(), "%s: %s cannot be read: %v", o.stream(), name, err)
 			return
 		}

@@ -90,10 +90,11 @@ func (l *writeLog) checkReading(h *history, rd *reading, owed, allowed func(writ
 	}
 }
 
-// An orderedStart is a start position as both APIs spell it.
+// An orderedStart is a start position as each API spells it.
 type orderedStart struct {
 	position hawser.StartPosition
 	config   jetstream.OrderedConsumerConfig
+	older    hawser.SubOpt
 }
 
 func (s *streamLoad) pickStart(rng *rand.Rand) orderedStart {
@@ -102,17 +103,17 @@ func (s *streamLoad) pickStart(rng *rand.Rand) orderedStart {
 	at := time.Now().Add(-upTo(rng, 2*time.Second))
 	return pick(rng,
 		orderedStart{},
-		orderedStart{hawser.FromNew(), config{DeliverPolicy: jetstream.DeliverNewPolicy}},
-		orderedStart{hawser.FromLast(), config{DeliverPolicy: jetstream.DeliverLastPolicy}},
-		orderedStart{hawser.FromLastPerSubject(), config{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy}},
-		orderedStart{hawser.FromSequence(sequence), config{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence}},
-		orderedStart{hawser.FromTime(at), config{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &at}},
+		orderedStart{hawser.FromNew(), config{DeliverPolicy: jetstream.DeliverNewPolicy}, hawser.DeliverNew()},
+		orderedStart{hawser.FromLast(), config{DeliverPolicy: jetstream.DeliverLastPolicy}, hawser.DeliverLast()},
+		orderedStart{hawser.FromLastPerSubject(), config{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy}, hawser.DeliverLastPerSubject()},
+		orderedStart{hawser.FromSequence(sequence), config{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence}, hawser.StartSequence(sequence)},
+		orderedStart{hawser.FromTime(at), config{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &at}, hawser.StartTime(at)},
 	)
 }
 
 func (s *streamLoad) readInOrder(rng *rand.Rand) {
 	js, start := s.client(s.layout, rng), s.pickStart(rng)
-	filter, form := s.name+pick(rng, ".>", ".a.>"), pick(rng, "SubscribeOrdered", "SubscribeOrdered", "Consume", "Fetch")
+	filter, form := s.name+pick(rng, ".>", ".a.>"), pick(rng, "SubscribeOrdered", "older Subscribe", "Consume", "Fetch")
 	if s.volatile() { // only these show each break, and who was told of it
 		filter, form = s.name+".>", pick(rng, "SubscribeOrdered", "Consume")
 		if start.config.DeliverPolicy != jetstream.DeliverLastPolicy {
@@ -140,14 +141,19 @@ func (s *streamLoad) readInOrder(rng *rand.Rand) {
 
 func (s *streamLoad) open(js jetstream.JetStream, form string, start orderedStart, rd *reading) (stop func(), err error) {
 	ctx := context.Background()
-	if form == "SubscribeOrdered" {
+	handle := func(m *hawser.Msg) {
+		meta, _ := m.Metadata() // a nil one fails the test all the same
+		rd.add(m.Subject, string(m.Data), meta.Sequence.Stream)
+	}
+	switch form {
+	case "SubscribeOrdered":
 		sub, err := js.Conn().SubscribeOrdered(ctx, hawser.OrderedConfig{
 			Stream: s.stream(), Subjects: start.config.FilterSubjects, Start: start.position,
 			OnReset: func(reset hawser.OrderedReset) { rd.report(reset.Reason) },
-		}, func(m *hawser.Msg) {
-			meta, _ := m.Metadata() // a nil one fails the test all the same
-			rd.add(m.Subject, string(m.Data), meta.Sequence.Stream)
-		})
+		}, handle)
+		return func() { _ = sub.Unsubscribe() }, err
+	case "older Subscribe":
+		sub, err := s.older[js].Subscribe(start.config.FilterSubjects[0], handle, hawser.OrderedConsumer(), start.older)
 		return func() { _ = sub.Unsubscribe() }, err
 	}
 	consumer, err := js.OrderedConsumer(ctx, s.stream(), start.config)

@@ -1,6 +1,7 @@
 package chaos_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -13,7 +14,13 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-var durables = []string{"consume", "work"}
+// The last two are read through nc.JetStream().
+var durables = []string{"consume", "work", "push", "fetch"}
+
+type reader interface {
+	Stop()
+	Drain()
+}
 
 // streamLoad publishes with ids, and reads in order and through durable consumers.
 type streamLoad struct {
@@ -31,7 +38,13 @@ func (s *streamLoad) declare(ctx context.Context, js jetstream.JetStream) error 
 		Name: s.stream(), Subjects: []string{s.name + ".>"}, Replicas: s.replicas, Storage: s.storage, Duplicates: 10 * time.Minute,
 	})
 	for _, name := range durables {
-		if err == nil && !s.volatile() {
+		switch {
+		case err != nil || s.volatile():
+		case name == "push":
+			_, err = stream.CreateOrUpdatePushConsumer(ctx, jetstream.ConsumerConfig{
+				Durable: name, AckWait: 2 * time.Second, DeliverSubject: "deliver." + s.name, DeliverGroup: name,
+			})
+		default:
 			_, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: name, AckWait: 2 * time.Second})
 		}
 	}
@@ -73,11 +86,32 @@ func (s *streamLoad) start() {
 
 func (s *streamLoad) publish(rng *rand.Rand) {
 	js, subject, value := s.client(s.layout, rng), s.name+"."+s.nextKey(rng), s.newValue()
-	_ = s.log.record(s.history, subject, value, func() (sequence uint64, err error) { // the log has the outcome
-		err = retry(func(ctx context.Context) error {
+	send := pick(rng,
+		func(ctx context.Context) (uint64, error) {
 			ack, err := js.Publish(ctx, subject, []byte(value), jetstream.WithMsgID(value))
-			if err == nil {
-				sequence = ack.Sequence
+			return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
+		},
+		func(ctx context.Context) (uint64, error) {
+			ack, err := s.older[js].Publish(subject, []byte(value), hawser.MsgId(value), hawser.Context(ctx))
+			return cmp.Or(ack, new(hawser.PubAck)).Sequence, err
+		},
+		func(ctx context.Context) (uint64, error) {
+			future, err := s.older[js].PublishAsync(subject, []byte(value), hawser.MsgId(value))
+			if err != nil {
+				return 0, err
+			}
+			select {
+			case ack := <-future.Ok():
+				return ack.Sequence, nil
+			case err := <-future.Err():
+				return 0, err
+			case <-ctx.Done():
+				return 0, ctx.Err()
+			}
+		})
+	_ = s.log.record(s.history, subject, value, func() (sequence uint64, err error) { // the log has the outcome
+		err = retry(func(ctx context.Context) (err error) {
+			if sequence, err = send(ctx); err == nil {
 				s.latest.Store(sequence)
 			}
 			return err
@@ -86,19 +120,23 @@ func (s *streamLoad) publish(rng *rand.Rand) {
 	})
 }
 
-func (s *streamLoad) consume(js jetstream.JetStream, durable string) (jetstream.ConsumeContext, error) {
+func (s *streamLoad) consume(js jetstream.JetStream, durable string) (reader, error) {
+	handle := func(data []byte) { s.handled.Store([2]string{durable, string(data)}, true) }
+	if durable == "push" || durable == "fetch" {
+		return subscribeOlder(s.older[js], s.stream(), durable, func(m *hawser.Msg) { handle(m.Data) })
+	}
 	consumer, err := js.Consumer(context.Background(), s.stream(), durable)
 	switch {
 	case err != nil:
 		return nil, err
 	case durable == "work":
 		return jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
-			s.handled.Store([2]string{durable, string(m.Data)}, true)
+			handle(m.Data)
 			return nil
 		}, jetstream.WorkWith(hawser.Concurrency(4)))
 	}
 	return consumer.Consume(func(m jetstream.Msg) {
-		s.handled.Store([2]string{durable, string(m.Data())}, true)
+		handle(m.Data())
 		_ = m.Ack() // without it the message comes again, which a durable consumer allows
 	})
 }
@@ -108,7 +146,7 @@ func (s *streamLoad) check() {
 		if s.volatile() {
 			return
 		}
-		var consuming jetstream.ConsumeContext
+		var consuming reader
 		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.admin, durable); return err }))
 		if err := retry(func(context.Context) error { return s.unhandledBy(durable) }); err != nil {
 			s.violate(s.now(), "%v", err)

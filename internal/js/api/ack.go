@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -61,14 +62,17 @@ func ParseAck(reply string) (a Ack, ok bool) {
 // cutNumber parses the first token of s. It runs five times per message, and
 // is several times as fast as strconv.
 func cutNumber(s string) (n uint64, rest string, ok bool) {
-	const limit = (1<<64 - 1) / 10
+	const safeDigits = 19 // so many cannot overflow
 	i := 0
-	for ; i < len(s) && s[i] != '.'; i++ {
-		digit := uint64(s[i] - '0')
-		if digit > 9 || n > limit || n*10+digit < digit {
-			return 0, "", false
-		}
-		n = n*10 + digit
+	for ; i < len(s) && s[i]-'0' <= 9; i++ {
+		n = n*10 + uint64(s[i]-'0')
 	}
-	return n, s[min(i+1, len(s)):], i > 0
+	if i == 0 || i < len(s) && s[i] != '.' {
+		return 0, "", false
+	}
+	if rest = s[min(i+1, len(s)):]; i > safeDigits {
+		n, err := strconv.ParseUint(s[:i], 10, 64)
+		return n, rest, err == nil
+	}
+	return n, rest, true
 }

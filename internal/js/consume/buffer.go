@@ -25,7 +25,7 @@ type source interface {
 	unsubscribeLocked(discard bool)
 }
 
-// A reader is the application's end of a Buffer: a Handler, an Iterator or a Batch.
+// A reader is the application's end of a Buffer: a Handler, an Iterator, a Batch or a fetcher.
 // Each embeds its Buffer, and overrides those of its methods that differ.
 type reader interface {
 	putLocked(*Msg)
@@ -61,6 +61,7 @@ type Buffer struct {
 	onStop   func()       // called under mu
 	onEnd    func([]*Msg) // likewise, with what was not handed over
 	slab     slab.Slab[Msg]
+	reused   *Msg // set for a reader that keeps no Msg
 	queue    fifo.Queue[*Msg]
 	held     Amount // in the queue, current and retained; for a Batch, all that has arrived
 	current  Amount // the message that the application is working on
@@ -195,9 +196,12 @@ func (b *Buffer) windsUp() bool {
 func (b *Buffer) newMsgLocked(raw *core.Msg) (m *Msg) {
 	const maxSlab, smallMsg = 16, 640
 	size := raw.Size()
-	if size > smallMsg {
+	switch {
+	case b.reused != nil:
+		m = b.reused
+	case size > smallMsg:
 		m = new(Msg)
-	} else {
+	default:
 		m = b.slab.New(maxSlab)
 	}
 	m.Msg, m.buffer, m.size = *raw, b, int32(size)

@@ -103,17 +103,20 @@ func (c *Named) run(b *Buffer, plan Plan) error {
 	return b.start(func() func() error {
 		p := b.startPull(c.CachedInfo(), plan, &c.pin, nil)
 		if plan.isFetch() {
-			return func() error { return b.fetchOutcome(c.explain(b, &plan, c.fetchOnce(b, p))) }
+			return func() error {
+				err := c.awaitFetch(b, p)
+				p.finish(err != nil)
+				return b.fetchOutcome(err)
+			}
 		}
 		return func() error { return c.keepPulling(b, p) }
 	})
 }
 
-// fetchOnce waits for a link only if it has not had one, or left it on purpose.
-func (c *Named) fetchOnce(b *Buffer, p *pull) (err error) {
-	defer func() { p.finish(err != nil) }()
+// awaitFetch waits for a link only if it has not had one, or left it on purpose.
+func (c *Named) awaitFetch(b *Buffer, p *pull) error {
 	for {
-		err = p.watch()
+		err := p.watch()
 		b.mu.Lock()
 		cutOff := p.asked > p.stale && !p.moved
 		b.mu.Unlock()
@@ -128,21 +131,6 @@ func (c *Named) fetchOnce(b *Buffer, p *pull) (err error) {
 		}
 		p.begin(c.CachedInfo())
 	}
-}
-
-// explain turns the silence of a consumer into what the callers of a
-// PullSubscription expect. Server 2.10 does not refuse a pull from a missing one.
-func (c *Named) explain(b *Buffer, plan *Plan, err error) error {
-	switch {
-	case err != c.js.Err.NoHeartbeat || !plan.explains:
-		return err
-	case c.js.Conn.AwaitBacklog(b.drainCtx, fetchGrace) && c.isGone(b.drainCtx):
-		return c.js.Err.ConsumerDeleted
-	case plan.defaultBeat:
-		b.report(err)
-		return core.ErrTimeout
-	}
-	return err
 }
 
 func (c *Named) keepPulling(b *Buffer, p *pull) error {

@@ -39,7 +39,6 @@ type Plan struct {
 	NoWait    bool // only for a fetch
 	Prompt    bool // a fetch that waits for its first message, and for no other
 
-	explains    bool      // a fetch asks why its consumer is silent
 	defaultBeat bool      // the caller has not chosen the heartbeat
 	overlap     bool      // a request may be made while another waits
 	windowed    bool      // the caller has set no limit in bytes; see pullWindow
@@ -77,9 +76,7 @@ func (p *Plan) Complete(errs *api.Errors) error {
 // CompleteFetch is Complete for a fetch of so many messages or, if Bytes is set, bytes.
 func (p *Plan) CompleteFetch(ctx context.Context, errs *api.Errors, size Amount) error {
 	if deadline, ok := ctx.Deadline(); ok {
-		// The server's word that the time is up should arrive before ctx ends.
-		left := time.Until(deadline)
-		p.Expiry = max(left-min(left/10, time.Second), 1)
+		p.Expiry = ExpiryWithin(time.Until(deadline))
 	}
 	p.Expiry = cmp.Or(p.Expiry, defaultExpiry)
 	p.deadline = time.Now().Add(p.Expiry)
@@ -93,6 +90,9 @@ func (p *Plan) CompleteFetch(ctx context.Context, errs *api.Errors, size Amount)
 	}
 	return p.completeHeartbeat(errs, defaultHeartbeat)
 }
+
+// ExpiryWithin lets the server's word that the time is up arrive before so much has passed.
+func ExpiryWithin(left time.Duration) time.Duration { return max(left-min(left/10, time.Second), 1) }
 
 func (p *Plan) completeHeartbeat(errs *api.Errors, fallback time.Duration) error {
 	if p.Heartbeat != 0 && (p.Heartbeat < MinHeartbeat || p.Heartbeat > p.Expiry/2) {

@@ -26,13 +26,14 @@ type pull struct {
 	// Guarded by b.mu.
 	effective   Plan
 	subject     string
-	inbox       string     // a reply subject is this and the number of the request
-	in          core.Inbox // nil without a link
-	stale       int        // requests up to this one are off the account
-	moved       bool       // the link was left on purpose
-	inOrder     bool       // heartbeats tell where the consumer is; not so while it times a replay
-	over        bool       // it asks for no more
-	closed      bool       // it takes no more
+	inbox       string          // a reply subject is this and the number of the request
+	in          core.Inbox      // nil without a link
+	drained     <-chan struct{} // set if it has been unsubscribed without discarding
+	stale       int             // requests up to this one are off the account
+	moved       bool            // the link was left on purpose
+	inOrder     bool            // heartbeats tell where the consumer is; not so while it times a replay
+	over        bool            // it asks for no more
+	closed      bool            // it takes no more
 	outstanding Amount
 	last        nextRequest
 	asked       int       // requests so far
@@ -52,9 +53,13 @@ type pull struct {
 
 // startPull makes the first request. Its errors come from watch.
 func (b *Buffer) startPull(info *api.ConsumerInfo, plan Plan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
-	p := &pull{b: b, requested: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: api.NewSilence()}
+	p := b.newPull(plan, pin, engine)
 	p.begin(info)
 	return p
+}
+
+func (b *Buffer) newPull(plan Plan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
+	return &pull{b: b, requested: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: api.NewSilence()}
 }
 
 func (p *pull) begin(info *api.ConsumerInfo) {
@@ -135,7 +140,7 @@ func (p *pull) unsubscribeLocked(discard bool) {
 	case p.closed:
 		p.in.Close()
 	default:
-		p.in.Drain()
+		p.drained = p.in.Drain()
 	}
 }
 

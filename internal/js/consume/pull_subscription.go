@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,23 +15,24 @@ import (
 // What arrives after a caller has stopped waiting is kept for the next.
 type PullSubscription[M any] struct {
 	attachment
-	queue   core.Queue // stays empty
-	wrap    func(*Msg) M
-	stopped context.Context
-	stop    context.CancelFunc
+	queue core.Queue // stays empty
+	wrap  func(*core.Msg) M
 
-	abandoned []*Batch[M] // at most one for each caller at a time; guarded by the queue's lock
+	// Guarded by the queue's lock.
+	all, idle []*fetcher[M] // as many as there have been callers at one time
+	stopped   bool
+	probedAt  time.Time
+	gone      bool // a probe has found no consumer, and no fetch has said so
 }
 
 // SubscribePull makes a PullSubscription the source of queue. ctx bounds only the
 // set-up, and wrap runs on the goroutine that reads the socket.
-func SubscribePull[M any](ctx context.Context, js *Client, target Target, wrap func(*Msg) M, queue core.Queue) error {
+func SubscribePull[M any](ctx context.Context, js *Client, target Target, wrap func(*core.Msg) M, queue core.Queue) error {
 	s := &PullSubscription[M]{queue: queue, wrap: wrap}
 	found, err := s.find(ctx, js, target, true)
 	if err != nil {
 		return err
 	}
-	s.stopped, s.stop = context.WithCancel(context.Background())
 	if err := queue.Open(js.Conn.NewInbox()+".*", s); err != nil || found {
 		return err
 	}
@@ -44,97 +46,98 @@ func SubscribePull[M any](ctx context.Context, js *Client, target Target, wrap f
 // Request describes one fetch of a PullSubscription.
 type Request struct {
 	Size      Amount // Bytes is optional
-	Expiry    time.Duration
+	Wait      time.Duration
 	Heartbeat time.Duration // optional
 	Prompt    bool          // as in Plan
 }
 
-// Fetch calls emit with each message, and returns how many there were. It returns
-// core.ErrConnectionDraining if the subscription is stopped meanwhile.
+// Fetch has emit called with each message, under a lock, and returns how many there
+// were. It returns core.ErrConnectionDraining if the subscription is stopped meanwhile.
 func (s *PullSubscription[M]) Fetch(ctx context.Context, r Request, emit func(M)) (int, error) {
-	plan := Plan{Expiry: r.Expiry, Prompt: r.Prompt && r.Size.Msgs > 1, Buffer: Amount{Bytes: r.Size.Bytes}, explains: true}
-	if err := plan.CompleteFetch(context.Background(), s.js.Err, r.Size); err != nil {
+	plan := Plan{Expiry: r.Wait, Prompt: r.Prompt && r.Size.Msgs > 1, Buffer: Amount{Bytes: r.Size.Bytes}}
+	if err := cmp.Or(plan.CompleteFetch(context.Background(), s.js.Err, r.Size), plan.checkPriority(s.js.Err, &s.CachedInfo().Config)); err != nil {
 		return 0, err
 	}
 	if r.Heartbeat > 0 {
 		plan.Heartbeat, plan.defaultBeat = max(r.Heartbeat, MinHeartbeat), false
 	}
-	for b := s.adopt(); b != nil; b = s.adopt() {
-		// Of how an earlier fetch has ended, only what lasts concerns this one.
-		switch got, err := s.read(ctx, b, r.Size.Msgs, emit); {
-		case got > 0:
-			return got, nil
-		case s.js.isTerminal(err):
-			return 0, err
-		case ctx.Err() != nil:
-			return 0, ctx.Err()
-		}
+	if deadline, ok := ctx.Deadline(); ok && !plan.deadline.Before(deadline) {
+		plan.Expiry = ExpiryWithin(r.Wait) // so that a consumer that lives can show it
 	}
-	if s.stopped.Err() != nil {
-		return 0, core.ErrConnectionDraining
-	}
-	b, err := Fetch(context.Background(), &s.Named, plan, s.wrap)
+	f, err := s.acquire(ctx)
 	if err != nil {
 		return 0, err
 	}
-	return s.read(ctx, b, b.capacity, emit)
+	defer s.release(f)
+	got, err := f.fetch(&s.Named, plan, emit)
+	switch {
+	case got >= plan.Buffer.Msgs:
+		return got, nil
+	case ctx.Err() == context.DeadlineExceeded && !f.pull.hasWorked():
+		s.probe()
+		return got, ctx.Err()
+	case ctx.Err() != nil:
+		return got, ctx.Err()
+	case f.drainCtx.Err() != nil:
+		return got, core.ErrConnectionDraining
+	case err != s.js.Err.NoHeartbeat:
+		return got, err
+	// Server 2.10 does not refuse a pull from a missing consumer.
+	case s.js.Conn.AwaitBacklog(f.drainCtx, fetchGrace) && s.isGone(f.drainCtx):
+		return got, s.js.Err.ConsumerDeleted
+	case plan.defaultBeat:
+		f.report(err)
+		return got, core.ErrTimeout
+	}
+	return got, err
 }
 
-// read takes up to limit messages from b, and leaves the rest to be adopted.
-func (s *PullSubscription[M]) read(ctx context.Context, b *Batch[M], limit int, emit func(M)) (got int, _ error) {
-	for stopped := s.stopped.Done(); got < limit; {
-		var m M
-		var open bool
-		select {
-		case m, open = <-b.msgs:
-		default: // the slower select is needed only if the channel is empty
-			select {
-			case m, open = <-b.msgs:
-			case <-stopped:
-				stopped = nil
-				b.Drain()
-				continue
-			case <-ctx.Done():
-				if ctx.Err() == context.Canceled { // else its request is expiring too
-					b.Drain()
-				}
-				s.abandon(b)
-				return got, ctx.Err()
-			}
-		}
-		if !open {
-			return got, s.outcome(b)
-		}
-		emit(m)
-		got++
-	}
-	if got < b.capacity {
-		s.abandon(b)
-	}
-	return got, nil
-}
-
-// outcome hides the deletion of a consumer that the subscription's own end has led to.
-func (s *PullSubscription[M]) outcome(b *Batch[M]) error {
-	if err := b.Error(); s.stopped.Err() == nil || err == core.ErrConnectionClosed {
-		return err
-	}
-	return core.ErrConnectionDraining
-}
-
-func (s *PullSubscription[M]) abandon(b *Batch[M]) {
+// probe asks about a silent consumer for the next fetch, since this one has no time left.
+func (s *PullSubscription[M]) probe() {
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	s.abandoned = slices.Insert(s.abandoned, 0, b)
+	if time.Since(s.probedAt) < defaultHeartbeat || s.target.SkipLookup {
+		return
+	}
+	s.probedAt = time.Now()
+	s.js.Conn.Go(func() {
+		gone := s.isGone(s.js.Conn.Context())
+		s.queue.Lock()
+		defer s.queue.Unlock()
+		s.gone = gone
+	})
 }
 
-func (s *PullSubscription[M]) adopt() (b *Batch[M]) {
+// acquire returns a fetcher that lasts until ctx or the subscription ends. It
+// prefers one that has messages left.
+func (s *PullSubscription[M]) acquire(ctx context.Context) (f *fetcher[M], _ error) {
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	if len(s.abandoned) > 0 {
-		b, s.abandoned = s.abandoned[0], slices.Delete(s.abandoned, 0, 1)
+	switch {
+	case s.stopped:
+		return nil, core.ErrConnectionDraining
+	case s.gone:
+		s.gone = false
+		return nil, s.js.Err.ConsumerDeleted
+	case len(s.idle) == 0:
+		f = newFetcher(&s.Named, s.wrap)
+		s.all = append(s.all, f)
+	default:
+		i := max(slices.IndexFunc(s.idle, func(f *fetcher[M]) bool { return f.countUnread() > 0 }), 0)
+		f = s.idle[i]
+		s.idle = slices.Delete(s.idle, i, i+1)
 	}
-	return b
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.drainCtx, f.drain = context.WithCancel(ctx)
+	return f, nil
+}
+
+func (s *PullSubscription[M]) release(f *fetcher[M]) {
+	f.drain()
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	s.idle = append(s.idle, f)
 }
 
 // AdvanceLocked implements core.Source.
@@ -142,14 +145,16 @@ func (s *PullSubscription[M]) AdvanceLocked() {}
 
 // StopLocked gives up the messages that were kept, which come again if they need acks.
 func (s *PullSubscription[M]) StopLocked(discard bool) {
-	if s.stop(); !discard {
+	s.stopped = true
+	unread := 0
+	for _, f := range s.all {
+		f.halt(discard)
+		unread += f.countUnread()
+	}
+	if !discard {
 		return
 	}
-	unread := 0
-	for _, b := range s.abandoned {
-		unread += len(b.msgs)
-	}
-	if s.abandoned = nil; unread > 0 && s.CachedInfo().Config.AckPolicy == "none" {
+	if s.all = nil; unread > 0 && s.CachedInfo().Config.AckPolicy == "none" {
 		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, unread))
 	}
 }

@@ -36,6 +36,7 @@ type pendingSet struct {
 	paused dueList // due when they are sent again
 	acks   AckReader
 
+	epoch  time.Time
 	timer  *time.Timer // one for both lists
 	alarm  time.Time   // when it fires; zero if it is stopped
 	closed bool        // the connection is, so nothing may be paused
@@ -156,7 +157,7 @@ func (f *pendingSet) stopTimerLocked() {
 
 // scheduleLocked makes p due after d.
 func (w *Window) scheduleLocked(list *dueList, p *pendingPublish, d time.Duration) {
-	p.due = time.Now().Add(d)
+	p.due = w.epoch.Add(time.Since(w.epoch)).Add(d) // time.Now would read the wall clock too
 	list.insert(p)
 	w.wakeForLocked(p)
 }

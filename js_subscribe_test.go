@@ -1,0 +1,146 @@
+package hawser_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// What nc.JetStream() shares with nats.go is tested in compat, and what it shares
+// with package jetstream in that package. The js_*_test.go files have the rest.
+
+func (r *streamRig) js(opts ...hawser.JSOpt) hawser.JetStreamContext {
+	return must(r.JetStream(append([]hawser.JSOpt{hawser.MaxWait(patience)}, opts...)...))
+}
+
+func take(t *testing.T, ch <-chan *hawser.Msg, n int) (msgs []*hawser.Msg) {
+	t.Helper()
+	for range n {
+		msgs = append(msgs, testkit.Receive(t, ch))
+	}
+	return msgs
+}
+
+func TestSubscribeOrderedFailsWithAnAPIError(t *testing.T) {
+	r := newStreamRig(t, "")
+	err := errOf(r.SubscribeOrderedSync(t.Context(), hawser.OrderedConfig{Stream: "NONE"}))
+	refusal, ok := errors.AsType[*hawser.APIError](err)
+	require.True(t, ok, err)
+	require.Equal(t, hawser.JSErrCodeStreamNotFound, refusal.ErrorCode)
+	require.ErrorIs(t, err, hawser.ErrStreamNotFound)
+	require.ErrorIs(t, err, jetstream.ErrStreamNotFound)
+	require.NotErrorIs(t, err, jetstream.ErrConsumerNotFound)
+	require.False(t, hawser.Retryable(err))
+}
+
+func TestAFullChannelDropsNothingUnderFlowControl(t *testing.T) {
+	for name, opts := range map[string][]hawser.SubOpt{
+		"ordered":      {hawser.OrderedConsumer()},
+		"flow control": {hawser.EnableFlowControl(), hawser.IdleHeartbeat(time.Minute), hawser.AckNone()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newStreamRig(t, "")
+			r.store("s.a", 0, 4000, 1000)
+			ch := make(chan *hawser.Msg, 1)
+			sub := must(r.js().ChanSubscribe("s.a", ch, opts...))
+			require.Equal(t, span(0, 3000), numbers(take(t, ch, 3000)))
+			require.NoError(t, sub.Unsubscribe())
+			close(ch) // a later send would panic
+			require.Empty(t, r.Finish(t))
+		})
+	}
+}
+
+func TestPushSubscriptionReportsWhatItDrops(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, 10, 0)
+	sub := must(r.js().ChanSubscribe("s.a", make(chan *hawser.Msg, 2), hawser.AckNone()))
+	require.Same(t, sub, r.AwaitError(t, hawser.ErrSlowConsumer).Sub)
+	testkit.Eventually(t, "all are counted", func() bool { return must(sub.Dropped()) == 8 })
+}
+
+func TestPushSubscriptionReportsADeliveryThatWillNotComeAgain(t *testing.T) {
+	for name, policy := range map[string]hawser.SubOpt{"none": hawser.AckNone(), "all": hawser.AckAll()} {
+		t.Run(name, func(t *testing.T) {
+			r := newStreamRig(t, "")
+			r.store("s.a", 1, 6, 0)
+			r.proxy.DropNext(hawsertest.ToClient, deliveryOf(3))
+			var got testkit.Log[*hawser.Msg]
+			must(r.js().Subscribe("s.a", got.Add, policy))
+			require.Equal(t, []int{1, 2, 4, 5}, numbers(got.Await(t, 4)))
+			require.Equal(t, []*hawser.ErrConsumerSequenceMismatch{{StreamResumeSequence: 2, ConsumerSequence: 2, LastConsumerSequence: 3}},
+				testkit.OfType[*hawser.ErrConsumerSequenceMismatch](r.Finish(t)))
+		})
+	}
+}
+
+func TestPushSubscriptionEndsIfItsDeliverSubjectIsForbidden(t *testing.T) {
+	r := newStreamRig(t, "", permissions(`subscribe: {deny: "secret"}`))
+	js := r.js()
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", DeliverSubject: "secret"}))
+	sub := must(js.SubscribeSync("", hawser.Bind("S", "C")))
+	r.AwaitError(t, hawser.ErrPermissionViolation)
+	require.ErrorIs(t, errOf(sub.NextMsg(patience)), hawser.ErrPermissionViolation)
+	require.Equal(t, []string{"C"}, r.consumers())
+}
+
+func TestDrainDeletesItsOwnConsumerAfterTheBacklog(t *testing.T) {
+	for name, drain := range map[string]func(*streamRig, *hawser.Subscription) error{
+		"subscription": func(_ *streamRig, sub *hawser.Subscription) error { return sub.Drain() },
+		"connection":   func(r *streamRig, _ *hawser.Subscription) error { return r.Drain() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newStreamRig(t, "")
+			r.store("s.a", 0, 20, 0)
+			ch := make(chan *hawser.Msg)
+			sub := must(r.js().Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, hawser.Durable("C")))
+			testkit.Eventually(t, "the backlog is here", func() bool { n, _, _ := sub.Pending(); return n >= 19 })
+			require.NoError(t, drain(r, sub))
+			require.Equal(t, span(0, 19), numbers(take(t, ch, 19)))
+			require.Equal(t, []string{"C"}, r.consumers())
+			take(t, ch, 1)
+			r.awaitConsumers(0)
+			require.Empty(t, r.Finish(t))
+		})
+	}
+}
+
+func TestGoexitLeavesAMessageUnacknowledged(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, 2, 0)
+	var got testkit.Log[*hawser.Msg]
+	must(r.js().Subscribe("s.a", func(m *hawser.Msg) {
+		if got.Add(m); len(got.All()) == 1 {
+			runtime.Goexit()
+		}
+	}, hawser.AckWait(time.Second)))
+	require.Equal(t, []int{0, 1, 0}, numbers(got.Await(t, 3))[:3])
+}
+
+func TestOrderedSubscriptionLeavesAConsumerOfItsNameAlone(t *testing.T) {
+	r := newStreamRig(t, "")
+	js := r.js()
+	r.store("s.a", 0, 1, 0)
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy}))
+	require.Error(t, errOf(js.SubscribeSync("s.a", hawser.OrderedConsumer(), hawser.ConsumerName("C"))))
+	require.NoError(t, r.Shutdown(testkit.Context(t)))
+	require.Equal(t, []string{"C"}, r.consumers())
+}
+
+func TestCancellingItsContextEndsASubscription(t *testing.T) {
+	r := newStreamRig(t, "")
+	ctx, cancel := context.WithCancel(t.Context())
+	sub := must(r.js().SubscribeSync("s.a", hawser.Context(ctx)))
+	cancel()
+	require.Equal(t, hawser.ErrBadSubscription, errOf(sub.NextMsg(patience)))
+	r.awaitConsumers(0)
+}
