@@ -1,6 +1,9 @@
 package hawser
 
-import "github.com/hawser/hawser/internal/workers"
+import (
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/workers"
+)
 
 // background runs f on a worker.
 func (nc *Conn) background(f func()) { nc.workers.Go(workers.Func(f)) }
@@ -69,8 +72,17 @@ func (s *Subscription) setSlowLocked(slow bool) {
 
 // checkQuotaLocked counts dropped messages too, as the server does.
 func (s *Subscription) checkQuotaLocked() {
-	if s.stopAfter > 0 && s.delivered+int64(s.pending.count+s.dropped) >= s.stopAfter && s.source == nil {
+	if s.stopAfter == 0 || s.delivered+int64(s.pending.count+s.dropped) < s.stopAfter {
+		return
+	}
+	switch s.source.(type) {
+	case nil:
 		s.nc.routes.unsubscribe(&s.route)
+		s.exhaustLocked(ErrMaxMessages)
+	case core.LimitedSource:
+		if !s.exhausted {
+			s.source.StopLocked(false)
+		}
 		s.exhaustLocked(ErrMaxMessages)
 	}
 }
@@ -125,9 +137,10 @@ func (s *Subscription) closeIfDoneLocked() {
 	case s.closed || s.busyLocked():
 	case s.quotaReachedLocked():
 		s.closeLocked(ErrMaxMessages)
-	case s.exhausted && s.pending.head == nil:
+	case s.exhausted && s.pending.head == nil && (s.leftovers().msgs == 0 || s.nc.IsDraining()):
 		if s.draining && s.consumer != nil {
-			s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release()) }))
+			acked := s.delivered > 0 && !s.consumer.acksNone
+			s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release(acked)) }))
 		}
 		s.closeLocked(s.endErr)
 	}

@@ -178,7 +178,12 @@ func (nc *Conn) endPhase(ctx context.Context, phase core.Phase) bool {
 		m.ConnDraining()
 	}
 	for _, s := range subs {
-		s.abort(ErrConnectionDraining)
+		if s.consumer == nil {
+			s.abort(ErrConnectionDraining)
+			continue
+		}
+		s.beginDrain()
+		nc.out.AfterInbound(s.endDrain)
 	}
 	nc.mu.Unlock()
 	return closesBefore(nc.routes.whenIdle(phase), ctx.Done())
@@ -292,6 +297,17 @@ func (t *routeTable) leave(m core.Member) {
 		t.subs.phases[phase].release()
 	}
 }
+
+// hold makes a drain wait in the given phase until release is called, which is never nil.
+func (t *routeTable) hold(phase core.Phase) (release func(), _ error) {
+	h := new(heldPhase)
+	return func() { t.leave(h) }, t.join(h, phase)
+}
+
+type heldPhase struct{ _ byte } // so that each has an address of its own
+
+func (*heldPhase) ConnDraining() {}
+func (*heldPhase) ConnClosed()   {}
 
 // beginPhase refuses newcomers to a phase, and returns those that it has.
 func (t *routeTable) beginPhase(phase core.Phase) (subs []*Subscription, members []core.Member) {

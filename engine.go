@@ -133,6 +133,7 @@ type coreInbox struct {
 
 func (in *coreInbox) Pause()                    { in.nc.routes.unsubscribe(&in.route) }
 func (in *coreInbox) Resume()                   { in.nc.routes.resubscribe(&in.route) }
+func (in *coreInbox) EndAfter(total int64)      { in.nc.routes.endAfter(&in.route, total) }
 func (in *coreInbox) Close()                    { in.nc.routes.remove(&in.route) }
 func (in *coreInbox) SetDropping(dropping bool) { in.route.dropping = dropping }
 
@@ -195,6 +196,7 @@ func (q *coreQueue) OfferLocked(m *core.Msg) bool {
 		from = nil
 	}
 	s.setSlowLocked(!s.acceptLocked(newReceived(from, m, s)))
+	s.checkQuotaLocked()
 	return !s.slow
 }
 

@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"sync/atomic"
@@ -67,6 +68,9 @@ func (m *Msg) settle(body []byte, opts []AckOpt) error {
 	}
 	err := m.sendAck(body, opts)
 	if err != nil {
+		if !bytes.Equal(body, api.AckBody) {
+			atomic.OrUint32(&m.state, stateRejected)
+		}
 		atomic.AndUint32(&m.state, ^uint32(stateAcked))
 	}
 	return err

@@ -30,15 +30,13 @@ func TestAKeyListerThatIsCutShortTellsWhoeverListens(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			lister := must(kv.ListKeys(hawser.Context(ctx)))
-			var failed <-chan error
 			if asks {
-				failed = lister.Error()
-			}
-			cancel()
-			if asks {
+				failed := lister.Error()
+				cancel()
 				require.ErrorIs(t, testkit.Receive(t, failed), context.Canceled)
 				require.Empty(t, r.Finish(t))
 			} else {
+				require.NoError(t, r.Shutdown(testkit.Context(t)))
 				r.AwaitError(t, hawser.ErrIncompleteList)
 			}
 		})

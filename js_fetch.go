@@ -148,6 +148,9 @@ func (s *Subscription) newFetch(batch int, opts []PullOpt) (*fetch, error) {
 		return nil, errors.Join(ErrBadSubscription, ErrSubscriptionClosed)
 	}
 	defer s.mu.Unlock()
+	if s.nc.IsDraining() && !s.nc.workers.Inside() {
+		return nil, errors.Join(ErrBadSubscription, ErrConnectionDraining)
+	}
 	if s.stopAfter > 0 {
 		batch = int(min(int64(batch), s.stopAfter-s.delivered))
 	}
@@ -190,4 +193,14 @@ func (f *fetch) run(emit func(*Msg)) error {
 		return ErrBadSubscription
 	}
 	return err
+}
+
+// leftovers counts the messages that came after their fetch had returned.
+func (s *Subscription) leftovers() amount {
+	source, ok := s.source.(*consume.PullSubscription[*Msg])
+	if !ok {
+		return amount{}
+	}
+	left := source.Leftovers()
+	return amount{left.Msgs, left.Bytes}
 }

@@ -2,8 +2,8 @@ package hawser_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -34,6 +34,7 @@ func TestFetchTakesWhatACancelledOneLeft(t *testing.T) {
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckWait(time.Hour)))
 	r.cancelledFetch(sub)
 	r.store("s.a", 3, 4, 0)
+	require.Equal(t, 3, must(sub.QueuedMsgs()))
 	for _, want := range [][]int{{0, 1}, {2}, {3}} {
 		require.Equal(t, want, numbers(must(sub.Fetch(2))))
 	}
@@ -119,9 +120,120 @@ func TestFetchWaitsForMessagesThatCrossASlowLink(t *testing.T) {
 	require.Empty(t, r.Finish(t))
 }
 
-func TestFetchFailsAtOnceIfItIsForbidden(t *testing.T) {
+func TestAForbiddenFetchIsReported(t *testing.T) {
 	r := newStreamRig(t, "", permissions(`publish: {deny: "$JS.API.CONSUMER.MSG.NEXT.>"}`))
-	err := errOf(must(r.js().PullSubscribe("s.a", "C")).Fetch(1))
-	require.ErrorIs(t, err, hawser.ErrPermissionViolation)
-	require.True(t, strings.Contains(err.Error(), "MSG.NEXT"), err)
+	require.Equal(t, hawser.ErrTimeout, errOf(must(r.js().PullSubscribe("s.a", "C")).Fetch(1, hawser.MaxWait(time.Millisecond))))
+	require.ErrorContains(t, r.AwaitError(t, hawser.ErrPermissionViolation).Err, "MSG.NEXT")
+}
+
+func TestFetchBatchAddsToLeftovers(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckWait(time.Hour)))
+	r.cancelledFetch(sub)
+	r.store("s.a", 3, 9, 0)
+	require.Equal(t, span(0, 5), numbers(take(t, must(sub.FetchBatch(5)).Messages(), 5)))
+}
+
+func TestLeftoversRespectPullMaxBytes(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckWait(time.Hour)))
+	r.cancelledFetch(sub)
+	_, size, err := sub.Pending()
+	require.NoError(t, err)
+	require.Equal(t, span(0, 2), numbers(must(sub.Fetch(9, hawser.PullMaxBytes(size-1)))))
+}
+
+func TestLeftoversReachAFetchThatWaits(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
+	awaitWaiting := func(n int) {
+		testkit.Eventually(t, "they wait", func() bool { return must(sub.ConsumerInfo()).NumWaiting == n })
+	}
+	ctx, cancel := context.WithCancel(testkit.Context(t))
+	first := async(func() error { return errOf(sub.Fetch(1, hawser.Context(ctx))) })
+	awaitWaiting(1)
+	second := must(sub.FetchBatch(1, hawser.MaxWait(time.Hour)))
+	awaitWaiting(2)
+	cancel()
+	require.Equal(t, context.Canceled, testkit.Receive(t, first))
+	r.store("s.a", 0, 1, 0)
+	require.Equal(t, []int{0}, numbers(take(t, second.Messages(), 1)))
+}
+
+func TestLeftoversCanBeFetchedDuringADrain(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
+	r.cancelledFetch(sub)
+	require.NoError(t, sub.Drain())
+	r.Settle(t)
+	require.Equal(t, span(0, 3), numbers(must(sub.Fetch(9))))
+	require.False(t, sub.IsValid())
+	r.awaitConsumers(0)
+}
+
+func TestShutdownDoesNotWaitForLeftovers(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.cancelledFetch(must(r.js().PullSubscribe("s.a", "C", hawser.AckNone())))
+	require.NoError(t, r.Shutdown(testkit.Context(t)))
+	r.AwaitError(t, hawser.ErrSlowConsumer)
+}
+
+func TestCancelledFetchesLoseNothingWithoutAcks(t *testing.T) {
+	const count = 3000
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, count, 0)
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
+	var got []*hawser.Msg
+	for deadline := testkit.Context(t); len(got) < count && deadline.Err() == nil; {
+		ctx, cancel := context.WithCancel(deadline)
+		time.AfterFunc(time.Duration(len(got)%300)*time.Microsecond, cancel)
+		msgs, _ := sub.Fetch(50, hawser.Context(ctx)) // many are cancelled
+		got = append(got, msgs...)
+	}
+	require.Equal(t, span(0, count), numbers(got))
+}
+
+func TestFetchLearnsOfANewLimit(t *testing.T) {
+	r := newStreamRig(t, "")
+	js := r.js()
+	r.store("s.a", 0, 5, 0)
+	sub := must(js.PullSubscribe("s.a", "C"))
+	cfg := must(js.ConsumerInfo("S", "C")).Config
+	cfg.MaxRequestMaxBytes = 4096
+	must(js.UpdateConsumer("S", &cfg))
+	require.Equal(t, span(0, 5), numbers(must(sub.Fetch(5))))
+}
+
+func TestFetchAssumesLittleOfAConsumerThatItHasNotLookedUp(t *testing.T) {
+	r := newStreamRig(t, "")
+	js := r.js()
+	for i := range 12 {
+		r.store(fmt.Sprint("s.", i), i, i+1, 300<<10)
+	}
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{
+		Durable: "C", FilterSubject: "s.>", DeliverPolicy: hawser.DeliverLastPerSubjectPolicy,
+		AckPolicy: hawser.AckExplicitPolicy, MaxRequestMaxBytes: 1 << 19,
+	}))
+	sub := must(js.PullSubscribe("", "", hawser.Bind("S", "C"), hawser.SkipConsumerLookup()))
+	require.Equal(t, span(0, 12), numbers(take(t, must(sub.FetchBatch(12)).Messages(), 12)))
+}
+
+func TestOnlyAHandlerMayFetchDuringShutdown(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, 2, 0)
+	sub := must(r.js().PullSubscribe("s.a", "C"))
+	entered, proceed, fetched := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	must(r.Subscribe("go", func(*hawser.Msg) {
+		close(entered)
+		<-proceed
+		fetched <- errOf(sub.Fetch(2))
+	}))
+	require.NoError(t, r.Publish("go", nil))
+	testkit.Receive(t, entered)
+	require.NoError(t, r.Drain())
+	require.ErrorIs(t, errOf(sub.Fetch(1)), hawser.ErrConnectionDraining)
+	require.Equal(t, hawser.ErrConnectionDraining, errOf(r.js().PullSubscribe("s.a", "D")))
+	close(proceed)
+	require.NoError(t, testkit.Receive(t, fetched))
+	r.awaitConsumers(0)
 }

@@ -47,7 +47,7 @@ func (js *jsContext) PullSubscribe(subj, durable string, opts ...SubOpt) (*Subsc
 	if durable != "" {
 		opts = append(slices.Clip(opts), Durable(durable))
 	}
-	return js.subscribe(subj, &Subscription{kind: PullSubscription}, opts)
+	return js.subscribe(subj, &Subscription{kind: PullSubscription, phase: core.PhaseReads}, opts)
 }
 
 func (js *jsContext) subscribe(subject string, s *Subscription, opts []SubOpt) (*Subscription, error) {
@@ -62,6 +62,11 @@ func (js *jsContext) subscribe(subject string, s *Subscription, opts []SubOpt) (
 	if err != nil {
 		return nil, err
 	}
+	release, err := js.nc.routes.hold(core.PhaseSubscriptions) // or a drain would leave the consumer behind
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	queue := newCoreQueue(js.nc, s)
 	s.attachConsumer(&o, js.api.Timeout)
 	switch ctx := cmp.Or(o.ctx, context.Background()); {
@@ -76,9 +81,7 @@ func (js *jsContext) subscribe(subject string, s *Subscription, opts []SubOpt) (
 	if err != nil {
 		return nil, orNotEnabled(err)
 	}
-	if o.ctx != nil {
-		s.unsubscribeAfter(o.ctx)
-	}
+	s.subscribed(o.ctx)
 	return s, nil
 }
 

@@ -131,7 +131,7 @@ func TestOrderedSubscriptionLeavesAConsumerOfItsNameAlone(t *testing.T) {
 	js := r.js()
 	r.store("s.a", 0, 1, 0)
 	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy}))
-	require.Error(t, errOf(js.SubscribeSync("s.a", hawser.OrderedConsumer(), hawser.ConsumerName("C"))))
+	must(must(js.SubscribeSync("s.a", hawser.OrderedConsumer(), hawser.ConsumerName("C"))).NextMsg(patience))
 	require.NoError(t, r.Shutdown(testkit.Context(t)))
 	require.Equal(t, []string{"C"}, r.consumers())
 }
@@ -143,4 +143,83 @@ func TestCancellingItsContextEndsASubscription(t *testing.T) {
 	cancel()
 	require.Equal(t, hawser.ErrBadSubscription, errOf(sub.NextMsg(patience)))
 	r.awaitConsumers(0)
+}
+
+func TestShutdownWaitsForTheDeletionThatACancellationHasBegun(t *testing.T) {
+	r := newStreamRig(t, "")
+	ctx, cancel := context.WithCancel(t.Context())
+	sub := must(r.js().SubscribeSync("s.a", hawser.Context(ctx), hawser.Durable("C")))
+	ended := sub.StatusChanged(hawser.SubscriptionClosed)
+	cancel()
+	testkit.Receive(t, ended)
+	require.NoError(t, r.Shutdown(testkit.Context(t)))
+	require.Empty(t, r.consumers())
+}
+
+func TestShutdownDuringASubscribeCallLeavesNoConsumer(t *testing.T) {
+	r := newStreamRig(t, "")
+	js := r.js()
+	r.proxy.Stall(hawsertest.ToClient)
+	subscribed := async(func() error {
+		return errOf(js.SubscribeSync("s.a", hawser.BindStream("S"), hawser.Durable("C"), hawser.SkipConsumerLookup()))
+	})
+	r.awaitConsumers(1)
+	require.NoError(t, r.Drain())
+	r.proxy.Resume()
+	require.NoError(t, testkit.Receive(t, subscribed))
+	r.awaitConsumers(0)
+}
+
+func TestASubscriptionThatIsRefusedAtOnceLeavesNoConsumer(t *testing.T) {
+	r := newStreamRig(t, "", permissions(`subscribe: {deny: "secret"}`))
+	must(r.js().SubscribeSync("s.a", hawser.Durable("C"), hawser.DeliverSubject("secret")))
+	r.AwaitError(t, hawser.ErrPermissionViolation)
+	require.Empty(t, r.consumers())
+}
+
+func TestDrainLetsAWorkQueueApplyTheLastAcks(t *testing.T) {
+	r := newStreamRig(t, `,"retention":"workqueue"`)
+	js := r.js()
+	r.store("s.a", 0, 1000, 0)
+	proceed, closed := make(chan struct{}), make(chan struct{})
+	sub := must(js.Subscribe("s.a", func(*hawser.Msg) { <-proceed }, hawser.Durable("C")))
+	sub.SetClosedHandler(func(string) { close(closed) })
+	testkit.Eventually(t, "the backlog is here", func() bool { return must(sub.QueuedMsgs()) >= 999 })
+	require.NoError(t, sub.Drain())
+	require.NoError(t, r.Flush())
+	close(proceed)
+	testkit.Receive(t, closed)
+	testkit.Eventually(t, "the queue is empty", func() bool { return must(js.StreamInfo("S")).State.Msgs == 0 })
+}
+
+func TestAutoUnsubscribeEndsAPushSubscriptionOnArrival(t *testing.T) {
+	for name, opts := range map[string][]hawser.SubOpt{"plain": nil, "heartbeats": {hawser.IdleHeartbeat(quickBeat)}} {
+		t.Run(name, func(t *testing.T) {
+			r := newStreamRig(t, "")
+			sub := must(r.js().SubscribeSync("s.a", opts...))
+			require.NoError(t, sub.AutoUnsubscribe(2))
+			r.store("s.a", 0, 2, 0)
+			testkit.Eventually(t, "the server sends no more", func() bool { return !must(sub.ConsumerInfo()).PushBound })
+			require.Equal(t, span(0, 2), numbers([]*hawser.Msg{must(sub.NextMsg(patience)), must(sub.NextMsg(patience))}))
+			require.Equal(t, hawser.ErrMaxMessages, errOf(sub.NextMsg(patience)))
+		})
+	}
+}
+
+func TestAHeartbeatShowsThatTheFirstDeliveryWasLost(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 1, 2, 0)
+	r.proxy.DropNext(hawsertest.ToClient, deliveryOf(1))
+	must(r.js().SubscribeSync("s.a", hawser.AckNone(), hawser.IdleHeartbeat(quickBeat)))
+	require.EqualValues(t, 1, testkit.AwaitType[*hawser.ErrConsumerSequenceMismatch](t, r.Client).LastConsumerSequence)
+}
+
+func TestAFailedNakIsNotFollowedByAnAck(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, 1, 0)
+	expired, cancel := context.WithCancel(t.Context())
+	cancel()
+	var failures testkit.Log[error]
+	must(r.js().Subscribe("s.a", func(m *hawser.Msg) { failures.Add(m.Nak(hawser.Context(expired))) }, hawser.AckWait(quickBeat)))
+	require.Equal(t, context.Canceled, failures.Await(t, 2)[0])
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/js/consume"
@@ -14,7 +15,7 @@ type subscribedConsumer struct {
 	timeout    time.Duration // the context's default
 	acksNone   bool
 	channelCap int
-	release    func() error // deletes a consumer that the subscription has created
+	release    func(acked bool) error // see consume.Subscription
 
 	// Guarded by Subscription.mu.
 	stopWatching func() bool // its context; nil without one
@@ -28,11 +29,13 @@ type subscribedConsumer struct {
 func (s *Subscription) attachConsumer(o *subOpts, timeout time.Duration) {
 	s.consumer = &subscribedConsumer{
 		timeout: timeout, acksNone: o.ordered || o.ackSet && o.cfg.AckPolicy == AckNonePolicy, channelCap: cap(s.ch),
-		release: func() error { return s.source.(consume.Subscription).Release() },
+		release: func(acked bool) error { return s.source.(consume.Subscription).Release(acked) },
 	}
 	if handle := s.handler; handle != nil && !o.manualAck && !s.consumer.acksNone {
 		s.handler = func(m *Msg) {
-			handle(m)
+			if handle(m); atomic.LoadUint32(&m.state)&stateRejected != 0 {
+				return
+			}
 			if err := m.Ack(); err != nil && err != ErrMsgAlreadyAckd && err != ErrMsgNoReply && err != ErrConnectionClosed {
 				s.nc.report(s, fmt.Errorf("nats: acknowledging a message: %w", err))
 			}
@@ -80,16 +83,21 @@ func (c *subscribedConsumer) closedLocked() {
 	}
 }
 
-func (s *Subscription) unsubscribeAfter(ctx context.Context) {
-	if s.lockOpen() != nil {
-		return
+// subscribed follows the set-up. The end of ctx, which may be nil, unsubscribes.
+func (s *Subscription) subscribed(ctx context.Context) {
+	s.mu.Lock()
+	endedEarly := s.closed && s.endErr != ErrMaxMessages // before there was a consumer to delete
+	if ctx != nil && !s.closed {
+		s.consumer.stopWatching = context.AfterFunc(ctx, func() {
+			if err := s.Unsubscribe(); err != ErrBadSubscription && err != ErrConnectionDraining {
+				s.reportRelease(err)
+			}
+		})
 	}
-	defer s.mu.Unlock()
-	s.consumer.stopWatching = context.AfterFunc(ctx, func() {
-		if err := s.Unsubscribe(); err != ErrBadSubscription && err != ErrConnectionDraining {
-			s.reportRelease(err)
-		}
-	})
+	s.mu.Unlock()
+	if endedEarly {
+		s.reportRelease(s.consumer.release(false))
+	}
 }
 
 // reportRelease tells of a consumer that is left, where no call can return that.

@@ -16,6 +16,7 @@ const msgOverhead = 112
 const (
 	stateFootprint   = 1<<16 - 1 // see footprint
 	stateStatusShift = 16        // from the status line, which a header field cannot fake
+	stateRejected    = 1 << 30   // a Nak or Term has failed, so no ack may follow by itself
 	stateAcked       = 1 << 31
 )
 
@@ -98,7 +99,7 @@ func (m *Msg) isNoResponders() bool {
 }
 
 func (m *Msg) status() uint16 {
-	return uint16(atomic.LoadUint32(&m.state) &^ stateAcked >> stateStatusShift)
+	return uint16(atomic.LoadUint32(&m.state) &^ (stateAcked | stateRejected) >> stateStatusShift)
 }
 
 // Header holds the headers of a message. Keys are case-sensitive, and must be

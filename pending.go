@@ -45,7 +45,12 @@ func (s *Subscription) readAmount(read func() amount) (int, int, error) {
 // Pending returns how many messages wait to be handed over, and their bytes.
 // Like the other methods about the queue, it fails for a channel subscription.
 func (s *Subscription) Pending() (int, int, error) {
-	return s.readAmount(func() amount { return amount{s.pending.count, s.pending.bytes} })
+	return s.readAmount(func() amount {
+		if s.kind == PullSubscription {
+			return s.leftovers()
+		}
+		return amount{s.pending.count, s.pending.bytes}
+	})
 }
 
 // QueuedMsgs returns the first result of [Subscription.Pending].

@@ -42,7 +42,7 @@ type Subscription struct {
 	// Fixed once subscribed.
 	nc         *Conn
 	kind       SubscriptionType
-	phase      core.Phase // of a drain: Reads for the library's own
+	phase      core.Phase // of a drain: Reads for pull subscriptions and the library's own
 	handler    MsgHandler
 	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
 	observer   *observer           // if set, a service follows the subscription
@@ -139,17 +139,21 @@ func (s *Subscription) Unsubscribe() error {
 	if err := s.lockOpen(); err != nil {
 		return err
 	}
+	if s.consumer != nil {
+		release, _ := s.nc.routes.hold(core.PhaseReads) // if that has begun, the next line fails
+		defer release()
+	}
 	err := s.unsubscribeLocked()
 	s.mu.Unlock()
 	if err == nil && s.consumer != nil {
-		return s.consumer.release()
+		return s.consumer.release(false)
 	}
 	return err
 }
 
 func (s *Subscription) unsubscribeLocked() error {
 	// The drain would wait in vain for a handler to read the rest.
-	if s.nc.IsDraining() && s.phase == core.PhaseSubscriptions && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
+	if s.nc.IsDraining() && (s.phase == core.PhaseSubscriptions || s.consumer != nil) && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
 		return ErrConnectionDraining
 	}
 	s.closeLocked(nil)
@@ -177,7 +181,9 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 	}
 	s.stopAfter = int64(max)
 	s.checkQuotaLocked()
-	if s.source == nil && !s.exhausted {
+	if source, ok := s.source.(core.LimitedSource); ok && !s.exhausted {
+		source.EndAfterLocked(s.stopAfter)
+	} else if s.source == nil && !s.exhausted {
 		s.nc.routes.endAfter(&s.route, s.stopAfter)
 	}
 	s.closeIfDoneLocked()

@@ -113,6 +113,8 @@ type Inbox interface {
 	// Pause unsubscribes until Resume.
 	Pause()
 	Resume()
+	// EndAfter has the server unsubscribe once it has sent so many messages in all.
+	EndAfter(total int64)
 	// Drain unsubscribes. The channel is closed once the messages that were on
 	// their way have been received, or the link has ended.
 	Drain() <-chan struct{}
@@ -158,6 +160,14 @@ type Source interface {
 	// StopLocked lets what is on its way arrive, unless discard is set. It may be
 	// called more than once.
 	StopLocked(discard bool)
+}
+
+// A LimitedSource cannot take back what it has been sent, so AutoUnsubscribe stops it
+// when the last message arrives, and not when that is handed over.
+type LimitedSource interface {
+	Source
+	// EndAfterLocked says how many messages are wanted in all.
+	EndAfterLocked(total int64)
 }
 
 // Backlog says how far the application has read.

@@ -52,8 +52,9 @@ type ConsumerInfo struct {
 		Consumer uint64 `json:"consumer_seq"`
 		Stream   uint64 `json:"stream_seq"`
 	}
-	NumPending uint64 `json:"num_pending"`
-	Cluster    struct{ Leader string }
+	NumPending    uint64 `json:"num_pending"`
+	NumAckPending int    `json:"num_ack_pending"`
+	Cluster       struct{ Leader string }
 }
 
 // PutConsumer creates or updates the consumer that config, in JSON, describes. If

@@ -120,17 +120,30 @@ func (c *Named) awaitFetch(b *Buffer, p *pull) error {
 		b.mu.Lock()
 		cutOff := p.asked > p.stale && !p.moved
 		b.mu.Unlock()
-		if err != core.ErrDisconnected || cutOff {
+		reconnects := err == core.ErrDisconnected && !cutOff
+		if !reconnects && !exceedsLimit(err) {
 			return err
 		}
 		ctx, cancel := context.WithDeadline(b.drainCtx, p.requested.deadline)
-		err = b.js.Conn.RoundTrip(ctx)
-		cancel()
-		if err != nil {
-			return core.ErrDisconnected
+		again := reconnects && b.js.Conn.RoundTrip(ctx) == nil || !reconnects && c.hasNewLimits(ctx, p)
+		if cancel(); !again {
+			return err
 		}
 		p.begin(c.CachedInfo())
 	}
+}
+
+// hasNewLimits reports whether the consumer's limits have changed since p began.
+func (c *Named) hasNewLimits(ctx context.Context, p *pull) bool {
+	if isAssumed(c.CachedInfo()) {
+		return false
+	}
+	info, err := c.Info(ctx)
+	if err != nil {
+		return false
+	}
+	now := p.requested.within(&info.Config)
+	return now.PerPull != p.effective.PerPull || now.Expiry != p.effective.Expiry
 }
 
 func (c *Named) keepPulling(b *Buffer, p *pull) error {

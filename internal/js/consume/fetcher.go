@@ -2,9 +2,9 @@ package consume
 
 import (
 	"math"
+	"sync"
 	"time"
 
-	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 )
 
@@ -13,82 +13,139 @@ import (
 // messages cost half of what a Batch does.
 type fetcher[M any] struct {
 	Buffer
+	sub  *PullSubscription[M]
 	pull *pull
-	wrap func(*core.Msg) M
 
 	// Guarded by mu.
 	emit   func(M)
 	wanted int // by the present fetch
-	unread fifo.Queue[M]
 }
 
-func newFetcher[M any](c *Named, wrap func(*core.Msg) M) *fetcher[M] {
-	f := &fetcher[M]{wrap: wrap}
-	f.js, f.consumer, f.reader, f.quota, f.stopCtx, f.reused = c.js, c, f, math.MaxInt, c.js.Conn.Context(), new(Msg)
-	f.pull = f.newPull(Plan{}, &c.pin, nil)
+func newFetcher[M any](s *PullSubscription[M]) *fetcher[M] {
+	f := &fetcher[M]{sub: s}
+	f.js, f.consumer, f.reader, f.quota, f.stopCtx, f.reused = s.js, &s.Named, f, math.MaxInt, s.js.Conn.Context(), new(Msg)
+	f.pull = f.newPull(Plan{}, &s.pin, nil)
+	f.pull.over = true
 	return f
 }
 
-func (f *fetcher[M]) fetch(c *Named, plan Plan, emit func(M)) (got int, err error) {
+// fetch also reports whether it has left a request at the server.
+func (f *fetcher[M]) fetch(plan Plan, emit func(M)) (got int, abandoned bool, err error) {
 	p := f.pull
 	f.mu.Lock()
-	for ; got < plan.Buffer.Msgs && f.unread.Len() > 0; got++ {
-		emit(f.unread.Pop())
-	}
-	if got > 0 {
-		f.mu.Unlock()
-		return got, nil
-	}
 	f.emit, f.wanted, f.held, f.quota, p.requested, p.needAll = emit, plan.Buffer.Msgs, Amount{}, math.MaxInt, plan, false
-	if p.in != nil && f.drainCtx.Err() == nil {
-		p.in.Resume()
-	}
+	pulls := !f.takeLeftoversLocked()
 	f.mu.Unlock()
-
-	p.begin(c.CachedInfo())
-	err = c.awaitFetch(&f.Buffer, p)
-
-	f.mu.Lock()
-	drained := p.drained
-	f.mu.Unlock()
-	if drained != nil && f.js.Conn.AwaitBacklog(f.stopCtx, fetchGrace) {
-		<-drained
+	if pulls {
+		p.begin(f.sub.CachedInfo())
+		if f.sub.leftovers.amount().Msgs > 0 {
+			f.takeLeftovers() // they came before there was a pull to end
+		}
+		err = f.sub.awaitFetch(&f.Buffer, p)
+		f.awaitHalt()
 	}
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if p.over = true; p.in != nil && p.outstanding.Msgs > 0 && time.Until(plan.deadline) > 0 {
-		p.in.Pause() // or its request would be served while nobody waits
-	}
+	p.over = true
 	select {
 	case <-p.result:
 	default:
 	}
 	got, f.emit, f.wanted = plan.Buffer.Msgs-f.wanted, nil, 0
-	return got, err
+	return got, pulls && p.in != nil && p.outstanding.Msgs > 0 && time.Until(plan.deadline) > 0, err
+}
+
+// takeLeftoversLocked reports whether they complete the present fetch.
+func (f *fetcher[M]) takeLeftoversLocked() (complete bool) {
+	plan, l, before := &f.pull.requested, &f.sub.leftovers, f.wanted
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ; f.wanted > 0 && l.queue.Len() > 0; f.wanted-- {
+		next := l.queue.Items()[0]
+		if plan.Buffer.Bytes > 0 && f.held.Msgs > 0 && f.held.Bytes+next.size > plan.Buffer.Bytes {
+			return true
+		}
+		l.queue.Pop()
+		l.bytes -= next.size
+		f.held = Amount{f.held.Msgs + 1, f.held.Bytes + next.size}
+		f.emit(next.msg)
+	}
+	return f.wanted < before && (f.wanted == 0 || plan.Prompt || plan.Buffer.Bytes > 0)
+}
+
+func (f *fetcher[M]) takeLeftovers() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.pull.over && f.takeLeftoversLocked() {
+		f.pull.endLocked(nil)
+	}
 }
 
 func (f *fetcher[M]) putLocked(m *Msg) {
 	if f.wanted == 0 {
-		f.unread.Push(f.wrap(&m.Msg))
+		f.sub.keep(f.sub.wrap(&m.Msg), int(m.size))
 		return
 	}
-	f.wanted--
-	f.emit(f.wrap(&m.Msg))
+	f.emit(f.sub.wrap(&m.Msg))
+	if f.wanted--; f.wanted == 0 {
+		f.pull.endLocked(nil)
+	}
 }
 
 func (f *fetcher[M]) windsUpLocked() bool { return false }
 
-func (f *fetcher[M]) countUnread() int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.unread.Len()
-}
-
-// halt ends the present fetch after what is on its way, unless discard is set.
+// halt unsubscribes. The present fetch ends after what is on its way, unless discard is set.
 func (f *fetcher[M]) halt(discard bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.drain()
 	f.pull.unsubscribeLocked(discard)
+}
+
+// halted returns nil, or a channel that is closed when nothing is on its way after a halt.
+func (f *fetcher[M]) halted() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pull.drained
+}
+
+func (f *fetcher[M]) awaitHalt() {
+	if halted := f.halted(); halted != nil && f.js.Conn.AwaitBacklog(f.stopCtx, fetchGrace) {
+		<-halted
+	}
+}
+
+// leftovers are the messages that came after their fetch had returned. Its requests
+// bound them, and no fetch asks for more before it has taken them. mu is taken last.
+type leftovers[M any] struct {
+	mu    sync.Mutex
+	queue fifo.Queue[leftover[M]]
+	bytes int
+}
+
+type leftover[M any] struct {
+	msg  M
+	size int
+}
+
+func (l *leftovers[M]) add(m M, size int) (first bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queue.Push(leftover[M]{m, size})
+	l.bytes += size
+	return l.queue.Len() == 1
+}
+
+func (l *leftovers[M]) amount() Amount {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Amount{l.queue.Len(), l.bytes}
+}
+
+func (l *leftovers[M]) discard() (count int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	count, l.queue, l.bytes = l.queue.Len(), fifo.Queue[leftover[M]]{}, 0
+	return count
 }

@@ -313,7 +313,7 @@ func (f *feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 }
 
 // Release only waits for the deletion that the stop has begun, and not for a dead server.
-func (f *feed) Release() error {
+func (f *feed) Release(bool) error {
 	const longest = time.Second
 	f.queue.Lock()
 	deleted := f.deleted

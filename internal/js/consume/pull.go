@@ -2,6 +2,7 @@ package consume
 
 import (
 	"errors"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -71,9 +72,13 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 	}
 	p.effective, p.subject = p.requested.within(&info.Config), b.js.Prefix+api.EndpointMsgNext+info.Stream+"."+info.Name
 	p.over, p.worked, p.moved, p.outstanding, p.stale = false, false, false, Amount{}, p.asked
-	p.snapshotUntil = time.Time{}
-	if info.Config.DeliverPolicy == "last_per_subject" {
+	switch {
+	case isAssumed(info) && p.effective.windowed:
+		p.snapshotUntil = time.Unix(0, math.MaxInt64) // it may be such a consumer
+	case info.Config.DeliverPolicy == "last_per_subject":
 		p.snapshotUntil = info.Created
+	default:
+		p.snapshotUntil = time.Time{}
 	}
 	p.inOrder = info.Config.ReplayPolicy == "instant"
 	if p.in == nil {

@@ -134,6 +134,12 @@ func (e *statusError) Error() string {
 // Retryable answers for core.Retryable.
 func (e *statusError) Retryable() bool { return e.code == 408 || e.code == 409 }
 
+// exceedsLimit reports whether a pull was refused for one of a consumer's MaxRequest settings.
+func exceedsLimit(err error) bool {
+	refusal, ok := errors.AsType[*statusError](err)
+	return ok && strings.HasPrefix(refusal.text, "Exceeded MaxRequest")
+}
+
 // statusLocked acts on what the server says about a request.
 func (p *pull) statusLocked(code int, m *core.Msg) {
 	text := m.Header.Get(wire.DescriptionKey)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -15,11 +16,13 @@ import (
 // What arrives after a caller has stopped waiting is kept for the next.
 type PullSubscription[M any] struct {
 	attachment
-	queue core.Queue // stays empty
-	wrap  func(*core.Msg) M
+	queue     core.Queue // stays empty
+	wrap      func(*core.Msg) M
+	leftovers leftovers[M]
 
 	// Guarded by the queue's lock.
-	all, idle []*fetcher[M] // as many as there have been callers at one time
+	all, idle []*fetcher[M]           // as many as there have been callers at one time
+	retired   fifo.Queue[*fetcher[M]] // unsubscribed, but messages may be on their way
 	stopped   bool
 	probedAt  time.Time
 	gone      bool // a probe has found no consumer, and no fetch has said so
@@ -68,8 +71,8 @@ func (s *PullSubscription[M]) Fetch(ctx context.Context, r Request, emit func(M)
 	if err != nil {
 		return 0, err
 	}
-	defer s.release(f)
-	got, err := f.fetch(&s.Named, plan, emit)
+	got, abandoned, err := f.fetch(plan, emit)
+	defer s.release(f, abandoned)
 	switch {
 	case got >= plan.Buffer.Msgs:
 		return got, nil
@@ -108,53 +111,96 @@ func (s *PullSubscription[M]) probe() {
 	})
 }
 
-// acquire returns a fetcher that lasts until ctx or the subscription ends. It
-// prefers one that has messages left.
+// acquire returns a fetcher that lasts until ctx or the subscription ends.
 func (s *PullSubscription[M]) acquire(ctx context.Context) (f *fetcher[M], _ error) {
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	switch {
-	case s.stopped:
+	switch last := len(s.idle) - 1; {
+	case s.stopped && s.Leftovers().Msgs == 0:
 		return nil, core.ErrConnectionDraining
 	case s.gone:
 		s.gone = false
 		return nil, s.js.Err.ConsumerDeleted
-	case len(s.idle) == 0:
-		f = newFetcher(&s.Named, s.wrap)
+	case last < 0:
+		f = newFetcher(s)
 		s.all = append(s.all, f)
 	default:
-		i := max(slices.IndexFunc(s.idle, func(f *fetcher[M]) bool { return f.countUnread() > 0 }), 0)
-		f = s.idle[i]
-		s.idle = slices.Delete(s.idle, i, i+1)
+		f, s.idle = s.idle[last], s.idle[:last]
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.drainCtx, f.drain = context.WithCancel(ctx)
+	if f.drainCtx, f.drain = context.WithCancel(ctx); s.stopped {
+		f.drain()
+	}
 	return f, nil
 }
 
-func (s *PullSubscription[M]) release(f *fetcher[M]) {
+// release gives up the inbox of an abandoned request, which would be served while
+// nobody waits. A delivery that crosses the UNSUB is lost, so it has to need an ack.
+func (s *PullSubscription[M]) release(f *fetcher[M], abandoned bool) {
 	f.drain()
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	s.idle = append(s.idle, f)
+	for s.retired.Len() > 0 && isClosed(s.retired.Items()[0].halted()) {
+		s.retired.Pop().halt(true)
+	}
+	if !abandoned || !s.redelivers() || s.stopped {
+		s.idle = append(s.idle, f)
+		return
+	}
+	s.all = slices.DeleteFunc(s.all, func(other *fetcher[M]) bool { return other == f })
+	if f.halt(false); f.halted() != nil {
+		s.retired.Push(f)
+	}
 }
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *PullSubscription[M]) redelivers() bool {
+	info := s.CachedInfo()
+	return info.Config.AckPolicy == "explicit" && !isAssumed(info)
+}
+
+// keep saves a message for a fetch that waits, or for the next.
+func (s *PullSubscription[M]) keep(m M, size int) {
+	if !s.leftovers.add(m, size) {
+		return
+	}
+	s.js.Conn.Go(func() {
+		s.queue.Lock()
+		defer s.queue.Unlock()
+		for _, f := range s.all {
+			f.takeLeftovers()
+		}
+	})
+}
+
+// Leftovers counts the messages that are kept for the next fetch.
+func (s *PullSubscription[M]) Leftovers() Amount { return s.leftovers.amount() }
 
 // AdvanceLocked implements core.Source.
 func (s *PullSubscription[M]) AdvanceLocked() {}
 
-// StopLocked gives up the messages that were kept, which come again if they need acks.
+// StopLocked gives up the leftovers if discard is set.
 func (s *PullSubscription[M]) StopLocked(discard bool) {
 	s.stopped = true
-	unread := 0
 	for _, f := range s.all {
 		f.halt(discard)
-		unread += f.countUnread()
 	}
 	if !discard {
 		return
 	}
-	if s.all = nil; unread > 0 && s.CachedInfo().Config.AckPolicy == "none" {
-		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, unread))
+	for s.retired.Len() > 0 {
+		s.retired.Pop().halt(true)
+	}
+	if n := s.leftovers.discard(); n > 0 && s.CachedInfo().Config.AckPolicy == "none" {
+		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, n))
 	}
 }

@@ -113,6 +113,13 @@ func (s *pushSubscription) watch(monitor *pushMonitor) {
 
 func (s *pushSubscription) AdvanceLocked() { s.push.advanceLocked() }
 
+// EndAfterLocked leaves the count to the server, unless that would include its own signals.
+func (s *pushSubscription) EndAfterLocked(total int64) {
+	if s.CachedInfo().Config.IdleHeartbeat == 0 {
+		s.push.inbox.EndAfter(total)
+	}
+}
+
 func (s *pushSubscription) StopLocked(discard bool) {
 	s.cancel()
 	if s.push.inbox != nil {
@@ -148,16 +155,21 @@ func (s *pushSubscription) deliverLocked(m *core.Msg) {
 }
 
 func (s *pushSubscription) heartbeatLocked(beat api.Heartbeat) {
-	if last, ok := api.ParseAck(s.lastReply); ok && s.alone && beat.LastConsumer != last.ConsumerSeq && beat.LastConsumer != s.expected {
+	if last, known := s.lastLocked(); known && s.alone && beat.LastConsumer != last.ConsumerSeq && beat.LastConsumer != s.expected {
 		s.reportGapLocked(beat.LastConsumer)
 	}
 }
 
-func (s *pushSubscription) reportGapLocked(sent uint64) {
-	last, ok := api.ParseAck(s.lastReply)
-	if !ok {
-		last = s.start
+// lastLocked returns the latest delivery, which may be one from before it subscribed.
+func (s *pushSubscription) lastLocked() (last api.Ack, known bool) {
+	if s.lastReply == "" {
+		return s.start, !s.target.SkipLookup
 	}
+	return api.ParseAck(s.lastReply)
+}
+
+func (s *pushSubscription) reportGapLocked(sent uint64) {
+	last, _ := s.lastLocked()
 	s.expected = sent
 	s.Report(s.reports.Gap(last, sent))
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -18,8 +20,9 @@ type Subscription interface {
 	Info(context.Context) (*api.ConsumerInfo, error)
 	// InitialPending counts what a consumer that was made for it had to deliver.
 	InitialPending() uint64
-	// Release follows the end of the subscription, and deletes such a consumer.
-	Release() error
+	// Release follows the end of the subscription, and deletes such a consumer. If acked
+	// is set, it first lets the server apply the acks that have been sent.
+	Release(acked bool) error
 }
 
 // Target says which consumer a subscription reads. One that is missing is created.
@@ -63,6 +66,9 @@ func (a *attachment) find(ctx context.Context, js *Client, target Target, pull b
 	}
 }
 
+// isAssumed reports whether info is what find has made up, and not the server's.
+func isAssumed(info *api.ConsumerInfo) bool { return info.Created.IsZero() }
+
 func (a *attachment) lookUp(ctx context.Context, name string) error {
 	info, err := a.js.ConsumerInfo(ctx, a.target.Stream, name)
 	if err != nil {
@@ -90,9 +96,26 @@ func (a *attachment) create(ctx context.Context) error {
 
 func (a *attachment) InitialPending() uint64 { return a.initial.Load() }
 
-func (a *attachment) Release() error {
+func (a *attachment) Release(acked bool) error {
 	if !a.owned.Swap(false) {
 		return nil
 	}
+	if acked {
+		a.awaitAcks()
+	}
 	return a.js.DeleteConsumer(context.Background(), a.target.Stream, a.CachedInfo().Name)
+}
+
+// awaitAcks waits while the number of unacknowledged messages falls. A deletion can
+// overtake acks inside the server, and a work queue would then deliver their messages again.
+func (a *attachment) awaitAcks() {
+	const interval = 100 * time.Millisecond
+	js := a.js.Quiet()
+	for before := math.MaxInt; ; time.Sleep(interval) {
+		info, err := js.ConsumerInfo(context.Background(), a.target.Stream, a.CachedInfo().Name)
+		if err != nil || info.NumAckPending == 0 || info.NumAckPending >= before {
+			return
+		}
+		before = info.NumAckPending
+	}
 }
