@@ -3,6 +3,7 @@ package hawser
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -107,7 +108,7 @@ func (nc *Conn) awaitReports(handled <-chan struct{}) {
 		logged := make(chan struct{})
 		go func() {
 			defer close(logged)
-			logError(nc, "hawser: errors may go unheard", line...)
+			nc.log(slog.LevelError, "hawser: errors may go unheard", line...)
 		}()
 		nc.awaitUpTo(closeLogWait, logged, nil)
 	}

@@ -322,7 +322,7 @@ func TestServerPingIsAnsweredAndStrayPongsAreHarmless(t *testing.T) {
 	t.Parallel()
 	answered := make(chan string)
 	nc := connect(t, scriptedURL, firstLink(func(p *peer) {
-		p.send("PONG\r\nPONG\r\nMSG nobody 99 0\r\n\r\nPING\r\n")
+		p.send("PONG\r\nMSG nobody 99 0\r\n\r\nPING\r\n")
 		answered <- p.until("PONG")
 		p.serve()
 	}))

@@ -24,6 +24,9 @@ type ConnectError struct {
 }
 
 func (e *ConnectError) Error() string {
+	if refusal := e.commonRefusal(); refusal != "" {
+		return "nats: " + refusal
+	}
 	if len(e.Reasons) == 1 {
 		return e.Reasons[0].Error()
 	}
@@ -35,6 +38,19 @@ func (e *ConnectError) Error() string {
 		separator = "; "
 	}
 	return text.String()
+}
+
+// commonRefusal returns the words in which every server has refused the credentials,
+// or "". Programs compare that text.
+func (e *ConnectError) commonRefusal() (text string) {
+	for _, reason := range e.Reasons {
+		refusal, ok := reason.(*ServerError) //nolint:errorlint // a wrapper has a hint to add
+		if !ok || !refusal.kind.auth || text != "" && text != refusal.Text {
+			return ""
+		}
+		text = refusal.Text
+	}
+	return text
 }
 
 // Unwrap returns the reasons.

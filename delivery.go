@@ -95,7 +95,8 @@ func (s *Subscription) exhaustLocked(reason error) {
 
 // arrivedLocked follows any addition to the pending messages.
 func (s *Subscription) arrivedLocked() {
-	s.peak = amount{max(s.peak.msgs, s.pending.count), max(s.peak.bytes, s.pending.bytes)}
+	now := s.unfinishedLocked()
+	s.peak = amount{max(s.peak.msgs, now.msgs), max(s.peak.bytes, now.bytes)}
 	if s.pending.head != nil || s.slowUnreported {
 		s.wakeLocked()
 	}
@@ -136,14 +137,19 @@ func (s *Subscription) closeIfDoneLocked() {
 	switch {
 	case s.closed || s.busyLocked():
 	case s.quotaReachedLocked():
-		s.closeLocked(ErrMaxMessages)
+		s.completeLocked(ErrMaxMessages)
 	case s.exhausted && s.pending.head == nil && (s.leftovers().msgs == 0 || s.nc.IsDraining()):
-		if s.draining && s.consumer != nil {
-			acked := s.delivered > 0 && !s.consumer.acksNone
-			s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release(acked)) }))
-		}
-		s.closeLocked(s.endErr)
+		s.completeLocked(s.endErr)
 	}
+}
+
+// completeLocked closes a subscription that has delivered all that it should.
+func (s *Subscription) completeLocked(reason error) {
+	if s.draining && s.consumer != nil {
+		acked := s.delivered > 0 && !s.consumer.acksNone
+		s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release(acked)) }))
+	}
+	s.closeLocked(reason)
 }
 
 func (s *Subscription) closeLocked(reason error) {
@@ -239,12 +245,14 @@ func (s *Subscription) deliverPending() {
 
 func (s *Subscription) nextForHandler() (m *Msg) {
 	s.mu.Lock()
-	switch {
+	switch s.handling = (amount{}); {
 	case s.closed:
 	case s.concurrent != nil:
 		m = s.concurrent.nextLocked()
 	default:
-		m = s.nextLocked()
+		if m = s.nextLocked(); m != nil && m.callback == nil && !s.byHandle {
+			s.handling = amount{1, int(m.size)}
+		}
 	}
 	if m == nil {
 		s.running = false

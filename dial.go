@@ -91,10 +91,7 @@ func (a *attempt) addresses(ctx context.Context) []string {
 }
 
 func (o *Options) netDialer() *net.Dialer {
-	var dialer net.Dialer
-	if o.Dialer != nil {
-		dialer = *o.Dialer
-	}
+	dialer := *o.Dialer
 	if o.AllowMultipathTCP != nil {
 		dialer.SetMultipathTCP(*o.AllowMultipathTCP)
 	}
@@ -128,6 +125,9 @@ func (a *attempt) open(ctx context.Context, address string) (*link, error) {
 	err = l.handshake(a)
 	if !keep() {
 		err = l.transportError("handshake", fmt.Errorf("no answer in time%s: %w", a.silenceHint(l), ctx.Err()))
+	}
+	if err == nil {
+		err = l.awaitLimits()
 	}
 	if err != nil {
 		l.fail(err)

@@ -128,8 +128,8 @@ func (nc *Conn) finishDrain(ctx context.Context, d *drain) error {
 	} else if step != "" {
 		unhandled := 0
 		for _, s := range nc.routes.subscriptions() {
-			if n, err := s.QueuedMsgs(); err == nil && s.phase == core.PhaseSubscriptions {
-				unhandled += n
+			if s.phase == core.PhaseSubscriptions {
+				_ = s.withQueue(func() { unhandled += s.pending.count }) // without a queue there are none
 			}
 		}
 		nc.dropped.Add(uint64(unhandled))

@@ -44,6 +44,7 @@ type event struct {
 	err        error
 	sub        *Subscription
 	size, lost int  // of a loss: its memory, and its publishes
+	harmless   bool // a lost link that cost no publish, which is only worth a warning
 	logged     bool // Close has given up waiting for it
 	late       bool // it can only be logged, as after the ClosedHandler
 }
@@ -156,7 +157,7 @@ func (q *eventQueue) callHandler(e event) {
 	switch e.kind {
 	case eventError, eventLoss:
 		if onError = o.AsyncErrorCB; onError == nil {
-			onError = q.log.write
+			onError = func(*Conn, *Subscription, error) { q.log.write(q.nc, e) }
 		}
 	case eventAttemptFailed:
 		withErr = o.ReconnectErrCB
@@ -324,16 +325,16 @@ type errorLog struct {
 
 type logLine struct{ text, subject string }
 
-func (l *errorLog) write(nc *Conn, sub *Subscription, err error) {
-	line := logLine{text: err.Error()}
-	if sub != nil {
-		line.subject = sub.route.subject
+func (l *errorLog) write(nc *Conn, e event) {
+	line := logLine{text: e.err.Error()}
+	if e.sub != nil {
+		line.subject = e.sub.route.subject
 	}
 	if time.Since(l.since) >= logWindow {
 		l.since, l.seen = time.Now(), make(map[logLine]bool)
 	}
 	// Each loss is news, and the pace of reconnects bounds them.
-	if _, isLoss := errors.AsType[*LossError](err); !isLoss {
+	if _, isLoss := errors.AsType[*LossError](e.err); !isLoss {
 		if l.seen[line] || len(l.seen) == maxLoggedLines {
 			l.suppressed.Add(1)
 			return
@@ -348,12 +349,16 @@ func (l *errorLog) write(nc *Conn, sub *Subscription, err error) {
 	if n := l.suppressed.Swap(0); n > 0 {
 		attrs = append(attrs, slog.Int64("suppressed", n))
 	}
-	logError(nc, "hawser: background error", attrs...)
+	if e.harmless {
+		nc.log(slog.LevelWarn, "hawser: reconnecting", attrs...)
+	} else {
+		nc.log(slog.LevelError, "hawser: background error", attrs...)
+	}
 }
 
-func logError(nc *Conn, message string, attrs ...slog.Attr) {
+func (nc *Conn) log(level slog.Level, message string, attrs ...slog.Attr) {
 	if name := nc.opts.Name; name != "" {
 		attrs = slices.Insert(attrs, 1, slog.String("connection", name))
 	}
-	slog.LogAttrs(nc.ctx, slog.LevelError, message, attrs...)
+	slog.LogAttrs(nc.ctx, level, message, attrs...)
 }

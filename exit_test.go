@@ -175,6 +175,19 @@ func (l *logLines) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+func TestALostLinkIsLoggedAsAnErrorOnlyIfItCostSomething(t *testing.T) {
+	for level, published := range map[string]bool{"level=WARN": false, "level=ERROR": true} {
+		lines := captureLog(t)
+		nc := must(hawser.Connect(scriptedURL, firstLink(func(p *peer) { p.until("SUB") })))
+		if published {
+			require.NoError(t, nc.Publish("a", nil))
+		}
+		must(nc.SubscribeSync("a"))
+		require.Contains(t, lines.Await(t, 1)[0], level)
+		nc.Close()
+	}
+}
+
 func TestEachErrorIsToldOrLoggedBeforeCloseReturns(t *testing.T) {
 	server, stuck := hawsertest.NewServer(t, permissions(`publish: {deny: "denied"}`)), make(chan struct{})
 	defer close(stuck)

@@ -98,7 +98,7 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, observer: settings.Observer}
+	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, byHandle: true, observer: settings.Observer}
 	s.handler = func(m *Msg) {
 		asker := s.callerOf(m) // now, since the handler may change m
 		workers.Guard(func() {

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"time"
+
+	"github.com/nats-io/nkeys"
 
 	"github.com/hawser/hawser/internal/transport"
 	"github.com/hawser/hawser/internal/wire"
@@ -62,9 +65,9 @@ func (l *link) establish(a *attempt) error {
 }
 
 // handshakeError sees TLS in a failed read too: under TLS 1.3 that is where the
-// refusal of a client's certificate shows.
+// refusal of a client's certificate shows, as an alert or as a mere hang-up.
 func (l *link) handshakeError(err error) error {
-	if transport.IsTLSRefusal(err) {
+	if transport.IsTLSRefusal(err) || l.secure != nil && transport.IsHangUp(err) {
 		err = fmt.Errorf("%w: %w", ErrTLS, err)
 	}
 	return l.transportError("handshake", err)
@@ -91,25 +94,66 @@ func (l *link) handshake(a *attempt) error {
 	}
 	l.connectLen = len(body)
 
-	// The first PONG accepts the client. The account's own max_payload follows
-	// it, so only the second proves that the limits are known.
-	_, writeErr := io.WriteString(l.conn, "CONNECT "+string(body)+"\r\n"+wire.Ping+wire.Ping)
+	_, writeErr := io.WriteString(l.conn, "CONNECT "+string(body)+"\r\n"+wire.Ping)
 	if writeErr != nil {
 		l.failWrite(writeErr)
 	}
 	// Even after a failed write, the read has the better reason.
-	if err := l.awaitPongs(2); err != nil && (writeErr == nil || !errors.Is(err, net.ErrClosed)) {
+	if err := l.awaitOp(wire.KindPong, l.fillOnce); err != nil && (writeErr == nil || !errors.Is(err, net.ErrClosed)) {
 		return err
 	}
 	return l.failure()
 }
 
+// limitsWait, and the time that the handshake took, is how long awaitLimits waits.
+const limitsWait = 250 * time.Millisecond
+
+var errNoLimits = errors.New("the account's limits have not come")
+
+// awaitLimits waits for the INFO with the account's own max_payload, which follows the
+// first PONG. Before 2.12 there may be none, and only a second PONG shows that.
+//
+// The mock servers in users' tests send neither. Most have no real server's id, and
+// are spared the wait. The others are given up on, and a late INFO still counts.
+func (l *link) awaitLimits() error {
+	if !nkeys.IsValidPublicServerKey(l.info.ID) {
+		return nil
+	}
+	awaited, prompt := wire.KindInfo, ""
+	if wire.IsBefore(l.info.Version, 2, 12) {
+		awaited, prompt, l.owesPong = wire.KindPong, wire.Ping, true
+	}
+	expired := time.After(limitsWait + l.Now())
+	err := l.awaitOp(awaited, func() error {
+		filled, toSend := make(chan error, 1), prompt
+		prompt = ""
+		go func() {
+			if toSend != "" {
+				_, _ = io.WriteString(l.conn, toSend) // the read has the better reason
+			}
+			filled <- l.fillOnce()
+		}()
+		select {
+		case err := <-filled:
+			return err
+		case <-expired:
+			l.filling = filled
+			return errNoLimits
+		}
+	})
+	if errors.Is(err, errNoLimits) {
+		return nil
+	}
+	l.owesPong = false
+	return err
+}
+
 func (l *link) awaitInfo() error {
-	op, err := l.readOp()
+	op, err := l.readOp(l.fillOnce)
 	if _, garbled := err.(*ProtocolError); garbled || err == nil && op.Kind != wire.KindInfo { //nolint:errorlint // never wrapped here
 		return l.handshakeError(ErrNoInfoReceived)
 	}
-	if e, ok := errors.AsType[*TransportError](err); ok && !errors.Is(err, ErrTLS) {
+	if e, ok := errors.AsType[*TransportError](err); ok && !transport.IsTLSRefusal(err) {
 		e.Err = fmt.Errorf("closed before INFO, so %s, or a proxy with no server behind it: %w", probablyNotNATS, e.Err)
 	}
 	if err != nil {
@@ -121,15 +165,13 @@ func (l *link) awaitInfo() error {
 	return nil
 }
 
-func (l *link) awaitPongs(n int) error {
-	for n > 0 {
-		op, err := l.readOp()
+func (l *link) awaitOp(kind wire.Kind, fill func() error) error {
+	for {
+		op, err := l.readOp(fill)
 		if err != nil {
 			return err
 		}
 		switch op.Kind {
-		case wire.KindPong:
-			n--
 		case wire.KindPing:
 			_, err = io.WriteString(l.conn, wire.Pong)
 		case wire.KindInfo:
@@ -138,12 +180,19 @@ func (l *link) awaitPongs(n int) error {
 		if err != nil {
 			return l.handshakeError(err)
 		}
+		if op.Kind == kind {
+			return nil
+		}
 	}
-	return nil
+}
+
+func (l *link) fillOnce() error {
+	_, err := l.fill()
+	return err
 }
 
 // readOp reads one operation of the handshake, where every -ERR is a refusal.
-func (l *link) readOp() (wire.Op, error) {
+func (l *link) readOp(fill func() error) (wire.Op, error) {
 	var op wire.Op
 	for {
 		ok, err := l.parser.Next(&op)
@@ -155,7 +204,7 @@ func (l *link) readOp() (wire.Op, error) {
 		case ok:
 			return op, nil
 		}
-		if _, err := l.fill(); err != nil {
+		if err := fill(); err != nil {
 			return op, l.handshakeError(err)
 		}
 	}

@@ -168,12 +168,11 @@ func (p *peer) until(prefix string) string {
 func (p *peer) greet() {
 	p.send(`INFO {"proto":1,"headers":true,"max_payload":8388608}` + "\r\n")
 	p.until("PING")
-	p.until("PING")
 }
 
 func (p *peer) accept() {
 	p.greet()
-	p.send("PONG\r\nPONG\r\n")
+	p.send("PONG\r\n")
 }
 
 // serve answers PINGs until the link ends.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -222,4 +224,40 @@ func TestAFailedNakIsNotFollowedByAnAck(t *testing.T) {
 	var failures testkit.Log[error]
 	must(r.js().Subscribe("s.a", func(m *hawser.Msg) { failures.Add(m.Nak(hawser.Context(expired))) }, hawser.AckWait(quickBeat)))
 	require.Equal(t, context.Canceled, failures.Await(t, 2)[0])
+}
+
+func TestAnOldServerKeepsTheDeliveriesThatItHasQueuedAtAnUnsubscribe(t *testing.T) {
+	for _, group := range []string{"", "workers"} {
+		t.Run("group "+group, func(t *testing.T) {
+			const rounds, each = 30, 200
+			r := newStreamRig(t, "", hawsertest.Version("v2.10.27"))
+			js := r.js()
+			r.store("s.a", 0, rounds*each, 0)
+			must(js.AddConsumer("S", &hawser.ConsumerConfig{
+				Durable: "C", DeliverSubject: "pushed", DeliverGroup: group, AckPolicy: hawser.AckExplicitPolicy, AckWait: time.Second, MaxAckPending: -1,
+			}))
+			var handled sync.Map
+			var count atomic.Int64
+			subscribe := func() *hawser.Subscription {
+				return must(js.QueueSubscribe("", group, func(m *hawser.Msg) {
+					if _, again := handled.LoadOrStore(string(m.Data), true); !again {
+						count.Add(1)
+					}
+				}, hawser.Bind("S", "C")))
+			}
+			for i := range rounds {
+				sub := subscribe()
+				require.NoError(t, r.Flush())
+				require.NoError(t, []func() error{sub.Unsubscribe, sub.Drain}[i%2]())
+				testkit.Eventually(t, "the consumer is free", func() bool { return !must(js.ConsumerInfo("S", "C")).PushBound })
+			}
+			subscribe()
+			testkit.Eventually(t, "the server has no more", func() bool {
+				info := must(js.ConsumerInfo("S", "C"))
+				return info.NumPending == 0 && info.NumAckPending == 0
+			})
+			// The server can still drop the one that it is sending as it reads the UNSUB. Without a stand-in it drops thousands.
+			require.GreaterOrEqual(t, int(count.Load()), rounds*each-rounds)
+		})
+	}
 }

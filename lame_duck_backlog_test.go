@@ -27,8 +27,7 @@ type backlog struct {
 func (b *backlog) serve(p *peer) {
 	p.send(fmt.Sprintf("INFO {\"server_id\":\"%d\"}\r\n", p.link))
 	p.until("PING")
-	p.until("PING")
-	if p.send("PONG\r\nPONG\r\n"); p.link > 1 {
+	if p.send("PONG\r\n"); p.link > 1 {
 		p.serve()
 		return
 	}

@@ -28,8 +28,10 @@ type link struct {
 
 	// Set by the handshake.
 	info       *ServerInfo
-	connectLen int // a control line that the server is known to accept
-	rounds     int // failed rounds of the outage that it ended
+	connectLen int          // a control line that the server is known to accept
+	rounds     int          // failed rounds of the outage that it ended
+	owesPong   bool         // the next PONG answers awaitLimits
+	filling    <-chan error // if set, a read that awaitLimits began has the parser
 
 	parser   wire.Parser // owned by the handshake, then by readLoop
 	reported error       // the last -ERR that readLoop reported itself

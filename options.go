@@ -196,14 +196,15 @@ func (o *Options) complete() error {
 	switch {
 	case o.Timeout < 0, o.LinkTimeout < 0, o.DrainTimeout < 0:
 		return ErrBadTimeout
-	case o.MaxPingsOut < 0, o.SubChanLen < 0, o.MaxControlLine < 0:
-		return fmt.Errorf("%w: MaxPingsOut, SubChanLen and MaxControlLine cannot be negative", ErrInvalidArg)
+	case o.SubChanLen < 0, o.MaxControlLine < 0:
+		return fmt.Errorf("%w: SubChanLen and MaxControlLine cannot be negative", ErrInvalidArg)
 	case o.AbortOnAuthError && o.IgnoreAuthErrorAbort:
 		return fmt.Errorf("%w: AbortOnAuthError contradicts IgnoreAuthErrorAbort", ErrInvalidArg)
 	case o.InboxPrefix != "" && !wire.IsLiteral(o.InboxPrefix):
 		return errBadInboxPrefix
 	}
 	o.Timeout = cmp.Or(o.Timeout, DefaultTimeout)
+	o.Dialer = cmp.Or(o.Dialer, &net.Dialer{Timeout: o.Timeout})
 	o.LinkTimeout = cmp.Or(o.LinkTimeout, DefaultLinkTimeout)
 	o.DrainTimeout = cmp.Or(o.DrainTimeout, DefaultDrainTimeout)
 	o.MaxPingsOut = cmp.Or(o.MaxPingsOut, DefaultMaxPingOut)
@@ -262,7 +263,8 @@ func InProcessServer(server InProcessConnProvider) Option {
 func NoReconnect() Option { return set(func(o *Options) { o.AllowReconnect = false }) }
 
 // MaxReconnects closes the connection once every server has failed so many
-// attempts in one outage. A negative number, the default, means never.
+// attempts in one outage. A negative number, the default, means never. The quick
+// first attempts do not count, so that it lasts at least max times [ReconnectWait].
 func MaxReconnects(max int) Option { return set(func(o *Options) { o.MaxReconnect = max }) }
 
 // ReconnectWait sets the longest pause between rounds over all servers. The
@@ -317,6 +319,7 @@ func PingInterval(t time.Duration) Option { return set(func(o *Options) { o.Ping
 
 // MaxPingsOutstanding replaces the link when a periodic PING is due and so many
 // are still unanswered, unless their PONGs may be behind an inbound backlog.
+// A negative number sets no such limit.
 func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPingsOut = max }) }
 
 // FlusherTimeout bounds a write that makes no headway, after which the link is

@@ -42,15 +42,20 @@ func (s *Subscription) readAmount(read func() amount) (int, int, error) {
 	return a.msgs, a.bytes, err
 }
 
-// Pending returns how many messages wait to be handed over, and their bytes.
+// Pending returns how many messages wait or are in the handler, and their bytes. For
+// [Conn.Handle], and for the limits, only those count that wait.
 // Like the other methods about the queue, it fails for a channel subscription.
 func (s *Subscription) Pending() (int, int, error) {
 	return s.readAmount(func() amount {
 		if s.kind == PullSubscription {
 			return s.leftovers()
 		}
-		return amount{s.pending.count, s.pending.bytes}
+		return s.unfinishedLocked()
 	})
+}
+
+func (s *Subscription) unfinishedLocked() amount {
+	return amount{s.pending.count + s.handling.msgs, s.pending.bytes + s.handling.bytes}
 }
 
 // QueuedMsgs returns the first result of [Subscription.Pending].

@@ -5,7 +5,10 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/nats-io/nkeys"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
@@ -100,8 +103,36 @@ func TestBadInputFailsAtTheCallAndWritesNothing(t *testing.T) {
 
 func TestAccountsOwnMaxPayloadIsKnownFromTheStart(t *testing.T) {
 	t.Parallel()
-	server := hawsertest.NewServer(t, hawsertest.Config(`accounts { A { users: [{user: u, password: p}], limits: {max_payload: 100} } }`))
-	require.Equal(t, hawser.ErrMaxPayload, connect(t, "u:p@"+server.Addr()).Publish("a", make([]byte, 101)))
+	for _, version := range []string{"v2.10.27", "v2.15.3"} {
+		server := hawsertest.NewServer(t, hawsertest.Version(version), hawsertest.Config(`accounts { A { users: [{user: u, password: p}], limits: {max_payload: 100} } }`))
+		for range 20 {
+			require.Equal(t, hawser.ErrMaxPayload, connect(t, "u:p@"+server.Addr()).Publish("a", make([]byte, 101)), version)
+		}
+	}
+}
+
+func TestLimitsThatComeLateStillCount(t *testing.T) {
+	id := must(must(nkeys.CreateServer()).PublicKey())
+	for version, late := range map[string]string{"2.10.27": "PONG\r\n", "2.15.3": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			nc := connect(t, scriptedURL, scripted(func(p *peer) {
+				p.send(`INFO {"server_id":"` + id + `","version":"` + version + `"}` + "\r\n")
+				p.until("PING")
+				p.send("PONG\r\n")
+				p.until("SUB")
+				p.until("PING")
+				p.send(late + `INFO {"max_payload":100}` + "\r\n")
+				time.Sleep(time.Second)
+				p.send("PONG\r\n")
+				p.serve()
+			}))
+			must(nc.SubscribeSync("a"))
+			start := time.Now()
+			require.NoError(t, nc.Flush())
+			require.Equal(t, time.Second, time.Since(start), "the handshake's PONG confirms nothing")
+			require.EqualValues(t, 100, nc.MaxPayload())
+		})
+	}
 }
 
 func TestSubjectChecksCanBeWidened(t *testing.T) {

@@ -36,6 +36,9 @@ func (nc *Conn) readLoop(l *link) {
 
 func (r *reader) run() error {
 	l, lastBurst := r.link, time.Duration(0)
+	if l.filling != nil {
+		<-l.filling // the next read repeats its error
+	}
 	for {
 		// The handshake may have left bytes, so parsing comes first.
 		err := r.parse()
@@ -87,7 +90,10 @@ func (r *reader) control(op *wire.Op) error {
 	case wire.KindPing:
 		r.nc.out.AnswerPing(r.link.Link)
 	case wire.KindPong:
-		r.nc.out.Pong(r.link.Link)
+		if !r.link.owesPong {
+			r.nc.out.Pong(r.link.Link)
+		}
+		r.link.owesPong = false
 	case wire.KindInfo:
 		return r.info(op.Body)
 	case wire.KindErr:

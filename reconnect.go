@@ -25,7 +25,8 @@ const (
 // An outage is the search for the next link. It belongs to one goroutine.
 type outage struct {
 	cause    error
-	rounds   int // over all servers, so far
+	costly   bool // the link took publishes with it
+	rounds   int  // over all servers, so far
 	servers  []*serverpool.Server
 	failures map[*serverpool.Server]error // the latest of each
 }
@@ -44,13 +45,16 @@ func (nc *Conn) linkEnded(l *link) {
 	}
 	nc.link = nil
 	nc.pool.TryLast(l.server)
-	if cause != nil && l.failure() != l.reported {
-		nc.report(nil, cause)
-	}
 	retry := cause == nil || nc.opts.AllowReconnect
 	left := new(dropped)
 	if retry {
 		left = nc.routes.detach(l, cmp.Or(cause, ErrDisconnected))
+	}
+	if cause != nil && l.failure() != l.reported {
+		_, broke := cause.(*TransportError) //nolint:errorlint // never wrapped here
+		nc.events.post(event{kind: eventError, err: cause, harmless: (broke || cause == ErrStaleConnection) && retry && len(left.losses) == 0})
+	}
+	if retry {
 		nc.reportLosses(left.losses)
 		nc.setLinkStatusLocked(RECONNECTING)
 	} else {
@@ -68,7 +72,7 @@ func (nc *Conn) linkEnded(l *link) {
 		nc.install(next)
 		return
 	}
-	o := &outage{cause: cause}
+	o := &outage{cause: cause, costly: len(left.losses) > 0}
 	if cause != nil {
 		o.recordFailure(l.server, l.failure())
 		// A link that could not take the replay counts as one more failed round.
@@ -88,22 +92,27 @@ func (nc *Conn) linkEnded(l *link) {
 func (nc *Conn) reconnect(o *outage) {
 	for ; len(nc.usableServers()) > 0; o.rounds++ {
 		if chosen, delay := nc.chosenServer(); chosen != nil {
-			if !nc.pause(max(delay, time.Duration(min(o.rounds, 1))*minLinkSpacing)) || nc.try(o, chosen) {
+			if !nc.pause(max(delay, time.Duration(min(o.rounds, 1))*minLinkSpacing)) || nc.try(o, chosen, true) {
 				return
 			}
 			continue
 		}
-		if o.rounds > 0 && !nc.pause(nc.backoff(o.rounds)) || nc.tryAll(o) {
+		pause, full := time.Duration(0), false
+		if o.rounds > 0 {
+			pause, full = nc.backoff(o.rounds)
+		}
+		if pause > 0 && !nc.pause(pause) || nc.tryAll(o, full) {
 			return
 		}
 	}
 	nc.giveUp(o)
 }
 
-// tryAll makes one round, and reports whether the outage is over.
-func (nc *Conn) tryAll(o *outage) bool {
+// tryAll makes one round, and reports whether the outage is over. Only a round after a
+// full pause counts toward MaxReconnect, which programs choose for the time that it buys.
+func (nc *Conn) tryAll(o *outage, counts bool) bool {
 	for _, server := range nc.usableServers() {
-		if nc.try(o, server) {
+		if nc.try(o, server, counts) {
 			return true
 		}
 		// A cluster may advertise addresses that lead nowhere from here. The
@@ -112,7 +121,7 @@ func (nc *Conn) tryAll(o *outage) bool {
 			continue
 		}
 		for _, seed := range nc.usableServers() {
-			if !seed.Discovered && nc.try(o, seed) {
+			if !seed.Discovered && nc.try(o, seed, false) {
 				return true
 			}
 		}
@@ -121,10 +130,10 @@ func (nc *Conn) tryAll(o *outage) bool {
 }
 
 // try reports whether the outage is over, with a link or with the connection closed.
-func (nc *Conn) try(o *outage, server *serverpool.Server) bool {
+func (nc *Conn) try(o *outage, server *serverpool.Server, counts bool) bool {
 	l, err := nc.openLink(nc.ctx, server)
 	if err != nil {
-		return !nc.attemptFailed(o, server, err)
+		return !nc.attemptFailed(o, server, counts, err)
 	}
 	l.rounds = o.rounds
 	nc.install(l)
@@ -143,19 +152,21 @@ func (o *outage) recordFailure(server *serverpool.Server, err error) {
 }
 
 // attemptFailed reports a failed attempt, and returns whether to go on.
-func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, err error) bool {
+func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool, err error) bool {
 	nc.mu.Lock()
 	if nc.IsClosed() {
 		nc.mu.Unlock()
 		return false
 	}
-	server.Failures++
+	if server.Failures++; counts {
+		server.Spent++
+	}
 	previous := o.failures[server]
 	o.recordFailure(server, err)
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
 	if !isDialError(err) || !isDialError(previous) {
-		nc.report(nil, forCallbacks(err))
+		nc.events.post(event{kind: eventError, err: forCallbacks(err), harmless: isDialError(err) && nc.lastLink != nil && !o.costly})
 	}
 	nc.mu.Unlock()
 
@@ -187,18 +198,18 @@ func (nc *Conn) giveUp(o *outage) {
 	nc.close(closing{cause: failure, unreported: true, lastErr: failure.plain()})
 }
 
-// backoff returns the pause after so many rounds.
-func (nc *Conn) backoff(rounds int) time.Duration {
+// backoff returns the pause after so many rounds, and whether it is as long as the options ask.
+func (nc *Conn) backoff(rounds int) (_ time.Duration, full bool) {
 	o := nc.opts
 	if o.CustomReconnectDelayCB != nil {
 		if delay, ok := consult(nc, "CustomReconnectDelay", func() time.Duration { return o.CustomReconnectDelayCB(rounds) }); ok {
-			return delay
+			return delay, true
 		}
 	}
 	// Spread by a quarter each way, so that clients do not return in step.
 	grown := float64(firstBackoff) * math.Pow(backoffGrowth, float64(rounds-1)) * (0.75 + rand.Float64()/2)
 	if grown < float64(o.ReconnectWait) {
-		return time.Duration(grown)
+		return time.Duration(grown), false
 	}
 	pause := max(o.ReconnectWait, time.Millisecond)
 	jitter := o.ReconnectJitter
@@ -208,7 +219,7 @@ func (nc *Conn) backoff(rounds int) time.Duration {
 	if jitter > 0 {
 		pause = wait.Later(pause, rand.N(jitter))
 	}
-	return pause
+	return pause, true
 }
 
 // consult calls a handler that steers reconnecting. If that does not return, the

@@ -199,9 +199,18 @@ func TestCustomReconnectDelayChoosesEachPause(t *testing.T) {
 
 func TestRetryLimitClosesWithTheLastRealCause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		nc := connect(t, scriptedURL, downAfterFirstLink(100, new(testkit.Log[time.Time])), hawser.MaxReconnects(3))
+		var dials testkit.Log[time.Time]
+		nc := connect(t, scriptedURL, downAfterFirstLink(100, &dials), hawser.MaxReconnects(3), hawser.ReconnectWait(time.Second))
 		testkit.Receive(t, nc.Closed)
-		require.Len(t, nc.Attempts.All(), 3)
+		at, counted := dials.All()[1:], 0
+		for i := 1; i < len(at); i++ {
+			if at[i].Sub(at[i-1]) >= time.Second {
+				counted++
+			}
+		}
+		require.Equal(t, 3, counted)
+		require.Less(t, at[1].Sub(at[0]), 200*time.Millisecond)
+		require.Len(t, nc.Attempts.All(), len(at))
 		require.ErrorIs(t, testkit.AwaitType[*hawser.ConnectError](t, nc), syscall.ECONNREFUSED)
 		require.Equal(t, hawser.ErrNoServers, nc.LastError())
 	})

@@ -28,14 +28,16 @@ func TestDiscoveryGrowsAndShrinks(t *testing.T) {
 
 	require.NoError(t, servers[2].Stop())
 	testkit.Eventually(t, "the pool has shrunk", func() bool { return slices.Equal(nc.DiscoveredServers(), []string{servers[1].URL()}) })
-	require.Empty(t, discoveries.All())
+	newcomer := connect(t, "u:p@"+servers[0].Addr(), hawser.DiscoveredServersHandler(func(*hawser.Conn) { discoveries.Add(true) }))
 	require.NoError(t, servers[2].Restart())
+	testkit.Eventually(t, "the pool has grown", func() bool { return len(nc.DiscoveredServers()) == 2 })
 	discoveries.Await(t, 1)
-	require.Len(t, nc.DiscoveredServers(), 2)
+	newcomer.Finish(t)
 
 	require.NoError(t, servers[0].Kill())
 	nc.Reconnects.Await(t, 1)
 	require.NotEqual(t, servers[0].Name(), nc.ConnectedServerName(), "with the seed's credentials")
+	require.Len(t, discoveries.All(), 1, "a server that returns is news only to a client that never knew it")
 }
 
 func TestServersAreTriedInRandomOrFixedOrder(t *testing.T) {

@@ -69,8 +69,8 @@ func (nc *Conn) usable() error {
 
 // StatusChanged returns a channel that is sent each change to one of the given
 // states; by default CONNECTED, RECONNECTING, DISCONNECTED and CLOSED. It holds
-// ten changes and misses those that find it full. Only
-// [Conn.RemoveStatusListener] closes it.
+// ten changes and misses those that find it full. The connection closes it only in
+// [Conn.RemoveStatusListener], which is safer than closing it yourself.
 func (nc *Conn) StatusChanged(statuses ...Status) chan Status {
 	if len(statuses) == 0 {
 		statuses = []Status{CONNECTED, RECONNECTING, DISCONNECTED, CLOSED}
@@ -91,8 +91,15 @@ func (nc *Conn) RemoveStatusListener(ch chan Status) {
 	defer nc.mu.Unlock()
 	if _, ok := nc.listeners[ch]; ok {
 		delete(nc.listeners, ch)
-		close(ch)
+		unlessClosed(func() { close(ch) })
 	}
+}
+
+// unlessClosed runs an operation on a channel that the program may have closed.
+func unlessClosed(operation func()) (done bool) {
+	defer func() { done = recover() == nil }()
+	operation()
+	return true
 }
 
 func (nc *Conn) setStatusLocked(status Status) {
@@ -108,8 +115,8 @@ func (nc *Conn) setLinkStatusLocked(status Status) {
 
 func announce[S comparable](listeners map[chan S][]S, status S) {
 	for ch, wanted := range listeners {
-		if slices.Contains(wanted, status) {
-			offer(ch, status)
+		if slices.Contains(wanted, status) && !unlessClosed(func() { offer(ch, status) }) {
+			delete(listeners, ch)
 		}
 	}
 }

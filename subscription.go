@@ -44,6 +44,7 @@ type Subscription struct {
 	kind       SubscriptionType
 	phase      core.Phase // of a drain: Reads for pull subscriptions and the library's own
 	handler    MsgHandler
+	byHandle   bool                // Conn.Handle has made it
 	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
 	observer   *observer           // if set, a service follows the subscription
 	ch         chan *Msg
@@ -54,6 +55,7 @@ type Subscription struct {
 
 	mu        sync.Mutex
 	pending   msgList
+	handling  amount // the message that handler has, unless byHandle is set
 	limit     amount // negative for none
 	peak      amount
 	delivered int64
@@ -179,7 +181,10 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 	if max <= 0 {
 		return s.unsubscribeLocked()
 	}
-	s.stopAfter = int64(max)
+	if s.stopAfter = int64(max); s.quotaReachedLocked() && !s.byHandle {
+		s.completeLocked(ErrMaxMessages) // without waiting for a handler that runs
+		return nil
+	}
 	s.checkQuotaLocked()
 	if source, ok := s.source.(core.LimitedSource); ok && !s.exhausted {
 		source.EndAfterLocked(s.stopAfter)

@@ -191,7 +191,7 @@ func (l *link) startTLS(config *tls.Config) error {
 // not be taken for something that the verified server said.
 func (l *link) upgradeToTLS(config *tls.Config) error {
 	if l.parser.Buffered() > 0 {
-		_, err := l.readOp()
+		_, err := l.readOp(l.fillOnce)
 		if err == nil {
 			err = &ProtocolError{Server: l.server.String(), Err: errors.New("clear text between INFO and TLS")}
 		}

@@ -3,7 +3,10 @@ package compat_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -31,6 +34,63 @@ var deliberate = map[string]claim{
 	"long control line":       {"Control line over", `"true" "false"`, `"false" "true"`},
 	"redacted token":          {"`ConnectedUrlRedacted`", "true", "false"},
 
+	"lost link":                             {"A lost link", "false", "true"},
+	"option: TLS unavailable":               {"An error of `Connect`", "not available\"", "no servers"},
+	"first retry":                           {"Retries", `"60" "false"`, `"-1" "true"`},
+	"unknown -ERR":                          {"Repeated auth error, unknown `-ERR`", "connection closed", "<nil>"},
+	"write error":                           {"Write error", "false", "true"},
+	"half-open link":                        {"Half-open link", "false", "true"},
+	"no limit on pings":                     {"A negative `MaxPingsOutstanding`", "true", "false"},
+	"error without a handler":               {"Errors without a handler", "false", "true"},
+	"custom dial that hangs":                {"A custom dial", "nothing", "true"},
+	"status during a reconnect":             {"Status during a reconnect", "true", "false"},
+	"request that is given up in an outage": {"A request that is given up in an outage", "true", "false"},
+	"confirmation before Close":             {"`Close`", "false", "true"},
+	"confirmation before ForceReconnect":    {"`ForceReconnect`", "false", "true"},
+	"drain in an outage":                    {"`Drain` in an outage", `reconnecting" "true"`, `"<nil>" "false"`},
+	"lame duck":                             {"Lame duck", "false", "true"},
+	"many empty messages":                   {"Pending limit in bytes", "false", "true"},
+	"pending limit beside a handler":        {"Pending limits and the handler", "1", "0"},
+	"list with a space":                     {"A server list with spaces", "0", "2"},
+	"empty credentials":                     {"Empty or malformed credentials", "false", "true"},
+	"needless option":                       {"`WriteBufferSize`", "timeout", "permissions violation"},
+
+	"setting that is too new":                  {"A setting or option too new", "<nil>", "AllowMsgTTL"},
+	"duplicate ack without a sequence":         {"A duplicate ack without a sequence", "<nil>", "10158"},
+	"async publish without an ack":             {"No ack for an async publish", "nothing", "connection closed"},
+	"async failure without a handler":          {"Async failure without a handler", "false", "true"},
+	"bytes of a pull":                          {"A pull without a limit in bytes", "false", "true"},
+	"fetch with a cancelled context":           {"`Fetch` with a cancelled context", "<nil>", "context canceled"},
+	"consuming trouble without a handler":      {"Consuming trouble", "false", "true"},
+	"durable that stays away":                  {"A durable that is missing after a reconnect", "goes on", "ends"},
+	"ordered consumer between calls":           {"An ordered consumer between calls", "false", "true"},
+	"ordered replay at the original pace":      {"An ordered consumer with `ReplayOriginalPolicy`", "instant", "original"},
+	"ordered start: all and 2":                 {"An ordered consumer's `OptStartSeq`", "[1 1 2", "[2 2 3"},
+	"ordered start: by_start_sequence and 0":   {"An ordered consumer's `OptStartSeq`", "refused", "[1 1 2"},
+	"default heartbeat":                        {"Default heartbeat", ":15000000000", ":5000000000"},
+	"TTL with a fraction":                      {"A message, key or marker TTL", "1.5s", "2s"},
+	"delayed nak with a backoff":               {"`NakWithDelay`", "7200000000000", "3660000000000"},
+	"purge below the first sequence":           {"`WithPurgeSequence(1)`", "true", "false"},
+	"leaving a push consumer of an old server": {"Leaving a push consumer", "1", "2"},
+
+	"bucket of an old client":           {"`CreateKeyValue` on an old bucket", "true", "false"},
+	"missing key":                       {"`Get` of a key without an entry", `"true" "false"`, `"true" "true"`},
+	"filtered mirror of another domain": {"A filtered, renaming or late-starting mirror", "true", "false"},
+	"key TTL under the marker's":        {"A `KeyTTL` or `PurgeTTL`", "<nil>", "invalid jetstream option"},
+	"key that changes during a listing": {"`ListKeys`", "2", "1"},
+	"listing that is cut short":         {"A listing that is cut short", "no way to tell", "canceled"},
+	"slow object transfer":              {"An object read without a deadline", "timeout", "<nil>"},
+	"source of an object's info":        {"An object's info", `"true" "true"`, `"true" "false"`},
+	"watched rename":                    {"Renaming an object", "new", "old"},
+
+	"push consumer that is gone":       {"A push consumer without heartbeats", "false", "true"},
+	"lost delivery without acks":       {"A lost delivery with", "false", "true"},
+	"full channel with flow control":   {"A full channel", "false", "true"},
+	"fetch without an answer":          {"A fetch that the server does not answer", "false", "true"},
+	"async publish in an outage":       {"An async publish that is still queued", "disconnected", "stored"},
+	"delivered of a pull subscription": {"`Delivered` of a pull subscription", `"3" "4"`, `"3" "3"`},
+	"reply that cannot be sent":        {"A reply that cannot be sent", "timeout", "500"},
+
 	"publish option with a header": {"Publish options that add headers", "1", "0"},
 	"fetch of too few bytes":       {"A message too large for a pull", "<nil>", "exceeds max bytes"},
 	"pull beyond a limit":          {"A pull beyond the consumer's limits", `["is "]`, `"3" "<nil>"`},
@@ -52,6 +112,8 @@ var deliberate = map[string]claim{
 	"endpoint without a queue group":        {"`Config.Endpoint.QueueGroupDisabled`", `["q"]`, `[""]`},
 }
 
+var port = regexp.MustCompile(`127\.0\.0\.1:\d+`)
+
 // outcomes runs a program of scenarios with its imports pointing at module.
 func outcomes(t *testing.T, program, module string, arguments ...string) map[string]string {
 	sources, err := filepath.Glob(program + "/*.go")
@@ -67,7 +129,7 @@ func outcomes(t *testing.T, program, module string, arguments ...string) map[str
 	all := map[string]string{}
 	for line := range strings.Lines(goCommand(t, append(args, arguments...)...)) {
 		name, outcome, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
-		all[name] = outcome
+		all[name] = port.ReplaceAllString(outcome, "127.0.0.1")
 	}
 	return all
 }
@@ -79,7 +141,8 @@ func startServers(t *testing.T) []string {
 	tlsFirst := hawsertest.NewServer(t, hawsertest.TLS(ca.Issue()), hawsertest.TLSFirst())
 	restricted := hawsertest.NewServer(t, hawsertest.Config(`no_auth_user: u
 		authorization { users: [{user: u, password: p, permissions: {publish: {deny: forbidden}, subscribe: {deny: forbidden}}}] }`))
-	return []string{plain.URL(), plain.WebSocketURL(), restricted.URL(), tlsFirst.URL(), ca.CAFile(), degradedCluster(t)}
+	old := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Version("v2.10.27"))
+	return []string{plain.URL(), plain.WebSocketURL(), restricted.URL(), tlsFirst.URL(), ca.CAFile(), degradedCluster(t), old.URL()}
 }
 
 // degradedCluster has lost the only server of its only stream.
@@ -98,11 +161,23 @@ func degradedCluster(t *testing.T) string {
 
 func TestOneProgramBehavesAlikeOnBothClients(t *testing.T) {
 	t.Parallel()
-	servers := startServers(t)
-	theirs := outcomes(t, "scenarios", theirModule, append([]string{"1s"}, servers...)...)
-	ours := outcomes(t, "scenarios", ourModule, append([]string{"30s"}, servers...)...)
+	theirs, ours := onBoth(t, func(t *testing.T, module string) map[string]string {
+		brief := map[string]string{theirModule: "1s", ourModule: "30s"}[module]
+		return outcomes(t, "scenarios", module, append([]string{brief}, startServers(t)...)...)
+	})
 	require.Greater(t, len(ours), 60)
 	requireAlike(t, theirs, ours, deliberate)
+}
+
+// onBoth calls run for both clients at the same time.
+func onBoth(t *testing.T, run func(t *testing.T, module string) map[string]string) (theirs, ours map[string]string) {
+	var both sync.WaitGroup
+	both.Go(func() { t.Run("nats.go", func(t *testing.T) { theirs = run(t, theirModule) }) })
+	t.Run("hawser", func(t *testing.T) { ours = run(t, ourModule) })
+	if both.Wait(); theirs == nil || ours == nil {
+		t.FailNow()
+	}
+	return theirs, ours
 }
 
 func migrationPage(t *testing.T) string {
@@ -123,6 +198,30 @@ func requireAlike(t *testing.T, theirs, ours map[string]string, deliberate map[s
 		assert.NotEqual(t, theirs[name], ours[name], "%s no longer differs", name)
 		assert.Contains(t, theirs[name], claim.theirs, name)
 		assert.Contains(t, ours[name], claim.ours, name)
-		assert.True(t, strings.Contains(migrationPage(t), "| "+claim.row), "no row begins with %q", claim.row)
+	}
+}
+
+func TestMigrationPageAndScenariosNameTheSameDifferences(t *testing.T) {
+	var claimed []string
+	for _, claims := range []map[string]claim{deliberate, olderDeliberate} {
+		for _, c := range claims {
+			claimed = append(claimed, c.row)
+		}
+	}
+	for _, extra := range extraSubjects {
+		claimed = append(claimed, extra.row)
+	}
+	for _, a := range allowances {
+		claimed = append(claimed, a.row)
+	}
+	_, differences, _ := strings.Cut(migrationPage(t), "## Deliberate differences")
+	differences, _, _ = strings.Cut(differences, "\n## ")
+	for _, row := range claimed {
+		assert.True(t, strings.Contains(differences, "\n| "+row), "no row begins with %q", row)
+	}
+	for line := range strings.Lines(differences) {
+		if row, isRow := strings.CutPrefix(line, "| "); isRow && !strings.HasSuffix(row, "| nats.go | Hawser |\n") {
+			assert.True(t, slices.ContainsFunc(claimed, func(start string) bool { return strings.HasPrefix(row, start) }), "no scenario shows %s", row)
+		}
 	}
 }

@@ -2,7 +2,6 @@ package compat_test
 
 import (
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,7 +26,7 @@ var olderDeliberate = map[string]claim{
 	"FetchBatch of bytes":                 {"A `FetchBatch` that fills", "Exceeds MaxBytes", "2] ok"},
 	"context without a timeout":           {"`MaxWait(0)`", "invalid context", "ok"},
 	"unknown deliver policy":              {"An unknown deliver policy", "false", "true"},
-	"buckets after Close":                 {"Opening a bucket, or an async publish", "server version", "connection closed]"},
+	"buckets after Close":                 {"Opening a bucket after `Close`", "server version", "connection closed]"},
 	"legacy consumer of bad filter":       {"A filter that no server takes", "code 500", "== nats: invalid subject"},
 	"ordered to several filters":          {"A filter that no server takes", "subject based API", "cannot have both"},
 }
@@ -39,6 +38,7 @@ var extraSubjects = []struct{ row, scenarios, subject string }{
 	{"A setting or option too new", `TTL|every setting`, `^INFO$`},
 	{"`PurgeStream` with a context", `purge with a call`, `STREAM\.PURGE\.`},
 	{"`MaxWait(0)`", `without a timeout`, `STREAM\.INFO\.`},
+	{"What `Drain` waits for", `(?i)drain`, `CONSUMER\.INFO\.`},
 	{"Subjects of `CreateKeyValue`", `^buckets`, `STREAM\.CREATE\.`},
 }
 
@@ -53,14 +53,8 @@ var (
 
 func TestOlderJetStreamAPIBehavesAlikeOnBothClients(t *testing.T) {
 	t.Parallel()
-	var theirs, ours map[string]string
-	t.Run("scenarios", func(t *testing.T) {
-		for module, to := range map[string]*map[string]string{theirModule: &theirs, ourModule: &ours} {
-			t.Run(path.Base(module), func(t *testing.T) {
-				t.Parallel()
-				*to = outcomes(t, "older", module, hawsertest.NewServer(t, hawsertest.JetStream()).URL())
-			})
-		}
+	theirs, ours := onBoth(t, func(t *testing.T, module string) map[string]string {
+		return outcomes(t, "older", module, hawsertest.NewServer(t, hawsertest.JetStream()).URL())
 	})
 	for line := range maps.Clone(ours) {
 		if name, isSubjects := strings.CutSuffix(line, ": subjects"); isSubjects {
@@ -72,9 +66,6 @@ func TestOlderJetStreamAPIBehavesAlikeOnBothClients(t *testing.T) {
 	t.Log(len(ours), "scenarios")
 	require.Greater(t, len(ours), 500)
 	requireAlike(t, theirs, ours, olderDeliberate)
-	for _, extra := range extraSubjects {
-		assert.True(t, strings.Contains(migrationPage(t), "| "+extra.row), "no row begins with %q", extra.row)
-	}
 }
 
 // requireSameSubjects holds Hawser to the permissions that a program had with nats.go.

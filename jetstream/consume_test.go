@@ -158,6 +158,43 @@ func TestConsumerThatIsGoneEndsConsumingWithTheCause(t *testing.T) {
 	require.Equal(t, jetstream.ErrMsgIteratorClosed, failure(it.Next()))
 }
 
+func TestConsumeWaitsForADurableThatIsMissingAfterAReconnect(t *testing.T) {
+	for name, pushTo := range map[string]string{"pull": "", "push": "pushed"} {
+		t.Run(name, func(t *testing.T) {
+			b, got := newBench(t), new(tally)
+			cfg := jetstream.ConsumerConfig{Durable: "C", DeliverSubject: pushTo, MemoryStorage: true}
+			var cc jetstream.ConsumeContext
+			var msgs testkit.Log[jetstream.Msg]
+			declare := func() { must(b.admin.CreateOrUpdateConsumer(b.ctx, "ORDERS", cfg)) }
+			if pushTo == "" {
+				declare()
+				cc = must(must(b.js.Consumer(b.ctx, "ORDERS", "C")).Consume(msgs.Add, got.onError(), jetstream.PullHeartbeat(500*time.Millisecond)))
+			} else {
+				declare = func() { must(b.admin.CreateOrUpdatePushConsumer(b.ctx, "ORDERS", cfg)) }
+				declare()
+				cc = must(must(b.js.PushConsumer(b.ctx, "ORDERS", "C")).Consume(msgs.Add, got.onError()))
+			}
+			defer cc.Stop()
+			require.NoError(t, b.server.Kill())
+			b.restart()
+			require.Equal(t, jetstream.ErrConsumerNotFound, got.errs.Await(t, 1)[0])
+			declare()
+			b.store(7, 8, 0)
+			require.Equal(t, 7, numberOf(msgs.Await(t, 1)[0]))
+		})
+	}
+}
+
+func TestConsumeHearsOfTheCloseAfterADrainUnlessItWasStopped(t *testing.T) {
+	b := newBench(t)
+	c := b.consumer(jetstream.ConsumerConfig{})
+	drained, stopped := consume(t, c), consume(t, c)
+	stopped.Drain()
+	require.NoError(t, b.Shutdown(b.ctx))
+	require.Equal(t, []error{jetstream.ErrConnectionClosed}, drained.errs.Await(t, 1))
+	require.Empty(t, stopped.errs.All())
+}
+
 func TestConsumerThatExpiresUnderASlowHandlerEndsConsuming(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 2, 0)

@@ -24,7 +24,8 @@ type Consumer interface {
 	// Consume calls handler with each message until it is stopped. It resumes
 	// after a reconnect or a change of leader, reports whatever interrupts it
 	// (see ConsumeErrHandler), and ends by itself only if the consumer is gone,
-	// its requests are refused as invalid, or the connection closes.
+	// its requests are refused as invalid, or the connection closes. After a
+	// reconnect, a missing durable has 30 seconds to be declared again.
 	Consume(handler MessageHandler, opts ...PullConsumeOpt) (ConsumeContext, error)
 	// Messages is Consume as an iterator.
 	Messages(opts ...PullMessagesOpt) (MessagesContext, error)

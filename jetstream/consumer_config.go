@@ -88,8 +88,8 @@ func (cfg *ConsumerConfig) encode() ([]byte, error) {
 type OrderedConsumerConfig struct {
 	FilterSubjects    []string      `json:"filter_subjects,omitempty"`
 	DeliverPolicy     DeliverPolicy `json:"deliver_policy"`
-	OptStartSeq       uint64        `json:"opt_start_seq,omitempty"`  // for DeliverByStartSequencePolicy
-	OptStartTime      *time.Time    `json:"opt_start_time,omitempty"` // for DeliverByStartTimePolicy
+	OptStartSeq       uint64        `json:"opt_start_seq,omitempty"`  // only for DeliverByStartSequencePolicy and DeliverAllPolicy
+	OptStartTime      *time.Time    `json:"opt_start_time,omitempty"` // only for DeliverByStartTimePolicy
 	ReplayPolicy      ReplayPolicy  `json:"replay_policy"`
 	InactiveThreshold time.Duration `json:"inactive_threshold,omitempty"` // see above
 	HeadersOnly       bool          `json:"headers_only,omitempty"`
@@ -109,25 +109,19 @@ var deliverPolicyOf = [...]DeliverPolicy{
 }
 
 func (cfg *OrderedConsumerConfig) start() (ordered.Position, error) {
-	policy := slices.Index(deliverPolicyOf[:], cfg.DeliverPolicy)
-	at := ordered.Position{Policy: ordered.Policy(policy), Sequence: cfg.OptStartSeq}
-	if cfg.OptStartTime != nil {
-		at.Time = *cfg.OptStartTime
-	}
-	if cfg.DeliverPolicy == DeliverAllPolicy && at.Sequence > 0 {
-		at.Policy = ordered.FromSequence // nats.go reads it so
-	}
-	switch {
+	switch policy := slices.Index(deliverPolicyOf[:], cfg.DeliverPolicy); {
 	case policy < 0:
-		return at, errs.Option("unknown DeliverPolicy")
-	case (at.Policy == ordered.FromTime) != (cfg.OptStartTime != nil):
-		return at, errs.Option("OptStartTime and DeliverByStartTimePolicy need each other")
-	case at.Policy != ordered.FromSequence && at.Sequence > 0:
-		return at, errs.Option("OptStartSeq needs DeliverByStartSequencePolicy")
-	case at.Policy == ordered.FromSequence && at.Sequence == 0:
-		return ordered.Position{}, nil
+		return ordered.Position{}, errs.Option("unknown DeliverPolicy")
+	case cfg.DeliverPolicy == DeliverByStartTimePolicy && cfg.OptStartTime == nil:
+		return ordered.Position{}, errs.Option("DeliverByStartTimePolicy needs OptStartTime")
+	case cfg.DeliverPolicy == DeliverByStartTimePolicy:
+		return ordered.Position{Policy: ordered.FromTime, Time: *cfg.OptStartTime}, nil
+	case cfg.DeliverPolicy != DeliverAllPolicy && cfg.DeliverPolicy != DeliverByStartSequencePolicy:
+		return ordered.Position{Policy: ordered.Policy(policy)}, nil
+	case cfg.OptStartSeq > 0:
+		return ordered.Position{Policy: ordered.FromSequence, Sequence: cfg.OptStartSeq}, nil
 	}
-	return at, nil
+	return ordered.Position{}, nil
 }
 
 func (cfg *OrderedConsumerConfig) forEngine(stream string) (consume.OrderedConfig, error) {

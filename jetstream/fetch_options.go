@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/hawser/hawser"
@@ -87,6 +88,8 @@ func newFetch(size consume.Amount, allowMaxBytes bool, opts []FetchOpt) (*pullRe
 		r.ctx = context.Background()
 	case r.Expiry > 0:
 		return nil, errs.Option("cannot specify both FetchContext and FetchMaxWait")
+	case r.ctx.Err() == context.DeadlineExceeded:
+		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, context.DeadlineExceeded)
 	case r.ctx.Err() != nil:
 		return nil, r.ctx.Err()
 	}

@@ -105,7 +105,13 @@ func NewWithAPIPrefix(nc *hawser.Conn, apiPrefix string, opts ...JetStreamOpt) (
 
 func (js *client) Conn() *hawser.Conn { return js.nc }
 
-func (js *client) Options() JetStreamOptions { return js.opts }
+func (js *client) Options() JetStreamOptions {
+	opts := js.opts
+	if opts.ClientTrace != nil {
+		opts.ClientTrace = new(*opts.ClientTrace)
+	}
+	return opts
+}
 
 // client implements JetStream, over the engine in internal/js.
 type client struct {

@@ -103,7 +103,7 @@ func TestOrderedStartPositions(t *testing.T) {
 	}
 
 	require.Empty(t, must(b.ordered(jetstream.OrderedConsumerConfig{HeadersOnly: true}).Next()).Data())
-	require.ErrorIs(t, failure(b.js.OrderedConsumer(b.ctx, "ORDERS", jetstream.OrderedConsumerConfig{OptStartTime: &mid})), jetstream.ErrInvalidOption)
+	require.ErrorIs(t, failure(b.js.OrderedConsumer(b.ctx, "ORDERS", jetstream.OrderedConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy})), jetstream.ErrInvalidOption)
 	require.Equal(t, jetstream.ErrStreamNotFound, failure(b.js.OrderedConsumer(b.ctx, "NONE", jetstream.OrderedConsumerConfig{})))
 }
 
@@ -163,6 +163,20 @@ func TestOrderedCarriesOnWithoutStreamInfo(t *testing.T) {
 	got.expect(t, upTo(0, 10))
 	require.Empty(t, got.errs.All())
 	require.ErrorContains(t, b.LastError(), "will go unnoticed")
+}
+
+func TestOrderedInfoOutlastsResets(t *testing.T) {
+	b := newBench(t)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	got := consume(t, c)
+	for i := range 5 {
+		b.store(i, i+1, 0)
+		got.expect(t, upTo(0, i+1))
+		testkit.Eventually(t, "it pulls", func() bool { return must(c.Info(b.ctx)).NumWaiting > 0 })
+		before := must(c.Info(b.ctx)).Name
+		require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", before))
+		require.NotEqual(t, before, must(c.Info(b.ctx)).Name)
+	}
 }
 
 func TestOrderedNeverStallsSilently(t *testing.T) {

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"strconv"
 	"time"
 
@@ -63,4 +66,88 @@ func drainedWatcher(ctx context.Context, url string, kv jetstream.KeyValue) []an
 			return results(outcome, "the channel stays open", got)
 		}
 	}
+}
+
+// fill gives a site's bucket so many keys.
+func (s *site) fill(keys int) {
+	for i := range keys {
+		must(s.admin.PublishAsync(fmt.Sprint("$KV.", s.name, ".", i), nil, jetstream.WithStallWait(patience)))
+	}
+	<-s.admin.PublishAsyncComplete()
+}
+
+func bucketFaults(s servers) {
+	atSite("bucket of an old client", s.old, func(s *site) []any {
+		s.bucket(jetstream.KeyValueConfig{})
+		cfg := must(s.js.Stream(background, "KV_"+s.name)).CachedInfo().Config
+		cfg.AllowDirect, cfg.Discard = false, jetstream.DiscardOld
+		must(s.js.UpdateStream(background, cfg))
+		return results(errOf(s.js.CreateKeyValue(background, jetstream.KeyValueConfig{Bucket: s.name, Storage: jetstream.MemoryStorage})) == nil)
+	})
+	atSite("missing key", s.plain, func(s *site) []any {
+		return results(errOf(s.bucket(jetstream.KeyValueConfig{}).Get(background, "none")) == jetstream.ErrKeyNotFound, s.has("STREAM.MSG.GET"))
+	})
+	atSite("filtered mirror of another domain", s.plain, func(s *site) []any {
+		s.bucket(jetstream.KeyValueConfig{Mirror: &jetstream.StreamSource{Name: "far", Domain: "far", FilterSubject: "$KV.far.a"}})
+		return results(s.has(`"mirror_direct":true`))
+	})
+	atSite("key TTL under the marker's", s.plain, func(s *site) []any {
+		kv := s.bucket(jetstream.KeyValueConfig{History: 2, LimitMarkerTTL: time.Minute})
+		return results(errOf(kv.Create(background, "k", nil, jetstream.KeyTTL(time.Second))))
+	})
+	atSite("key that changes during a listing", s.plain, func(s *site) []any {
+		const keys = 40_000 // so that flow control holds the last ones back
+		kv := s.bucket(jetstream.KeyValueConfig{})
+		s.fill(keys)
+		lister := must(kv.ListKeys(background))
+		first, times := <-lister.Keys(), 1
+		must(kv.Put(background, first, nil))
+		must(kv.Put(background, strconv.Itoa(keys-1), nil))
+		for key := range lister.Keys() {
+			if key == first {
+				times++
+			}
+		}
+		return results(times)
+	})
+	atSite("listing that is cut short", s.plain, func(s *site) []any {
+		kv := s.bucket(jetstream.KeyValueConfig{})
+		s.fill(1000)
+		ctx, cancel := context.WithCancel(background)
+		lister := must(kv.ListKeys(ctx))
+		cancel()
+		for key := range lister.Keys() {
+			must(strconv.Atoi(key))
+		}
+		if failed, ok := lister.(interface{ Err() error }); ok {
+			return results(failed.Err())
+		}
+		return results("no way to tell")
+	})
+	atSite("slow object transfer", s.plain, func(s *site) []any {
+		must(s.objects().PutString(background, "a", "text"))
+		store := must(must(jetstream.New(s.nc)).ObjectStore(background, s.name))
+		object := must(store.Get(background, "a"))
+		time.Sleep(6 * time.Second)
+		return results(errOf(io.ReadAll(object)))
+	})
+	atSite("source of an object's info", s.plain, func(s *site) []any {
+		return results(errOf(s.objects().GetInfo(background, "a")) == jetstream.ErrObjectNotFound, s.has("DIRECT.GET"))
+	})
+	atSite("watched rename", s.plain, func(s *site) []any {
+		store := s.objects()
+		must(store.PutString(background, "old", "text"))
+		watcher := must(store.Watch(background, jetstream.UpdatesOnly()))
+		check(store.UpdateMeta(background, "old", jetstream.ObjectMeta{Name: "new"}))
+		return results((<-watcher.Updates()).Name, watcher.Stop())
+	})
+	atSite("object read past its deadline", s.plain, func(s *site) []any {
+		store := s.objects()
+		must(store.PutString(background, "a", "text"))
+		ctx, cancel := context.WithTimeout(background, 5*time.Second)
+		defer cancel()
+		object := must(store.Get(ctx, "a"))
+		<-ctx.Done()
+		return results(errors.Is(errOf(io.ReadAll(object)), nats.ErrTimeout))
+	})
 }

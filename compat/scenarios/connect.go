@@ -5,70 +5,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"strings"
-	"sync/atomic"
 
 	nats "github.com/hawser/hawser"
 )
-
-// A wire is a dialer that lets a scenario watch and break the latest link.
-type wire struct {
-	net.Conn
-	written chan string // as many writes as fit
-	deaf    atomic.Bool // what the server sends is discarded
-	hungUp  atomic.Bool // reads give EOF
-}
-
-func newWire() *wire { return &wire{written: make(chan string, 64)} }
-
-func (w *wire) Dial(network, address string) (_ net.Conn, err error) {
-	if w.Conn != nil {
-		return nil, errors.New("a wire has only one link")
-	}
-	w.Conn, err = net.Dial(network, address)
-	return w, err
-}
-
-func (w *wire) Read(b []byte) (int, error) {
-	for {
-		n, err := w.Conn.Read(b)
-		if w.hungUp.Load() {
-			return 0, io.EOF
-		}
-		if err != nil || !w.deaf.Load() {
-			return n, err
-		}
-	}
-}
-
-func (w *wire) Write(b []byte) (int, error) {
-	n, err := w.Conn.Write(b)
-	select {
-	case w.written <- string(b):
-	default:
-	}
-	return n, err
-}
-
-// mute makes the server seem silent, and forgets what has been written.
-func (w *wire) mute() {
-	w.deaf.Store(true)
-	for len(w.written) > 0 {
-		<-w.written
-	}
-}
-
-func (w *wire) await(text string) {
-	for !strings.Contains(<-w.written, text) {
-	}
-}
-
-func (w *wire) hangUp() {
-	w.hungUp.Store(true)
-	check(w.Close())
-}
 
 // tlsDialer makes the TLS handshake in the client's place.
 type tlsDialer struct{ tls.Dialer }
@@ -86,9 +27,9 @@ func transports(s servers) {
 	})
 	for _, path := range []string{"", "a b", "/a%2Fb", "/a?key=1"} {
 		try("proxy path "+path, func() []any {
-			w := newWire()
+			w := new(gate)
 			connect(s.webSocket+"/own", nats.ProxyPath(path), nats.SetCustomDialer(w)).Close()
-			line, _, _ := strings.Cut(<-w.written, "\r\n")
+			line, _, _ := strings.Cut(w.written(), "\r\n")
 			return results(line)
 		})
 	}
@@ -101,7 +42,7 @@ func transports(s servers) {
 
 // interrupted returns what call gives when its link ends after it has written text.
 func interrupted(url, text string, call func(*nats.Conn) error) []any {
-	w := newWire()
+	w := new(gate)
 	nc := connect(url, nats.SetCustomDialer(w))
 	defer nc.Close()
 	w.mute()
@@ -114,7 +55,7 @@ func interrupted(url, text string, call func(*nats.Conn) error) []any {
 
 func outages(url string) {
 	try("cause of a disconnect", func() []any {
-		w, causes := newWire(), make(chan error, 2)
+		w, causes := new(gate), make(chan error, 2)
 		nc := connect(url, nats.SetCustomDialer(w), nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { causes <- err }))
 		defer nc.Close()
 		w.hangUp()

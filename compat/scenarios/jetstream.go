@@ -56,7 +56,7 @@ func contents(batch jetstream.MessageBatch, err error) (all []any) {
 
 func consumers(url string) {
 	withStream(url, func(ctx context.Context, js jetstream.JetStream, stream jetstream.Stream) {
-		briefly, ignore := jetstream.FetchMaxWait(500*time.Millisecond), func(jetstream.Msg) {}
+		soon := jetstream.FetchMaxWait(500 * time.Millisecond)
 		fresh := func() jetstream.Consumer { return must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{})) }
 		durable := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C"}))
 		try("consumers that cannot be had", func() []any {
@@ -65,8 +65,8 @@ func consumers(url string) {
 				errOf(stream.UpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "NONE"})))
 		})
 		try("consumer of a missing stream", func() []any { return results(errOf(js.Consumer(ctx, "NONE", "C"))) })
-		try("fetch", func() []any { return append(contents(durable.Fetch(2)), contents(durable.Fetch(2, briefly))...) })
-		try("fetch of nothing", func() []any { return append(contents(durable.FetchNoWait(2)), errOf(durable.Next(briefly))) })
+		try("fetch", func() []any { return append(contents(durable.Fetch(2)), contents(durable.Fetch(2, soon))...) })
+		try("fetch of nothing", func() []any { return append(contents(durable.FetchNoWait(2)), errOf(durable.Next(soon))) })
 		try("fetch of too few bytes", func() []any { return contents(fresh().FetchBytes(10)) })
 		try("acks", func() []any {
 			m := must(fresh().Next())
@@ -75,7 +75,7 @@ func consumers(url string) {
 		try("bad consuming options", func() []any {
 			return results(errOf(durable.Consume(nil)), errOf(durable.Consume(ignore, jetstream.PullMaxMessages(0))),
 				errOf(durable.Messages(jetstream.PullMaxMessages(1), jetstream.PullMaxBytes(1))), errOf(durable.Consume(ignore, jetstream.PullExpiry(1))),
-				errOf(durable.Fetch(1, jetstream.FetchMaxWait(0))), errOf(durable.Fetch(1, briefly, jetstream.FetchContext(ctx))),
+				errOf(durable.Fetch(1, jetstream.FetchMaxWait(0))), errOf(durable.Fetch(1, soon, jetstream.FetchContext(ctx))),
 				errOf(durable.Next(jetstream.FetchMaxBytes(1))), errOf(durable.Consume(ignore, jetstream.PullPriorityGroup("A"))))
 		})
 		try("iterator", func() []any {
@@ -100,7 +100,7 @@ func consumers(url string) {
 		})
 		try("deleted consumer", func() []any {
 			check(stream.DeleteConsumer(ctx, "C"))
-			return append(contents(durable.Fetch(1, briefly)), errOf(durable.Info(ctx)))
+			return append(contents(durable.Fetch(1, soon)), errOf(durable.Info(ctx)))
 		})
 	})
 }
@@ -122,7 +122,7 @@ func quirks(url string) {
 		})
 		try("fetch whose link ends", func() []any {
 			must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "F"}))
-			w := newWire()
+			w := new(gate)
 			nc := connect(url, nats.SetCustomDialer(w))
 			defer nc.Close()
 			c := must(must(jetstream.New(nc, jetstream.WithDefaultTimeout(patience))).Consumer(ctx, "S", "F"))

@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	nats "github.com/hawser/hawser"
@@ -27,6 +30,7 @@ type servers struct {
 	restricted       string // one that denies the subject "forbidden"
 	tlsFirst, caFile string
 	degraded         string // a cluster that has lost the server of its one stream
+	old              string // a 2.10 server with JetStream
 }
 
 func main() {
@@ -34,8 +38,17 @@ func main() {
 		crash(os.Args[2])
 		return
 	}
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	if os.Args[1] == sequencesArgument {
+		runSequences(os.Args[2], must(time.ParseDuration(os.Args[3])), os.Args[4:])
+		return
+	}
 	brief = must(time.ParseDuration(os.Args[1]))
-	s := servers{os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6], os.Args[7]}
+	s := servers{os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6], os.Args[7], os.Args[8]}
+	defer besides.Wait()
+	for _, scenarios := range []func(servers){handshakes, settings, linkFaults, consuming, publishFaults, bucketFaults, olderFaults} {
+		scenarios(s)
+	}
 	degraded(s.degraded)
 	transports(s)
 	permissions(s)
@@ -55,7 +68,9 @@ var sentinels = []error{
 	nats.ErrSyncSubRequired, nats.ErrTimeout, nats.ErrTokenAlreadySet, nats.ErrTypeSubscription, nats.ErrUserInfoAlreadySet,
 	nats.ErrMixingWebsocketSchemes, nats.ErrMultipleTLSConfigs, nats.ErrSecureConnWanted, nats.ErrNkeyAndUser,
 	nats.ErrNkeyButNoSigCB, nats.ErrUserButNoSigCB, nats.ErrNoUserCB, nats.ErrClientCertOrRootCAsRequired, nats.ErrWebSocketHeadersAlreadySet,
-	nats.ErrPermissionViolation,
+	nats.ErrPermissionViolation, nats.ErrTLS, nats.ErrAuthorization, nats.ErrNoServers, nats.ErrConnectionReconnecting, nats.ErrDrainTimeout,
+	nats.ErrConsumerDeleted, nats.ErrFetchDisconnected, nats.ErrSubscriptionClosed, jetstream.ErrConnectionClosed, jetstream.ErrConsumerDeleted,
+	jetstream.ErrNoHeartbeat, jetstream.ErrOrderedConsumerNotCreated,
 	jetstream.ErrConsumerExists, jetstream.ErrConsumerNotFound, jetstream.ErrHandlerRequired, jetstream.ErrInvalidOption,
 	jetstream.ErrInvalidStreamName, jetstream.ErrInvalidConsumerName, jetstream.ErrMsgAlreadyAckd, jetstream.ErrMsgIteratorClosed,
 	jetstream.ErrMsgNotFound, jetstream.ErrNoStreamResponse, jetstream.ErrNotPushConsumer, jetstream.ErrNotPullConsumer,
@@ -84,18 +99,36 @@ func identity(err error) string {
 // results gathers whatever a call returns.
 func results(values ...any) []any { return values }
 
+var (
+	only    = regexp.MustCompile(os.Getenv("ONLY")) // selects scenarios by name
+	logged  text                                    // by log/slog
+	besides sync.WaitGroup
+)
+
+// beside is try for a scenario that shares nothing with the others, and mostly waits.
+func beside(name string, scenario func() []any) { besides.Go(func() { try(name, scenario) }) }
+
 // try prints the outcome of one scenario on one line.
 func try(name string, scenario func() []any) {
+	if !only.MatchString(name) {
+		return
+	}
 	// Nothing else ends this program if its test times out.
-	defer time.AfterFunc(2*patience, func() { panic("stuck in scenario " + name) }).Stop()
-	var shown []string
+	defer time.AfterFunc(4*patience, func() { panic("stuck in scenario " + name) }).Stop()
+	fmt.Printf("%s\t%q\n", name, outcome(scenario))
+}
+
+func outcome(scenario func() []any) (shown []string) {
 	defer func() {
-		if recover() != nil {
-			shown = []string{"panic"}
+		if cause := recover(); cause != nil {
+			shown = []string{"panic", fmt.Sprint(cause)}
 		}
-		fmt.Printf("%s\t%q\n", name, shown)
 	}()
-	for _, v := range scenario() {
+	return show(scenario())
+}
+
+func show(values []any) (shown []string) {
+	for _, v := range values {
 		switch v := v.(type) {
 		case error:
 			shown = append(shown, identity(v))
@@ -107,6 +140,7 @@ func try(name string, scenario func() []any) {
 			shown = append(shown, fmt.Sprint(v))
 		}
 	}
+	return shown
 }
 
 func must[T any](v T, err error) T {
@@ -123,7 +157,7 @@ func check(err error) {
 func errOf[T any](_ T, err error) error { return err }
 
 func connect(url string, opts ...nats.Option) *nats.Conn {
-	return must(nats.Connect(url, append(opts, nats.Timeout(patience), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...))
+	return must(nats.Connect(url, append([]nats.Option{nats.Timeout(patience), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})}, opts...)...))
 }
 
 func ended() (cancelled, expired context.Context) {
@@ -136,3 +170,30 @@ func ended() (cancelled, expired context.Context) {
 
 // noContext is the nil context that a careless caller passes.
 var noContext context.Context
+
+// comes polls for up to d for a state that no event announces.
+func comes(d time.Duration, reached func() bool) bool {
+	for deadline := time.Now().Add(d); !reached(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// briefly returns the next value of ch, or "nothing" if none comes within brief.
+func briefly[T any](ch <-chan T) any {
+	select {
+	case v := <-ch:
+		return v
+	case <-time.After(brief):
+		return "nothing"
+	}
+}
+
+// started runs f, and returns a channel for its result.
+func started[T any](f func() T) <-chan T {
+	ch := make(chan T, 1)
+	go func() { ch <- f() }()
+	return ch
+}

@@ -3,6 +3,7 @@ package chaos_test
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/wire"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -148,22 +150,46 @@ func (s *streamLoad) check() {
 		}
 		var consuming reader
 		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.admin, durable); return err }))
-		if err := retry(func(context.Context) error { return s.unhandledBy(durable) }); err != nil {
-			s.violate(s.now(), "%v", err)
-		}
+		s.checkHandled(durable)
 		consuming.Stop()
 	}
 }
 
-func (s *streamLoad) unhandledBy(durable string) error {
+func (s *streamLoad) checkHandled(durable string) {
+	var state jetstream.ConsumerInfo
+	err := retry(func(ctx context.Context) error {
+		missing := s.unhandledBy(durable)
+		if len(missing) == 0 {
+			return nil
+		}
+		if reply, err := s.admin.Conn().RequestWithContext(ctx, "$JS.API.CONSUMER.INFO."+s.stream()+"."+durable, nil); err == nil &&
+			json.Unmarshal(reply.Data, &state) == nil && s.isDroppedByServer(&state, len(missing)) {
+			s.count("durables whose deliveries an old server dropped", nil)
+			return nil
+		}
+		return fmt.Errorf("%s: durable %q never had %d messages, such as %v", s.stream(), durable, len(missing), missing[0])
+	})
+	if err != nil {
+		s.violate(s.now(), "%v; the server has %d pending, %d unacknowledged, %d redelivered", err, state.NumPending, state.NumAckPending, state.NumRedelivered)
+	}
+}
+
+// isDroppedByServer recognises a fault of servers before 2.12, which give up a push
+// delivery that crosses the end of a link, and go on counting it as redelivered.
+func (s *streamLoad) isDroppedByServer(state *jetstream.ConsumerInfo, missing int) bool {
+	return state.Config.DeliverSubject != "" && wire.IsBefore(s.admin.Conn().ConnectedServerVersion(), 2, 12) &&
+		state.NumPending == 0 && state.NumAckPending == 0 && state.NumRedelivered >= missing
+}
+
+func (s *streamLoad) unhandledBy(durable string) (missing []string) {
 	for _, writes := range s.log.byKey {
 		for _, w := range writes {
 			if _, ok := s.handled.Load([2]string{durable, w.value}); !ok && w.ended != never {
-				return fmt.Errorf("%s: durable %q never had %v", s.stream(), durable, w)
+				missing = append(missing, fmt.Sprint(w))
 			}
 		}
 	}
-	return nil
+	return missing
 }
 
 // matcher returns the test for a filter that ends in ">".

@@ -6,6 +6,7 @@ package creds
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,7 @@ var (
 	contentPattern = regexp.MustCompile(`[\x00\r\n]\S|---.?BEGIN|eyJ[\w-]{20}|[A-Za-z0-9+]{70}`)
 
 	fileNamePattern = regexp.MustCompile(`(?i)^[\w ./\\:~$-]+\.(?:creds|nk|jwt|seed|pem|crt|cer|key)$`)
+	variablePattern = regexp.MustCompile(`\$(?:\w+|\{\w+\})`)
 	paddedPattern   = regexp.MustCompile(`(?s)^\s|\s$|^".*"$|^'.*'$`)
 )
 
@@ -45,7 +47,7 @@ type Source struct {
 // File is the source that reads path each time that it is used.
 func File(path string) Source {
 	return Source{name: func() string { return fileName(path) }, read: func() ([]byte, error) {
-		text, err := readFile(path)
+		text, err := readFile(expand(path))
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			switch err = pathErr.Err; { // without the path
 			case isContent(path):
@@ -56,6 +58,14 @@ func File(path string) Source {
 		}
 		return text, err
 	}}
+}
+
+// expand does what a shell would for a leading "~/" and for the variables that are set.
+func expand(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && len(path) > 1 && path[0] == '~' && os.IsPathSeparator(path[1]) {
+		path = home + path[1:]
+	}
+	return variablePattern.ReplaceAllStringFunc(path, func(name string) string { return cmp.Or(os.ExpandEnv(name), name) })
 }
 
 // Value is the source that holds a copy of text. Errors call it by name.

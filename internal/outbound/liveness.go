@@ -47,7 +47,7 @@ func (w *Writer) checkLink(l *Link) error {
 	switch {
 	case now >= w.staleAtLocked(l),
 		now >= w.backlogCheckDueLocked(l) && !w.checkBacklogLocked(l),
-		periodic && l.unanswered >= w.config.MaxPingsOut && !l.BusySince(l.lastPeriodic):
+		periodic && w.config.MaxPingsOut >= 0 && l.unanswered >= w.config.MaxPingsOut && !l.BusySince(l.lastPeriodic):
 		return core.ErrStaleConnection
 	case now >= w.writeDeadlineLocked(l):
 		return os.ErrDeadlineExceeded

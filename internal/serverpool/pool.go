@@ -9,16 +9,21 @@ import (
 	"slices"
 )
 
-// maxServers bounds what discovery can grow a pool to.
-const maxServers = 1024
+const (
+	// maxServers bounds what discovery can grow a pool to.
+	maxServers = 1024
+	// maxSeen is how many hosts a pool remembers before it starts afresh.
+	maxSeen = 4 * maxServers
+)
 
-// Server is one entry of a Pool. Only Failures changes after it is made.
+// Server is one entry of a Pool. Only its counts change after it is made.
 type Server struct {
 	URL        *url.URL
 	TLSName    string // what its certificate must be valid for
 	Alias      string // if set, the host may be a piece of a secret, and errors say this instead
 	Discovered bool
 	Failures   int // attempts that failed since the last link to any server
+	Spent      int // those of them that count toward a limit
 }
 
 // NewServer returns the server at u.
@@ -35,6 +40,7 @@ func (s *Server) String() string { return s.URL.Scheme + "://" + s.URL.Host }
 // Pool is a list of servers, the next to try first.
 type Pool struct {
 	servers []*Server
+	seen    map[string]bool // the hosts that it has ever held, up to maxSeen
 	shuffle bool
 }
 
@@ -59,6 +65,10 @@ func (p *Pool) Replace(servers []*Server) {
 }
 
 func (p *Pool) add(s *Server) {
+	if p.seen == nil || len(p.seen) == maxSeen {
+		p.seen = make(map[string]bool)
+	}
+	p.seen[s.URL.Host] = true
 	at := len(p.servers)
 	if p.shuffle {
 		at = rand.IntN(at + 1)
@@ -67,10 +77,10 @@ func (p *Pool) add(s *Server) {
 }
 
 // Discover takes the addresses that a server advertises: it adds the new ones,
-// reports whether there were any, and drops discovered ones that are no longer
-// named. They inherit the scheme and credentials of the advertiser and, if they
+// reports whether any was never seen before, and drops discovered ones that are no
+// longer named. They inherit the scheme and credentials of the advertiser and, if they
 // are IP addresses, the name on its certificate.
-func (p *Pool) Discover(advertiser *Server, addresses []string) (added bool) {
+func (p *Pool) Discover(advertiser *Server, addresses []string) (unseen bool) {
 	if len(addresses) == 0 {
 		return false // the server does not advertise
 	}
@@ -95,10 +105,10 @@ func (p *Pool) Discover(advertiser *Server, addresses []string) (added bool) {
 		if IsIP(s.TLSName) && !IsIP(advertiser.TLSName) {
 			s.TLSName = advertiser.TLSName
 		}
+		unseen = unseen || !p.seen[u.Host]
 		p.add(s)
-		added = true
 	}
-	return added
+	return unseen
 }
 
 // IsIP reports whether host is an IP address and not a name.
@@ -110,16 +120,16 @@ func IsIP(host string) bool {
 // Servers returns all servers in order.
 func (p *Pool) Servers() []*Server { return slices.Clone(p.servers) }
 
-// Round returns the servers to try next. It leaves out those that have failed
-// maxFailures times, unless that is negative.
-func (p *Pool) Round(maxFailures int) []*Server {
-	return slices.DeleteFunc(p.Servers(), func(s *Server) bool { return maxFailures >= 0 && s.Failures >= maxFailures })
+// Round returns the servers to try next. It leaves out those that have spent so
+// many attempts, unless that is negative.
+func (p *Pool) Round(attempts int) []*Server {
+	return slices.DeleteFunc(p.Servers(), func(s *Server) bool { return attempts >= 0 && s.Spent >= attempts })
 }
 
 // ResetFailures gives every server all its attempts again, for the next outage.
 func (p *Pool) ResetFailures() {
 	for _, s := range p.servers {
-		s.Failures = 0
+		s.Failures, s.Spent = 0, 0
 	}
 }
 

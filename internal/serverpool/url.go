@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-var defaultPorts = map[string]string{"nats": "4222", "tls": "4222", "ws": "80", "wss": "443"}
+var defaultPorts = map[string]string{"nats": "4222", "tcp": "4222", "tls": "4222", "ws": "80", "wss": "443"}
 
 // IsWebSocket reports whether u asks for a WebSocket.
 func IsWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
@@ -52,7 +52,7 @@ func Parse(raw, defaultScheme string) (*url.URL, error) {
 	case strings.Contains(rest, "@"): // a credential that an unescaped "/", "?" or "#" cut short
 		return nil, errNotURL
 	case !known:
-		return nil, errors.New("the scheme is none of nats, tls, ws and wss")
+		return nil, errors.New("the scheme is none of nats, tcp, tls, ws and wss")
 	case u.Hostname() == "":
 		return nil, errors.New("no host")
 	case strings.ContainsAny(u.Host, `,;"'`):

@@ -5,7 +5,10 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
+	"slices"
+	"syscall"
 )
 
 // ClearTextError says that a server answered a TLS hello with an -ERR, as it
@@ -56,6 +59,13 @@ func IsTLSRefusal(err error) bool {
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	alert, _ := errors.AsType[*net.OpError](err)
 	return untrusted || notTLS || alert != nil && alert.Op == "remote error"
+}
+
+// IsHangUp reports whether the peer has closed or reset the connection.
+func IsHangUp(err error) bool {
+	const windowsReset = syscall.Errno(10054)
+	return slices.ContainsFunc([]error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE, windowsReset},
+		func(target error) bool { return errors.Is(err, target) })
 }
 
 // readAhead buffers a connection's input, and keeps the start of it.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // A Release is a version of the server, and the API level that it began with.
@@ -112,12 +113,8 @@ func (c *Client) CheckPublishable(ctx context.Context, need Requirement) error {
 
 // levelOfVersion returns the level of the latest known release that version includes.
 func levelOfVersion(version string) int {
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil {
-		return 0
-	}
 	for _, r := range slices.Backward([]Release{Release2_11, Release2_12, Release2_14}) {
-		if major > 2 || major == 2 && minor >= r.minor {
+		if !wire.IsBefore(version, 2, r.minor) {
 			return r.Level
 		}
 	}

@@ -34,8 +34,8 @@ type reader interface {
 	closeLocked()
 	// windsUpLocked reports whether it will end by itself, and take no more messages.
 	windsUpLocked() bool
-	// report tells of trouble, and reportEnd why no more messages can come. Only the
-	// fetch loop calls them.
+	// report tells of trouble, and reportEnd why no more messages can come, which is
+	// nil if that was asked for. Only the fetch loop calls them.
 	report(err error)
 	reportEnd(err error)
 }
@@ -73,6 +73,7 @@ type Buffer struct {
 
 	dormant      bool // nothing is pulled before the first call of Next
 	running      bool // the handler is being called
+	dismissed    bool // the application has called Stop or Drain
 	stopped      bool
 	loopEnded    bool
 	ended        bool
@@ -99,11 +100,7 @@ func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
 	fetchLoop := prepare()
 	b.js.Conn.Go(func() {
 		defer b.markLoopEnded()
-		workers.Guard(func() {
-			if err := b.endWith(fetchLoop()); err != nil {
-				b.reader.reportEnd(err)
-			}
-		}, func() {
+		workers.Guard(func() { b.reader.reportEnd(b.endWith(fetchLoop())) }, func() {
 			b.report(workers.ErrGoexit)
 			_ = b.endWith(workers.ErrGoexit) // reported just now
 		})
@@ -146,7 +143,7 @@ func (b *Buffer) Stop() { b.stop(nil) }
 func (b *Buffer) stop(reason error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.unacked = nil
+	b.unacked, b.dismissed = nil, b.dismissed || reason == nil
 	if b.stopped || b.ended {
 		b.endIfDoneLocked()
 		return
@@ -167,6 +164,11 @@ func (b *Buffer) stop(reason error) {
 func (b *Buffer) Drain() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.dismissed = true
+	b.drainLocked()
+}
+
+func (b *Buffer) drainLocked() {
 	b.drain()
 	if b.source != nil {
 		b.source.unsubscribeLocked(false)
@@ -178,9 +180,9 @@ type member Buffer
 
 func (m *member) ConnDraining() {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.connDraining = true
-	m.mu.Unlock()
-	(*Buffer)(m).Drain()
+	(*Buffer)(m).drainLocked()
 }
 
 func (m *member) ConnClosed() { (*Buffer)(m).stop(core.ErrConnectionClosed) }

@@ -86,6 +86,26 @@ func (h *handle) isGone(ctx context.Context) bool {
 	return true
 }
 
+// missingWait is how long a durable may be missing after a reconnect. A restart loses
+// those in memory, and the program's ReconnectHandler may be about to declare them again.
+const missingWait = 30 * time.Second
+
+// returns reports whether a consumer that is gone has come back. It last worked after
+// so many reconnects.
+func (h *handle) returns(ctx context.Context, workedAt uint64, report func(error)) bool {
+	if h.CachedInfo().Config.Durable == "" || h.js.Conn.Reconnects() == workedAt {
+		return false
+	}
+	report(h.js.Err.ConsumerNotFound)
+	for failures, deadline := 0, time.Now().Add(missingWait); h.isGone(ctx); failures++ {
+		if time.Now().After(deadline) {
+			return false
+		}
+		_ = backoff.Wait(ctx, failures) // isGone is false once ctx has ended
+	}
+	return true
+}
+
 // Named is a pull consumer that the application manages.
 type Named struct {
 	handle
@@ -148,8 +168,12 @@ func (c *Named) hasNewLimits(ctx context.Context, p *pull) bool {
 
 func (c *Named) keepPulling(b *Buffer, p *pull) error {
 	defer p.finish(false)
-	for failures := 0; ; failures++ {
+	begunAt := c.js.Conn.Reconnects()
+	for failures, workedAt := 0, begunAt; ; failures++ {
 		err := p.watch()
+		if p.hasWorked() {
+			workedAt = begunAt
+		}
 		if p.hasWorked() || err == core.ErrDisconnected {
 			failures = 0
 		}
@@ -162,13 +186,16 @@ func (c *Named) keepPulling(b *Buffer, p *pull) error {
 		case err == c.js.Err.ConsumerLeadershipChanged, err == c.js.Err.ServerShutdown, err == c.js.Err.PinIDMismatch, err == c.js.Err.MaxBytesExceeded:
 			b.reader.report(err)
 		case c.isGone(b.drainCtx):
-			return c.js.Err.ConsumerDeleted
+			if !c.returns(b.drainCtx, workedAt, b.reader.report) {
+				return c.js.Err.ConsumerDeleted
+			}
 		case b.drainCtx.Err() == nil:
 			b.reader.report(err)
 		}
 		if backoff.Wait(b.drainCtx, failures) != nil || b.js.Conn.RoundTrip(b.drainCtx) != nil {
 			return nil
 		}
+		begunAt = c.js.Conn.Reconnects()
 		p.begin(c.CachedInfo())
 	}
 }

@@ -28,7 +28,7 @@ func (idle *idleConsumers) add(c *Ordered) {
 	idle.mu.Lock()
 	defer idle.mu.Unlock()
 	if len(idle.spare)+len(idle.kept) == 0 && c.js.Conn.Join(idle, core.PhaseReads) != nil {
-		c.releaseLocked()
+		c.release()
 		return
 	}
 	wait, threshold := idleTime, c.CachedInfo().Config.InactiveThreshold
@@ -53,20 +53,11 @@ func (idle *idleConsumers) add(c *Ordered) {
 	}
 }
 
-// remove takes c out for a call, and reports whether its consumer was deleted meanwhile.
-func (idle *idleConsumers) remove(c *Ordered) (released bool) {
+// remove takes c out for a call.
+func (idle *idleConsumers) remove(c *Ordered) {
 	idle.mu.Lock()
 	defer idle.mu.Unlock()
 	idle.removeLocked(c)
-	released, c.released = c.released, false
-	return released
-}
-
-// release undoes remove for a call that could not make a new consumer.
-func (idle *idleConsumers) release(c *Ordered) {
-	idle.mu.Lock()
-	defer idle.mu.Unlock()
-	c.releaseLocked()
 }
 
 func (idle *idleConsumers) removeLocked(c *Ordered) {
@@ -85,14 +76,14 @@ func (idle *idleConsumers) removeLocked(c *Ordered) {
 }
 
 func (idle *idleConsumers) releaseLocked(c *Ordered) {
-	c.releaseLocked() // first, or a drain could end without the delete
+	c.release() // first, or a drain could end without the delete
 	idle.removeLocked(c)
 }
 
-func (c *Ordered) releaseLocked() {
+// release deletes the consumer, and has the next call make another.
+func (c *Ordered) release() {
 	c.Retire()
 	c.engine.Break(nil)
-	c.released = true
 }
 
 func (idle *idleConsumers) ConnDraining() { idle.ConnClosed() }

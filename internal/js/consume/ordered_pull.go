@@ -3,6 +3,7 @@ package consume
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
@@ -37,7 +39,6 @@ type Ordered struct {
 
 	// Guarded by idleConsumers.mu.
 	idleTimer *time.Timer // nil while a call uses the consumer
-	released  bool        // it was deleted for lack of use
 }
 
 // NewOrdered creates the first consumer.
@@ -97,18 +98,32 @@ func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, 
 	}
 }
 
-// Info reports on the present consumer, and makes one if the last was idle for too long.
+// Info reports on the present consumer. It makes one if no call is using it, and
+// otherwise waits for a reset to end.
 func (c *Ordered) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 	if ctx == nil {
 		return nil, core.ErrInvalidContext
 	}
+	if c.js.Conn.Context().Err() != nil {
+		return nil, core.ErrConnectionClosed
+	}
+	ctx, cancel := c.js.Bound(ctx)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		info, err := c.infoOnce(ctx)
+		missing := err == c.js.Err.OrderedConsumerNotCreated || errors.Is(err, c.js.Err.ConsumerNotFound)
+		if b := c.serving.Load(); !missing || b == nil || b.drainCtx.Err() != nil || backoff.Wait(ctx, min(failures, 3)) != nil {
+			return info, err
+		}
+	}
+}
+
+func (c *Ordered) infoOnce(ctx context.Context) (*api.ConsumerInfo, error) {
 	if c.tryTurn() {
 		defer c.endTurn()
-		if c.js.idle.remove(c) {
-			ctx, cancel := c.js.Bound(ctx)
-			defer cancel()
+		if c.js.idle.remove(c); c.live.Load() == nil {
 			if err := c.engine.Start(ctx); err != nil {
-				c.js.idle.release(c)
+				c.release()
 				return nil, err
 			}
 		}
@@ -236,7 +251,6 @@ func (c *Ordered) consume(b *Buffer, plan Plan) error {
 		return err
 	}
 	defer c.engine.Break(nil)
-	defer c.Retire()
 	for b.drainCtx.Err() == nil {
 		if _, failure := c.pullOnce(b.drainCtx, b, plan); failure != nil && b.drainCtx.Err() == nil {
 			return failure
@@ -261,6 +275,9 @@ func (c *Ordered) takeOver(ctx context.Context, b *Buffer) error {
 	b.onStop = c.Retire // at once, in case the connection closes next
 	b.onEnd = func(unread []*Msg) {
 		c.unread = slices.Concat(unread, c.unread)
+		if b.capacity == 0 && b.quota > 0 { // after a fetch or StopAfter, programs ask Info how far they have come
+			c.Retire()
+		}
 		recovering := c.recovering
 		if c.recovering = nil; recovering == nil {
 			c.endTurn()

@@ -30,8 +30,9 @@ type push struct {
 	to   destination
 
 	// Guarded by the destination's lock.
-	inbox core.Inbox
-	flow  api.Flow
+	inbox   core.Inbox
+	flow    api.Flow
+	standIn *standIn // optional
 }
 
 func (p *push) subscribeLocked(subject, group string, linkBound bool) error {
@@ -85,6 +86,10 @@ func (p *push) advanceLocked() {
 }
 
 func (p *push) unsubscribeLocked(discard bool) {
+	if p.standIn != nil {
+		p.standIn.relieve(p.conn, p.inbox)
+		p.standIn = nil
+	}
 	if discard {
 		p.inbox.Close()
 	} else {
@@ -115,8 +120,9 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 	}
 	cfg := &c.CachedInfo().Config
 	d := &bufferDestination{Locker: &h.mu, b: &h.Buffer, consumer: c, events: make(chan error, 2), heapPerByte: 2}
-	d.push = push{conn: c.js.Conn, to: d}
+	d.push = push{conn: c.js.Conn, to: d, standIn: newStandIn(c.js.Conn, cfg)}
 	d.monitor.init(&c.handle)
+	d.heardAt.Store(c.js.Conn.Reconnects())
 	if cfg.FlowControl {
 		d.heapPerByte = 4 // a whole window of small messages with headers must fit
 	}
@@ -135,7 +141,8 @@ type bufferDestination struct {
 	b        *Buffer
 	consumer *Push
 	monitor  pushMonitor
-	events   chan error // has room for one ErrSlowConsumer, and the end of the inbox
+	heardAt  atomic.Uint64 // the reconnects when the consumer last sent anything
+	events   chan error    // has room for one ErrSlowConsumer, and the end of the inbox
 
 	heapPerByte int32 // the memory allowed for each byte of the buffer's limit
 	dropping    bool  // guarded by the lock
@@ -177,15 +184,18 @@ func (d *bufferDestination) fetchLoop() error {
 func (d *bufferDestination) watch() error {
 	for errs := d.b.js.Err; ; {
 		err := d.monitor.await(d.b.drainCtx, d.events)
-		if err != core.ErrSlowConsumer && err != errs.NoHeartbeat {
+		switch {
+		case err == core.ErrSlowConsumer, err == errs.NoHeartbeat:
+			d.b.reader.report(err)
+		case err != errs.ConsumerDeleted || !d.consumer.returns(d.b.drainCtx, d.heardAt.Load(), d.b.reader.report):
 			return err
 		}
-		d.b.reader.report(err)
 	}
 }
 
 func (d *bufferDestination) acceptsLocked([]core.Msg) bool {
 	d.monitor.heard()
+	d.heardAt.Store(d.b.js.Conn.Reconnects())
 	if d.b.queue.Len() == 0 {
 		d.push.inbox.SetDropping(false)
 	}

@@ -69,6 +69,7 @@ func SubscribePush(ctx context.Context, js *Client, target Target, reports PushR
 func (s *pushSubscription) subscribe() error {
 	info := s.CachedInfo()
 	cfg := &info.Config
+	standIn := newStandIn(s.js.Conn, cfg)
 	s.Lock()
 	defer s.Unlock()
 	switch {
@@ -80,7 +81,7 @@ func (s *pushSubscription) subscribe() error {
 		s.push.inbox.Close()
 	}
 	s.start, s.expected = api.Ack{ConsumerSeq: info.Delivered.Consumer, StreamSeq: info.Delivered.Stream}, info.Delivered.Consumer
-	s.alone = cfg.DeliverGroup == ""
+	s.alone, s.push.standIn = cfg.DeliverGroup == "", standIn
 	s.losesGaps = s.alone && cfg.AckPolicy != "explicit"
 	return s.push.subscribeLocked(cfg.DeliverSubject, cfg.DeliverGroup, false)
 }
@@ -113,9 +114,10 @@ func (s *pushSubscription) watch(monitor *pushMonitor) {
 
 func (s *pushSubscription) AdvanceLocked() { s.push.advanceLocked() }
 
-// EndAfterLocked leaves the count to the server, unless that would include its own signals.
+// EndAfterLocked leaves the count to the server, unless that would include its own
+// signals, or leave no time for a stand-in.
 func (s *pushSubscription) EndAfterLocked(total int64) {
-	if s.CachedInfo().Config.IdleHeartbeat == 0 {
+	if s.CachedInfo().Config.IdleHeartbeat == 0 && s.push.standIn == nil {
 		s.push.inbox.EndAfter(total)
 	}
 }

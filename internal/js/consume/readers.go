@@ -65,7 +65,27 @@ func (h *Handler) report(err error) {
 	}
 }
 
-func (h *Handler) reportEnd(err error) { h.report(err) }
+// reportEnd follows a connection's drain up with the news that it has closed, on
+// which programs end their own loops.
+func (h *Handler) reportEnd(err error) {
+	h.mu.Lock()
+	drained := h.connDraining
+	h.mu.Unlock()
+	if err != nil {
+		h.report(err)
+	}
+	if err != nil || !drained || h.onError == nil {
+		return
+	}
+	context.AfterFunc(h.js.Conn.Context(), func() {
+		h.mu.Lock()
+		unwanted := h.dismissed
+		h.mu.Unlock()
+		if !unwanted {
+			h.report(core.ErrConnectionClosed)
+		}
+	})
+}
 
 // Iterator hands the messages of a Buffer to the callers of Next.
 type Iterator struct {

@@ -79,6 +79,9 @@ func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Do
 	return d, nil
 }
 
+// errReadTimeout matches both errors that programs take for a timeout.
+var errReadTimeout = fmt.Errorf("%w: %w", core.ErrTimeout, context.DeadlineExceeded)
+
 // A downloadEnd is the cause of an end that a download has come to by itself. The
 // cause that a caller gives its context must not pass for one: it may be io.EOF.
 type downloadEnd struct{ error }
@@ -93,6 +96,9 @@ func (d *Download) outcome() error {
 	}
 	if v, ok := errors.AsType[downloadEnd](context.Cause(d.ctx)); ok {
 		return v.error
+	}
+	if d.ctx.Err() == context.DeadlineExceeded {
+		return errReadTimeout
 	}
 	return d.ctx.Err()
 }
