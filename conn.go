@@ -17,6 +17,10 @@ import (
 // Conn is a connection to a NATS system. It outlives the sockets, called links,
 // that carry it. All methods are safe for concurrent use, also from callbacks.
 type Conn struct {
+	// Statistics is there for programs written for nats.go. Reading it races with
+	// traffic, which [Conn.Stats] does not.
+	Statistics // first, which aligns it for atomic operations
+
 	// Opts shows the options in use. Changing it reconfigures nothing.
 	Opts Options
 
@@ -39,14 +43,11 @@ type Conn struct {
 	workers workers.Pool // runs message handlers
 	timers  wait.Timers
 
-	status     atomic.Int32               // written under mu
-	info       atomic.Pointer[ServerInfo] // from the latest link; never nil
-	wantsTLS   atomic.Bool                // never turns false again
-	inMsgs     atomic.Uint64
-	inBytes    atomic.Uint64
-	reconnects atomic.Uint64
-	lost       atomic.Uint64
-	dropped    atomic.Uint64
+	status   atomic.Int32               // written under mu
+	info     atomic.Pointer[ServerInfo] // from the latest link; never nil
+	wantsTLS atomic.Bool                // never turns false again
+	lost     atomic.Uint64
+	dropped  atomic.Uint64
 
 	mu        sync.Mutex
 	link      *link // nil in an outage
@@ -129,6 +130,7 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 		MaxControlLine: o.MaxControlLine, ReconnectBufSize: o.ReconnectBufSize, MaxPingsOut: o.MaxPingsOut,
 		FlusherTimeout: o.FlusherTimeout, PingInterval: o.PingInterval, LinkTimeout: o.LinkTimeout,
 		ResendUnconfirmed: o.ResendUnconfirmed, Go: nc.background, FindRequest: nc.replies.findRequest,
+		Msgs: &nc.OutMsgs, Bytes: &nc.OutBytes,
 	})
 	nc.routes.init(nc)
 	nc.replies.init(nc)
@@ -149,7 +151,7 @@ func (nc *Conn) install(l *link) {
 		return
 	}
 	if nc.Status() != CONNECTING {
-		nc.reconnects.Add(1)
+		atomic.AddUint64(&nc.Reconnects, 1)
 	}
 	kind := eventReconnected
 	if nc.lastLink == nil {

@@ -216,3 +216,13 @@ func TestErrorAfterTheClosedHandlerIsLogged(t *testing.T) {
 	})
 	require.Contains(t, out.String(), "too late")
 }
+
+func TestALibraryCanReportThroughTheConnection(t *testing.T) {
+	t.Parallel()
+	nc := direct(t)
+	sub := must(nc.SubscribeSync("a"))
+	nc.ReportError(nil, nil)
+	nc.ReportError(sub, io.ErrShortWrite)
+	require.Equal(t, io.ErrShortWrite, nc.LastError())
+	require.Equal(t, []testkit.Report{{Sub: sub, Err: io.ErrShortWrite}}, nc.Finish(t))
+}

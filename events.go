@@ -81,6 +81,15 @@ func (nc *Conn) report(sub *Subscription, err error) {
 	}
 }
 
+// ReportError sends err to the ErrorHandler and [Conn.LastError], in order with the
+// connection's own events. It is for libraries that build on a connection, and never
+// blocks. sub may be nil.
+func (nc *Conn) ReportError(sub *Subscription, err error) {
+	if nc != nil && err != nil {
+		nc.report(sub, err)
+	}
+}
+
 func (nc *Conn) reportLosses(losses []*LossError) {
 	for _, loss := range losses {
 		nc.lost.Add(uint64(loss.count()))

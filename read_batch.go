@@ -3,6 +3,7 @@ package hawser
 import (
 	"math"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/slab"
@@ -123,8 +124,8 @@ func (batch *readBatch) deliverSlot(slot *routeSlot) {
 
 func (batch *readBatch) count() {
 	if batch.msgs > 0 {
-		batch.nc.inMsgs.Add(batch.msgs)
-		batch.nc.inBytes.Add(batch.bytes)
+		atomic.AddUint64(&batch.nc.InMsgs, batch.msgs)
+		atomic.AddUint64(&batch.nc.InBytes, batch.bytes)
 		batch.msgs, batch.bytes = 0, 0
 	}
 }

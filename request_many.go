@@ -167,9 +167,9 @@ func (nc *Conn) linkNumber() uint64 {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
 	if nc.link == nil {
-		return nc.reconnects.Load() + 1
+		return nc.reconnects() + 1
 	}
-	return nc.reconnects.Load()
+	return nc.reconnects()
 }
 
 // receive takes replies from readLoop.
@@ -179,7 +179,7 @@ func (g *multiReply) receive(list msgList) {
 	for m := list.pop(); m != nil; m = list.pop() {
 		switch {
 		case g.err != nil:
-		case g.nc.reconnects.Load() > g.link:
+		case g.nc.reconnects() > g.link:
 			g.err = ErrDisconnected // a call outlives a move, but replies may not
 		case m.isNoResponders():
 			g.err = ErrNoResponders

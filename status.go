@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -134,11 +135,13 @@ type Statistics struct {
 func (nc *Conn) Stats() Statistics {
 	out := nc.out.Stats()
 	return Statistics{
-		InMsgs: nc.inMsgs.Load(), InBytes: nc.inBytes.Load(),
+		InMsgs: atomic.LoadUint64(&nc.InMsgs), InBytes: atomic.LoadUint64(&nc.InBytes),
 		OutMsgs: out.Msgs, OutBytes: out.Bytes,
-		Reconnects: nc.reconnects.Load(),
+		Reconnects: nc.reconnects(),
 	}
 }
+
+func (nc *Conn) reconnects() uint64 { return atomic.LoadUint64(&nc.Reconnects) }
 
 // Health is a snapshot of a connection, for readiness probes and metrics.
 type Health struct {

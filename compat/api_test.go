@@ -29,7 +29,7 @@ var subpackages = []string{"", "/jetstream", "/micro"}
 // its channels, and the states of the parser.
 var (
 	leftOutFiles = []string{"enc.go", "netchan.go", "parser.go"}
-	leftOutNames = regexp.MustCompile(`^(\w+_ERR|STALE_CONNECTION|DefaultOptions|Conn\.Statistics|ErrChanArg)$`)
+	leftOutNames = regexp.MustCompile(`^(\w+_ERR|STALE_CONNECTION|DefaultOptions|ErrChanArg)$`)
 	// This lies in such a file, and stays.
 	keptNames = []string{"MAX_CONTROL_LINE_SIZE"}
 	// These constants describe the library itself.

@@ -123,7 +123,10 @@ func outcomes(t *testing.T, program, module string, arguments ...string) map[str
 		text, err := os.ReadFile(source)
 		require.NoError(t, err)
 		file := filepath.Join(folder, filepath.Base(source))
-		require.NoError(t, os.WriteFile(file, []byte(strings.ReplaceAll(string(text), ourModule, module)), 0o600))
+		if module != ourModule {
+			text = []byte(strings.NewReplacer(natsgoModule, module, ourModule, module).Replace(string(text)))
+		}
+		require.NoError(t, os.WriteFile(file, text, 0o600))
 		args = append(args, file)
 	}
 	all := map[string]string{}
@@ -203,7 +206,7 @@ func requireAlike(t *testing.T, theirs, ours map[string]string, deliberate map[s
 
 func TestMigrationPageAndScenariosNameTheSameDifferences(t *testing.T) {
 	var claimed []string
-	for _, claims := range []map[string]claim{deliberate, olderDeliberate} {
+	for _, claims := range []map[string]claim{deliberate, olderDeliberate, encodedDeliberate} {
 		for _, c := range claims {
 			claimed = append(claimed, c.row)
 		}

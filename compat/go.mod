@@ -6,6 +6,7 @@ require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.17
 	github.com/hawser/hawser v0.0.0
+	github.com/hawser/hawser/natsgo v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )
@@ -21,3 +22,5 @@ require (
 )
 
 replace github.com/hawser/hawser => ../
+
+replace github.com/hawser/hawser/natsgo => ../natsgo

@@ -86,7 +86,7 @@ func (w *Writer) NextBatch(l *Link, batch [][]byte) ([][]byte, bool) {
 	if l.crowded {
 		w.gatherLocked()
 	}
-	l.crowded, l.msgsTaken = w.msgs-l.msgsTaken > 1, w.msgs
+	l.crowded, l.msgsTaken = *w.config.Msgs-l.msgsTaken > 1, *w.config.Msgs
 	if l.stopped {
 		return nil, false
 	}

@@ -27,6 +27,9 @@ type Config struct {
 	FlusherTimeout, PingInterval, LinkTimeout     time.Duration
 	ResendUnconfirmed                             bool
 
+	// Msgs and Bytes count what is published, under the Writer's lock.
+	Msgs, Bytes *uint64
+
 	// Go runs a function on another goroutine, without blocking.
 	Go func(func())
 	// FindRequest returns the request that still waits on a reply subject, or nil.
@@ -52,8 +55,7 @@ type Writer struct {
 	// While these are positive, requests or all publishes wait as if the queue were full.
 	requestHolds, publishHolds int
 
-	msgs, bytes uint64
-	rtt         time.Duration
+	rtt time.Duration
 }
 
 // Init readies w, which has no link yet.
@@ -75,7 +77,7 @@ func (w *Writer) Stats() Stats {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	unsent := w.queue.Unsent()
-	return Stats{Msgs: w.msgs, Bytes: w.bytes, Unsent: unsent, Unconfirmed: w.queue.Retained() - unsent, RTT: w.rtt}
+	return Stats{Msgs: *w.config.Msgs, Bytes: *w.config.Bytes, Unsent: unsent, Unconfirmed: w.queue.Retained() - unsent, RTT: w.rtt}
 }
 
 // ServerLimits is what a server's INFO says that it accepts.
@@ -212,8 +214,8 @@ func (w *Writer) checkLocked(p *wire.Pub, argsLen int, r *Request) error {
 
 func (w *Writer) appendPubLocked(p *wire.Pub, size int) {
 	p.Append(w.extendLocked(size))
-	w.msgs++
-	w.bytes += uint64(p.PayloadLen())
+	*w.config.Msgs++
+	*w.config.Bytes += uint64(p.PayloadLen())
 }
 
 // extendLocked makes room for one frame, which the caller must append before it
