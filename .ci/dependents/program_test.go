@@ -30,7 +30,7 @@ func check(err error) {
 }
 
 func TestLibrariesRunOnTheSwitchedConnection(t *testing.T) {
-	nc := must(nats.Connect(hawsertest.NewServer(t, hawsertest.JetStream()).URL()))
+	nc := must(nats.Connect(hawsertest.NewServer(t, hawsertest.JetStream()).URL(), nats.UseOldRequestStyle())) // as jsm demands
 	var _ *hawser.Conn = nc
 
 	manager := must(jsm.New(nc, jsm.WithTimeout(time.Minute)))
