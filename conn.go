@@ -47,6 +47,8 @@ type Conn struct {
 	info     atomic.Pointer[ServerInfo] // from the latest link; never nil
 	wantsTLS atomic.Bool                // never turns false again
 	lost     atomic.Uint64
+	expired  atomic.Uint64
+	rejected atomic.Uint64
 	dropped  atomic.Uint64
 
 	mu        sync.Mutex
@@ -137,6 +139,9 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc.events.init(nc)
 	nc.coreHolder = core.Hold(coreConn{nc})
 	nc.handlerHost = handler.NewHost(func(h handler.Func[*Msg], s handleSettings) (handler.Handler[*Msg], error) {
+		if s.Follows {
+			return nc.readyHandler(OpFollow, h, s)
+		}
 		return nc.readyHandler(OpWork, h, s)
 	})
 	return nc

@@ -17,12 +17,14 @@ func (s *Subscription) receive(list msgList) {
 		return
 	}
 	s.route.dropping = s.route.dropping && s.pending.count > 0
-	if s.ch == nil && s.withinLimitsLocked(list.tally) {
+	if s.ch == nil && s.admission == nil && s.withinLimitsLocked(list.tally) {
 		s.pending.pushAll(list)
 		s.setSlowLocked(false)
 	} else {
 		for m := list.pop(); m != nil; m = list.pop() {
-			s.setSlowLocked(!s.acceptLocked(m))
+			if s.admission == nil || s.admitLocked(m) {
+				s.setSlowLocked(!s.acceptLocked(m))
+			}
 		}
 	}
 	s.checkQuotaLocked()

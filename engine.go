@@ -73,14 +73,66 @@ func (c coreConn) Send(subject, reply string, data []byte) error {
 }
 
 func (c coreConn) Request(ctx context.Context, m core.Msg, quiet bool) (core.Msg, error) {
-	if !quiet {
-		return forEngine(c.nc.RequestMsgWithContext(ctx, toSend(&m)))
+	if quiet {
+		return c.request(ctx, &m, byLibrary, nil)
 	}
-	if err := ctx.Err(); err != nil {
-		return core.Msg{}, err
+	return c.request(ctx, &m, byUser, nil)
+}
+
+func (c coreConn) Store(ctx context.Context, m core.Msg, refusal func([]byte) error) (core.Msg, error) {
+	return c.request(ctx, &m, byUser, refusal)
+}
+
+func (c coreConn) StoreOnLink(ctx context.Context, m core.Msg, refusal func([]byte) error) (core.Msg, error) {
+	return c.request(ctx, &m, onLink, refusal)
+}
+
+func (c coreConn) CallOnLink(ctx context.Context, m core.Msg, done func(core.Msg, error)) (started core.Call, err error) {
+	send := func(ctx context.Context, m *Msg) (err error) {
+		if started == nil { // once, whatever a middleware does
+			started, err = c.start(&core.Msg{Subject: m.Subject, Header: core.Header(m.Header), Data: m.Data}, onLink, wait.Limit{Ctx: ctx}, done)
+		}
+		return err
 	}
-	return forEngine(c.nc.ask(ctx, toSend(&m), func(ctx context.Context, m *Msg) (*Msg, error) {
-		return c.nc.request(m, byLibrary, wait.Limit{Ctx: ctx})
+	if c.nc.outgoing == nil {
+		err = send(ctx, toSend(&m))
+	} else if err = c.nc.intercept(ctx, OpPublish, toSend(&m), send); err == nil && started == nil {
+		err = errReplyWithheld
+	}
+	if err != nil && started != nil {
+		started.Cancel()
+	}
+	return started, err
+}
+
+func (c coreConn) SendFrame(p *wire.Pub) error { return c.nc.out.PublishOnLink(p) }
+
+func (coreConn) LossError(unconfirmed, unsent []core.Msg, cause error) error {
+	loss := &LossError{Err: cause}
+	for i := range unconfirmed {
+		loss.Unconfirmed = append(loss.Unconfirmed, toSend(&unconfirmed[i]))
+	}
+	for i := range unsent {
+		loss.Unsent = append(loss.Unsent, toSend(&unsent[i]))
+	}
+	return loss
+}
+
+func (c coreConn) request(ctx context.Context, m *core.Msg, origin origin, refusal func([]byte) error) (core.Msg, error) {
+	switch {
+	case ctx == nil:
+		return core.Msg{}, ErrInvalidContext
+	case ctx.Err() != nil:
+		return core.Msg{}, ctx.Err()
+	case c.nc.outgoing == nil:
+		return forEngine(c.nc.request(toSend(m), origin, wait.Limit{Ctx: ctx}))
+	}
+	return forEngine(c.nc.interceptRequest(ctx, toSend(m), func(ctx context.Context, m *Msg) (*Msg, error) {
+		reply, err := c.nc.request(m, origin, wait.Limit{Ctx: ctx})
+		if err == nil && refusal != nil {
+			err = refusal(reply.Data)
+		}
+		return reply, err
 	}))
 }
 

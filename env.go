@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -13,6 +14,7 @@ import (
 // FromEnv configures the servers, credentials and TLS from the environment
 // variables of the nats command-line tool. An empty variable counts as unset.
 //
+//	NATS_CONTEXT              as for [FromCLIContext]; the other variables override it
 //	NATS_URL                  servers, in place of the url given to Connect
 //	NATS_USER, NATS_PASSWORD  as for [UserInfo]; a user alone is a token
 //	NATS_TOKEN                as for [Token]
@@ -28,7 +30,7 @@ import (
 // still take precedence over a password or token.
 //
 // The option fails with [ErrInvalidArg] on half a pair, on variables that
-// contradict each other, and on what only the tool can do: NATS_CONTEXT,
+// contradict each other, and on what only the tool can do:
 // NATS_SOCKS_PROXY, and references to secrets such as op:// or env://.
 func FromEnv() Option {
 	return func(o *Options) error {
@@ -60,7 +62,8 @@ var envVariables = []struct {
 	credential bool
 	option     func(value string) Option
 }{
-	{"NATS_URL", false, replaceServers},
+	{"NATS_CONTEXT", false, FromCLIContext},
+	{"NATS_URL", false, func(list string) Option { return replaceServers(list, "NATS_URL") }},
 	{"NATS_USER", true, func(user string) Option {
 		if password := os.Getenv("NATS_PASSWORD"); password != "" {
 			return UserInfo(user, password)
@@ -69,13 +72,7 @@ var envVariables = []struct {
 	}},
 	{"NATS_TOKEN", true, Token},
 	{"NATS_CREDS", true, func(path string) Option { return userInFiles(creds.File(trimFileScheme(path)).From("NATS_CREDS")) }},
-	{"NATS_NKEY", true, func(path string) Option {
-		option, err := nkeyInFile(creds.File(trimFileScheme(path)).From("NATS_NKEY"))
-		if err != nil {
-			return func(*Options) error { return err }
-		}
-		return option
-	}},
+	{"NATS_NKEY", true, func(path string) Option { return nkeyOption(creds.File(trimFileScheme(path)).From("NATS_NKEY")) }},
 	{"NATS_JWT", true, func(jwt string) Option {
 		return userInMemory("NATS_JWT", []byte(jwt), "NATS_SEED", []byte(os.Getenv("NATS_SEED")))
 	}},
@@ -85,13 +82,23 @@ var envVariables = []struct {
 	{"NATS_CA", false, func(path string) Option { return rootCAs(creds.File(path).From("NATS_CA")) }},
 }
 
-func replaceServers(list string) Option {
+func nkeyOption(seed creds.Source) Option {
+	return func(o *Options) error {
+		option, err := nkeyInFile(seed)
+		if err != nil {
+			return err
+		}
+		return option(o)
+	}
+}
+
+func replaceServers(list, from string) Option {
 	return func(o *Options) error {
 		if o.Url, o.Servers = "", serverpool.Split(list); len(o.Servers) == 0 {
-			return fmt.Errorf("%w: the list of servers is empty (from NATS_URL)", ErrInvalidArg)
+			return fmt.Errorf("%w: the list of servers is empty (from %s)", ErrInvalidArg, from)
 		}
 		if _, err := o.parseServers(); err != nil {
-			return fmt.Errorf("%w (from NATS_URL)", err)
+			return fmt.Errorf("%w (from %s)", err, from)
 		}
 		return nil
 	}
@@ -111,10 +118,8 @@ var secretReference = regexp.MustCompile(`^(?i:(?:op|nsc|env|file)://|data:)`)
 // checkEnv names variables in its errors, and never their values.
 func checkEnv() error {
 	isSet := func(name string) bool { return os.Getenv(name) != "" }
-	for _, name := range []string{"NATS_CONTEXT", "NATS_SOCKS_PROXY"} {
-		if isSet(name) {
-			return fmt.Errorf("%s is set, but only the nats tool supports it", name)
-		}
+	if isSet("NATS_SOCKS_PROXY") {
+		return errors.New("NATS_SOCKS_PROXY is set, but only the nats tool supports it")
 	}
 	for _, pair := range [][2]string{
 		{"NATS_PASSWORD", "NATS_USER"}, {"NATS_SEED", "NATS_JWT"}, {"NATS_CERT", "NATS_KEY"}, {"NATS_KEY", "NATS_CERT"},

@@ -77,7 +77,7 @@ func TestFromEnvRefusesWhatItCannotHonour(t *testing.T) {
 	user, pair := hawsertest.NewOperator(t).Issue(), hawsertest.NewAuthority(t).Issue()
 	key := string(must(os.ReadFile(pair.KeyFile)))
 	for want, e := range map[string]env{
-		"NATS_CONTEXT is set":                          {"CONTEXT": "prod"},
+		`context "prod" is not in`:                     {"CONTEXT": "prod"},
 		"NATS_SOCKS_PROXY is set":                      {"SOCKS_PROXY": "joe:secret@proxy"},
 		"NATS_PASSWORD is set without NATS_USER":       {"PASSWORD": "secret"},
 		"NATS_SEED is set without NATS_JWT":            {"SEED": user.Seed},

@@ -27,7 +27,7 @@ var (
 var (
 	ErrBadHeaderMsg       = core.ErrBadHeaderMsg
 	ErrBadQueueName       = errors.New("nats: invalid queue name")
-	ErrBadSubject         = errors.New("nats: invalid subject")
+	ErrBadSubject         = core.ErrBadSubject
 	ErrBadTimeout         = errors.New("nats: timeout invalid")
 	ErrInvalidArg         = core.ErrInvalidArg
 	ErrInvalidContext     = core.ErrInvalidContext

@@ -73,7 +73,7 @@ func Use(mw ...Middleware) HandleOption {
 // Handle is [Conn.Subscribe] for a handler that has a context and can fail.
 //
 // The context ends when the connection closes, which includes the passing of
-// [Conn.Shutdown]'s deadline. Neither the start of a drain nor Unsubscribe ends
+// [Conn.Shutdown]'s deadline; see also [PropagateDeadlines]. Neither the start of a drain nor Unsubscribe ends
 // it. Drains, [Conn.Barrier] and the subscription's closed handler wait for all
 // handlers that are running.
 //
@@ -102,11 +102,16 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	s.handler = func(m *Msg) {
 		asker := s.callerOf(m) // now, since the handler may change m
 		workers.Guard(func() {
-			if err := ready.Run(ready.Context, m); err != nil {
+			if err := s.runAdmitted(ready.Context, ready.Run, m); err != nil {
 				s.fail(asker, err)
 			}
 			asker.handlerReturned()
 		}, func() { asker.refuse(workers.ErrGoexit) })
+	}
+	if settings.MaxQueue != nil {
+		s.admission = &admission{bounded: true, queue: *settings.MaxQueue, places: max(settings.Concurrency, 1)}
+	} else if nc.opts.PropagateDeadlines {
+		s.admission = new(admission)
 	}
 	if settings.Concurrency > 1 || ready.Key != nil {
 		s.concurrent = newConcurrentDelivery(nc, s, max(settings.Concurrency, 1), ready.Key)

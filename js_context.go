@@ -33,7 +33,7 @@ func (nc *Conn) JetStream(opts ...JSOpt) (JetStreamContext, error) {
 	if err := option.ApplyMethod(&o, opts, JSOpt.configureJSContext); err != nil {
 		return nil, err
 	}
-	c := api.New(coreConn{nc}, cmp.Or(o.prefix, api.DefaultPrefix), jsErrors)
+	c := api.New(coreConn{nc}, cmp.Or(o.prefix, nc.apiPrefix()), jsErrors)
 	c.Timeout, c.Dialect = cmp.Or(max(o.timeout, 0), c.Timeout), max(o.dialect, api.DialectOlder)
 	c.OnRequest = o.trace.RequestSent
 	if received := o.trace.ResponseReceived; received != nil {
@@ -147,4 +147,10 @@ func orNil[I any](made I, err error) (none I, _ error) {
 		return none, err
 	}
 	return made, nil
+}
+
+// apiPrefix returns the start of API subjects for a call that names no JetStream.
+func (nc *Conn) apiPrefix() string {
+	prefix, _ := api.Prefix(nc.Opts.JetStreamDomain, nc.Opts.JetStreamAPIPrefix) // Connect has checked them
+	return prefix
 }

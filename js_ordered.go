@@ -122,6 +122,9 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	if err != nil {
 		return nil, err
 	}
+	if cfg.Domain == "" && cfg.APIPrefix == "" {
+		prefix = nc.apiPrefix()
+	}
 	feed := consume.FeedConfig{Heartbeat: cfg.Heartbeat}
 	feed.Stream, feed.Subjects, feed.Start, feed.HeadersOnly = cfg.Stream, cfg.Subjects, cfg.Start.at, cfg.HeadersOnly
 	if cfg.OnReset != nil {

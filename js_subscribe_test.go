@@ -261,3 +261,16 @@ func TestAnOldServerKeepsTheDeliveriesThatItHasQueuedAtAnUnsubscribe(t *testing.
 		})
 	}
 }
+
+func TestLostAcksAreKeptApartFromLostMessages(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.store("s.a", 0, 1, 0)
+	m := must(must(r.js().SubscribeSync("s.a")).NextMsg(patience))
+	r.proxy.Swallow(hawsertest.ToServer)
+	require.NoError(t, errors.Join(m.Ack(), r.Publish("a", numbered(7, 0))))
+	testkit.Eventually(t, "they are written", func() bool { return r.Health().QueuedBytes == 0 })
+	r.proxy.Cut()
+	loss := testkit.AwaitType[*hawser.LossError](t, r.Client)
+	require.Equal(t, []int{7}, numbers(loss.Unconfirmed))
+	require.Equal(t, []*hawser.Msg{{Subject: m.Reply, Data: []byte("+ACK")}}, loss.Acks)
+}

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -21,19 +23,24 @@ import (
 type LossError struct {
 	Unconfirmed []*Msg // written to a link that then died: may or may not have arrived
 	Unsent      []*Msg // certainly did not arrive
+	Acks        []*Msg // of JetStream deliveries, which may come again. They need not be sent anew
 	Err         error  // the cause
 
 	size int // roughly the memory held
 }
 
 func (e *LossError) Error() string {
-	return fmt.Sprintf("nats: publishes lost (%d unconfirmed, %d unsent): %v", len(e.Unconfirmed), len(e.Unsent), e.Err)
+	acks := ""
+	if len(e.Acks) > 0 {
+		acks = fmt.Sprintf(", %d acks", len(e.Acks))
+	}
+	return fmt.Sprintf("nats: publishes lost (%d unconfirmed, %d unsent%s): %v", len(e.Unconfirmed), len(e.Unsent), acks, e.Err)
 }
 
 // Unwrap returns the cause.
 func (e *LossError) Unwrap() error { return e.Err }
 
-func (e *LossError) count() int { return len(e.Unconfirmed) + len(e.Unsent) }
+func (e *LossError) count() int { return len(e.Unconfirmed) + len(e.Unsent) + len(e.Acks) }
 
 func (e *LossError) add(f *wire.Frame, mayHaveArrived bool) {
 	m := &Msg{Subject: string(f.Subject), Reply: string(f.Reply), Data: bytes.Clone(f.Data)}
@@ -50,9 +57,12 @@ func (e *LossError) addFailedPublish(m *Msg, mayBeStored bool) {
 }
 
 func (e *LossError) put(m *Msg, mayHaveArrived bool) {
-	if mayHaveArrived {
+	switch {
+	case strings.HasPrefix(m.Subject, api.AckPrefix):
+		e.Acks = append(e.Acks, m)
+	case mayHaveArrived:
 		e.Unconfirmed = append(e.Unconfirmed, m)
-	} else {
+	default:
 		e.Unsent = append(e.Unsent, m)
 	}
 }

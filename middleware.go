@@ -22,7 +22,7 @@ type HandlerFunc func(ctx context.Context, msg *Msg) error
 type Middleware func(next HandlerFunc) HandlerFunc
 
 // Incoming wraps every [HandlerFunc] of the connection: those of [Conn.Handle],
-// of service endpoints and of JetStream workers, outside their own middleware.
+// of service endpoints and of JetStream workers and followers, outside their own middleware.
 // The first is outermost. A [MsgHandler] has no context, and is not wrapped.
 func Incoming(mw ...Middleware) Option {
 	return func(o *Options) error {
@@ -38,7 +38,8 @@ func Incoming(mw ...Middleware) Option {
 //
 // Middleware gets a copy of the message, with a Header of its own that is never
 // nil. It may change the copy, but not the bytes of its Data. Calling next sends
-// it and, for a request, waits for the first reply.
+// it and, for a request, waits for the first reply. A stream's refusal of a publish
+// comes back as an error.
 func Outgoing(mw ...Middleware) Option {
 	return func(o *Options) error {
 		o.outgoing = slices.Concat(o.outgoing, mw)
@@ -64,10 +65,11 @@ const (
 	OpRequest                      // a request and the wait for its reply
 	OpHandle                       // a message of the subscription msg.Sub
 	OpWork                         // a message from a stream; see Msg.Metadata
+	OpFollow                       // the same, for jetstream.Follow
 )
 
 func (op Operation) String() string {
-	return statusName(int(op), "none", "publish", "request", "handle", "work")
+	return statusName(int(op), "none", "publish", "request", "handle", "work", "follow")
 }
 
 type operationKey struct{}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/serverpool"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -145,7 +146,12 @@ type Options struct {
 	LameDuckModeHandler         ConnHandler
 	NoCallbacksAfterClientClose bool
 
+	PropagateDeadlines bool
 	incoming, outgoing []Middleware
+
+	// One of these may name the JetStream that is used where a call names none, as
+	// FromCLIContext does.
+	JetStreamDomain, JetStreamAPIPrefix string
 
 	// These are accepted but needless; their functions say why.
 	ReconnectOnFlusherError  bool
@@ -211,6 +217,9 @@ func (o *Options) complete() error {
 	o.SubChanLen = cmp.Or(o.SubChanLen, DefaultMaxChanLen)
 	o.MaxControlLine = cmp.Or(o.MaxControlLine, MAX_CONTROL_LINE_SIZE)
 	o.ReconnectBufSize = cmp.Or(o.ReconnectBufSize, DefaultReconnectBufSize)
+	if _, err := api.Prefix(o.JetStreamDomain, o.JetStreamAPIPrefix); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalidArg, err)
+	}
 	return cmp.Or(o.checkAuth(), o.checkWebSocket())
 }
 

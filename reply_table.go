@@ -20,6 +20,7 @@ const (
 	byUser       origin = iota
 	byLibrary           // its caller reports a denial, so the ErrorHandler is spared it
 	inBackground        // as byLibrary, for clean-up: it neither waits for room nor minds a drain
+	onLink              // as byLibrary, and never sent on a later link
 )
 
 // A call is a request that awaits its reply.

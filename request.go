@@ -29,7 +29,7 @@ func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
 	}
 	timer := nc.timers.Start(timeout)
 	defer nc.timers.Stop(timer)
-	return nc.request(msg, byUser, wait.Limit{Expired: timer.C})
+	return nc.request(nc.withTimeLeft(msg, timeout), byUser, wait.Limit{Expired: timer.C})
 }
 
 // RequestWithContext is [Conn.Request] that waits until ctx ends.
@@ -49,7 +49,7 @@ func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, erro
 }
 
 func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
-	return nc.request(msg, byUser, wait.Limit{Ctx: ctx})
+	return nc.request(nc.withDeadlineOf(ctx, msg), byUser, wait.Limit{Ctx: ctx})
 }
 
 // A waiter is a call that a goroutine waits for. Waiters are pooled.
@@ -127,7 +127,7 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
-		c.inbox, c.request.Background = in, c.isBackground()
+		c.inbox, c.request.Background, c.request.OnLink = in, c.isBackground(), c.origin == onLink
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.

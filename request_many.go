@@ -94,7 +94,7 @@ func (nc *Conn) requestMany(ctx context.Context, msg *Msg, opts []RequestManyOpt
 	reply, err := nc.ask(ctx, msg, func(ctx context.Context, m *Msg) (*Msg, error) {
 		g.close() // middleware may try again
 		g = newMultiReply(nc)
-		return g.begin(ctx, m)
+		return g.begin(ctx, nc.withDeadlineOf(ctx, m))
 	})
 	if err != nil {
 		return err

@@ -107,6 +107,7 @@ func isRequest(reply string) bool { return reply != "" && !strings.HasPrefix(rep
 type caller struct {
 	sub      *Subscription
 	reply    string
+	deadline time.Time // zero for none; see PropagateDeadlines
 	answered atomic.Bool
 	returned atomic.Bool           // the handler has
 	unsent   atomic.Pointer[error] // why the latest reply failed

@@ -155,6 +155,9 @@ type Health struct {
 
 	Lost    uint64 // since Connect: publishes in a LossError, denied ones, and async JetStream ones that failed
 	Dropped uint64 // received messages that a slow subscription or an unfinished drain discarded
+
+	Expired  uint64 // requests that were skipped, since their callers had given up; see PropagateDeadlines
+	Rejected uint64 // requests that MaxQueue has answered
 }
 
 // Health returns a snapshot of the connection. It does no I/O.
@@ -165,7 +168,7 @@ func (nc *Conn) Health() Health {
 	h := Health{
 		Status: nc.Status(), RTT: out.RTT,
 		QueuedBytes: out.Unsent, UnconfirmedBytes: out.Unconfirmed,
-		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(),
+		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(), Expired: nc.expired.Load(), Rejected: nc.rejected.Load(),
 	}
 	if l := nc.lastLink; l != nil {
 		heard := l.LastHeard() // first, or it could be later than now

@@ -46,6 +46,7 @@ type Subscription struct {
 	handler    MsgHandler
 	byHandle   bool                // Conn.Handle has made it
 	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
+	admission  *admission          // if set, it looks at each message as it arrives
 	observer   *observer           // if set, a service follows the subscription
 	ch         chan *Msg
 	ready      chan struct{} // tells one caller of NextMsg to look again

@@ -3,9 +3,12 @@ package hawser
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
+	"regexp"
+	"slices"
 
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/option"
@@ -22,23 +25,55 @@ type Codec interface {
 // CodecOption configures [Typed] and [Call].
 type CodecOption func(*codecSettings)
 
-type codecSettings struct{ codec Codec }
+type codecSettings struct {
+	codec  Codec
+	header Header
+}
 
 // WithCodec replaces the default, which is JSON as package encoding/json has it.
 func WithCodec(codec Codec) CodecOption { return func(s *codecSettings) { s.codec = codec } }
+
+// WithHeader adds headers to the request of [Call], or to each reply of [Typed].
+func WithHeader(header Header) CodecOption {
+	return func(s *codecSettings) {
+		if s.header == nil {
+			s.header = Header{}
+		}
+		for key, values := range header {
+			s.header[key] = slices.Concat(s.header[key], values)
+		}
+	}
+}
+
+type msgKey struct{}
+
+// MsgOf returns the message that a [Typed] function was called for, or nil.
+func MsgOf(ctx context.Context) *Msg {
+	m, _ := ctx.Value(msgKey{}).(*Msg)
+	return m
+}
+
+// ErrAnsweredByStream says that a stream has answered a [Call], in place of a service.
+var ErrAnsweredByStream = errors.New("nats: a stream captures the subject, and has answered in place of a service")
+
+// streamAck matches the start of a stream's reply to a publish.
+var streamAck = regexp.MustCompile(`^\{(?:"error":\{"code":\d+,.*\},)?"stream":"[^"]+", ?(?:"domain":"[^"]+", ?)?"seq": ?\d+[,}]`)
+
+// serviceReplyHeader marks a service's reply that looks like such an ack, which has no headers.
+const serviceReplyHeader = "Hawser-Service-Reply"
 
 type jsonCodec struct{}
 
 func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
 func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
 
-func chooseCodec(opts []CodecOption) (Codec, error) {
-	settings := codecSettings{jsonCodec{}}
+func applyCodecOptions(opts []CodecOption) (codecSettings, error) {
+	settings := codecSettings{codec: jsonCodec{}}
 	option.Each(&settings, opts)
 	if settings.codec == nil {
-		return nil, fmt.Errorf("%w: WithCodec needs a codec", ErrInvalidArg)
+		return settings, fmt.Errorf("%w: WithCodec needs a codec", ErrInvalidArg)
 	}
-	return settings.codec, nil
+	return settings, nil
 }
 
 // Typed makes a handler that decodes each message for f, and answers a request
@@ -47,29 +82,33 @@ func chooseCodec(opts []CodecOption) (Codec, error) {
 // A payload that does not decode never reaches f. The error wraps a [ServiceError]
 // of code 400, which quotes the codec's complaint, and a JetStream worker takes it
 // as permanent. If Req is a pointer, it is never nil; if it is struct{}, the
-// payload may be empty.
+// payload may be empty. [MsgOf] gives f the message itself.
 func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...CodecOption) HandlerFunc {
 	if f == nil {
 		return nil // for Handle to refuse
 	}
-	codec, err := chooseCodec(opts)
+	settings, err := applyCodecOptions(opts)
 	if err != nil {
 		return func(context.Context, *Msg) error { return err }
 	}
 	return func(ctx context.Context, msg *Msg) error {
-		req, err := decode[Req](codec, msg.Data)
+		req, err := decode[Req](settings.codec, msg.Data)
 		if err != nil {
 			return &handler.Undecodable{Err: &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}}
 		}
-		resp, err := f(ctx, req)
+		resp, err := f(context.WithValue(ctx, msgKey{}, msg), req)
 		if err != nil || !isRequest(msg.Reply) {
 			return err
 		}
-		data, err := codec.Marshal(resp)
+		data, err := settings.codec.Marshal(resp)
 		if err != nil {
 			return fmt.Errorf("nats: cannot encode the reply: %w", err)
 		}
-		return msg.Respond(data)
+		reply := &Msg{Header: settings.header, Data: data}
+		if len(reply.Header) == 0 && streamAck.Match(data) {
+			reply.Header = Header{serviceReplyHeader: {"1"}}
+		}
+		return msg.RespondMsg(reply)
 	}
 }
 
@@ -77,18 +116,19 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 // the type of the reply need be named: Call[Quote](ctx, nc, "quote", order).
 //
 // An error reply is returned as a [*ServiceError], which [Outgoing] middleware
-// sees too. Otherwise it fails as [Conn.RequestWithContext] does.
+// sees too. A stream's ack gives [ErrAnsweredByStream], unless Resp has fields for it.
+// Otherwise it fails as [Conn.RequestWithContext] does.
 func Call[Resp, Req any](ctx context.Context, nc *Conn, subject string, req Req, opts ...CodecOption) (Resp, error) {
 	var none Resp
-	codec, err := chooseCodec(opts)
+	settings, err := applyCodecOptions(opts)
 	if err != nil {
 		return none, err
 	}
-	request := &Msg{Subject: subject}
+	request := &Msg{Subject: subject, Header: settings.header}
 	if err := nc.checkSend(ctx, request); err != nil {
 		return none, err
 	}
-	if request.Data, err = codec.Marshal(req); err != nil {
+	if request.Data, err = settings.codec.Marshal(req); err != nil {
 		return none, fmt.Errorf("nats: cannot encode the request to %q: %w", subject, err)
 	}
 	reply, err := nc.ask(ctx, request, func(ctx context.Context, m *Msg) (*Msg, error) {
@@ -104,11 +144,19 @@ func Call[Resp, Req any](ctx context.Context, nc *Conn, subject string, req Req,
 	if err != nil {
 		return none, err
 	}
-	resp, err := decode[Resp](codec, reply.Data)
+	resp, err := decode[Resp](settings.codec, reply.Data)
+	if len(reply.Header) == 0 && streamAck.Match(reply.Data) && (err != nil || isZero(resp)) {
+		return none, fmt.Errorf("%w: %q got %s", ErrAnsweredByStream, subject, reply.Data)
+	}
 	if err != nil {
 		return none, fmt.Errorf("nats: cannot decode the reply from %q: %w", subject, err)
 	}
 	return resp, nil
+}
+
+func isZero[T any](v T) bool {
+	value := reflect.Indirect(reflect.ValueOf(&v).Elem())
+	return value.IsZero()
 }
 
 func decode[T any](codec Codec, data []byte) (v T, err error) {

@@ -69,3 +69,19 @@ func TestCallSaysWhatFailed(t *testing.T) {
 	require.Equal(t, hawser.ErrNoResponders, errOf(hawser.Call[int](ctx, nc.Conn, "nobody", 1)))
 	require.Equal(t, hawser.ErrInvalidConnection, errOf(hawser.Call[int](ctx, nil, "echo", 1)))
 }
+
+func TestCallKnowsAStreamFromAService(t *testing.T) {
+	r := newStreamRig(t, `,"max_msg_size":10`)
+	type receipt struct{ Number int }
+	ctx := testkit.Context(t)
+	for _, request := range []string{"", "too large for the stream"} {
+		require.ErrorIs(t, errOf(hawser.Call[receipt](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[*receipt](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[struct{}](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[int](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+	}
+	require.Equal(t, "S", must(hawser.Call[hawser.PubAck](ctx, r.Conn, "s.a", 1)).Stream)
+
+	must(r.Handle("store", hawser.Typed(func(context.Context, int) (hawser.PubAck, error) { return hawser.PubAck{Stream: "S", Sequence: 1}, nil })))
+	must(hawser.Call[struct{}](ctx, r.Conn, "store", 1))
+}

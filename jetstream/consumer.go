@@ -63,6 +63,18 @@ type ConsumeContext interface {
 	Closed() <-chan struct{}
 }
 
+// ConsumeErr says why Consume or [Work] has ended, once its Closed channel is closed: such
+// as [ErrConsumerDeleted], [hawser.ErrConnectionDraining] or [ErrConnectionClosed]. It is
+// nil until then, and after Stop, Drain or [StopAfter].
+//
+// A wrapper or a mock takes part by having a method Err() error.
+func ConsumeErr(c ConsumeContext) error {
+	if ended, ok := c.(interface{ Err() error }); ok {
+		return ended.Err()
+	}
+	return nil
+}
+
 // MessagesContext iterates over the messages of a consumer. It is safe for
 // concurrent use. The connection's Shutdown waits until its buffer has been read,
 // and the last message has been acknowledged or Next is called again.

@@ -103,6 +103,29 @@ const (
 	JSErrCodeScheduleSourceInvalid    ErrorCode = 10203
 )
 
+// Codes about atomic batches; see [PublishBatch].
+const (
+	JSErrCodeAtomicPublishDisabled          ErrorCode = 10174
+	JSErrCodeAtomicPublishMissingSeq        ErrorCode = 10175
+	JSErrCodeAtomicPublishIncompleteBatch   ErrorCode = 10176 // it had a gap, or timed out
+	JSErrCodeAtomicPublishUnsupportedHeader ErrorCode = 10177
+	JSErrCodeAtomicPublishInvalidBatchID    ErrorCode = 10179
+	JSErrCodeMirrorWithAtomicPublish        ErrorCode = 10198
+	JSErrCodeAtomicPublishTooLargeBatch     ErrorCode = 10199
+	JSErrCodeAtomicPublishInvalidCommit     ErrorCode = 10200
+	JSErrCodeAtomicPublishDuplicateMessage  ErrorCode = 10201
+	JSErrCodeAtomicPublishTooManyInflight   ErrorCode = 10210
+)
+
+// Codes about fast ingest; see [BulkPublisher].
+const (
+	JSErrCodeBatchPublishDisabled        ErrorCode = 10205
+	JSErrCodeBatchPublishInvalidPattern  ErrorCode = 10206
+	JSErrCodeBatchPublishInvalidBatchID  ErrorCode = 10207
+	JSErrCodeBatchPublishUnknownBatchID  ErrorCode = 10208
+	JSErrCodeBatchPublishTooManyInflight ErrorCode = 10211
+)
+
 // Codes about consumers.
 const (
 	JSErrCodeConsumerCreate            ErrorCode = 10012 // the description has the reason
@@ -153,6 +176,8 @@ var errs = &api.Errors{
 	InvalidJSAck: ErrInvalidJSAck, NoStreamResponse: ErrNoStreamResponse,
 	AsyncPublishTimeout: ErrAsyncPublishTimeout, JetStreamPublisherClosed: ErrJetStreamPublisherClosed,
 	TooManyStalledMsgs:  ErrTooManyStalledMsgs,
+	BatchOutcomeUnknown: ErrBatchOutcomeUnknown, BatchSpansStreams: ErrBatchSpansStreams,
+	BulkPublisherClosed: ErrBulkPublisherClosed, TooManyLosses: ErrTooManyLosses,
 	InvalidConsumerName: ErrInvalidConsumerName, ConsumerNotFound: ErrConsumerNotFound,
 	ConsumerCreationResponseEmpty: ErrConsumerCreationResponseEmpty,
 	ConsumerResetResponseEmpty:    ErrConsumerResetResponseEmpty, ConsumerInvalidReset: ErrConsumerInvalidReset,

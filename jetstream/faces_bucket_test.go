@@ -62,7 +62,7 @@ var bucketCases = map[string]func(*testing.T, *setting){
 		keys, cutShort := s.listKeys(s.ctx)
 		testkit.Receive(t, keys)
 		s.Close()
-		for range keys { //nolint:revive // until it is closed
+		for range keys { // until it is closed
 		}
 		require.ErrorIs(t, cutShort(), hawser.ErrConnectionClosed)
 	},

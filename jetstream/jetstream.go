@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,8 +80,8 @@ func WithClientTrace(ct *ClientTrace) JetStreamOpt {
 	}
 }
 
-// New returns the JetStream of nc's account. It sends nothing, so it does not
-// find out whether the server runs JetStream.
+// New returns the JetStream of nc's account, or the one that [hawser.FromCLIContext] has
+// named. It sends nothing, so it does not find out whether the server runs JetStream.
 func New(nc *hawser.Conn, opts ...JetStreamOpt) (JetStream, error) {
 	return newClient(nc, JetStreamOptions{}, opts)
 }
@@ -126,7 +127,10 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	if nc == nil {
 		return nil, hawser.ErrInvalidConnection
 	}
-	options.DefaultTimeout = api.DefaultTimeout
+	if options.Domain == "" && options.APIPrefix == "" {
+		options.Domain, options.APIPrefix = nc.Opts.JetStreamDomain, nc.Opts.JetStreamAPIPrefix
+	}
+	options.DefaultTimeout = cmp.Or(options.DefaultTimeout, api.DefaultTimeout)
 	if err := option.Apply(&options, opts); err != nil {
 		return nil, err
 	}
@@ -139,6 +143,24 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 		c.OnRequest, c.OnReply = options.ClientTrace.onRequest, options.ClientTrace.onReply
 	}
 	return &client{nc, options, c, &consume.Client{Client: c}, publish.NewWindow(c, options.async.Options)}, nil
+}
+
+// clientOf returns js, or for a user's wrapper a client with its connection and options.
+func clientOf(ctx context.Context, js JetStream) (*client, error) {
+	switch {
+	case ctx == nil:
+		return nil, hawser.ErrInvalidContext
+	case js == nil:
+		return nil, hawser.ErrInvalidConnection
+	}
+	if own, ok := js.(*client); ok {
+		return own, nil
+	}
+	made, err := newClient(js.Conn(), js.Options(), nil)
+	if err != nil {
+		return nil, err
+	}
+	return made.(*client), nil
 }
 
 func (ct *ClientTrace) onRequest(subject string, body []byte) {

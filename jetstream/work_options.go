@@ -18,6 +18,7 @@ type workOpts struct {
 	handling      handler.Settings[*hawser.Msg]
 	backoff       []time.Duration
 	onLastFailure func(context.Context, *hawser.Msg, error)
+	letters       *deadLetters // nil without WorkDeadLetter
 	group         PullPriorityGroup
 }
 
@@ -42,6 +43,9 @@ func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 		if err := option.Apply(&o.handling, opts); err != nil {
 			return err
 		}
+		if o.handling.MaxQueue != nil {
+			return errs.Option("MaxQueue does not apply to Work: messages wait in their stream")
+		}
 		if o.handling.Queue != "" {
 			return errs.Option("InQueue does not apply to Work: workers share by using the same consumer")
 		}
@@ -62,10 +66,14 @@ func WorkBackoff(pauses ...time.Duration) WorkOpt {
 	})
 }
 
-// WorkOnLastFailure calls hook with a message that has failed and will not come
-// again, since the error is [Permanent] or the consumer's MaxDeliver is reached.
-// It runs in the handler's place, before the server is told. It cannot see a
-// last delivery that no handler finished, as when the process dies.
+// WorkOnLastFailure calls hook with a message that has failed and will not come again,
+// since the error is [Permanent] or the last delivery is reached. It runs before the server
+// is told, and after any dead letter is stored. Its context has the values that the
+// handler's had, such as the trace, and ends when the connection closes.
+//
+// It is for logs and alerts, and cannot promise to be called once: not at all if the
+// process dies in the last delivery, and twice if the server does not hear the outcome.
+// The message is given up whatever the hook does. To keep it, use [WorkDeadLetter].
 func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error)) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if hook == nil {

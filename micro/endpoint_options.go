@@ -97,6 +97,18 @@ func WithEndpointConcurrency(n int) EndpointOpt {
 	}
 }
 
+// WithEndpointMaxQueue answers a request at once with a 503 if n others are waiting.
+// That counts as an error in the endpoint's stats; see [hawser.MaxQueue].
+func WithEndpointMaxQueue(n int) EndpointOpt {
+	return func(o *endpointOpts) error {
+		if n < 0 {
+			return invalid("the queue of an endpoint cannot be negative")
+		}
+		o.handling = append(o.handling, hawser.MaxQueue(n))
+		return nil
+	}
+}
+
 // WithEndpointMiddleware wraps the endpoint's handler in mw, the first
 // outermost, inside the connection's [hawser.Incoming] middleware. The handler
 // finds the context that they pass on with [Context].

@@ -1,5 +1,6 @@
 // Package otel connects Hawser to OpenTelemetry: [Tracing] carries traces
-// through messages, and [Metrics] reports the health of a connection.
+// through messages, [Metrics] reports the health of a connection, and
+// [HandlerMetrics] measures its handlers.
 //
 // It is a module of its own, so that a program without it does not depend on
 // OpenTelemetry. Spans follow version 1.44.0 of the messaging conventions.

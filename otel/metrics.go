@@ -3,6 +3,7 @@ package otel
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -12,12 +13,13 @@ import (
 	"github.com/hawser/hawser"
 )
 
-// MetricsOption configures [Metrics].
+// MetricsOption configures [Metrics] and [HandlerMetrics].
 type MetricsOption func(*metricsConfig) error
 
 type metricsConfig struct {
 	provider metric.MeterProvider
 	attrs    []attribute.KeyValue
+	lags     []lagSource
 }
 
 // WithMeterProvider replaces the global provider.
@@ -57,6 +59,9 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		received      = in.counter("hawser.messages.received", "{message}", "Messages received")
 		lost          = in.counter("hawser.messages.lost", "{message}", "Publishes reported in a LossError")
 		dropped       = in.counter("hawser.messages.dropped", "{message}", "Received messages discarded unhandled")
+		expired       = in.counter("hawser.requests.expired", "{request}", "Requests skipped, since their callers had given up")
+		rejected      = in.counter("hawser.requests.rejected", "{request}", "Requests answered with 503, since too many waited")
+		lag           = in.gauge("hawser.consumer.lag", "{message}", "Messages that a consumer or follower has yet to finish")
 		sentBytes     = in.counter("hawser.io.sent", "By", "Headers and data published")
 		receivedBytes = in.counter("hawser.io.received", "By", "Headers and data received")
 		reconnects    = in.counter("hawser.connection.reconnects", "{reconnect}", "Links after the first")
@@ -70,7 +75,7 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		return nil, in.err
 	}
 	attrs := metric.WithAttributeSet(attribute.NewSet(c.attrs...))
-	registration, err := in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	registration, err := in.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		stats, health, links := nc.Stats(), nc.Health(), 0.0
 		if nc.IsConnected() {
 			links = 1
@@ -87,6 +92,11 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		o.ObserveFloat64(silence, health.SinceHeard.Seconds(), attrs)
 		o.ObserveFloat64(queued, float64(health.QueuedBytes), attrs)
 		o.ObserveFloat64(unconfirmed, float64(health.UnconfirmedBytes), attrs)
+		o.ObserveInt64(expired, int64(health.Expired), attrs)
+		o.ObserveInt64(rejected, int64(health.Rejected), attrs)
+		observeLags(ctx, c.lags, func(source lagSource, n uint64) {
+			o.ObserveFloat64(lag, float64(n), metric.WithAttributes(slices.Concat(c.attrs, source.attrs)...))
+		})
 		return nil
 	}, in.all...)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -13,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/jetstream"
 )
 
 // The conventions have no names for these.
@@ -35,6 +37,9 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 		ctx, span := t.tracer.Start(ctx, spanName(operation, template), trace.WithSpanKind(trace.SpanKindProducer),
 			trace.WithAttributes(semconv.MessagingOperationTypeSend), trace.WithAttributes(t.describe(operation, template, msg)...))
 		defer span.End()
+		if !t.intoBuckets && isBucketWrite(msg.Subject) {
+			return record(span, next(ctx, msg))
+		}
 		if msg.Header == nil { // an earlier middleware has put a message of its own in place
 			msg.Header = hawser.Header{}
 		}
@@ -46,12 +51,22 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 	}
 }
 
+// isBucketWrite also knows the subjects behind a domain or an API prefix.
+func isBucketWrite(subject string) bool {
+	return strings.Contains("."+subject, ".$KV.") || strings.Contains("."+subject, ".$O.")
+}
+
 func (t *tracing) incoming(next hawser.HandlerFunc) hawser.HandlerFunc {
 	return func(ctx context.Context, msg *hawser.Msg) error {
 		if t.ignored.match(msg.Subject) != "" {
 			return next(ctx, msg)
 		}
-		subscribed, stream, source := t.sourceOf(ctx, msg)
+		subscribed, meta, source := sourceOf(ctx, msg, t.isInbox)
+		stream := ""
+		if meta != nil {
+			stream = meta.Stream
+			source = append(source, sequenceKey.Int64(int64(meta.Sequence.Stream)), deliveriesKey.Int64(int64(meta.NumDelivered)))
+		}
 		template := cmp.Or(t.templates.match(msg.Subject), subscribed)
 		ctx = t.propagator.Extract(ctx, carrier(msg.Header))
 		// The conventions ask for a link to the sender. As the parent too, it keeps the trace whole.
@@ -64,28 +79,28 @@ func (t *tracing) incoming(next hawser.HandlerFunc) hawser.HandlerFunc {
 	}
 }
 
-// sourceOf tells of the subscription or the stream that delivered msg.
-func (t *tracing) sourceOf(ctx context.Context, msg *hawser.Msg) (subscribed, stream string, attrs []attribute.KeyValue) {
-	if hawser.OperationOf(ctx) == hawser.OpWork {
+// sourceOf tells of the subscription or the stream that delivered msg, in attributes of few values.
+func sourceOf(ctx context.Context, msg *hawser.Msg, isInbox func(string) bool) (subscribed string, meta *hawser.MsgMetadata, attrs []attribute.KeyValue) {
+	if op := hawser.OperationOf(ctx); op == hawser.OpWork || op == hawser.OpFollow {
 		meta, err := msg.Metadata()
 		if err != nil {
-			return "", "", nil
+			return "", nil, nil
 		}
-		return "", meta.Stream, []attribute.KeyValue{
-			semconv.MessagingConsumerGroupName(meta.Consumer), streamKey.String(meta.Stream),
-			sequenceKey.Int64(int64(meta.Sequence.Stream)), deliveriesKey.Int64(int64(meta.NumDelivered)),
+		if attrs = append(attrs, streamKey.String(meta.Stream)); op == hawser.OpWork { // a follower's consumers come and go
+			attrs = append(attrs, semconv.MessagingConsumerGroupName(meta.Consumer))
 		}
+		return "", meta, attrs
 	}
 	if msg.Sub == nil { // an earlier middleware has put a message of its own in place
-		return "", "", nil
+		return "", nil, nil
 	}
 	if msg.Sub.Queue != "" {
 		attrs = append(attrs, semconv.MessagingConsumerGroupName(msg.Sub.Queue))
 	}
-	if t.isInbox(msg.Sub.Subject) {
-		return "", "", attrs
+	if isInbox(msg.Sub.Subject) {
+		return "", nil, attrs
 	}
-	return msg.Sub.Subject, "", attrs
+	return msg.Sub.Subject, nil, attrs
 }
 
 func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attribute.KeyValue {
@@ -105,9 +120,13 @@ func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attrib
 	return attrs
 }
 
-func (t *tracing) isInbox(subject string) bool {
-	custom := t.inboxPrefix()
-	return strings.HasPrefix(subject, hawser.InboxPrefix) || custom != "" && strings.HasPrefix(subject, custom+".")
+// inboxTest may be called once all of a connection's options have been applied.
+func inboxTest(o *hawser.Options) func(subject string) bool {
+	prefix := sync.OnceValue(func() string { return o.InboxPrefix })
+	return func(subject string) bool {
+		custom := prefix()
+		return strings.HasPrefix(subject, hawser.InboxPrefix) || custom != "" && strings.HasPrefix(subject, custom+".")
+	}
 }
 
 // exportable mends text that a peer may have chosen. OTLP cannot encode a batch
@@ -132,6 +151,12 @@ func record(span trace.Span, err error) error {
 
 // errorType names the common failures, whose Go types would not tell them apart.
 func errorType(err error) attribute.KeyValue {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return semconv.ErrorTypeKey.String(strconv.Itoa(int(refusal.ErrorCode)))
+	}
+	if refusal, ok := errors.AsType[*hawser.APIError](err); ok {
+		return semconv.ErrorTypeKey.String(strconv.Itoa(int(refusal.ErrorCode)))
+	}
 	switch refusal, _ := errors.AsType[*hawser.ServiceError](err); {
 	case refusal != nil && refusal.Code != 0:
 		return semconv.ErrorTypeKey.String(strconv.Itoa(refusal.Code))

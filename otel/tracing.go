@@ -3,7 +3,6 @@ package otel
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
@@ -22,11 +21,12 @@ type tracing struct {
 	propagator  propagation.TextMapPropagator
 	templates   patterns
 	ignored     patterns
-	inboxPrefix func() string // "" for the default
+	intoBuckets bool
+	isInbox     func(subject string) bool
 }
 
 // Tracing gives a span to every send that has a context, and to every call of a
-// [hawser.HandlerFunc]: in Handle, in a micro endpoint or in a JetStream worker.
+// [hawser.HandlerFunc]: in Handle, in a micro endpoint, or in a JetStream worker or follower.
 // The trace travels in the W3C headers, written in lower case and read in any.
 // Sends without a context, such as Publish, Request and PublishAsync, carry none.
 //
@@ -35,15 +35,15 @@ type tracing struct {
 // gives one. A handler's span is named "process", and then the template, or else
 // the subject that was subscribed to or the stream.
 //
-// Calls to JetStream's API and to service discovery are not traced.
+// Calls to JetStream's API and to service discovery are not traced. A write to a
+// key-value bucket or an object store has a span, but no headers; see [WithBucketHeaders].
 func Tracing(opts ...TracingOption) hawser.Option {
 	return func(o *hawser.Options) error {
 		t := &tracing{
 			provider:   otel.GetTracerProvider(),
 			propagator: propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}),
 			ignored:    patterns{"$JS.>", "$SRV.>"},
-			// A later option may still set it.
-			inboxPrefix: sync.OnceValue(func() string { return o.InboxPrefix }),
+			isInbox:    inboxTest(o),
 		}
 		if err := apply(t, opts); err != nil {
 			return err
@@ -97,4 +97,13 @@ func WithSubjects(templates ...string) TracingOption {
 // span and no header. Use it for health checks, or a JetStream API prefix of your own.
 func WithoutSubjects(patterns ...string) TracingOption {
 	return func(t *tracing) error { return t.ignored.add(patterns) }
+}
+
+// WithBucketHeaders stores the trace's headers with each entry of a key-value bucket, and
+// with each object's info. They count against a bucket's MaxValueSize.
+func WithBucketHeaders() TracingOption {
+	return func(t *tracing) error {
+		t.intoBuckets = true
+		return nil
+	}
 }

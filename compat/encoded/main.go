@@ -1,5 +1,7 @@
 // Encoded uses and misuses the deprecated parts that only natsgo has, and prints what
 // happens. The test beside this folder runs it as it is, and again on nats.go.
+//
+//nolint:staticcheck // the deprecated parts are its subject
 package main
 
 import (

@@ -250,7 +250,7 @@ func consumers() {
 			return results(created.Config, again, less, more, info != nil, must(admin.ConsumerInfo("S", "WITHOUT")).Config)
 		})
 	}
-	for mode, opts := range sorted(map[string][]nats.JSOpt{"": nil, "legacy ": {nats.UseLegacyDurableConsumers()}}) {
+	for mode, opts := range sorted(map[string][]nats.JSOpt{"": nil, "legacy ": {nats.UseLegacyDurableConsumers()}}) { //nolint:gocritic // it begins a name
 		for name, cfg := range sorted(map[string]nats.ConsumerConfig{
 			"no name": {}, "no name and a filter": {FilterSubject: "s.a"}, "name": {Name: "C"}, "name and filter": {Name: "C", FilterSubject: "s.*"},
 			"durable": {Durable: "C"}, "durable and filter": {Durable: "C", FilterSubject: "s.a"}, "filter of all": {Durable: "C", FilterSubject: ">"},

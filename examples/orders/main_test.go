@@ -36,7 +36,7 @@ func (w *world) startProgram() *exec.Cmd {
 	require.NoError(w.t, err)
 	require.NoError(w.t, cmd.Start())
 	line, _ := bufio.NewReader(log).ReadString('\n')
-	require.True(w.t, strings.HasSuffix(line, "ready\n"), "the program said %q", line)
+	require.True(w.t, strings.Contains(line, " ready "), "the program said %q", line)
 	return cmd
 }
 

@@ -2,6 +2,12 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,16 +24,21 @@ var tea = Order{ID: "1", Customer: "ada", Item: "tea", Count: 2}
 // A world is a real server of the test's own, and a connection on which the
 // test plays the customers and the other services.
 type world struct {
-	t   *testing.T
-	ctx context.Context
-	url string
-	nc  *hawser.Conn
+	t    *testing.T
+	ctx  context.Context
+	url  string
+	nc   *hawser.Conn
+	shop *shop
 }
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
-	w := &world{t: t, url: hawsertest.NewServer(t, hawsertest.JetStream()).URL()}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	return worldAt(t, hawsertest.NewServer(t, hawsertest.JetStream()).URL())
+}
+
+func worldAt(t *testing.T, url string) *world {
+	w := &world{t: t, url: url}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	w.ctx, w.nc = ctx, w.connect()
 	return w
@@ -75,14 +86,34 @@ func (w *world) stream() jetstream.Stream {
 // openShop runs the service inside the test, with a catalog that has only tea.
 func openShop(t *testing.T) *world {
 	w := newWorld(t)
+	w.playCatalog()
+	w.shop = w.open(1)
+	return w
+}
+
+func (w *world) open(replicas int) *shop {
+	s, err := serve(w.ctx, w.connect(), replicas)
+	require.NoError(w.t, err)
+	return s
+}
+
+func isReady(s *shop) bool {
+	answer := httptest.NewRecorder()
+	s.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/", nil))
+	return answer.Code == http.StatusOK
+}
+
+func (w *world) eventually(what string, reached func() bool) {
+	require.Eventually(w.t, reached, time.Minute, 10*time.Millisecond, what)
+}
+
+func (w *world) playCatalog() {
 	w.play("catalog.price", hawser.Typed(func(_ context.Context, item string) (int, error) {
 		if item != "tea" {
 			return 0, &hawser.ServiceError{Code: 404, Description: "no such item"}
 		}
 		return 250, nil
 	}))
-	require.NoError(t, serve(w.ctx, w.connect()))
-	return w
 }
 
 func TestAnOrderIsStoredOnceAndShippedThoughTheWarehouseFailsAtFirst(t *testing.T) {
@@ -116,16 +147,96 @@ func TestABadOrderIsRefused(t *testing.T) {
 	require.Zero(t, w.stream().CachedInfo().State.Msgs)
 }
 
-func TestAnOrderThatCannotBeShippedIsKept(t *testing.T) {
+func TestAnOrderThatCannotBeShippedIsKeptAndCanBeSentBack(t *testing.T) {
 	w := openShop(t)
+	var mended atomic.Bool
 	w.play("warehouse.ship", hawser.Typed(func(context.Context, Order) (string, error) {
+		if mended.Load() {
+			return "parcel-1", nil
+		}
 		return "", &hawser.ServiceError{Code: 422, Description: "no address"}
 	}))
-	failed := w.watch("orders.failed")
+	failed, shipped := w.watch("orders.failed"), w.watch("orders.shipped")
 
 	_, err := w.place(tea)
 	require.NoError(t, err)
-	msg := failed()
-	require.Contains(t, msg.Header.Get("Reason"), "no address")
-	require.JSONEq(t, `{"id":"1","customer":"ada","item":"tea","count":2}`, string(msg.Data))
+	require.Contains(t, failed().Header.Get(jetstream.LetterErrorHeader), "no address")
+	mended.Store(true)
+	w.eventually("it is sent back", func() bool {
+		sent, err := hawser.Call[int](w.ctx, w.nc, "orders.redrive", struct{}{})
+		return err == nil && sent == 1
+	})
+	require.Equal(t, "1 parcel-1", string(shipped().Data))
+	total, err := hawser.Call[int](w.ctx, w.nc, "orders.total", Question{Customer: "ada", After: 2})
+	require.NoError(t, err)
+	require.Equal(t, 2, total)
+}
+
+func TestTheProbeGoesRedWhenTheWorkerEnds(t *testing.T) {
+	w := openShop(t)
+	w.eventually("it is ready", func() bool { return isReady(w.shop) })
+	require.NoError(t, w.stream().DeleteConsumer(w.ctx, "shipping"))
+	w.eventually("it is not ready", func() bool { return !isReady(w.shop) })
+}
+
+func TestTheProbeIsRedWhileTheProjectionLags(t *testing.T) {
+	w := openShop(t)
+	w.shop.totals.mu.Lock()
+	_, err := w.place(tea)
+	require.NoError(t, err)
+	require.False(t, isReady(w.shop))
+	w.shop.totals.mu.Unlock()
+	w.eventually("it is ready", func() bool { return isReady(w.shop) })
+}
+
+func TestEachOrderIsShippedOrKeptThoughTheClustersLeaderDies(t *testing.T) {
+	const count = 90
+	t.Parallel()
+	cluster := hawsertest.NewCluster(t, 3, hawsertest.JetStream())
+	w := worldAt(t, cluster.URL())
+	w.playCatalog()
+	var shipped sync.Map
+	w.play("warehouse.ship", hawser.Typed(func(_ context.Context, order Order) (string, error) {
+		if order.Count == 3 {
+			return "", &hawser.ServiceError{Code: 422, Description: "too heavy"}
+		}
+		shipped.Store(order.ID, true)
+		return "parcel", nil
+	}))
+	shops := []*shop{w.open(3), w.open(3)}
+
+	var last Receipt
+	for i := range count {
+		if i == count/2 {
+			require.NoError(t, cluster.Server(w.stream().CachedInfo().Cluster.Leader).Kill())
+		}
+		w.eventually("the order is taken", func() bool {
+			ctx, cancel := context.WithTimeout(w.ctx, 2*time.Second)
+			defer cancel()
+			var err error
+			last, err = hawser.Call[Receipt](ctx, w.nc, "orders.place", Order{ID: strconv.Itoa(i), Customer: "ada", Item: "tea", Count: 1 + i%3})
+			return err == nil
+		})
+	}
+	for _, s := range shops {
+		total, err := s.totals.ask(w.ctx, Question{Customer: "ada", After: last.Number})
+		require.NoError(t, err)
+		require.Equal(t, 2*count, total)
+		w.eventually("it is ready again", func() bool { return isReady(s) })
+	}
+	w.eventually("all are shipped or kept", func() bool {
+		sent := 0
+		for range shipped.Range {
+			sent++
+		}
+		ctx, cancel := context.WithTimeout(w.ctx, time.Second)
+		defer cancel()
+		letters, err := shops[0].js.Stream(ctx, "FAILED")
+		return err == nil && sent == 2*count/3 && letters.CachedInfo().State.Msgs == count/3
+	})
+
+	reports := w.watch("orders.report")
+	for !strings.HasSuffix(string(reports().Data), fmt.Sprint(" ", count)) {
+		t.Log("a report from before the last order")
+	}
 }

@@ -134,6 +134,10 @@ func newRound(t *testing.T, seed uint64) *round {
 		if !l.volatile() {
 			r.workloads = append(r.workloads, &objectLoad{round: r, layout: l}, &counterLoad{round: r, layout: l})
 		}
+		if server := r.cluster.Servers()[0]; l.storage == jetstream.FileStorage {
+			r.workloads = append(r.workloads, &leaderLoad{round: r, layout: l},
+				&eventLoad{round: r, layout: l, atomic: server.AtLeast("2.12.1"), fast: server.AtLeast("2.14")})
+		}
 	}
 	return r
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // ErrMoved is wrapped, with ErrDisconnected, in the end of a link-bound inbox
@@ -46,6 +48,8 @@ type Conn interface {
 	// Lose counts a publish that failed, and keeps it for Shutdown to return. Unless
 	// handed says that the program has it already, the ErrorHandler gets err.
 	Lose(m Msg, err error, mayBeStored, handed bool)
+	// LossError returns a *hawser.LossError that keeps the messages.
+	LossError(unconfirmed, unsent []Msg, cause error) error
 	// IsDeniedPublish reports whether err is the server's denial of a subject to publish to.
 	IsDeniedPublish(err error) bool
 
@@ -74,9 +78,18 @@ type Conn interface {
 	// Send publishes on the present link. The message is never queued for
 	// another, nor reported as lost.
 	Send(subject, reply string, data []byte) error
+	// SendFrame is Send for a message whose subjects and header are known to be valid.
+	SendFrame(*wire.Pub) error
 	// Request passes through the Outgoing middleware, and waits for the reply. If
 	// quiet is set, a denial goes to the caller alone.
 	Request(ctx context.Context, m Msg, quiet bool) (Msg, error)
+	// Store is Request for a publish to a stream. If there is middleware, it sees the
+	// error that refusal finds in the reply, and Store returns that.
+	Store(ctx context.Context, m Msg, refusal func(reply []byte) error) (Msg, error)
+	// StoreOnLink is Store that fails with its link, or without one.
+	StoreOnLink(ctx context.Context, m Msg, refusal func(reply []byte) error) (Msg, error)
+	// CallOnLink is Call that fails likewise. It passes through the middleware as a publish.
+	CallOnLink(ctx context.Context, m Msg, done func(Msg, error)) (Call, error)
 	// Call sends a request, and waits only for room in the queue, until ctx ends.
 	// Unless it fails, or the call is cancelled, done is called exactly once: with
 	// the reply, or the error that Request would return. done must not block.

@@ -21,6 +21,7 @@ var (
 	ErrMaxAccountConnectionsExceeded = errors.New("nats: maximum account active connections exceeded")
 	ErrMaxConnectionsExceeded        = errors.New("nats: server maximum connections exceeded")
 	ErrMaxControlLine                = errors.New("nats: maximum control line exceeded")
+	ErrBadSubject                    = errors.New("nats: invalid subject")
 	ErrMaxPayload                    = errors.New("nats: maximum payload exceeded")
 	ErrMaxSubscriptionsExceeded      = errors.New("nats: server maximum subscriptions exceeded")
 	ErrMissedHeartbeats              = errors.New("nats: the ordered consumer missed two heartbeats")

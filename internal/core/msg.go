@@ -31,3 +31,6 @@ func (h Header) Get(key string) string {
 	}
 	return ""
 }
+
+// TimeLeftHeader is hawser.TimeLeftHeader.
+const TimeLeftHeader = "Hawser-Time-Left"

@@ -34,6 +34,8 @@ type Settings[M any] struct {
 	Queue       string
 	Concurrency int            // 0 if not given
 	Key         func(M) string // nil if not given
+	MaxQueue    *int           // nil if not given
+	Follows     bool           // the messages are those of jetstream.Follow
 	Middleware  []func(Func[M]) Func[M]
 	Observer    *Observer[M] // nil unless a service listens
 }

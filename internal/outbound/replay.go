@@ -52,7 +52,9 @@ func (w *Writer) requeueLocked(old *outq.Queue, dropped Dropped, verdict func(*o
 			if r == nil {
 				continue // answered, or given up by its caller
 			}
-			if err := verdict(f); err == nil {
+			if r.OnLink {
+				dropped.FailRequest(string(f.Reply), core.ErrDisconnected)
+			} else if err := verdict(f); err == nil {
 				w.appendRawLocked(f.Raw)
 				r.span = w.queue.MarkNewest(len(f.Raw), outq.Request)
 			} else {

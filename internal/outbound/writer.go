@@ -122,6 +122,8 @@ func (lim frameLimits) check(argsLen, payloadLen int, hasHeader bool) error {
 type Request struct {
 	// Background marks clean-up, which neither waits for room nor minds Refuse.
 	Background bool
+	// OnLink fails the request with its link, where it would wait for the next.
+	OnLink bool
 
 	span outq.Span // of its frame; guarded by Writer.mu
 }
@@ -172,7 +174,7 @@ func (w *Writer) Withdraw(r *Request, unregister func() bool) bool {
 	return true
 }
 
-// PublishOnLink queues a small message of the library's own for the present link.
+// PublishOnLink queues a message for the present link; the caller bounds how many.
 // It never waits, and if the link ends the message is forgotten.
 func (w *Writer) PublishOnLink(p *wire.Pub) error {
 	argsLen := p.ArgsLen()
@@ -182,7 +184,7 @@ func (w *Writer) PublishOnLink(p *wire.Pub) error {
 	if w.link == nil {
 		return core.ErrDisconnected
 	}
-	if err := w.limits.check(argsLen, p.PayloadLen(), false); err != nil {
+	if err := w.limits.check(argsLen, p.PayloadLen(), len(p.Header) > 0); err != nil {
 		return err
 	}
 	w.appendPubLocked(p, size)
@@ -270,6 +272,9 @@ func (w *Writer) makeRoomLocked(p *wire.Pub, argsLen int, r *Request, limit wait
 		if err := w.awaitRoomLocked(p, argsLen, r, limit); err != nil {
 			return err
 		}
+	}
+	if w.link == nil && r != nil && r.OnLink {
+		return core.ErrDisconnected
 	}
 	if w.link == nil && !w.fitsOutageLocked(p.FrameLen(argsLen)) {
 		return core.ErrReconnectBufExceeded

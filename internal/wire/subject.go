@@ -1,6 +1,9 @@
 package wire
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // breaksLine marks the bytes that would end a field or a line early.
 var breaksLine = [256]bool{' ': true, '\t': true, '\r': true, '\n': true}
@@ -56,4 +59,26 @@ func IsLiteral(s string) bool {
 		}
 	}
 	return IsSubject(s)
+}
+
+// Matches reports whether a filter, which may have wildcards, covers a subject.
+func Matches(filter, subject string) bool {
+	for want := range strings.SplitSeq(filter, ".") {
+		if subject == "" {
+			return false
+		}
+		if want == ">" {
+			return true
+		}
+		var got string
+		if got, subject, _ = strings.Cut(subject, "."); want != "*" && want != got {
+			return false
+		}
+	}
+	return subject == ""
+}
+
+// MatchesAny is Matches for several filters.
+func MatchesAny(filters []string, subject string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool { return Matches(filter, subject) })
 }

@@ -31,6 +31,9 @@ type Client struct {
 	OnRequest func(subject string, body []byte)
 	OnReply   func(subject string, reply core.Msg)
 
+	// RefusalOf returns the error in the reply to a publish, or nil. It is bound once.
+	RefusalOf func(reply []byte) error
+
 	quiet   bool
 	backlog wait.Backlog // Conn.AwaitBacklog, bound once
 	level   *atomic.Pointer[knownLevel]
@@ -51,7 +54,10 @@ const (
 
 // New returns a Client that gives the errors of one face.
 func New(conn core.Conn, prefix string, errs *Errors) *Client {
-	return &Client{Conn: conn, Prefix: prefix, Timeout: DefaultTimeout, Err: errs, backlog: conn.AwaitBacklog, level: new(atomic.Pointer[knownLevel])}
+	return &Client{
+		Conn: conn, Prefix: prefix, Timeout: DefaultTimeout, Err: errs,
+		RefusalOf: errs.refusalOf, backlog: conn.AwaitBacklog, level: new(atomic.Pointer[knownLevel]),
+	}
 }
 
 // Quiet returns the client for an ordered subscription, which bounds its calls and

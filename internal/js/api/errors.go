@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ type Errors struct {
 	InvalidOption, InvalidSubject, InvalidJetStreamResponse, IncompleteList, JetStreamNotEnabled, JetStreamNotEnabledForAccount, BadRequest, ConnectionClosed error
 	StreamNameRequired, InvalidStreamName, StreamNotFound, StreamNameAlreadyInUse, MsgNotFound, MsgDeleteUnsuccessful                                         error
 	InvalidJSAck, NoStreamResponse, AsyncPublishTimeout, JetStreamPublisherClosed, TooManyStalledMsgs                                                         error
+	BatchOutcomeUnknown, BatchSpansStreams, BulkPublisherClosed, TooManyLosses                                                                                error
 	InvalidConsumerName, ConsumerNotFound, ConsumerCreationResponseEmpty, ConsumerResetResponseEmpty, ConsumerInvalidReset                                    error
 	ConsumerDeleted, ConsumerLeadershipChanged, ConsumerAlreadyConsuming, NotPullConsumer, ServerShutdown, PinIDMismatch                                      error
 	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed                                                                              error
@@ -38,6 +40,16 @@ func (e *Errors) Option(reason string) error { return fmt.Errorf("%w: %s", e.Inv
 // IsRefusal reports whether err is a server's answer.
 func (e *Errors) IsRefusal(err error) bool { return e.ToAPI(err) != nil }
 
+func (e *Errors) refusalOf(reply []byte) error {
+	if !bytes.Contains(reply, []byte(`"error"`)) {
+		return nil
+	}
+	if _, err := Decode[struct{}](e, reply); e.IsRefusal(err) {
+		return err
+	}
+	return nil
+}
+
 // HasCode reports whether err is a server's answer with one of the codes.
 func (e *Errors) HasCode(err error, codes ...uint16) bool {
 	refusal := e.ToAPI(err)
@@ -46,7 +58,7 @@ func (e *Errors) HasCode(err error, codes ...uint16) bool {
 
 // IsConflict reports whether a publish was refused for its expected sequence.
 func (e *Errors) IsConflict(err error) bool {
-	return e.HasCode(err, codeWrongLastSequence, codeWriteInFlight)
+	return e.HasCode(err, codeWrongLastSequence, CodeWriteInFlight)
 }
 
 // IsConsumerGone reports whether err is the server's word that a consumer is not there.
@@ -61,7 +73,7 @@ func (e *Errors) IsConsumerTaken(err error) bool {
 
 // IsUnavailable reports whether err says that the API does not answer at present.
 func (e *Errors) IsUnavailable(err error) bool {
-	return err == core.ErrNoResponders || err == context.DeadlineExceeded || e.HasCode(err, codeUnavailable, CodeJetStreamNotEnabled)
+	return err == core.ErrNoResponders || err == context.DeadlineExceeded || e.HasCode(err, CodeUnavailable, CodeJetStreamNotEnabled)
 }
 
 // WasUnheard reports whether a publish that failed with err reached no stream.
@@ -87,21 +99,29 @@ func Bare(err error, sentinels ...error) error {
 // Codes of the errors that the engine acts on.
 const (
 	codeBadRequest            = 10003
-	codeUnavailable           = 10008
+	CodeUnavailable           = 10008
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
 	codeWrongLastSequence     = 10071
 	CodeJetStreamNotEnabled   = 10076
 	codeConsumerAlreadyExists = 10105
+	CodeRollupFailed          = 10111
 	codeConsumerExists        = 10148
 	CodeInactiveTooLong       = 10153
 	CodeDuplicateInProcess    = 10158
-	codeWriteInFlight         = 10164
+	CodeWriteInFlight         = 10164
+	CodeBatchIncomplete       = 10176
+	CodeBatchHasDuplicate     = 10201
+	CodeFastDisabled          = 10205
+	CodeFastUnknown           = 10208
+	CodeTooManyBatches        = 10210
+	CodeTooManyFast           = 10211
 )
 
 // transientCodes are the errors whose cause passes by itself: no leader, a
-// stream or consumer offline, a write in flight, overload, no room just now.
-var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167}
+// stream or consumer offline, a write in flight, overload, no room just now, a batch
+// that was cut short.
+var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167, 10176, 10208, 10210, 10211}
 
 // A stream that discards new messages is full until some are consumed, expire or
 // are deleted. Only the description tells that from other failures to store.

@@ -14,6 +14,10 @@ import (
 // StreamSettings is the view of a stream's configuration.
 type StreamSettings struct {
 	Name              string
+	Subjects          []string
+	DenyDelete        bool          `json:"deny_delete"`
+	NoAck             bool          `json:"no_ack"`
+	Duplicates        time.Duration `json:"duplicate_window"`
 	MaxAge            time.Duration `json:"max_age"`
 	MaxMsgsPerSubject int64         `json:"max_msgs_per_subject"`
 	AllowDirect       bool          `json:"allow_direct"`

@@ -71,13 +71,14 @@ type Buffer struct {
 	unacked  *Msg  // the last that an Iterator returned, until it is acknowledged
 	endErr   error // why it ended, unless the application asked for that
 
-	dormant      bool // nothing is pulled before the first call of Next
-	running      bool // the handler is being called
-	dismissed    bool // the application has called Stop or Drain
-	stopped      bool
-	loopEnded    bool
-	ended        bool
-	connDraining bool
+	dormant       bool // nothing is pulled before the first call of Next
+	running       bool // the handler is being called
+	dismissed     bool // the application has called Stop or Drain
+	stopped       bool
+	loopEnded     bool
+	ended         bool
+	connDraining  bool
+	drainedByConn bool // before anything else had ended it
 }
 
 func (b *Buffer) init(parent context.Context, js *Client, consumer Consumer, r reader) {
@@ -181,7 +182,7 @@ type member Buffer
 func (m *member) ConnDraining() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.connDraining = true
+	m.connDraining, m.drainedByConn = true, m.drainCtx.Err() == nil
 	(*Buffer)(m).drainLocked()
 }
 

@@ -64,11 +64,14 @@ func (m *Msg) InProgress() error {
 }
 
 // DoubleAck is Ack that waits until the consumer has taken note.
-func (m *Msg) DoubleAck(ctx context.Context) error {
+func (m *Msg) DoubleAck(ctx context.Context) error { return m.Confirm(ctx, api.AckBody) }
+
+// Confirm settles the message with one of the bodies of package api, and waits for the consumer.
+func (m *Msg) Confirm(ctx context.Context, body []byte) error {
 	return m.ackWith(func() error {
 		ctx, cancel := m.buffer.js.Bound(ctx)
 		defer cancel()
-		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: api.AckBody}, false)
+		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: body}, false)
 		return err
 	})
 }
@@ -147,14 +150,11 @@ func (r *Retained) StopExtending() {
 	}
 }
 
-// IsStopped reports whether the application wants no more messages handled.
-func (r *Retained) IsStopped() bool { return r.buffer.stopCtx.Err() != nil }
+// Stopped ends when the application wants no more messages handled.
+func (r *Retained) Stopped() context.Context { return r.buffer.stopCtx }
 
-// Report tells the ErrorHandler of a failure to handle the message.
-func (r *Retained) Report(err error) {
-	at, _ := api.ParseAck(r.Reply)
-	r.buffer.report(fmt.Errorf("message %d, delivery %d: %w", at.StreamSeq, at.Deliveries, err))
-}
+// IsDraining reports whether the buffer is to end after the messages that it has.
+func (r *Retained) IsDraining() bool { return r.buffer.drainCtx.Err() != nil }
 
 // Release gives the message's room back.
 func (r *Retained) Release() {

@@ -28,6 +28,8 @@ type FeedConfig struct {
 	Gone      ordered.GonePolicy
 	Name      string // of the first consumer, and the start of that of later ones; optional
 
+	Status *FeedStatus // optional
+
 	// The callbacks are optional, and run in order with the messages.
 
 	// OnReset may be told several resets as one, if no message lies between them.
@@ -36,12 +38,19 @@ type FeedConfig struct {
 	OnCaughtUp func(ordered.Progress)
 }
 
+// FeedStatus is kept up to date by a feed.
+type FeedStatus struct {
+	Live    atomic.Bool   // it has a consumer, as far as it knows
+	Pending atomic.Uint64 // what the server last said that it has yet to send
+}
+
 // A feed fills the queue of a Subscription from the push consumers that its engine
 // asks for. What the engine admits is never dropped: the stream may no longer have it.
 type feed struct {
 	orderedSource
 	queue     core.Queue
 	onReset   func(ordered.Reset)
+	status    *FeedStatus     // may be nil
 	ctx       context.Context // ends when the feed is stopped
 	cancel    context.CancelFunc
 	forgetful atomic.Bool // an interest stream, which forgets what it has delivered
@@ -69,7 +78,7 @@ func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Q
 			return err
 		}
 	}
-	f := &feed{queue: queue, onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil}
+	f := &feed{queue: queue, onReset: cfg.OnReset, status: cfg.Status, onCaughtUp: cfg.OnCaughtUp, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil}
 	f.report = queue.Report
 	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone}
 	if cfg.Heartbeat == 0 {
@@ -213,6 +222,10 @@ func (f *feed) Resume(reset *ordered.Reset) {
 	if !f.resumed {
 		f.resumed, f.initial = true, f.latest.NumPending
 	}
+	if f.status != nil {
+		f.status.Pending.Store(f.latest.NumPending)
+		f.status.Live.Store(true)
+	}
 	f.current.live = true
 	f.current.push.inbox.Resume()
 	f.markCaughtUpLocked()
@@ -268,6 +281,9 @@ func (f *feed) Retire() {
 }
 
 func (f *feed) retireLocked() {
+	if f.status != nil {
+		f.status.Live.Store(false)
+	}
 	if f.current != nil {
 		f.current.push.unsubscribeLocked(true)
 		f.current = nil
@@ -361,7 +377,9 @@ func (d *queueDestination) deliverLocked(m *core.Msg) {
 	f := d.feed
 	if ack, stored := api.ParseAck(m.Reply); stored && f.engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
 		f.queue.PushLocked(m)
-		f.lastReset = nil
+		if f.lastReset = nil; f.status != nil {
+			f.status.Pending.Store(ack.Pending)
+		}
 	}
 	f.markCaughtUpLocked()
 }
@@ -385,6 +403,8 @@ func (d *queueDestination) ended(err error) {
 	} else if d.live {
 		d.feed.report(err) // the set-up has succeeded, and cannot tell of it
 	}
-	d.endErr = err
+	if d.endErr = err; d.feed.status != nil {
+		d.feed.status.Live.Store(false)
+	}
 	d.feed.engine.Break(err)
 }

@@ -23,6 +23,21 @@ func Consume(c Puller, plan Plan, handle func(*Msg), onError func(*Handler, erro
 	return h, begin(context.Background(), c, &h.Buffer, h, plan)
 }
 
+// Err says why it has ended. It is nil until then, and after Stop, Drain or StopAfter.
+func (h *Handler) Err() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case !h.ended:
+		return nil
+	case h.endErr == core.ErrConnectionClosed:
+		return errors.Join(h.js.Err.ConnectionClosed, h.endErr)
+	case h.endErr == nil && h.drainedByConn:
+		return core.ErrConnectionDraining
+	}
+	return h.endErr
+}
+
 func (h *Handler) wakeLocked() {
 	if h.queue.Len() > 0 && !h.running && !h.stopped {
 		h.running = true

@@ -33,7 +33,16 @@ type Message struct {
 
 // New returns a Message that leaves header and data alone.
 func New(subject string, header core.Header, data []byte) Message {
-	return Message{Msg: core.Msg{Subject: subject, Header: header, Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
+	return Message{Msg: core.Msg{Subject: subject, Header: withoutTimeLeft(header), Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
+}
+
+// withoutTimeLeft keeps the deadline of a request that is passed on out of the stream.
+func withoutTimeLeft(header core.Header) core.Header {
+	if _, found := header[core.TimeLeftHeader]; found {
+		header = maps.Clone(header)
+		delete(header, core.TimeLeftHeader)
+	}
+	return header
 }
 
 // Set sets a header, unless value is empty.
@@ -97,7 +106,7 @@ func Sync(ctx context.Context, js *api.Client, m Message) (*Ack, error) {
 		return nil, err
 	}
 	for {
-		reply, err := js.Conn.Request(ctx, m.Msg, false)
+		reply, err := js.Conn.Store(ctx, m.Msg, js.RefusalOf)
 		ack, retry, err := m.handleReply(js.Err, new(AckReader), reply.Data, err)
 		if !retry {
 			return ack, err

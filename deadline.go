@@ -1,0 +1,63 @@
+package hawser
+
+import (
+	"context"
+	"maps"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hawser/hawser/internal/core"
+)
+
+// TimeLeftHeader holds the whole milliseconds for which a caller will still wait. See
+// [PropagateDeadlines].
+const TimeLeftHeader = core.TimeLeftHeader
+
+// PropagateDeadlines makes a caller's deadline that of the handler. Both connections
+// need the option.
+//
+// Each request with a timeout or a deadline carries the time that is left, so no
+// clocks need agree. In [Conn.Handle] and in service endpoints, the handler's context
+// ends that long after the request's arrival. A request that expires in the queue is
+// skipped, and counted in [Health]. Pass the context on, and nested calls inherit it.
+//
+// JetStream's publishes and API calls never carry it. Use those, and not a plain
+// request, for a subject that a stream captures.
+func PropagateDeadlines() Option { return set(func(o *Options) { o.PropagateDeadlines = true }) }
+
+// withTimeLeft returns m, or a copy that says how long its caller waits.
+func (nc *Conn) withTimeLeft(m *Msg, left time.Duration) *Msg {
+	// Subjects such as $JS and $KV are the server's own.
+	if !nc.opts.PropagateDeadlines || m == nil || strings.HasPrefix(m.Subject, "$") || !nc.info.Load().Headers {
+		return m
+	}
+	header := make(Header, len(m.Header)+1)
+	maps.Copy(header, m.Header)
+	header.Set(TimeLeftHeader, strconv.FormatInt(max(left.Milliseconds(), 1), 10))
+	return &Msg{Subject: m.Subject, Header: header, Data: m.Data}
+}
+
+func (nc *Conn) withDeadlineOf(ctx context.Context, m *Msg) *Msg {
+	if nc.opts.PropagateDeadlines {
+		if deadline, ok := ctx.Deadline(); ok {
+			return nc.withTimeLeft(m, time.Until(deadline))
+		}
+	}
+	return m
+}
+
+// takeDeadline turns the header of a request that has just arrived into its deadline.
+// It removes the header, which would be wrong wherever the message were passed on.
+func (s *Subscription) takeDeadline(m *Msg) {
+	values, found := m.Header[TimeLeftHeader]
+	if !found {
+		return
+	}
+	delete(m.Header, TimeLeftHeader)
+	left, err := strconv.ParseInt(values[0], 10, 64)
+	if asker := s.callerOf(m); asker != nil && err == nil && left >= 0 && left < math.MaxInt64/int64(time.Millisecond) {
+		asker.deadline = time.Now().Add(time.Duration(left) * time.Millisecond)
+	}
+}

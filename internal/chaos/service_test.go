@@ -1,0 +1,315 @@
+package chaos_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// eventLoad is a service on one stream. It writes events in batches, in bulk and alone, works
+// on the latter with dead letters, and keeps a projection across restarts.
+type eventLoad struct {
+	*round
+	layout
+	atomic, fast bool // what the servers know
+
+	latest  atomic.Uint64 // a sequence that was acknowledged lately
+	handled sync.Map      // the values that the worker has finished
+
+	mu       sync.Mutex
+	promised map[string]bool // of each value that has an outcome, whether it is stored
+
+	// Owned by the goroutine that runs the projection.
+	projected  []string
+	checkpoint []byte
+}
+
+func (e *eventLoad) stream() string             { return "E_" + e.name }
+func (e *eventLoad) subject(kind string) string { return "events." + e.name + "." + kind }
+
+func (e *eventLoad) declare(ctx context.Context, js jetstream.JetStream) error {
+	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+		Name: e.stream(), Subjects: []string{e.subject("*")}, Replicas: e.replicas, Storage: e.storage, Duplicates: 10 * time.Minute,
+		AllowAtomicPublish: e.atomic, AllowBatchPublish: e.fast,
+	})
+	if err == nil {
+		_, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "work", FilterSubject: e.subject("job"), AckWait: 2 * time.Second})
+	}
+	return err
+}
+
+func (e *eventLoad) promise(stored bool, values ...string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, value := range values {
+		e.promised[value] = stored
+	}
+}
+
+func (e *eventLoad) start() {
+	e.promised, e.checkpoint = map[string]bool{}, []byte("{}")
+	e.repeat(&e.writers, 200*time.Millisecond, e.publishJob)
+	e.repeat(&e.writers, 300*time.Millisecond, e.publishInBulk)
+	if e.atomic {
+		e.repeat(&e.writers, 200*time.Millisecond, e.publishBatch)
+	}
+	e.repeat(&e.readers, 100*time.Millisecond, e.project)
+	e.repeat(&e.readers, 300*time.Millisecond, func(rng *rand.Rand) {
+		if working, err := e.work(e.client(e.layout, rng)); e.count("workers with dead letters", err) {
+			e.linger(rng)
+			pick(rng, working.Stop, working.Drain)()
+		}
+	})
+}
+
+// A value is a kind, the id of its group, and its place in that.
+func (e *eventLoad) values(kind string, count int) (values []string) {
+	group := e.newValue()
+	for i := range count {
+		values = append(values, fmt.Sprint(kind, " ", group, " ", i, "/", count))
+	}
+	return values
+}
+
+func (e *eventLoad) publishJob(rng *rand.Rand) {
+	value := e.values(pick(rng, "good", "good", "failing", "permanent"), 1)[0]
+	if ack, err := e.client(e.layout, rng).Publish(context.Background(), e.subject("job"), []byte(value)); e.count("writes", err) {
+		e.promise(true, value)
+		e.latest.Store(ack.Sequence)
+	}
+}
+
+func (e *eventLoad) publishBatch(rng *rand.Rand) {
+	values, msgs := e.values("batch", 1+rng.IntN(8)), []*hawser.Msg{}
+	for _, value := range values {
+		msgs = append(msgs, &hawser.Msg{Subject: e.subject(pick(rng, "a", "b")), Data: []byte(value)})
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pick(rng, time.Second, 20*time.Second))
+	defer cancel()
+	ack, err := jetstream.PublishBatch(ctx, e.client(e.layout, rng), msgs)
+	if e.count("batches", err) {
+		e.latest.Store(ack.Sequence)
+	}
+	if !errors.Is(err, jetstream.ErrBatchOutcomeUnknown) {
+		e.promise(err == nil, values...)
+	}
+}
+
+func (e *eventLoad) publishInBulk(rng *rand.Rand) {
+	ctx, cancel := context.WithTimeout(context.Background(), pick(rng, 3*time.Second, 30*time.Second))
+	defer cancel()
+	bulk, err := jetstream.NewBulkPublisher(ctx, e.client(e.layout, rng), e.stream())
+	if err != nil {
+		return
+	}
+	accepted := map[string]bool{}
+	for _, value := range e.values("bulk", 1+rng.IntN(100)) {
+		accepted[value] = bulk.Publish(ctx, e.subject("a"), []byte(value)) == nil
+		time.Sleep(upTo(rng, 20*time.Millisecond))
+	}
+	err = bulk.Close(ctx)
+	if loss, ok := errors.AsType[*hawser.LossError](err); ok {
+		for _, m := range loss.Unsent {
+			accepted[string(m.Data)] = false
+		}
+		for _, m := range loss.Unconfirmed {
+			delete(accepted, string(m.Data))
+		}
+	}
+	e.count("bulk loads", err)
+	for value, stored := range accepted {
+		e.promise(stored, value)
+	}
+}
+
+func (e *eventLoad) work(js jetstream.JetStream) (jetstream.ConsumeContext, error) {
+	consumer, err := js.Consumer(context.Background(), e.stream(), "work")
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
+		switch kind, _, _ := strings.Cut(string(m.Data), " "); kind {
+		case "failing":
+			return errors.New(kind)
+		case "permanent":
+			return jetstream.Permanent(errors.New(kind))
+		}
+		e.handled.Store(string(m.Data), true)
+		return nil
+	}, jetstream.WorkWith(hawser.Concurrency(4)), jetstream.WorkBackoff(50*time.Millisecond), jetstream.WorkDeadLetter(e.subject("dead"), 3))
+}
+
+// follow resumes the projection. What it has not committed is lost with the follower, as in a crash.
+func (e *eventLoad) follow(js jetstream.JetStream) (*jetstream.Follower, error) {
+	var from jetstream.Checkpoint
+	e.must(json.Unmarshal(e.checkpoint, &from))
+	var open []string
+	return jetstream.Follow(context.Background(), js, e.stream(), func(_ context.Context, m *hawser.Msg) error {
+		open = append(open, m.Subject+" "+string(m.Data))
+		return nil
+	}, jetstream.FollowFrom(from), jetstream.FollowOnCheckpoint(func(_ context.Context, c jetstream.Checkpoint) (err error) {
+		var place, count int
+		if _, _ = fmt.Sscanf(open[len(open)-1], "%s batch %s %d/%d", new(string), new(string), &place, &count); place+1 < count {
+			e.violate(e.now(), "%s: a checkpoint falls inside a batch, at %q", e.stream(), open[len(open)-1])
+		}
+		e.projected, open = append(e.projected, open...), nil
+		e.checkpoint, err = json.Marshal(c)
+		return err
+	}))
+}
+
+func (e *eventLoad) project(rng *rand.Rand) {
+	f, err := e.follow(e.client(e.layout, rng))
+	if e.count("followers", err) {
+		e.linger(rng)
+		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		defer cancel()
+		written := e.latest.Load()
+		if wait := pick(rng, f.CatchUp, func(ctx context.Context) error { return f.WaitFor(ctx, written) }); e.count("catch-ups", wait(ctx)) && f.Checkpoint().Sequence < written {
+			e.violate(e.now(), "%s: a follower has caught up at %d, and %d was written", e.stream(), f.Checkpoint().Sequence, written)
+		}
+		f.Stop()
+		err = f.Err()
+	}
+	if _, gone := errors.AsType[*hawser.SequencesGoneError](err); gone || errors.Is(err, hawser.ErrStreamReplaced) || errors.Is(err, jetstream.ErrStreamBehind) {
+		e.violate(e.now(), "%s: a sound checkpoint is refused: %v", e.stream(), err)
+	}
+}
+
+// catchUp brings the projection to the stream's end.
+func (e *eventLoad) catchUp() {
+	e.must(retry(func(context.Context) error {
+		f, err := e.follow(e.admin)
+		if err != nil {
+			return err
+		}
+		defer f.Stop()
+		ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
+		defer cancel()
+		return f.CatchUp(ctx)
+	}))
+}
+
+func (e *eventLoad) check() {
+	var working jetstream.ConsumeContext
+	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.admin); return err }))
+	if err := retry(func(context.Context) error { e.catchUp(); return e.checkLetters() }); err != nil {
+		e.violate(e.now(), "%s: %v", e.stream(), err)
+	}
+	working.Drain()
+	<-working.Closed()
+	e.catchUp()
+	resumed := e.projected
+	e.projected, e.checkpoint = nil, []byte("{}")
+	if e.catchUp(); !slices.Equal(resumed, e.projected) {
+		e.violate(e.now(), "%s: the projection has %d events across its restarts, and %d in one go", e.stream(), len(resumed), len(e.projected))
+	}
+	e.checkStored()
+}
+
+func (e *eventLoad) checkLetters() error {
+	letters := map[string]int{}
+	for _, event := range e.projected {
+		if value, isLetter := strings.CutPrefix(event, e.subject("dead ")); isLetter {
+			letters[value]++
+		}
+	}
+	for _, event := range e.projected {
+		value, isJob := strings.CutPrefix(event, e.subject("job "))
+		if _, handled := e.handled.Load(value); isJob && (letters[value] > 1 || letters[value] == 0 && !handled) {
+			return fmt.Errorf("job %q has %d letters; handled: %v", value, letters[value], handled)
+		}
+	}
+	return nil
+}
+
+func (e *eventLoad) checkStored() {
+	times, lastOf := map[string]int{}, map[string]int{}
+	for i, event := range e.projected {
+		subject, value, _ := strings.Cut(event, " ")
+		if subject == e.subject("dead") {
+			continue
+		}
+		var kind, group string
+		var place, count int
+		_, _ = fmt.Sscanf(value, "%s %s %d/%d", &kind, &group, &place, &count) // our own
+		if times[value]++; times[value] > 1 {
+			e.violate(e.now(), "%s: %q is stored twice", e.stream(), value)
+		}
+		whole := func(at, place int) bool {
+			return at >= 0 && at < len(e.projected) && strings.HasSuffix(e.projected[at], fmt.Sprint(group, " ", place, "/", count))
+		}
+		if kind == "batch" && (!whole(i-place, 0) || !whole(i-place+count-1, count-1)) {
+			e.violate(e.now(), "%s: the batch of %q is not whole", e.stream(), value)
+		}
+		if e.promised[value] {
+			if place < lastOf[group] {
+				e.violate(e.now(), "%s: %q is out of order", e.stream(), value)
+			}
+			lastOf[group] = place
+		}
+	}
+	for value, stored := range e.promised {
+		if stored != (times[value] > 0) {
+			e.violate(e.now(), "%s: %q is stored %d times, and its publisher was told %v", e.stream(), value, times[value], stored)
+		}
+	}
+}
+
+// leaderLoad has candidates for one key come and go.
+type leaderLoad struct {
+	*round
+	layout
+
+	mu    sync.Mutex
+	term  context.Context // the latest
+	fence uint64
+}
+
+func (l *leaderLoad) stream() string { return "KV_leases_" + l.name }
+func (l *leaderLoad) check()         {}
+
+func (l *leaderLoad) declare(ctx context.Context, js jetstream.JetStream) error {
+	_, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "leases_" + l.name, Replicas: l.replicas, Storage: l.storage})
+	return err
+}
+
+func (l *leaderLoad) start() {
+	for _, js := range l.clients {
+		l.repeat(&l.readers, 300*time.Millisecond, func(rng *rand.Rand) {
+			ctx, cancel := context.WithCancel(context.Background())
+			var standing sync.WaitGroup
+			standing.Go(func() {
+				if err := jetstream.Lead(ctx, js, "leases_"+l.name, "leader", 2*time.Second, l.lead); err != context.Canceled {
+					l.count("terms", err)
+				}
+			})
+			l.linger(rng)
+			cancel()
+			standing.Wait()
+		})
+	}
+}
+
+func (l *leaderLoad) lead(ctx context.Context, fence uint64) error {
+	l.mu.Lock()
+	if l.term != nil && l.term.Err() == nil && ctx.Err() == nil || fence <= l.fence && ctx.Err() == nil {
+		l.violate(l.now(), "%s: term %d begins beside or behind term %d", l.stream(), fence, l.fence)
+	}
+	l.term, l.fence = ctx, fence
+	l.mu.Unlock()
+	l.count("terms", nil)
+	<-ctx.Done()
+	return ctx.Err()
+}

@@ -1,0 +1,280 @@
+// Package follow hands the messages of a stream to a handler that may fail, and knows
+// how far that has come.
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/workers"
+)
+
+const (
+	// batchGrace is how long a Follower that is to end may take to finish an atomic batch.
+	batchGrace = 5 * time.Second
+	// batchQuiet is the silence after which it asks whether a filter hides the end of a batch.
+	batchQuiet = 50 * time.Millisecond
+)
+
+// ErrStopped is why a Follower ends after Stop.
+var ErrStopped = errors.New("nats: the follower was stopped")
+
+// Config describes a Follower.
+type Config struct {
+	Stream   string
+	Subjects []string
+	From     Checkpoint
+	PastGaps bool
+
+	// Context is the parent of the context of these two. Save may be nil.
+	Context context.Context
+	Handle  func(context.Context, *core.Msg) error
+	Save    func(context.Context, Checkpoint) error
+	// Failed describes an error of either, and says whether to give up.
+	Failed func(sequence, attempts uint64, err error) (permanent bool, _ error)
+	// Behind is the error for a stream that ends before From.
+	Behind error
+}
+
+// A Follower runs on one of the connection's workers.
+type Follower struct {
+	cfg    Config
+	js     *api.Client
+	queue  core.Queue
+	status consume.FeedStatus
+
+	ending  context.Context // ends, with the reason, when no more is to be begun
+	end     context.CancelCauseFunc
+	working context.Context // of handlers
+	abort   context.CancelFunc
+	done    chan struct{}
+
+	// Owned by run.
+	last Checkpoint // of the last message handled
+
+	mu         sync.Mutex
+	runner     workers.Identity
+	checkpoint Checkpoint
+	batch      string        // the id of the batch that is partly handled
+	through    uint64        // up to here, all that it follows is handled and saved
+	finished   int64         // messages taken from the queue and dealt with
+	moved      chan struct{} // closed when through has moved
+}
+
+// Start returns once the checkpoint has proved to be of this stream.
+func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err error) {
+	f := &Follower{cfg: cfg, js: js.Quiet(), queue: js.Conn.NewQueue(), done: make(chan struct{})}
+	f.ending, f.end = context.WithCancelCause(context.Background())
+	f.working, f.abort = context.WithCancel(cfg.Context)
+	if err := js.Conn.Join(f, core.PhaseSubscriptions); err != nil {
+		f.abort()
+		return nil, err
+	}
+	started := false
+	defer func() {
+		if !started {
+			f.finish(err)
+		}
+	}()
+	feed := consume.FeedConfig{Status: &f.status, OnReset: f.reset}
+	feed.Stream, feed.Subjects = cfg.Stream, cfg.Subjects
+	if cfg.From.Sequence > 0 {
+		feed.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: cfg.From.Sequence + 1}
+	}
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	// The feed notices what changes after its start, so the check has to follow that.
+	if err := consume.Subscribe(ctx, js, feed, f.queue); err != nil {
+		return nil, err
+	}
+	if f.last, err = f.verify(ctx); err != nil {
+		f.queue.Close(nil)
+		return nil, err
+	}
+	f.checkpoint, f.through, started = f.last, f.last.Sequence, true
+	js.Conn.Go(func() {
+		err := workers.ErrGoexit
+		defer func() {
+			f.queue.Close(nil)
+			if cause := f.finish(err); cause != ErrStopped && cause != core.ErrConnectionDraining && cause != core.ErrConnectionClosed {
+				js.Conn.Report(fmt.Errorf("nats: following stream %q has ended: %w", cfg.Stream, cause))
+			}
+		}()
+		err = f.run()
+	})
+	return f, nil
+}
+
+// finish returns the first reason to end.
+func (f *Follower) finish(err error) error {
+	f.end(err)
+	f.abort()
+	close(f.done)
+	f.js.Conn.Leave(f)
+	return context.Cause(f.ending)
+}
+
+// reset runs inside the queue's Next. The feed has told the ErrorHandler.
+func (f *Follower) reset(r ordered.Reset) {
+	if r.Reason == ordered.ErrStreamReplaced || r.Gone != (ordered.Range{}) && f.endsAtGaps() {
+		f.end(r.Reason)
+		f.queue.Close(r.Reason)
+	}
+}
+
+// endsAtGaps is false with a filter, since what is gone may have been of no interest.
+func (f *Follower) endsAtGaps() bool { return !f.cfg.PastGaps && len(f.cfg.Subjects) == 0 }
+
+func (f *Follower) run() error {
+	f.locked(func() { f.runner = workers.Current() })
+	for {
+		m, err := f.next()
+		if err != nil {
+			return err
+		}
+		batch := m.Header.Get(api.HeaderBatchID)
+		// Programs use ids again, so the first message of a batch ends any other.
+		if f.batch != "" && (batch != f.batch || m.Header.Get(api.HeaderBatchSequence) == "1") {
+			if err := f.save(); err != nil {
+				return err
+			}
+		}
+		if !f.begin(batch) {
+			return nil
+		}
+		at, _ := api.ParseAck(m.Reply) // nothing is admitted without one
+		commits := batch == "" || m.Header.Get(api.HeaderBatchCommit) != ""
+		if err := f.persist(at.StreamSeq, func() error { return f.cfg.Handle(f.working, &m) }); err != nil {
+			return err
+		}
+		if f.last.Sequence, f.last.Time = at.StreamSeq, time.Unix(0, int64(at.UnixNano)).UTC(); commits {
+			if err := f.save(); err != nil {
+				return err
+			}
+		}
+		f.locked(func() { f.finished++ })
+	}
+}
+
+// begin reports whether a message of the given batch, or of none, is still to be handled.
+func (f *Follower) begin(batch string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.batch == "" && f.ending.Err() != nil {
+		return false
+	}
+	f.batch = batch
+	return true
+}
+
+func (f *Follower) next() (core.Msg, error) {
+	for failures := 0; f.batch != ""; failures++ {
+		m, err := f.queue.NextWithin(batchQuiet << min(failures, 4))
+		if err != core.ErrTimeout {
+			return m, err
+		}
+		switch more, err := f.holdsMore(f.working, f.last.Sequence, func(next *api.StoredMsg) bool { return next.Header.Get(api.HeaderBatchID) == f.batch }); {
+		case f.working.Err() != nil:
+			return m, f.working.Err()
+		case err == nil && !more:
+			if err := f.save(); err != nil {
+				return m, err
+			}
+		}
+	}
+	return f.queue.Next(f.ending)
+}
+
+// persist repeats a call until it succeeds or is not to be made again.
+func (f *Follower) persist(sequence uint64, call func() error) error {
+	for attempts := 1; ; attempts++ {
+		err := call()
+		if err == nil {
+			return nil
+		}
+		if f.working.Err() != nil {
+			return err
+		}
+		permanent, err := f.cfg.Failed(sequence, uint64(attempts), err)
+		if permanent {
+			return err
+		}
+		f.js.Conn.Report(err)
+		patience := f.ending
+		if f.batch != "" {
+			patience = f.working
+		}
+		if backoff.Wait(patience, attempts) != nil {
+			return err
+		}
+	}
+}
+
+// save moves the checkpoint to the last message handled.
+func (f *Follower) save() error {
+	if f.cfg.Save != nil {
+		if err := f.persist(f.last.Sequence, func() error { return f.cfg.Save(f.working, f.last) }); err != nil {
+			return err
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.checkpoint, f.batch = f.last, ""
+	f.advanceLocked(f.last.Sequence)
+	return nil
+}
+
+func (f *Follower) locked(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+// endSoon lets a batch be finished first. Otherwise it aborts the handler if told to.
+func (f *Follower) endSoon(reason error, aborts bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.end(reason)
+	if f.batch != "" {
+		timer := time.AfterFunc(batchGrace, f.abort)
+		context.AfterFunc(f.working, func() { timer.Stop() })
+	} else if aborts {
+		f.abort()
+	}
+}
+
+// Stop waits for the end, unless its own handler calls it.
+func (f *Follower) Stop() {
+	var inside bool
+	f.locked(func() { inside = f.runner == workers.Current() })
+	if f.endSoon(ErrStopped, !inside); !inside {
+		<-f.done
+	}
+}
+
+// ConnDraining implements core.Member. The rest stays in the stream.
+func (f *Follower) ConnDraining() { f.endSoon(core.ErrConnectionDraining, false) }
+
+// ConnClosed implements core.Member.
+func (f *Follower) ConnClosed() { f.end(core.ErrConnectionClosed) }
+
+// Done returns a channel that is closed when it has ended and its handler has returned.
+func (f *Follower) Done() <-chan struct{} { return f.done }
+
+// Err says why it has ended, and is nil until then.
+func (f *Follower) Err() error {
+	select {
+	case <-f.done:
+		return context.Cause(f.ending)
+	default:
+		return nil
+	}
+}

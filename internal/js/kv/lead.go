@@ -1,0 +1,102 @@
+package kv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/workers"
+)
+
+// The bounds on the TTL of a lease.
+const (
+	minLeaseTTL = 100 * time.Millisecond
+	maxLeaseTTL = 365 * 24 * time.Hour
+)
+
+// A campaign is a call of Lead, as its connection sees it.
+type campaign struct{ end context.CancelCauseFunc }
+
+func (c *campaign) ConnDraining() { c.end(core.ErrConnectionDraining) }
+func (c *campaign) ConnClosed()   { c.end(core.ErrConnectionClosed) }
+
+// Lead is jetstream.Lead.
+func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.Duration, f func(context.Context, uint64) error) error {
+	switch {
+	case !isKey(key):
+		return js.Err.InvalidKey
+	case ttl < minLeaseTTL || ttl > maxLeaseTTL:
+		return js.Err.Option(fmt.Sprintf("the TTL of a lease is %v, and must lie between %v and a year", ttl, minLeaseTTL))
+	}
+	ctx, end := context.WithCancelCause(parent)
+	defer end(nil)
+	c := &campaign{end}
+	if err := js.Conn.Join(c, core.PhaseSubscriptions); err != nil {
+		return err
+	}
+	defer js.Conn.Leave(c)
+
+	b, err := openThroughElections(ctx, js, bucket)
+	if err == nil {
+		l := b.newLease(key, ttl)
+		defer l.release()
+		for again := true; again; {
+			again, err = l.term(ctx, f)
+		}
+	}
+	switch {
+	case ctx.Err() == nil, err != nil && !errors.Is(err, ctx.Err()):
+		return err
+	case parent.Err() != nil:
+		return parent.Err()
+	}
+	return context.Cause(ctx)
+}
+
+func openThroughElections(ctx context.Context, js *api.Client, bucket string) (*Bucket, error) {
+	for failures := 1; ; failures++ {
+		b, err := Open(ctx, js, bucket)
+		if err == nil || !core.Retryable(err) && err != context.DeadlineExceeded || ctx.Err() != nil {
+			return b, err
+		}
+		if failures == 1 {
+			js.Conn.Report(fmt.Errorf("nats: opening bucket %q for a lease: %w", bucket, err))
+		}
+		if err := backoff.Wait(ctx, failures); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// term waits for the key and runs f once. It reports whether to stand again.
+func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error) (again bool, _ error) {
+	expires, err := l.acquire(ctx)
+	if err != nil {
+		return false, err
+	}
+	leading, lose := context.WithCancelCause(ctx)
+	defer lose(nil)
+	// The lease is kept until f has returned, however long that takes after ctx has ended.
+	running, returned := context.WithCancel(context.WithoutCancel(ctx))
+	fence, result := l.revision, workers.ErrGoexit
+	var lost bool
+	l.js.Conn.Go(func() {
+		defer returned()
+		result = f(leading, fence)
+		lost = context.Cause(leading) == ErrLeaseLost
+	})
+	l.keep(running, expires, func() { lose(ErrLeaseLost) })
+	<-running.Done()
+	if !lost || ctx.Err() != nil {
+		return false, result
+	}
+	if errors.Is(result, context.Canceled) || errors.Is(result, ErrLeaseLost) {
+		result = nil
+	}
+	l.js.Conn.Report(fmt.Errorf("nats: key %q of bucket %q: %w", l.key, l.Name, errors.Join(ErrLeaseLost, result)))
+	return true, nil
+}

@@ -1,0 +1,318 @@
+package publish
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+const (
+	// firstSilence is how long an attempt waits for a reply. An election swallows requests.
+	firstSilence = time.Second
+	// unheardPatience is how long no stream may listen, where one has not answered yet.
+	unheardPatience = defaultRetries * defaultRetryWait
+)
+
+// BatchAck has the fields of jetstream.BatchAck.
+type BatchAck struct {
+	Stream    string
+	Sequence  uint64 `json:"seq"`
+	Count     int
+	Duplicate bool
+	Domain    string
+}
+
+// A batch is one call of Batch.
+type batch struct {
+	js      *api.Client
+	msgs    []Message // the first always has a message id
+	silence time.Duration
+
+	// committedAt is when the first commit was sent that may have been stored.
+	committedAt time.Time
+	stream      string // once a reply has named it
+}
+
+// Batch is jetstream.PublishBatch.
+func Batch(ctx context.Context, js *api.Client, msgs []core.Msg) (*BatchAck, error) {
+	b, err := newBatch(js, msgs)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	for began, failures := time.Now(), 1; ; failures++ {
+		ack, err := b.attempt(ctx)
+		if err == nil {
+			return ack, nil
+		}
+		switch {
+		case err == core.ErrNoResponders && b.isUnheard(ctx, began):
+			return nil, b.outcome(js.Err.NoStreamResponse)
+		case !b.mayPass(err):
+			return nil, b.outcome(err)
+		}
+		if backoff.Wait(ctx, min(failures, 4)) != nil || js.Conn.RoundTrip(ctx) != nil {
+			return nil, b.outcome(fmt.Errorf("%w, after: %v", cmp.Or(ctx.Err(), core.ErrConnectionClosed), err)) //nolint:errorlint // it is not the outcome
+		}
+	}
+}
+
+func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
+	if len(msgs) == 0 {
+		return nil, fmt.Errorf("%w: a batch needs a message", core.ErrInvalidArg)
+	}
+	b, ids, firstID := &batch{js: js, silence: firstSilence}, map[string]bool{}, ""
+	for i, given := range msgs {
+		header := core.Header{}
+		for key, values := range given.Header {
+			if !strings.HasPrefix(key, "Nats-Batch-") { // of a stored message that is passed on
+				header[key] = values
+			}
+		}
+		m := New(given.Subject, header, given.Data)
+		m.Copied = true
+		if id := header.Get(api.HeaderMsgID); ids[id] {
+			return nil, fmt.Errorf("%w: message %d of the batch has the id of an earlier one", core.ErrInvalidArg, i+1)
+		} else if id != "" {
+			ids[id], firstID = true, cmp.Or(firstID, id)
+		}
+		b.msgs = append(b.msgs, m)
+	}
+	// A server judges the messages in order, so only an id on the first is sure to be
+	// found ahead of an expectation that the stored batch has made false.
+	if first := &b.msgs[0]; first.Header.Get(api.HeaderMsgID) == "" {
+		first.Set(api.HeaderMsgID, cmp.Or(firstID, nuid.Next())+".batch")
+	}
+	b.number(nuid.Next())
+	for i := range b.msgs {
+		if err := check(js, &b.msgs[i].Msg); err != nil {
+			return nil, inMessage(i, err)
+		}
+	}
+	return b, nil
+}
+
+// check refuses what a connection would.
+func check(js *api.Client, m *core.Msg) error {
+	header, ok := wire.AppendHeader(nil, m.Header)
+	switch limit := js.Conn.MaxPayload(); {
+	case !wire.IsSubject(m.Subject):
+		return core.ErrBadSubject
+	case !ok:
+		return core.ErrBadHeaderMsg
+	case limit > 0 && int64(len(header)+len(m.Data)) > limit:
+		return core.ErrMaxPayload
+	}
+	return nil
+}
+
+func inMessage(index int, err error) error {
+	return fmt.Errorf("message %d of the batch: %w", index+1, err)
+}
+
+// number gives the messages the headers of an attempt.
+func (b *batch) number(id string) {
+	for i := range b.msgs {
+		b.msgs[i].Set(api.HeaderBatchID, id)
+		b.msgs[i].Set(api.HeaderBatchSequence, strconv.Itoa(i+1))
+	}
+	b.msgs[len(b.msgs)-1].Set(api.HeaderBatchCommit, "1")
+}
+
+var errSilence = fmt.Errorf("%w: the stream has not answered", core.ErrTimeout)
+
+func (b *batch) mayPass(err error) bool {
+	return errors.Is(err, core.ErrDisconnected) || errors.Is(err, core.ErrNoResponders) || errors.Is(err, errSilence) ||
+		b.js.Err.HasCode(err, api.CodeBatchIncomplete, api.CodeTooManyBatches, api.CodeDuplicateInProcess, api.CodeUnavailable) ||
+		b.js.Err.HasCode(err, api.CodeWriteInFlight) && !b.expectsOwnWrite()
+}
+
+// expectsOwnWrite reports whether a message expects a sequence for a subject that an
+// earlier one writes. A server refuses that with the code of a conflict that passes.
+func (b *batch) expectsOwnWrite() bool {
+	written := map[string]bool{}
+	for _, m := range b.msgs {
+		if m.Header[api.HeaderExpectedSubject] != nil && written[cmp.Or(m.Header.Get(api.HeaderExpectedSubject+"-Subject"), m.Subject)] {
+			return true
+		}
+		written[m.Subject] = true
+	}
+	return false
+}
+
+// isUnheard tells a subject without a stream from a stream without a leader.
+func (b *batch) isUnheard(ctx context.Context, since time.Time) bool {
+	if time.Since(since) < unheardPatience || b.stream != "" {
+		return false
+	}
+	ctx, cancel := b.js.WithReplyTimeout(ctx, firstSilence)
+	defer cancel()
+	for name, err := range b.js.Quiet().StreamNames(ctx, b.msgs[0].Subject) {
+		b.stream = name
+		return b.js.Conn.IsDeniedPublish(err)
+	}
+	return true
+}
+
+// outcome adds to err what the caller has to know.
+func (b *batch) outcome(err error) error {
+	if b.js.Err.HasCode(err, api.CodeWriteInFlight) {
+		return &lastingError{fmt.Errorf("a message expects a sequence for a subject that the batch has written: %w", err)}
+	}
+	// An earlier commit would fail the same expectation.
+	if b.committedAt.IsZero() || b.js.Err.IsConflict(err) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", b.js.Err.BatchOutcomeUnknown, err)
+}
+
+type lastingError struct{ error }
+
+func (e *lastingError) Unwrap() error { return e.error }
+
+// Retryable answers for core.Retryable.
+func (*lastingError) Retryable() bool { return false }
+
+// within bounds one step of an attempt. A later one gets longer.
+func within[T any](ctx context.Context, b *batch, step func(context.Context) (T, error)) (T, error) {
+	waiting, cancel := b.js.WithReplyTimeout(ctx, b.silence)
+	defer cancel()
+	result, err := step(waiting)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		b.silence, err = b.silence+b.silence/2, errSilence
+	}
+	return result, err
+}
+
+func (b *batch) attempt(ctx context.Context) (*BatchAck, error) {
+	if _, err := within(ctx, b, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, b.js.CheckPublishable(ctx, api.Requirement{Name: "PublishBatch", Release: api.Release2_12})
+	}); err != nil {
+		return nil, err
+	}
+	if !b.committedAt.IsZero() {
+		if ack, err := b.findStored(ctx); ack != nil || err != nil {
+			return ack, err
+		}
+		if err := b.checkWindow(ctx); err != nil {
+			return nil, err
+		}
+	}
+	b.number(nuid.Next())
+	if err := b.stage(ctx); err != nil {
+		return nil, err
+	}
+	ack, err := b.commit(ctx)
+	if !b.js.Err.HasCode(err, api.CodeBatchHasDuplicate) {
+		return ack, err
+	}
+	// That says only that one of the ids is known.
+	ack, findErr := b.findStored(ctx)
+	if ack != nil || findErr != nil {
+		return ack, findErr
+	}
+	return nil, err
+}
+
+func (b *batch) commit(ctx context.Context) (*BatchAck, error) {
+	last, sent := len(b.msgs)-1, time.Now()
+	var raw []byte
+	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) {
+		return b.js.Conn.StoreOnLink(ctx, b.msgs[last].Msg, func(reply []byte) error {
+			raw = reply
+			return b.js.RefusalOf(reply)
+		})
+	})
+	var ack *BatchAck
+	if err == nil {
+		if ack, err = api.Decode[BatchAck](b.js.Err, reply.Data); err == nil && ack.Count == len(b.msgs) {
+			return ack, nil
+		}
+		if raw = reply.Data; err == nil {
+			err = errOldServer
+		}
+	}
+	refused := b.js.Err.IsRefusal(err) || errors.Is(err, core.ErrNoResponders) || b.js.Err.WasUnheard(err)
+	// A middleware may have repeated a commit that was stored.
+	if (!refused || b.js.Err.HasCode(err, api.CodeBatchIncomplete)) && b.committedAt.IsZero() {
+		b.committedAt = sent
+	}
+	if refused && last > 0 {
+		return nil, b.abandon(ctx, last, raw, err)
+	}
+	return nil, err
+}
+
+var errOldServer = fmt.Errorf("nats: %w: a server that is too old for PublishBatch has stored a message of it alone", errors.ErrUnsupported)
+
+// streamIn returns the stream that a reply names, or "".
+func streamIn(reply []byte) string {
+	var named struct{ Stream string }
+	_ = json.Unmarshal(reply, &named) // then it names none
+	return named.Stream
+}
+
+// findStored returns the ack of the whole batch if the stream has it, and otherwise nil.
+func (b *batch) findStored(ctx context.Context) (*BatchAck, error) {
+	first, err := b.find(ctx, 0)
+	if first == nil {
+		return nil, err
+	}
+	for i := len(b.msgs) - 1; i > 0; i-- {
+		if b.msgs[i].Header.Get(api.HeaderMsgID) == "" {
+			continue
+		}
+		if last, err := b.find(ctx, i); last == nil || last.Sequence != first.Sequence+uint64(i) {
+			return nil, err // the ids are those of other messages
+		}
+		break
+	}
+	return &BatchAck{Stream: first.Stream, Domain: first.Domain, Sequence: first.Sequence + uint64(len(b.msgs)) - 1, Count: len(b.msgs), Duplicate: true}, nil
+}
+
+// find asks where the id of a message is stored. It publishes that id with a rollup that
+// no stream takes, and a stream answers for a duplicate before it looks at that.
+func (b *batch) find(ctx context.Context, index int) (*Ack, error) {
+	m := &b.msgs[index]
+	probe := core.Msg{Subject: m.Subject, Header: core.Header{api.HeaderMsgID: m.Header[api.HeaderMsgID], api.HeaderRollup: {"never"}}}
+	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) { return b.ask(ctx, probe) })
+	if err != nil {
+		return nil, err
+	}
+	b.stream = cmp.Or(b.stream, streamIn(reply.Data))
+	ack, err := new(AckReader).Read(b.js.Err, reply.Data)
+	if b.js.Err.HasCode(err, api.CodeRollupFailed) {
+		return nil, nil
+	}
+	return ack, err
+}
+
+// checkWindow refuses to commit again once the stream may have forgotten the first commit's ids.
+func (b *batch) checkWindow(ctx context.Context) error {
+	window := 2 * time.Minute // a stream's default
+	info, err := within(ctx, b, func(ctx context.Context) (*api.StreamInfo, error) {
+		return b.js.Quiet().StreamInfo(ctx, b.stream, api.InfoRequest{})
+	})
+	if err == nil {
+		window = info.Config.Duplicates
+	} else if !b.js.Conn.IsDeniedPublish(err) {
+		return err
+	}
+	if time.Since(b.committedAt) > window-window/4 {
+		return fmt.Errorf("its commit was not answered, and stream %q remembers ids for only %v", b.stream, window)
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/handler"
+	"github.com/hawser/hawser/internal/js/follow"
+	"github.com/hawser/hawser/internal/option"
+)
+
+var (
+	// ErrStreamBehind says that a stream ends before a [Checkpoint], as after a restore
+	// from an older backup.
+	ErrStreamBehind = lasting("the stream ends before the checkpoint")
+	// ErrFollowerStopped is why a [Follower] has ended after Stop.
+	ErrFollowerStopped = follow.ErrStopped
+)
+
+// Checkpoint is a place in a stream. Store it as JSON, together with the state that the
+// messages up to it have made. The zero value is the start of any stream.
+type Checkpoint struct {
+	Stream   string    `json:"stream"`
+	Sequence uint64    `json:"seq"`                     // of the last message handled
+	Time     time.Time `json:"time,omitzero"`           // when that was stored
+	Created  time.Time `json:"stream_created,omitzero"` // zero before server 2.15, where it is not steady
+}
+
+// FollowOpt configures [Follow].
+type FollowOpt func(*followOpts) error
+
+type followOpts struct {
+	follow.Config
+	handling handler.Settings[*hawser.Msg]
+}
+
+// FollowFrom goes on behind a checkpoint. Follow fails if the stream is another one
+// ([hawser.ErrStreamReplaced]), ends before it ([ErrStreamBehind]), or has removed what
+// came next ([*hawser.SequencesGoneError]; see [FollowPastGaps]).
+func FollowFrom(c Checkpoint) FollowOpt {
+	return func(o *followOpts) error {
+		if c.Stream != "" && c.Stream != o.Stream {
+			return errs.Option(fmt.Sprintf("the checkpoint is of stream %q, not %q", c.Stream, o.Stream))
+		}
+		o.From = follow.Checkpoint(c)
+		return nil
+	}
+}
+
+// FollowSubjects follows only the messages that match one of the filters.
+func FollowSubjects(filters ...string) FollowOpt {
+	return func(o *followOpts) (err error) {
+		for _, filter := range filters {
+			err = cmp.Or(err, errs.CheckFilter(filter))
+		}
+		o.Subjects = slices.Concat(o.Subjects, filters)
+		return err
+	}
+}
+
+// FollowWith wraps the handler in middleware, inside that of [hawser.Incoming].
+func FollowWith(mw ...hawser.Middleware) FollowOpt {
+	return func(o *followOpts) error { return hawser.Use(mw...)(&o.handling) }
+}
+
+// FollowOnCheckpoint calls save after each message, or after the last of an atomic batch,
+// and before the next is handled. It is the place to commit a transaction. Its errors are
+// treated as the handler's are.
+func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt {
+	return func(o *followOpts) error {
+		if save == nil {
+			return errs.Option("FollowOnCheckpoint needs a function")
+		}
+		o.Save = func(ctx context.Context, c follow.Checkpoint) error {
+			return recovering(func() error { return save(ctx, Checkpoint(c)) })
+		}
+		return nil
+	}
+}
+
+// FollowPastGaps goes on when the stream has removed messages before they were read, and
+// only tells the ErrorHandler. A follower with [FollowSubjects] always does so, since it
+// cannot know whether any of them matched.
+func FollowPastGaps() FollowOpt {
+	return func(o *followOpts) error {
+		o.PastGaps = true
+		return nil
+	}
+}
+
+// Follow calls h with each message of a stream, once and in order, to build a projection.
+// It rides out outages as [hawser.Conn.SubscribeOrdered] does. ctx bounds only the set-up,
+// and h may be called before Follow has returned.
+//
+// No message is skipped. An error or a panic of h goes to the ErrorHandler as a
+// [*HandlerError], and h gets the same message again after a pause of up to two seconds.
+// A [Permanent] error ends the follower, and so does a stream that is replaced or has
+// removed unread messages. h must not acknowledge the message.
+func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFunc, opts ...FollowOpt) (*Follower, error) {
+	if h == nil {
+		return nil, ErrHandlerRequired
+	}
+	var o followOpts
+	o.Stream, o.Behind, o.handling.Follows = stream, ErrStreamBehind, true
+	c, err := clientOf(ctx, js)
+	if err := cmp.Or(err, errs.CheckStreamName(stream), option.Apply(&o, opts)); err != nil {
+		return nil, err
+	}
+	ready, err := handler.ForWork(c.nc)(h, o.handling)
+	if err != nil {
+		return nil, err
+	}
+	o.Context = ready.Context
+	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, ready.NewMsg(m)) }
+	o.Failed = func(sequence, attempts uint64, err error) (bool, error) {
+		return IsPermanent(err), &HandlerError{Stream: stream, Sequence: sequence, Deliveries: attempts, Err: err}
+	}
+	f, err := follow.Start(ctx, c.api, o.Config)
+	if err != nil {
+		return nil, err
+	}
+	return &Follower{f}, nil
+}
+
+// Follower is a running [Follow]. It is safe for concurrent use.
+type Follower struct{ engine *follow.Follower }
+
+// CatchUp waits until all that the stream held at the call is handled. It asks the
+// stream's leader, and so also waits for a cluster to have one. Once the follower has
+// ended, it returns why. The handler must not call it.
+func (f *Follower) CatchUp(ctx context.Context) error { return f.engine.CatchUp(ctx) }
+
+// WaitFor is CatchUp for the messages up to a sequence, such as that of a [PubAck]. After
+// it, a program reads its own write. The sequence need not match the filters.
+func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
+	return f.engine.WaitFor(ctx, sequence)
+}
+
+// Checkpoint returns the place of the last message handled. While an atomic batch is
+// partly handled, that is the place before the batch. To store it together with the
+// projection, use [FollowOnCheckpoint], or call it after Stop.
+func (f *Follower) Checkpoint() Checkpoint { return Checkpoint(f.engine.Checkpoint()) }
+
+// Lag returns how many messages are left to handle, by the server's last word. It does no
+// I/O, and so does not grow in an outage; CatchUp proves more.
+func (f *Follower) Lag() uint64 { return f.engine.Lag() }
+
+// Stop ends the handler's context, and waits until it has returned. An atomic batch that
+// is under way first gets five seconds to be finished. The handler may call Stop too.
+func (f *Follower) Stop() { f.engine.Stop() }
+
+// Done returns a channel that is closed when the follower has ended.
+func (f *Follower) Done() <-chan struct{} { return f.engine.Done() }
+
+// Err is nil until the follower has ended, and then says why: [ErrFollowerStopped],
+// [hawser.ErrConnectionDraining], [hawser.ErrConnectionClosed], or a failure that the
+// ErrorHandler has heard too.
+func (f *Follower) Err() error { return f.engine.Err() }

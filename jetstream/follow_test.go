@@ -1,0 +1,257 @@
+package jetstream_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// A projection is a follower of ORDERS, with the numbers that it has had.
+type projection struct {
+	*jetstream.Follower
+	got testkit.Log[int]
+}
+
+func (p *projection) add(_ context.Context, m *hawser.Msg) error {
+	p.got.Add(must(strconv.Atoi(string(m.Data))))
+	return nil
+}
+
+func (b *bench) follow(opts ...jetstream.FollowOpt) *projection {
+	p := new(projection)
+	p.Follower = must(jetstream.Follow(b.ctx, wrapped{b.js}, "ORDERS", p.add, opts...))
+	return p
+}
+
+func (b *bench) orders() jetstream.Stream { return must(b.admin.Stream(b.ctx, "ORDERS")) }
+
+func (b *bench) replaceOrders() {
+	require.NoError(b.t, b.admin.DeleteStream(b.ctx, "ORDERS"))
+	must(b.admin.CreateStream(b.ctx, orders()))
+}
+
+// checkpointAfter stores so many messages, and returns a checkpoint behind them that has been through JSON.
+func (b *bench) checkpointAfter(count int) (c jetstream.Checkpoint) {
+	b.store(0, count, 0)
+	p := b.follow()
+	require.NoError(b.t, p.CatchUp(b.ctx))
+	p.Stop()
+	require.NoError(b.t, json.Unmarshal(must(json.Marshal(p.Checkpoint())), &c))
+	require.Equal(b.t, p.Checkpoint(), c)
+	return c
+}
+
+func TestCatchUpOnAnEmptyAFilteredAndAnAlreadyReadStream(t *testing.T) {
+	b := newBench(t)
+	all, filtered := b.follow(), b.follow(jetstream.FollowSubjects("orders.b", "orders.c"))
+	require.NoError(t, all.CatchUp(b.ctx))
+	must(b.admin.Publish(b.ctx, "orders.c", []byte("0")))
+	b.store(1, 500, 0)
+	for range 2 {
+		require.NoError(t, errors.Join(all.CatchUp(b.ctx), filtered.CatchUp(b.ctx)))
+		require.Equal(t, upTo(0, 500), all.got.All())
+		require.Equal(t, []int{0}, filtered.got.All())
+	}
+	require.Equal(t, []uint64{500, 1}, []uint64{all.Checkpoint().Sequence, filtered.Checkpoint().Sequence})
+
+	resumed := b.follow(jetstream.FollowFrom(all.Checkpoint()))
+	require.NoError(t, resumed.CatchUp(b.ctx))
+	require.NoError(t, b.orders().Purge(b.ctx))
+	require.NoError(t, b.follow().CatchUp(b.ctx))
+	require.NoError(t, resumed.WaitFor(b.ctx, must(b.js.Publish(b.ctx, "orders.a", []byte("500"))).Sequence))
+	require.Equal(t, []int{500}, resumed.got.All())
+	require.NoError(t, filtered.WaitFor(b.ctx, 501))
+
+	soon, cancel := context.WithTimeout(b.ctx, 100*time.Millisecond)
+	defer cancel()
+	require.Equal(t, context.DeadlineExceeded, all.WaitFor(soon, 502))
+	require.Empty(t, b.Finish(t))
+}
+
+func TestCatchUpWaitsForADeliveryThatWasLost(t *testing.T) {
+	b := newBench(t)
+	p := b.follow()
+	b.drop(2)
+	b.store(0, 3, 0)
+	require.NoError(t, p.CatchUp(b.ctx))
+	require.Equal(t, upTo(0, 3), p.got.All())
+	b.restart()
+	b.store(3, 5, 0)
+	require.NoError(t, p.CatchUp(b.ctx))
+	require.Equal(t, upTo(0, 5), p.got.All())
+}
+
+func TestAFollowersErrorNeverSkipsTheMessage(t *testing.T) {
+	b, p := newBench(t), new(projection)
+	b.store(0, 5, 0)
+	var calls atomic.Int32
+	var operations testkit.Log[hawser.Operation]
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, m *hawser.Msg) error {
+		switch calls.Add(1) {
+		case 2:
+			return errNoStock
+		case 3:
+			panic("boom")
+		case 6:
+			return jetstream.Permanent(errNoStock)
+		}
+		return p.add(ctx, m)
+	}, jetstream.FollowWith(func(next hawser.HandlerFunc) hawser.HandlerFunc {
+		return func(ctx context.Context, m *hawser.Msg) error {
+			operations.Add(hawser.OperationOf(ctx))
+			return next(ctx, m)
+		}
+	})))
+	require.ErrorIs(t, f.CatchUp(b.ctx), errNoStock)
+	require.Equal(t, upTo(0, 3), p.got.All())
+	require.EqualValues(t, 3, f.Checkpoint().Sequence)
+	require.True(t, jetstream.IsPermanent(f.Err()))
+	require.Equal(t, hawser.OpFollow, operations.All()[0])
+	var failed [][2]uint64
+	for _, e := range testkit.OfType[*jetstream.HandlerError](b.Finish(t)) {
+		failed = append(failed, [2]uint64{e.Sequence, e.Deliveries})
+	}
+	require.Equal(t, [][2]uint64{{2, 1}, {2, 2}, {4, 1}}, failed)
+}
+
+func TestAFollowerSaysHowFarItLagsAndWhyItEnded(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 7, 0)
+	stuck := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, _ *hawser.Msg) error { <-ctx.Done(); return ctx.Err() }))
+	testkit.Eventually(t, "all are counted", func() bool { return stuck.Lag() == 7 })
+	require.NoError(t, stuck.Err())
+	stuck.Stop()
+	require.Equal(t, jetstream.ErrFollowerStopped, stuck.WaitFor(b.ctx, 1))
+	require.Zero(t, stuck.Checkpoint().Sequence)
+
+	self := make(chan *jetstream.Follower, 1)
+	quitter := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { (<-self).Stop(); return nil }))
+	self <- quitter
+	testkit.Receive(t, quitter.Done())
+	require.EqualValues(t, 1, quitter.Checkpoint().Sequence)
+
+	drained := b.follow()
+	require.NoError(t, drained.CatchUp(b.ctx))
+	testkit.Eventually(t, "none is left", func() bool { return drained.Lag() == 0 })
+	require.NoError(t, b.Shutdown(b.ctx))
+	require.Equal(t, hawser.ErrConnectionDraining, drained.Err())
+	b.awaitConsumers(0)
+	require.Empty(t, b.Finish(t))
+}
+
+func TestACheckpointTellsAnotherStream(t *testing.T) {
+	for _, version := range []string{"v2.10.27", "v2.15.3"} {
+		t.Run(version, func(t *testing.T) {
+			b := newBench(t, hawsertest.Version(version))
+			from := func(c jetstream.Checkpoint, opts ...jetstream.FollowOpt) error {
+				return failure(jetstream.Follow(b.ctx, b.js, "ORDERS", failWith(nil), append(opts, jetstream.FollowFrom(c))...))
+			}
+			c := b.checkpointAfter(3)
+			b.restart()
+			require.NoError(t, from(c))
+			ahead := c
+			ahead.Sequence, ahead.Time = 9, time.Now()
+			require.ErrorIs(t, from(ahead), jetstream.ErrStreamBehind)
+			require.ErrorIs(t, from(jetstream.Checkpoint{Stream: "OTHER"}), jetstream.ErrInvalidOption)
+
+			b.store(3, 6, 0)
+			require.NoError(t, b.orders().Purge(b.ctx, jetstream.WithPurgeSequence(4)))
+			require.NoError(t, from(c))
+			require.NoError(t, b.orders().Purge(b.ctx, jetstream.WithPurgeSequence(6)))
+			require.Equal(t, &hawser.SequencesGoneError{Stream: "ORDERS", First: 4, Last: 5}, from(c))
+			require.NoError(t, errors.Join(from(c, jetstream.FollowPastGaps()), from(c, jetstream.FollowSubjects("orders.a"))))
+
+			b.replaceOrders()
+			for _, count := range []int{1, 5} {
+				b.store(0, count, 0)
+				require.ErrorIs(t, from(c), hawser.ErrStreamReplaced)
+			}
+		})
+	}
+}
+
+func TestACheckpointKeepsItsFormat(t *testing.T) {
+	const stored = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","stream_created":"2026-01-02T03:04:05Z"}`
+	var c jetstream.Checkpoint
+	require.NoError(t, json.Unmarshal([]byte(stored), &c))
+	require.Equal(t, stored, string(must(json.Marshal(c))))
+}
+
+func TestAFollowerEndsAtAReplacedStreamAndAtAGap(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 2, 0)
+	strict, lenient := b.follow(), b.follow(jetstream.FollowPastGaps())
+	require.NoError(t, errors.Join(strict.CatchUp(b.ctx), lenient.CatchUp(b.ctx)))
+	during := func(change func()) {
+		b.proxy.Refuse(true)
+		b.proxy.Cut()
+		change()
+		b.proxy.Refuse(false)
+	}
+	during(func() {
+		b.store(2, 5, 0)
+		require.NoError(t, b.orders().Purge(b.ctx, jetstream.WithPurgeKeep(1)))
+	})
+	require.Equal(t, &hawser.SequencesGoneError{Stream: "ORDERS", First: 3, Last: 4}, strict.CatchUp(b.ctx))
+	require.NoError(t, lenient.CatchUp(b.ctx))
+	during(func() {
+		b.replaceOrders()
+		b.store(0, 2, 0)
+	})
+	require.Equal(t, hawser.ErrStreamReplaced, lenient.CatchUp(b.ctx))
+	require.Equal(t, []int{0, 1, 4}, lenient.got.All())
+}
+
+func (b *bench) storeBatch(subjects ...string) {
+	var msgs []*hawser.Msg
+	for i, subject := range subjects {
+		msgs = append(msgs, &hawser.Msg{Subject: subject, Data: []byte(strconv.Itoa(i))})
+	}
+	must(jetstream.PublishBatch(b.ctx, b.admin, msgs))
+}
+
+func TestACheckpointNeverFallsInsideABatch(t *testing.T) {
+	b := newBatchBench(t)
+	b.storeBatch("orders.a", "orders.a", "orders.b")
+	b.storeBatch("orders.a", "orders.a", "orders.b")
+	for filter, want := range map[string][]uint64{"orders.>": {3, 6}, "orders.a": {2, 5}} {
+		var saved testkit.Log[uint64]
+		var fails atomic.Bool
+		fails.Store(true)
+		p := b.follow(jetstream.FollowSubjects(filter), jetstream.FollowOnCheckpoint(func(_ context.Context, c jetstream.Checkpoint) error {
+			if fails.Swap(false) {
+				return errNoStock
+			}
+			saved.Add(c.Sequence)
+			return nil
+		}))
+		require.NoError(t, p.CatchUp(b.ctx))
+		require.Equal(t, want, saved.All())
+	}
+
+	entered, proceed := make(chan struct{}, 6), make(chan struct{})
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, _ *hawser.Msg) error {
+		entered <- struct{}{}
+		<-proceed
+		return ctx.Err()
+	}))
+	proceed <- struct{}{}
+	testkit.Receive(t, entered)
+	testkit.Receive(t, entered)
+	require.Zero(t, f.Checkpoint().Sequence)
+	require.NoError(t, b.Drain())
+	close(proceed)
+	testkit.Receive(t, f.Done())
+	require.EqualValues(t, 3, f.Checkpoint().Sequence)
+}
