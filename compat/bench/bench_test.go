@@ -79,10 +79,10 @@ func TestBatchesTakeSubjectsInTurn(t *testing.T) {
 func TestCellsHoldMediansAndRatios(t *testing.T) {
 	r := row{title: "w", results: map[contender][]result{
 		hawserClient: {{Rate: 900, CPU: 10}, {Rate: 100, CPU: 90}, {Rate: 300, CPU: 20}},
-		natsClient:   {{Rate: 100, CPU: 50, Allocs: 2}, {Rate: 200, CPU: 70, Allocs: 4}},
+		natsClient:   {{Rate: 100, CPU: 50, Allocs: 2}, {Rate: 200, CPU: 90, Allocs: 4}, {Rate: 150, CPU: 60, Allocs: 3}},
 		bareSocket:   {{Rate: 1000, CPU: 10}},
 	}}
-	require.Equal(t, []string{"w", "300 / 150", "2.00", "1000, 10", "20 / 60", "3.00", "0.00 / 3.00", "", ""}, r.cells())
+	require.Equal(t, []string{"w", "300 / 150", "2.00 (1.25–5.50)", "1000, 10", "20 / 60", "3.00 (2.00–4.00)", "0.00 / 3.00", "", ""}, r.cells())
 }
 
 func TestFigureCellsHoldMediansAndRatios(t *testing.T) {

@@ -33,6 +33,8 @@ type client struct {
 	// publisher returns a function that publishes one and the same Msg.
 	publisher func(header map[string][]string, data []byte) func() error
 	subscribe func(subject string, handle func(header map[string][]string, data []byte)) error
+	// look subscribes by the cheapest means, and asks each message whether it has a Trace-Id.
+	look func(subject string, handle func(traced bool, data []byte)) error
 	// sample subscribes, and holds each Msg that keep accepts until release.
 	sample func(keep func(data []byte) bool) (release func(), err error)
 	// listen subscribes a handler that does nothing, and so costs no closure.
@@ -46,9 +48,16 @@ type client struct {
 
 // A streamClient is the JetStream side of a client.
 type streamClient struct {
-	publishAll                                      streamWriter
+	// For Hawser, the last two are both its BulkPublisher. For nats.go, they are
+	// PublishAsync and orbit.go's FastPublisher.
+	publishAll, bulk, fastIngest streamWriter
+
 	subscribeOrdered, consumeOrdered, consumeAndAck streamReader
-	older                                           *olderClient
+	viewOrdered, viewAndAck                         streamReader // for nats.go, the same as without views
+
+	publish func(data []byte) error
+	openKey func() (get func() ([]byte, error), err error)
+	older   *olderClient
 }
 
 // An olderClient is the side that nc.JetStream gives. Its push and fetch acknowledge each message.

@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/synadia-io/orbit.go/jetstreamext"
 )
 
 func dialNATS(at endpoint) (*client, error) {
@@ -24,6 +26,9 @@ func dialNATS(at endpoint) (*client, error) {
 		},
 		subscribe: func(subject string, handle func(map[string][]string, []byte)) error {
 			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { handle(m.Header, m.Data) }))
+		},
+		look: func(subject string, handle func(bool, []byte)) error {
+			return errorOf(nc.Subscribe(subject, func(m *nats.Msg) { handle(m.Header.Get(traceKey) != "", m.Data) }))
 		},
 		sample: func(keep func([]byte) bool) (func(), error) {
 			var kept shelf[nats.Msg]
@@ -54,12 +59,23 @@ func natsStreams(nc *nats.Conn) (*streamClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &streamClient{
+	c := &streamClient{
 		publishAll: publishInWindow(
 			func(data []byte) (jetstream.PubAckFuture, error) { return js.PublishAsync(subject, data) },
 			func(ack *jetstream.PubAck) uint64 { return ack.Sequence },
 		),
-		older: older, subscribeOrdered: older.ordered,
+		older: older, subscribeOrdered: older.ordered, viewOrdered: older.ordered, fastIngest: orbitFastIngest(js),
+		publish: func(data []byte) error { return errorOf(js.Publish(context.Background(), subject, data)) },
+		openKey: func() (func() ([]byte, error), error) {
+			kv, err := js.KeyValue(context.Background(), keysBucket)
+			return func() ([]byte, error) {
+				entry, err := kv.Get(context.Background(), subject)
+				if err != nil {
+					return nil, err
+				}
+				return entry.Value(), nil
+			}, err
+		},
 		consumeOrdered: func(ctx context.Context, handle func([]byte)) (func() error, error) {
 			consumer, err := js.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{})
 			if err != nil {
@@ -91,5 +107,27 @@ func natsStreams(nc *nats.Conn) (*streamClient, error) {
 				return js.DeleteConsumer(ctx, stream, consumer.CachedInfo().Name)
 			}, err
 		},
-	}, nil
+	}
+	c.bulk, c.viewAndAck = c.publishAll, c.consumeAndAck
+	return c, nil
+}
+
+func orbitFastIngest(js jetstream.JetStream) streamWriter {
+	return func(ctx context.Context, next func() []byte) error {
+		p, err := jetstreamext.NewFastPublisher(js)
+		if err != nil {
+			return err
+		}
+		var sent uint64
+		for data := next(); data != nil; data, sent = next(), sent+1 {
+			if _, err := p.Add(subject, data); err != nil {
+				return err
+			}
+		}
+		ack, err := p.Close(ctx)
+		if err == nil && uint64(ack.BatchSize) != sent {
+			err = fmt.Errorf("short count: %d of %d messages were stored", ack.BatchSize, sent)
+		}
+		return err
+	}
 }

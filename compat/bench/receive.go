@@ -20,12 +20,18 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 	}
 	batches := make(chan struct{}, feedWindow)
 	var intact atomic.Int64
-	handle := func(header map[string][]string, data []byte) {
-		if len(data) != w.size || len(header) != len(w.header) {
-			return // shows as a short count
-		}
-		if intact.Add(1)%feedBatch == 0 {
+	count := func(whole bool) { // one that is not shows as a short count
+		if whole && intact.Add(1)%feedBatch == 0 {
 			batches <- struct{}{}
+		}
+	}
+	handle := func(header map[string][]string, data []byte) {
+		count(len(data) == w.size && len(header) == len(w.header))
+	}
+	subscribe := func(filter string) error { return c.subscribe(filter, handle) }
+	if w.views {
+		subscribe = func(filter string) error {
+			return c.look(filter, func(traced bool, data []byte) { count(len(data) == w.size && traced == (w.header != nil)) })
 		}
 	}
 	filters := w.subjectNames()
@@ -33,7 +39,7 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 		filters = []string{subject + ".*"}
 	}
 	for _, filter := range filters {
-		if err := c.subscribe(filter, handle); err != nil {
+		if err := subscribe(filter); err != nil {
 			return nil, err
 		}
 	}

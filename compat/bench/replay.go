@@ -24,7 +24,7 @@ func streamLength(d time.Duration) int {
 }
 
 // createStream creates the stream in memory, with so many numbered messages.
-func createStream(at endpoint, messages, size int) error {
+func createStream(at endpoint, replicas, messages, size int) error {
 	nc, err := hawser.Connect(at.Addr)
 	if err != nil {
 		return err
@@ -36,7 +36,8 @@ func createStream(at endpoint, messages, size int) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	cfg := jetstream.StreamConfig{Name: stream, Subjects: []string{subject}, Storage: jetstream.MemoryStorage, MaxMsgs: maxStreamLength}
+	cfg := jetstream.StreamConfig{Name: stream, Subjects: []string{subject}, Storage: jetstream.MemoryStorage, MaxMsgs: maxStreamLength,
+		Replicas: replicas, AllowBatchPublish: true}
 	if _, err := js.CreateStream(ctx, cfg); err != nil {
 		return err
 	}

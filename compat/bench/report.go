@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -36,7 +37,8 @@ func report(out io.Writer, s settings, rows []row) error {
 		}
 	}
 	text := table(throughputHead, throughput) + table(costHead, cost)
-	_, err := fmt.Fprintf(out, `%sFigures are medians of %d × %v, and each pair is Hawser / nats.go. A ratio above 1 favors Hawser. Payloads have 128 B unless stated.
+	_, err := fmt.Fprintf(out, `%sFigures are medians of %d × %v, and each pair is Hawser / nats.go. A ratio above 1 favours Hawser.
+In brackets are the quartiles of the rounds' ratios. Payloads have 128 B unless stated.
 Memory is heap in use plus stacks, after garbage collection.
 nats.go %s, nats-server %s, %s, %s/%s, %d CPUs.
 `, text, s.rounds, s.duration, natsVersion(), rows[0].serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
@@ -75,10 +77,27 @@ func (r row) cells() []string {
 	}
 	return []string{
 		r.title,
-		pair(0, ours.Rate, theirs.Rate), fmt.Sprintf("%.2f", ours.Rate/theirs.Rate), limit,
-		pair(0, ours.CPU, theirs.CPU), fmt.Sprintf("%.2f", theirs.CPU/ours.CPU),
+		pair(0, ours.Rate, theirs.Rate), r.ratio(func(ours, theirs result) float64 { return ours.Rate / theirs.Rate }), limit,
+		pair(0, ours.CPU, theirs.CPU), r.ratio(func(ours, theirs result) float64 { return theirs.CPU / ours.CPU }),
 		pair(2, ours.Allocs, theirs.Allocs), p50, p99,
 	}
+}
+
+// ratio compares the clients round by round, and gives the median and the quartiles.
+func (r row) ratio(of func(ours, theirs result) float64) string {
+	var ratios []float64
+	for i, ours := range r.results[hawserClient] {
+		ratios = append(ratios, of(ours, r.results[natsClient][i]))
+	}
+	slices.Sort(ratios)
+	return fmt.Sprintf("%.2f (%.2f–%.2f)", quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75))
+}
+
+// quantile interpolates between sorted values.
+func quantile(sorted []float64, q float64) float64 {
+	whole, part := math.Modf(q * float64(len(sorted)-1))
+	below, above := sorted[int(whole)], sorted[min(int(whole)+1, len(sorted)-1)]
+	return below + part*(above-below)
 }
 
 func pair(decimals int, ours, theirs float64) string {
@@ -102,7 +121,7 @@ func median(results []result, figure func(result) float64) float64 {
 		values = append(values, figure(r))
 	}
 	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	return quantile(values, 0.5)
 }
 
 // natsVersion returns the release of nats.go that this program was built with.

@@ -24,6 +24,7 @@ type endpoint struct {
 type server struct {
 	*hawsertest.Server
 	endpoint endpoint
+	cluster  *clusterOwner // optional
 }
 
 // startServer returns a server with all that w needs for measurements of length d.
@@ -33,7 +34,9 @@ func (w workload) startServer(d time.Duration) (*server, error) {
 		return w.startBucketServer()
 	case w.tls:
 		return startTLSServer()
-	case w.kind == storing:
+	case w.replicated:
+		return startCluster()
+	case w.kind == storing, w.kind == calling:
 		return startStreamServer(0, w.size)
 	case w.kind == replaying:
 		return startStreamServer(streamLength(d), w.size)
@@ -46,7 +49,7 @@ func startPlainServer(opts ...hawsertest.Option) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &server{s, endpoint{Addr: s.Addr()}}, nil
+	return &server{Server: s, endpoint: endpoint{Addr: s.Addr()}}, nil
 }
 
 func startStreamServer(messages, size int) (*server, error) {
@@ -54,7 +57,7 @@ func startStreamServer(messages, size int) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := createStream(s.endpoint, messages, size); err != nil {
+	if err := createStream(s.endpoint, 1, messages, size); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -84,6 +87,9 @@ func startTLSServer() (*server, error) {
 // Close stops the server and removes its files.
 func (s *server) Close() {
 	s.Server.Close()
+	if s.cluster != nil {
+		s.cluster.close()
+	}
 	if s.endpoint.CAFile != "" {
 		os.Remove(s.endpoint.CAFile)
 	}

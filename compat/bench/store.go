@@ -16,10 +16,7 @@ func (w workload) prepareStore(r *rig) (work, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, publishAll := w.payload(), c.publishAll
-	if w.older {
-		publishAll = c.older.publishAll
-	}
+	data, publishAll := w.payload(), w.writer(c)
 	return func(d time.Duration) (int, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), d+patience)
 		defer cancel()

@@ -18,6 +18,7 @@ const (
 	publishing kind = iota // to a subject with no subscriber
 	receiving              // in a handler, from the parent process
 	requesting             // with the responder on a second connection of the same process
+	calling                // JetStream, one call at a time
 	storing                // in a stream, with async publishes
 	replaying              // a stream that the parent process has filled
 	probing                // with no help from the parent process
@@ -34,7 +35,9 @@ type workload struct {
 	tls         bool
 	keys        bool                             // the subjects are the keys of a bucket
 	reader      func(*streamClient) streamReader // that replays
-	older       bool                             // it stores through nc.JetStream
+	writer      func(*streamClient) streamWriter // that stores
+	views       bool                             // Hawser receives by SubscribeView
+	replicated  bool                             // the stream has three replicas, on a cluster
 
 	subscribeEach bool          // subject, in place of one wildcard
 	connections   int           // that idle
@@ -47,7 +50,9 @@ type workload struct {
 	probe   func(workload, *rig) ([]float64, error)
 }
 
-var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, "Trace-Id": {"4bf92f3577b34da6"}}
+const traceKey = "Trace-Id"
+
+var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, traceKey: {"4bf92f3577b34da6"}}
 
 var workloads = slices.Concat(throughputs, costs, listings, transfers)
 
@@ -59,18 +64,32 @@ var throughputs = []workload{
 	{name: "pub-headers", title: "publish with 2 headers", kind: publishing, size: 128, header: twoHeaders, goroutines: 1},
 	{name: "recv", title: "receive", kind: receiving, size: 128},
 	{name: "recv-headers", title: "receive with 2 headers", kind: receiving, size: 128, header: twoHeaders},
+	{name: "recv-view", title: "receive by view", kind: receiving, size: 128, views: true},
+	{name: "recv-view-headers", title: "receive by view with 2 headers", kind: receiving, size: 128, header: twoHeaders, views: true},
 	{name: "recv-subjects", title: "receive over 10,000 subjects", kind: receiving, size: 128, subjects: 10_000},
 	{name: "recv-tls", title: "receive over TLS", kind: receiving, size: 128, tls: true},
 	{name: "req", title: "request and reply, serial", kind: requesting, size: 128, goroutines: 1},
 	{name: "req-64", title: "request and reply, 64 callers", kind: requesting, size: 128, goroutines: 64},
-	{name: "js-pub", title: "JetStream async publish", kind: storing, size: 128},
+	{name: "js-sync", title: "JetStream sync publish", kind: calling, size: 128, goroutines: 1},
+	{name: "kv-get", title: "KV get", kind: calling, size: 128, goroutines: 1, keys: true},
+	{name: "js-pub", title: "JetStream async publish", kind: storing, size: 128,
+		writer: func(c *streamClient) streamWriter { return c.publishAll }},
+	{name: "js-bulk", title: "BulkPublisher / PublishAsync", kind: storing, size: 128, writer: bulk},
+	{name: "js-bulk-r3", title: "BulkPublisher / PublishAsync, 3 replicas", kind: storing, size: 128, writer: bulk, replicated: true},
+	{name: "js-bulk-orbit", title: "BulkPublisher / orbit.go's FastPublisher", kind: storing, size: 128, writer: fastIngest},
+	{name: "js-bulk-orbit-r3", title: "BulkPublisher / orbit.go's FastPublisher, 3 replicas", kind: storing, size: 128, writer: fastIngest, replicated: true},
 	{name: "js-ordered-sub", title: "ordered replay, subscription", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.subscribeOrdered }},
+	{name: "js-ordered-view", title: "ordered replay by view", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.viewOrdered }},
 	{name: "js-ordered-consume", title: "ordered replay, Consume", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.consumeOrdered }},
 	{name: "js-consume", title: "Consume with acks", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.consumeAndAck }},
-	{name: "older-pub", title: "nc.JetStream: async publish", kind: storing, size: 128, older: true},
+	{name: "js-consume-view", title: "ConsumeView with acks", kind: replaying, size: 128,
+		reader: func(c *streamClient) streamReader { return c.viewAndAck }},
+	{name: "older-pub", title: "nc.JetStream: async publish", kind: storing, size: 128,
+		writer: func(c *streamClient) streamWriter { return c.older.publishAll }},
 	{name: "older-push", title: "nc.JetStream: Subscribe with acks", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.older.push }},
 	{name: "older-fetch", title: "nc.JetStream: Fetch of 100 with acks", kind: replaying, size: 128,
@@ -80,6 +99,9 @@ var throughputs = []workload{
 	{name: "older-ordered", title: "nc.JetStream: ordered replay", kind: replaying, size: 128,
 		reader: func(c *streamClient) streamReader { return c.older.ordered }},
 }
+
+func bulk(c *streamClient) streamWriter       { return c.bulk }
+func fastIngest(c *streamClient) streamWriter { return c.fastIngest }
 
 // work keeps a prepared workload busy for about d, and returns once all its
 // messages, at least one, have got through.
@@ -93,6 +115,8 @@ func (w workload) prepare(r *rig) (work, error) {
 		return w.preparePublish(r)
 	case w.kind == receiving:
 		return w.prepareReceive(r)
+	case w.kind == calling:
+		return w.prepareCall(r)
 	case w.kind == storing:
 		return w.prepareStore(r)
 	case w.kind == replaying:
