@@ -51,11 +51,26 @@ func (s *Subscription) acceptLocked(m *Msg) bool {
 		s.pending.push(m)
 		return true
 	}
-	s.dropped++
 	s.route.dropping = true
-	s.nc.dropped.Add(1)
+	s.countDropLocked()
 	return false
 }
+
+func (s *Subscription) countDropLocked() {
+	s.dropped++
+	s.nc.dropped.Add(1)
+}
+
+// pushCallbackLocked has f called in its turn, in place of a delivery.
+func (s *Subscription) pushCallbackLocked(f func()) {
+	s.pending.push(newCallback(f))
+	if s.views != nil {
+		s.views.queue.PushMark()
+	}
+}
+
+// hasPendingLocked reports whether a message or a callback waits.
+func (s *Subscription) hasPendingLocked() bool { return s.pending.head != nil || s.pending.count > 0 }
 
 // setSlowLocked reports each run of drops once.
 func (s *Subscription) setSlowLocked(slow bool) {
@@ -99,7 +114,7 @@ func (s *Subscription) exhaustLocked(reason error) {
 func (s *Subscription) arrivedLocked() {
 	now := s.unfinishedLocked()
 	s.peak = amount{max(s.peak.msgs, now.msgs), max(s.peak.bytes, now.bytes)}
-	if s.pending.head != nil || s.slowUnreported {
+	if s.hasPendingLocked() || s.slowUnreported {
 		s.wakeLocked()
 	}
 	s.closeIfDoneLocked()
@@ -107,7 +122,7 @@ func (s *Subscription) arrivedLocked() {
 
 func (s *Subscription) wakeLocked() {
 	switch {
-	case s.handler == nil:
+	case !s.hasHandler():
 		offer(s.ready, struct{}{})
 	case !s.running:
 		s.running = true
@@ -122,12 +137,16 @@ func (s *Subscription) nextLocked() *Msg {
 	}
 	m := s.pending.pop()
 	if m != nil && m.callback == nil {
-		s.delivered++
-		if s.source != nil {
-			s.source.AdvanceLocked()
-		}
+		s.countDeliveryLocked()
 	}
 	return m
+}
+
+func (s *Subscription) countDeliveryLocked() {
+	s.delivered++
+	if s.source != nil {
+		s.source.AdvanceLocked()
+	}
 }
 
 func (s *Subscription) quotaReachedLocked() bool {
@@ -140,7 +159,7 @@ func (s *Subscription) closeIfDoneLocked() {
 	case s.closed || s.busyLocked():
 	case s.quotaReachedLocked():
 		s.completeLocked(ErrMaxMessages)
-	case s.exhausted && s.pending.head == nil && (s.leftovers().msgs == 0 || s.nc.IsDraining()):
+	case s.exhausted && !s.hasPendingLocked() && (s.leftovers().msgs == 0 || s.nc.IsDraining()):
 		s.completeLocked(s.endErr)
 	}
 }
@@ -164,6 +183,9 @@ func (s *Subscription) closeLocked(reason error) {
 	}
 	s.nc.routes.removeSubscription(s)
 	s.pending.discard()
+	if s.views != nil {
+		s.views.queue.Clear()
+	}
 	announce(s.listeners, SubscriptionClosed)
 	for ch := range s.listeners {
 		close(ch)
@@ -233,6 +255,10 @@ func (d *delivery) Run() {
 }
 
 func (s *Subscription) deliverPending() {
+	if s.views != nil {
+		s.deliverViews()
+		return
+	}
 	for m := s.nextForHandler(); m != nil; m = s.nextForHandler() {
 		switch {
 		case s.concurrent != nil:

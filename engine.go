@@ -34,6 +34,7 @@ func (c coreConn) Reconnects() uint64       { return c.nc.reconnects() }
 func (c coreConn) Join(m core.Member, phase core.Phase) error { return c.nc.routes.join(m, phase) }
 func (c coreConn) RoundTrip(ctx context.Context) error        { return c.nc.flushOnAnyLink(ctx) }
 func (c coreConn) Publish(subject string, data []byte) error  { return c.nc.Publish(subject, data) }
+func (c coreConn) Respond(reply, data []byte) error           { return c.nc.respond(reply, data) }
 
 func (c coreConn) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
 	return c.nc.awaitBacklog(ctx, silence)
@@ -172,6 +173,7 @@ func forEngine(m *Msg, err error) (core.Msg, error) {
 
 func (c coreConn) Subscribe(subject, queue string, linkBound bool, to core.Receiver) (core.Inbox, error) {
 	in := &coreInbox{c.nc, route{subject: subject, queue: queue, linkBound: linkBound, sub: c.nc.replies.sub, engine: to}}
+	in.route.borrower, _ = to.(core.Borrower)
 	if err := checkInterest(subject, queue); err != nil {
 		return nil, err
 	}
@@ -237,7 +239,15 @@ func (q *coreQueue) NextWithin(timeout time.Duration) (core.Msg, error) {
 	return forEngine(q.s.NextMsg(timeout))
 }
 
-func (q *coreQueue) PushLocked(m *core.Msg) { q.s.pending.push(newReceived(&q.slab, m, q.s)) }
+func (q *coreQueue) Copies() bool { return q.s.views != nil }
+
+func (q *coreQueue) PushLocked(m *core.Msg) {
+	if q.s.views != nil {
+		q.s.pushViewLocked(m)
+	} else {
+		q.s.pending.push(newReceived(&q.slab, m, q.s))
+	}
+}
 
 func (q *coreQueue) OfferLocked(m *core.Msg) bool {
 	s, from := q.s, &q.slab
@@ -253,11 +263,11 @@ func (q *coreQueue) OfferLocked(m *core.Msg) bool {
 }
 
 func (q *coreQueue) PushCallbackLocked(f func()) {
-	q.s.pending.push(newCallback(func() {
+	q.s.pushCallbackLocked(func() {
 		if q.s.IsValid() {
 			f()
 		}
-	}))
+	})
 }
 
 func (q *coreQueue) BacklogLocked() core.Backlog {

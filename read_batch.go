@@ -4,9 +4,11 @@ import (
 	"math"
 	"strings"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/slab"
+	"github.com/hawser/hawser/internal/view"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -67,17 +69,22 @@ func (batch *readBatch) add(op *wire.Op) {
 		*slot = routeSlot{sid: op.SID, route: r, subject: r.subject, forEngine: slot.forEngine}
 	}
 
-	var m core.Msg
-	if !slot.decode(op, &m) {
-		batch.nc.report(slot.route.sub, ErrBadHeaderMsg)
+	r, m := slot.route, new(core.Msg)
+	if r.engine != nil {
+		slot.forEngine = append(slot.forEngine, core.Msg{})
+		m = &slot.forEngine[len(slot.forEngine)-1]
 	}
-	switch r := slot.route; {
+	if r.borrower != nil && r.borrower.Borrows(op.Reply) {
+		borrow(op, m)
+	} else if !slot.decode(op, m) {
+		batch.nc.report(r.sub, ErrBadHeaderMsg)
+	}
+	switch {
 	case r.engine != nil:
-		slot.forEngine = append(slot.forEngine, m)
 	case r.dropping:
-		slot.list.push(newReceived(nil, &m, r.sub))
+		slot.list.push(newReceived(nil, m, r.sub))
 	default:
-		slot.list.push(newReceived(&slot.msgs, &m, r.sub))
+		slot.list.push(newReceived(&slot.msgs, m, r.sub))
 	}
 	if batch.loaded = true; slot.route.mode == perMessage || len(slot.forEngine) == maxEngineBatch {
 		batch.deliverSlot(slot)
@@ -109,6 +116,7 @@ func (batch *readBatch) deliverSlot(slot *routeSlot) {
 	}
 	batch.count()
 	if r := slot.route; r.engine != nil {
+		r.received.Add(int64(len(slot.forEngine)))
 		r.engine.Receive(slot.forEngine)
 		clear(slot.forEngine)
 		slot.forEngine = slot.forEngine[:0]
@@ -129,6 +137,16 @@ func (batch *readBatch) count() {
 		batch.msgs, batch.bytes = 0, 0
 	}
 }
+
+// borrow points m at the read buffer, which stays as it is until the batch is delivered.
+func borrow(op *wire.Op, m *core.Msg) {
+	m.Subject, m.Reply, m.Data = asString(op.Subject), asString(op.Reply), op.Body
+	m.BodyLen, m.HeaderLen = int32(len(op.Body)), int32(op.HeaderLen)
+	m.Memory = int32(min(view.Footprint(m), math.MaxInt32))
+}
+
+// asString is for a string that is dropped before b changes.
+func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // decode fills m with copies of the parts of op. It returns false if the header is malformed.
 func (slot *routeSlot) decode(op *wire.Op, m *core.Msg) (ok bool) {

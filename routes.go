@@ -35,6 +35,7 @@ type route struct {
 	sub            *Subscription // what its messages name as their Sub
 	to             receiver
 	engine         core.Receiver // if set, it takes the place of to
+	borrower       core.Borrower // engine, if it is one
 	mode           deliveryMode
 	linkBound      bool // it ends with its link, instead of being sent again
 

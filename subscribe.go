@@ -64,7 +64,7 @@ func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
 	if err := checkInterest(s.Subject, s.Queue); err != nil {
 		return nil, err
 	}
-	if s.kind != SyncSubscription && s.handler == nil && s.ch == nil {
+	if s.kind != SyncSubscription && !s.hasHandler() && s.ch == nil {
 		return nil, ErrBadSubscription
 	}
 	s.init(nc)
@@ -119,7 +119,7 @@ func (nc *Conn) Barrier(f func()) error {
 		s.mu.Lock()
 		if s.kind == AsyncSubscription && !s.closed {
 			waiting.Add(1)
-			s.pending.push(newCallback(arrive))
+			s.pushCallbackLocked(arrive)
 			s.wakeLocked()
 			placed = true
 		}
@@ -232,7 +232,7 @@ func (s *Subscription) takeNext() (m *Msg, err error) {
 	case s.closed:
 	case s.kind == PullSubscription:
 		return nil, ErrTypeSubscription
-	case s.handler != nil:
+	case s.hasHandler():
 		return nil, ErrSyncSubRequired
 	case s.slowUnreported:
 		s.slowUnreported, err = false, ErrSlowConsumer

@@ -46,6 +46,7 @@ type Subscription struct {
 	handler    MsgHandler
 	byHandle   bool                // Conn.Handle has made it
 	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
+	views      *viewDelivery       // if set, it has the messages and the handler
 	admission  *admission          // if set, it looks at each message as it arrives
 	observer   *observer           // if set, a service follows the subscription
 	ch         chan *Msg
@@ -79,6 +80,9 @@ func (s *Subscription) init(nc *Conn) {
 	s.nc = nc
 	s.route.subject, s.route.queue, s.route.sub, s.route.to = s.Subject, s.Queue, s, s
 	s.limit = amount{DefaultSubPendingMsgsLimit, DefaultSubPendingBytesLimit}
+	if s.views != nil {
+		s.route.engine, s.route.borrower = (*viewSubscription)(s), (*viewSubscription)(s)
+	}
 	switch s.kind {
 	case SyncSubscription, PullSubscription:
 		s.limit.msgs, s.ready = nc.opts.SubChanLen, make(chan struct{}, 1)
@@ -87,6 +91,8 @@ func (s *Subscription) init(nc *Conn) {
 		s.route.mode, s.ready = perMessage, make(chan struct{}, 1)
 	}
 }
+
+func (s *Subscription) hasHandler() bool { return s.handler != nil || s.views != nil }
 
 // lockOpen locks s, unless it returns ErrBadSubscription.
 func (s *Subscription) lockOpen() error {

@@ -75,8 +75,10 @@ func (m message) Headers() hawser.Header { return hawser.Header(m.Header) }
 func (m message) Subject() string        { return m.Msg.Subject }
 func (m message) Reply() string          { return m.Msg.Reply }
 
-func (m message) Metadata() (*MsgMetadata, error) {
-	ack, ok := api.ParseAck(m.Msg.Reply)
+func (m message) Metadata() (*MsgMetadata, error) { return metadataOf(m.Msg.Reply) }
+
+func metadataOf(reply string) (*MsgMetadata, error) {
+	ack, ok := api.ParseAck(reply)
 	if !ok {
 		return nil, ErrNotJSMessage
 	}

@@ -75,6 +75,8 @@ type Conn interface {
 
 	// Publish is hawser.Conn.Publish, and may wait for room.
 	Publish(subject string, data []byte) error
+	// Respond is Publish to the reply subject of a view, which it does not keep.
+	Respond(reply, data []byte) error
 	// Send publishes on the present link. The message is never queued for
 	// another, nor reported as lost.
 	Send(subject, reply string, data []byte) error
@@ -121,6 +123,11 @@ type Receiver interface {
 	Ended(err error)
 }
 
+// A Borrower is a Receiver that takes some messages without a copy; see Msg.HeaderLen.
+type Borrower interface {
+	Borrows(reply []byte) bool
+}
+
 // Inbox is a subscription made by Conn.Subscribe.
 type Inbox interface {
 	// Pause unsubscribes until Resume.
@@ -154,6 +161,9 @@ type Queue interface {
 	// Next and NextWithin are the subscription's NextMsgWithContext and NextMsg.
 	Next(ctx context.Context) (Msg, error)
 	NextWithin(timeout time.Duration) (Msg, error)
+
+	// Copies reports whether PushLocked copies its message, which must then be a borrowed one.
+	Copies() bool
 
 	sync.Locker
 	// PushLocked adds a message, whatever the pending limits. WakeLocked must follow the last.

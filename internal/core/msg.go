@@ -16,7 +16,14 @@ type Msg struct {
 	BodyLen int32  // of header and data
 	Memory  int32  // the heap that it takes, or a little more
 	Status  uint16 // from the status line, which a header field cannot fake
+
+	// A borrowed message is valid only during Receive, strings included. It has no
+	// Header: Data begins with the raw block, of so many bytes.
+	HeaderLen int32
 }
+
+// RawHeader returns the header block of a borrowed message.
+func (m *Msg) RawHeader() []byte { return m.Data[:m.HeaderLen] }
 
 // Size returns the bytes of a received message, as a server counts them.
 func (m *Msg) Size() int { return len(m.Subject) + len(m.Reply) + int(m.BodyLen) }

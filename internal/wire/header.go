@@ -163,8 +163,8 @@ func cutLine(s string) (line, rest string, ok bool) {
 	return strings.TrimSuffix(s[:eol], "\r"), s[eol+1:], true
 }
 
-func trimBlanksLeft(s string) string {
-	for s != "" && isBlank(s[0]) {
+func trimBlanksLeft[T string | []byte](s T) T {
+	for len(s) > 0 && isBlank(s[0]) {
 		s = s[1:]
 	}
 	return s

@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/slab"
+	"github.com/hawser/hawser/internal/view"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -54,7 +55,8 @@ type Buffer struct {
 	drain    context.CancelFunc
 	done     chan struct{}
 
-	awaitsAcks bool // an Iterator whose messages need acks
+	awaitsAcks bool        // an Iterator whose messages need acks
+	views      *view.Queue // if set, it takes the place of queue; its content is guarded by mu
 
 	mu       sync.Mutex
 	source   source
@@ -220,35 +222,49 @@ func (b *Buffer) addLocked(m *Msg) {
 	}
 }
 
-func (b *Buffer) putLocked(m *Msg) { b.queue.Push(m) }
-func (b *Buffer) wakeLocked()      {}
-func (b *Buffer) closeLocked()     {}
+func (b *Buffer) putLocked(m *Msg) {
+	if b.views != nil {
+		b.views.Push(&m.Msg)
+	} else {
+		b.queue.Push(m)
+	}
+}
+
+func (b *Buffer) isEmptyLocked() bool { return b.queue.Len() == 0 && b.views.IsEmpty() }
+func (b *Buffer) wakeLocked()         {}
+func (b *Buffer) closeLocked()        {}
 
 // nextLocked returns the next message, or nil. Only now does the one before count as
 // done, so that a buffer of one prefetches nothing.
 func (b *Buffer) nextLocked() (m *Msg) {
-	b.held.Msgs, b.held.Bytes, b.current = b.held.Msgs-b.current.Msgs, b.held.Bytes-b.current.Bytes, Amount{}
-	if b.stopped {
-		return nil
-	}
-	if b.queue.Len() > 0 {
+	var taken Amount
+	if !b.stopped && b.queue.Len() > 0 {
 		m = b.queue.Pop()
-		b.current.add(m)
-		b.handed++
+		taken.add(m)
 	}
-	if b.source != nil {
+	b.handOverLocked(taken)
+	return m
+}
+
+func (b *Buffer) handOverLocked(taken Amount) {
+	b.held.Msgs, b.held.Bytes, b.current = b.held.Msgs-b.current.Msgs, b.held.Bytes-b.current.Bytes, taken
+	b.handed += int64(taken.Msgs)
+	if b.source != nil && !b.stopped {
 		b.source.advanceLocked()
 	}
-	return m
 }
 
 // endIfDoneLocked ends a buffer that has nothing left to do.
 func (b *Buffer) endIfDoneLocked() {
-	if !b.ended && b.loopEnded && !b.running && b.retained == 0 && (b.queue.Len() == 0 || b.stopped) {
+	if !b.ended && b.loopEnded && !b.running && b.retained == 0 && (b.isEmptyLocked() || b.stopped) {
 		b.ended = true
 		b.cancel()
 		if b.onEnd != nil {
+			b.keepViewsLocked()
 			b.onEnd(b.queue.Items())
+		}
+		if b.views != nil {
+			b.views.Clear()
 		}
 		b.queue, b.source = fifo.Queue[*Msg]{}, nil
 		b.reader.closeLocked()

@@ -269,7 +269,7 @@ func (c *Ordered) takeOver(ctx context.Context, b *Buffer) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for len(c.unread) > 0 && b.quota > 0 {
-		b.addLocked(c.unread[0])
+		b.addLocked(b.adopt(c.unread[0]))
 		c.unread = c.unread[1:]
 	}
 	b.onStop = c.Retire // at once, in case the connection closes next

@@ -170,7 +170,7 @@ func (f *feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, err
 		cfg.Inactive = 10 * stream.Latency
 	}
 	d := &queueDestination{Locker: f.queue, feed: f}
-	d.push = push{conn: conn, to: d}
+	d.push = push{conn: conn, to: d, copies: f.queue.Copies()}
 	f.queue.Lock()
 	err := f.ctx.Err()
 	if err == nil {

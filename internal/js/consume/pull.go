@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // A pull keeps a buffer filled from one consumer. Fetch, Next, Messages and
@@ -160,16 +161,25 @@ func (p *pull) deliveredLocked(raw *core.Msg) {
 		}
 	}
 	p.receivedLocked(Amount{1, int(m.size)})
-	if raw.Header != nil {
-		if id := raw.Header.Get("Nats-Pin-Id"); id != "" && id != p.last.PinID {
-			p.pin.Store(&id)
-		}
+	if raw.Header != nil || raw.HeaderLen > 0 {
+		p.notePinLocked(raw)
 	}
 	switch {
 	case b.quota == 0 || b.capacity > 0 && b.held.Msgs == b.capacity || b.held.Msgs > 2*MaxBatch:
 		// More than was asked for. Unacknowledged, it will come again.
 	case p.engine == nil || p.admitLocked(raw):
 		b.addLocked(m)
+	}
+}
+
+func (p *pull) notePinLocked(m *core.Msg) {
+	const key = "Nats-Pin-Id"
+	id := m.Header.Get(key)
+	if borrowed := wire.FindHeader(m.RawHeader(), key); borrowed != nil && string(borrowed) != p.last.PinID {
+		id = string(borrowed)
+	}
+	if id != "" && id != p.last.PinID {
+		p.pin.Store(new(id))
 	}
 }
 
@@ -187,6 +197,8 @@ func (p *pull) endIfResetIsDueLocked() {
 		p.endLocked(p.b.js.Err.OrderedConsumerReset)
 	}
 }
+
+func (p *pull) Borrows(reply []byte) bool { return p.b.views != nil && len(reply) > 0 }
 
 func (p *pull) Receive(msgs []core.Msg) {
 	b := p.b

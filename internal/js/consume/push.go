@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -26,8 +27,9 @@ type destination interface {
 
 // A push receives what a consumer sends by itself, and answers its flow control.
 type push struct {
-	conn core.Conn
-	to   destination
+	conn   core.Conn
+	to     destination
+	copies bool // the destination keeps views
 
 	// Guarded by the destination's lock.
 	inbox   core.Inbox
@@ -41,6 +43,11 @@ func (p *push) subscribeLocked(subject, group string, linkBound bool) error {
 		p.inbox = inbox
 	}
 	return err
+}
+
+// Borrows leaves flow control, which has a reply subject too, to be decoded.
+func (p *push) Borrows(reply []byte) bool {
+	return p.copies && bytes.HasPrefix(reply, []byte(api.AckPrefix))
 }
 
 func (p *push) Receive(msgs []core.Msg) {

@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/view"
 	"github.com/hawser/hawser/internal/workers"
 )
 
 // Handler calls a function with each message of a Buffer.
 type Handler struct {
 	Buffer
-	handle  func(*Msg)
-	onError func(*Handler, error) // nil for the ErrorHandler
+	handle     func(*Msg)
+	handleView func(*view.Msg)       // in its place
+	onError    func(*Handler, error) // nil for the ErrorHandler
 }
 
 // Consume calls handle with each message of c.
@@ -39,7 +41,7 @@ func (h *Handler) Err() error {
 }
 
 func (h *Handler) wakeLocked() {
-	if h.queue.Len() > 0 && !h.running && !h.stopped {
+	if !h.isEmptyLocked() && !h.running && !h.stopped {
 		h.running = true
 		h.js.Conn.Go(h.deliver)
 	}
@@ -47,6 +49,10 @@ func (h *Handler) wakeLocked() {
 
 func (h *Handler) deliver() {
 	workers.Guard(func() {
+		if h.views != nil {
+			h.deliverViews()
+			return
+		}
 		for m := h.next(); m != nil; m = h.next() {
 			h.handle(m)
 		}

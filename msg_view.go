@@ -1,0 +1,51 @@
+package hawser
+
+import "github.com/hawser/hawser/internal/view"
+
+// MsgView is a message that a handler may look at but not keep; see [Conn.SubscribeView].
+//
+// The view and every slice from it are valid until the handler returns. Then their
+// memory holds other messages. Under the race detector, a slice that is kept is
+// overwritten at once and its use is reported as a race, and a view that is kept panics.
+type MsgView view.Msg
+
+func (v *MsgView) inner() *view.Msg { return (*view.Msg)(v) }
+
+func (v *MsgView) sub() *Subscription { return (*Subscription)(v.inner().From().(*viewSubscription)) }
+
+// Subject returns the subject that the message was published to.
+func (v *MsgView) Subject() []byte { return v.inner().Subject() }
+
+// Reply returns the reply subject, which may be empty.
+func (v *MsgView) Reply() []byte { return v.inner().Reply() }
+
+// Data returns the payload.
+func (v *MsgView) Data() []byte { return v.inner().Data() }
+
+// Header returns the first value of key, or nil if there is none. Each call searches
+// the headers as they were received. Keys are case-sensitive.
+func (v *MsgView) Header(key string) []byte { return v.inner().Header(key) }
+
+// Respond publishes data to the message's reply subject.
+func (v *MsgView) Respond(data []byte) error { return v.sub().nc.respond(v.Reply(), data) }
+
+// Msg returns a copy of the message, which the caller may keep.
+func (v *MsgView) Msg() *Msg {
+	s := v.sub()
+	kept, ok := v.inner().Copy()
+	if !ok {
+		s.nc.report(s, ErrBadHeaderMsg)
+	}
+	return newReceived(nil, &kept, s)
+}
+
+// respond publishes to a subject that is valid only during the call.
+func (nc *Conn) respond(reply, data []byte) error {
+	switch {
+	case len(reply) == 0:
+		return ErrMsgNoReply
+	case nc.outgoing != nil:
+		return nc.Publish(string(reply), data) // a middleware may keep it
+	}
+	return nc.Publish(asString(reply), data)
+}
