@@ -96,6 +96,21 @@ func TestReceiveAllocations(t *testing.T) {
 	}
 }
 
+func TestViewAllocations(t *testing.T) {
+	const n = 1 << 14
+	nc, msg := direct(t), &hawser.Msg{Subject: "data", Reply: "nobody", Header: twoHeaders, Data: make([]byte, 128)}
+	count, whole := burstCounter(n)
+	must(nc.SubscribeView(msg.Subject, func(v *hawser.MsgView) {
+		if v.Respond(v.Header("Trace-Id")) == nil {
+			count(nil)
+		}
+	}))
+	requireAllocs(t, 0, n, func() {
+		shareBurst(t, n, 1, func() error { return nc.PublishMsg(msg) })
+		testkit.Receive(t, whole)
+	})
+}
+
 // The count includes the responder's share.
 func TestRequestAllocations(t *testing.T) {
 	const n = 512

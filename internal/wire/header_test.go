@@ -79,6 +79,27 @@ func FuzzDecodeHeader(f *testing.F) {
 	})
 }
 
+func FuzzFindHeaderAgreesWithDecoding(f *testing.F) {
+	for _, key := range []string{"A", "AB", "a", "", "A: b", StatusKey, DescriptionKey} {
+		f.Add("NATS/1.0 100 Idle Heartbeat \r\nAB:x\r\nA: \tb: c \r\nA: d\r\n\r\n", key)
+		f.Add("NATS/1.0 503\r\nStatus: mine\r\nA:\r\n\r\n", key)
+		f.Add("NATS/1.0\r\n\r\nA: after the end\r\n", key)
+		f.Add("junk", key)
+	}
+	f.Fuzz(func(t *testing.T, block, key string) {
+		found := FindHeader([]byte(block), key)
+		h, _, ok := DecodeHeader(block)
+		switch {
+		case !ok:
+		case len(h[key]) == 0:
+			require.Nil(t, found)
+		default:
+			require.NotNil(t, found)
+			require.Equal(t, h[key][0], string(found))
+		}
+	})
+}
+
 func FuzzHeaderRoundTrip(f *testing.F) {
 	f.Add("Key", "a\r\nB: c")
 	f.Fuzz(func(t *testing.T, key, value string) {
