@@ -82,7 +82,7 @@ func TestReceiveAllocations(t *testing.T) {
 		limit  float64
 	}{
 		{"plain", nil, 0.2},
-		{"2 headers", twoHeaders, 4.2},
+		{"2 headers", twoHeaders, 2.3},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			nc, msg := direct(t), &hawser.Msg{Subject: "data", Header: c.header, Data: make([]byte, 128)}
@@ -120,7 +120,7 @@ func TestRequestAllocations(t *testing.T) {
 			nc, responder, data := connect(t, server.URL()), connect(t, server.URL()), make([]byte, 128)
 			must(responder.Subscribe("echo", func(m *hawser.Msg) { _ = m.Respond(m.Data) })) // a failure shows as a timeout
 			require.NoError(t, responder.Flush())
-			requireAllocs(t, 3, n, func() {
+			requireAllocs(t, 1, n, func() {
 				shareBurst(t, n, callers, func() error { return errOf(nc.Request("echo", data, patience)) })
 			})
 		})

@@ -73,19 +73,19 @@ func (c coreConn) Send(subject, reply string, data []byte) error {
 	return c.nc.out.PublishOnLink(&wire.Pub{Subject: subject, Reply: reply, Data: data})
 }
 
-func (c coreConn) Request(ctx context.Context, m core.Msg, quiet bool) (core.Msg, error) {
+func (c coreConn) Request(ctx context.Context, m core.Msg, timeout time.Duration, quiet bool) (core.Msg, error) {
 	if quiet {
-		return c.request(ctx, &m, byLibrary, nil)
+		return c.request(ctx, &m, timeout, byLibrary, nil)
 	}
-	return c.request(ctx, &m, byUser, nil)
+	return c.request(ctx, &m, timeout, byUser, nil)
 }
 
-func (c coreConn) Store(ctx context.Context, m core.Msg, refusal func([]byte) error) (core.Msg, error) {
-	return c.request(ctx, &m, byUser, refusal)
+func (c coreConn) Store(ctx context.Context, m core.Msg, timeout time.Duration, refusal func([]byte) error) (core.Msg, error) {
+	return c.request(ctx, &m, timeout, byUser, refusal)
 }
 
 func (c coreConn) StoreOnLink(ctx context.Context, m core.Msg, refusal func([]byte) error) (core.Msg, error) {
-	return c.request(ctx, &m, onLink, refusal)
+	return c.request(ctx, &m, 0, onLink, refusal)
 }
 
 func (c coreConn) CallOnLink(ctx context.Context, m core.Msg, done func(core.Msg, error)) (started core.Call, err error) {
@@ -119,13 +119,27 @@ func (coreConn) LossError(unconfirmed, unsent []core.Msg, cause error) error {
 	return loss
 }
 
-func (c coreConn) request(ctx context.Context, m *core.Msg, origin origin, refusal func([]byte) error) (core.Msg, error) {
+func (c coreConn) request(ctx context.Context, m *core.Msg, timeout time.Duration, origin origin, refusal func([]byte) error) (core.Msg, error) {
 	switch {
 	case ctx == nil:
 		return core.Msg{}, ErrInvalidContext
 	case ctx.Err() != nil:
 		return core.Msg{}, ctx.Err()
+	case timeout == 0 || wait.IsBounded(ctx):
 	case c.nc.outgoing == nil:
+		timer := c.nc.replies.timers.Start(timeout)
+		defer c.nc.replies.timers.Stop(timer)
+		reply, err := c.nc.request(toSend(m), origin, wait.Limit{Ctx: ctx, Expired: timer.C})
+		if err == ErrTimeout {
+			err = context.DeadlineExceeded
+		}
+		return forEngine(reply, err)
+	default:
+		var cancel context.CancelFunc
+		ctx, cancel = wait.WithReplyTimeout(ctx, timeout, c.nc.awaitBacklog)
+		defer cancel()
+	}
+	if c.nc.outgoing == nil {
 		return forEngine(c.nc.request(toSend(m), origin, wait.Limit{Ctx: ctx}))
 	}
 	return forEngine(c.nc.interceptRequest(ctx, toSend(m), func(ctx context.Context, m *Msg) (*Msg, error) {
@@ -156,6 +170,17 @@ func (c coreConn) start(m *core.Msg, origin origin, limit wait.Limit, done func(
 type coreCall struct {
 	nc   *Conn
 	call call
+}
+
+func (c coreConn) NewCaller(done func(core.Msg, error)) core.Caller {
+	return &coreCall{c.nc, call{engineDone: done, borrows: true}}
+}
+
+func (c *coreCall) Start(m *core.Msg, background bool) error {
+	if c.call.origin = byUser; background {
+		c.call.origin = inBackground
+	}
+	return c.nc.send(&c.call, toSend(m), nil, wait.Limit{})
 }
 
 func (c *coreCall) Cancel() bool { return c.nc.cancelCall(&c.call) }

@@ -7,6 +7,9 @@ import "github.com/hawser/hawser/internal/view"
 // The view and every slice from it are valid until the handler returns. Then their
 // memory holds other messages. Under the race detector, a slice that is kept is
 // overwritten at once and its use is reported as a race, and a view that is kept panics.
+//
+// A call that copies its argument, such as [Conn.Publish], may be given a slice of the
+// view. JetStream's PublishAsync keeps its payload until the ack, so give it a copy.
 type MsgView view.Msg
 
 func (v *MsgView) inner() *view.Msg { return (*view.Msg)(v) }
@@ -23,7 +26,8 @@ func (v *MsgView) Reply() []byte { return v.inner().Reply() }
 func (v *MsgView) Data() []byte { return v.inner().Data() }
 
 // Header returns the first value of key, or nil if there is none. Each call searches
-// the headers as they were received. Keys are case-sensitive.
+// the headers as they were received. Keys are case-sensitive. It does not check the
+// other fields; [MsgView.Msg] reports a malformed header.
 func (v *MsgView) Header(key string) []byte { return v.inner().Header(key) }
 
 // Respond publishes data to the message's reply subject.
@@ -41,11 +45,8 @@ func (v *MsgView) Msg() *Msg {
 
 // respond publishes to a subject that is valid only during the call.
 func (nc *Conn) respond(reply, data []byte) error {
-	switch {
-	case len(reply) == 0:
+	if len(reply) == 0 {
 		return ErrMsgNoReply
-	case nc.outgoing != nil:
-		return nc.Publish(string(reply), data) // a middleware may keep it
 	}
 	return nc.Publish(asString(reply), data)
 }

@@ -1,14 +1,12 @@
 package hawser
 
 import (
-	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
 
-	"github.com/nats-io/nuid"
-
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/idmap"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wait"
 )
@@ -33,6 +31,7 @@ type call struct {
 	// One of these is set. Neither may block.
 	done       func(*Msg, error)
 	engineDone func(core.Msg, error)
+	borrows    bool // engineDone keeps no part of a reply
 }
 
 // complete is called by whoever removes the call from the table, without locks.
@@ -55,12 +54,13 @@ type replyTable struct {
 	sub          *Subscription // the Sub of every reply; it is not a live one
 	lastID       atomic.Uint64
 	waiters      sync.Pool
+	timers       wait.ReplyTimers
 
 	listenMu sync.Mutex            // taken before routeTable.mu
 	shared   atomic.Pointer[inbox] // nil until the first request
 
 	mu      sync.Mutex
-	calls   map[uint64]*call
+	calls   idmap.Map[call]
 	awaited int           // what a drain waits for: calls that are not in the background
 	idle    chan struct{} // closed when that reaches 0
 
@@ -68,14 +68,14 @@ type replyTable struct {
 }
 
 func (t *replyTable) init(nc *Conn) {
-	t.nc, t.prefix, t.calls = nc, nc.NewInbox(), make(map[uint64]*call)
-	t.sharedPrefix = t.prefix + "."
+	t.nc, t.prefix = nc, nc.NewInbox()
+	t.sharedPrefix, t.timers.Backlog = t.prefix+".", nc.awaitBacklog
 	t.sub = &Subscription{Subject: t.sharedPrefix + "*", nc: nc, closed: true}
 }
 
 func (t *replyTable) add(c *call) {
 	t.mu.Lock()
-	t.calls[c.id] = c
+	t.calls.Put(c.id, c)
 	t.bySubject.add(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(1)
@@ -88,7 +88,7 @@ func (t *replyTable) findRequest(subject string) *outbound.Request {
 	id, _ := t.idOf(subject)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c := t.calls[id]; c != nil {
+	if c := t.calls.Get(id); c != nil {
 		return &c.request
 	}
 	return nil
@@ -105,7 +105,7 @@ func (t *replyTable) idOf(subject string) (uint64, bool) {
 // removeByID removes and returns the call with the given id, or nil.
 func (t *replyTable) removeByID(id uint64) *call {
 	t.mu.Lock()
-	c := t.calls[id]
+	c := t.calls.Get(id)
 	if c != nil {
 		t.forgetLocked(c)
 	}
@@ -119,7 +119,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var removed []*call
-	for _, c := range t.calls {
+	for c := range t.calls.Values {
 		if match(c) {
 			t.forgetLocked(c)
 			removed = append(removed, c)
@@ -129,7 +129,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 }
 
 func (t *replyTable) forgetLocked(c *call) {
-	delete(t.calls, c.id)
+	t.calls.Delete(c.id)
 	t.unindexLocked(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(-1)
@@ -153,17 +153,6 @@ func (t *replyTable) whenIdle() <-chan struct{} {
 func (t *replyTable) failAll(err error) {
 	for _, c := range t.removeIf(func(*call) bool { return true }) {
 		c.complete(nil, err)
-	}
-}
-
-// answer does nothing on nil: the call was given up, or has had its reply.
-func (c *call) answer(m *Msg) {
-	switch {
-	case c == nil:
-	case m.isNoResponders():
-		c.complete(nil, ErrNoResponders)
-	default:
-		c.complete(m, nil)
 	}
 }
 
@@ -234,7 +223,7 @@ func (t *replyTable) unindexLocked(c *call) {
 	}
 	same := t.bySubject[c.subject]
 	delete(same, c)
-	if len(t.calls) == 0 {
+	if t.calls.Len() == 0 {
 		t.bySubject = nil
 	} else if len(same) == 0 {
 		delete(t.bySubject, c.subject)
@@ -252,9 +241,9 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bySubject == nil && len(t.calls) > 0 {
+	if t.bySubject == nil && t.calls.Len() > 0 {
 		t.bySubject = make(callsBySubject)
-		for _, c := range t.calls {
+		for c := range t.calls.Values {
 			t.bySubject.add(c)
 		}
 	}
@@ -263,120 +252,4 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 		denied = append(denied, c)
 	}
 	return denied
-}
-
-// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
-const InboxPrefix = "_INBOX."
-
-// NewInbox returns a unique subject under [InboxPrefix].
-func NewInbox() string { return InboxPrefix + nuid.Next() }
-
-// NewInbox returns a unique subject under the connection's inbox prefix.
-func (nc *Conn) NewInbox() string {
-	if prefix := nc.opts.InboxPrefix; prefix != "" {
-		return prefix + "." + nuid.Next()
-	}
-	return NewInbox()
-}
-
-// NewRespInbox returns a unique subject under the inbox that requests share.
-func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
-
-// A replyInbox is where the replies to a call arrive.
-type replyInbox interface {
-	open(t *replyTable, subject string, id uint64) error
-	refused() error
-}
-
-// An inbox receives replies: for all calls, or for the one with the given id.
-type inbox struct {
-	route   route
-	table   *replyTable
-	id      uint64 // 0 if shared
-	refusal atomic.Pointer[error]
-}
-
-func (in *inbox) open(t *replyTable, subject string, id uint64) error {
-	in.table, in.id = t, id
-	in.route.subject, in.route.sub, in.route.to, in.route.mode = subject, t.sub, in, perReadLast
-	return t.nc.routes.add(&in.route)
-}
-
-func (in *inbox) isOpen() bool { return in != nil && in.refusal.Load() == nil }
-
-// refused returns the server's refusal of the subscription, or nil.
-func (in *inbox) refused() error {
-	if err := in.refusal.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
-// sharedInbox subscribes on first use, and again after a refusal.
-func (t *replyTable) sharedInbox() (*inbox, error) {
-	if in := t.shared.Load(); in.isOpen() {
-		return in, nil
-	}
-	t.listenMu.Lock()
-	defer t.listenMu.Unlock()
-	in := t.shared.Load()
-	if !in.isOpen() {
-		in = new(inbox)
-		if err := in.open(t, t.sharedPrefix+"*", 0); err != nil {
-			return nil, err
-		}
-		t.shared.Store(in)
-	}
-	return in, nil
-}
-
-func (in *inbox) receive(list msgList) {
-	t := in.table
-	for m := list.pop(); m != nil; m = list.pop() {
-		if in.id != 0 {
-			t.removeByID(in.id).answer(m)
-		} else if id, ok := t.idOf(m.Subject); ok {
-			t.removeByID(id).answer(m)
-		} else if !strings.HasPrefix(m.Subject, t.prefix) {
-			in.receiveStray(m)
-		}
-	}
-}
-
-var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
-
-// receiveStray handles a reply that does not name its call, as when a stored
-// message is pulled with a request. With one call waiting, it is for that one.
-func (in *inbox) receiveStray(m *Msg) {
-	if c, waiting := in.table.removeOnly(); waiting > 1 {
-		in.table.nc.report(nil, errStrayReply)
-	} else {
-		c.answer(m)
-	}
-}
-
-// removeOnly returns how many calls wait. If it is one, it removes and returns it.
-func (t *replyTable) removeOnly() (only *call, waiting int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if waiting = len(t.calls); waiting == 1 {
-		for _, only = range t.calls {
-			t.forgetLocked(only)
-		}
-	}
-	return only, waiting
-}
-
-// ended fails the calls that wait on this inbox, and no others.
-func (in *inbox) ended(err error) {
-	t := in.table
-	in.refusal.Store(&err)
-	t.nc.report(nil, err)
-	if in.id == 0 {
-		for _, c := range t.removeIf(func(c *call) bool { return c.inbox == in }) {
-			c.complete(nil, err)
-		}
-	} else if c := t.removeByID(in.id); c != nil {
-		c.complete(nil, err)
-	}
 }

@@ -172,6 +172,8 @@ func (nc *Conn) linkNumber() uint64 {
 	return nc.reconnects()
 }
 
+func (g *multiReply) ended(err error) { g.Ended(err) }
+
 // receive takes replies from readLoop.
 func (g *multiReply) receive(list msgList) {
 	g.mu.Lock()

@@ -37,11 +37,22 @@ func burstPublisher(tb testing.TB) func() {
 	}
 }
 
-// The future and its call take one allocation each, and the channel two.
+// The future takes one allocation, and its channel two.
 func TestAsyncPublishAllocations(t *testing.T) {
 	each := testing.AllocsPerRun(20, burstPublisher(t)) / publishBurst
 	t.Logf("%.2f allocations per publish", each)
-	require.LessOrEqual(t, each, 5.0)
+	require.LessOrEqual(t, each, 3.3)
+}
+
+// What is left of a get: its subject, the entry, and two for the header's map.
+func TestSingleCallAllocations(t *testing.T) {
+	js, _ := start(t)
+	ctx, payload := t.Context(), make([]byte, 128)
+	kv := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "B"}))
+	must(kv.Put(ctx, "key", payload))
+	must(js.CreateStream(ctx, orders()))
+	require.Zero(t, testing.AllocsPerRun(500, func() { must(js.Publish(ctx, "orders.new", payload)) }))
+	require.LessOrEqual(t, testing.AllocsPerRun(500, func() { must(kv.Get(ctx, "key")) }), 4.0)
 }
 
 func BenchmarkPublishAsyncBurst(b *testing.B) {

@@ -83,11 +83,12 @@ type Conn interface {
 	// SendFrame is Send for a message whose subjects and header are known to be valid.
 	SendFrame(*wire.Pub) error
 	// Request passes through the Outgoing middleware, and waits for the reply. If
-	// quiet is set, a denial goes to the caller alone.
-	Request(ctx context.Context, m Msg, quiet bool) (Msg, error)
+	// quiet is set, a denial goes to the caller alone. Unless ctx is bounded or timeout
+	// is 0, it acts as if under wait.WithReplyTimeout, and allocates less.
+	Request(ctx context.Context, m Msg, timeout time.Duration, quiet bool) (Msg, error)
 	// Store is Request for a publish to a stream. If there is middleware, it sees the
 	// error that refusal finds in the reply, and Store returns that.
-	Store(ctx context.Context, m Msg, refusal func(reply []byte) error) (Msg, error)
+	Store(ctx context.Context, m Msg, timeout time.Duration, refusal func(reply []byte) error) (Msg, error)
 	// StoreOnLink is Store that fails with its link, or without one.
 	StoreOnLink(ctx context.Context, m Msg, refusal func(reply []byte) error) (Msg, error)
 	// CallOnLink is Call that fails likewise. It passes through the middleware as a publish.
@@ -99,6 +100,15 @@ type Conn interface {
 	// CallInBackground is Call for a clean-up or a retry. It does not wait for room,
 	// it passes while the connection drains, and no drain waits for it.
 	CallInBackground(m Msg, done func(Msg, error)) (Call, error)
+	// NewCaller returns a Caller whose done keeps no part of a reply.
+	NewCaller(done func(Msg, error)) Caller
+}
+
+// A Caller makes one call after another, and allocates for none.
+type Caller interface {
+	Call
+	// Start is Conn.Call or Conn.CallInBackground. Any call before must have had its done.
+	Start(m *Msg, background bool) error
 }
 
 // Link is the state of a link. In an outage, only RTT is set.

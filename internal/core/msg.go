@@ -18,7 +18,8 @@ type Msg struct {
 	Status  uint16 // from the status line, which a header field cannot fake
 
 	// A borrowed message is valid only during Receive, strings included. It has no
-	// Header: Data begins with the raw block, of so many bytes.
+	// Header: Data begins with the raw block, of HeaderLen bytes.
+	OwnsData  bool // Data is too large for the read buffer, and may be kept
 	HeaderLen int32
 }
 

@@ -16,3 +16,17 @@ func (s *Slab[T]) New(limit int) *T {
 	s.used = s.used[:len(s.used)+1]
 	return &s.used[len(s.used)-1]
 }
+
+// Take returns an empty slice with room for n, from an array of at most limit if
+// n is less. s may be nil.
+func (s *Slab[T]) Take(n, limit int) []T {
+	if s == nil || n > limit {
+		return make([]T, 0, n)
+	}
+	if cap(s.used)-len(s.used) < n {
+		s.used = make([]T, 0, min(max(2*cap(s.used), n), limit))
+	}
+	start := len(s.used)
+	s.used = s.used[:start+n]
+	return s.used[start : start : start+n]
+}

@@ -4,6 +4,8 @@ package wait
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,20 +28,9 @@ type Backlog func(ctx context.Context, silence time.Duration) bool
 // data that was queued at its start has arrived, since a reply may be behind that.
 func WithReplyTimeout(parent context.Context, timeout time.Duration, backlog Backlog) (context.Context, context.CancelFunc) {
 	inner, cancel := context.WithCancelCause(parent)
-	part := timeout / parts
-	timer := time.AfterFunc(quietParts*part, func() {
-		defer cancel(errOverdue)
-		for left := parts - quietParts; left > 0; left-- {
-			passed := time.After(part)
-			if !backlog(inner, time.Duration(left)*part) {
-				return
-			}
-			select {
-			case <-passed:
-			case <-inner.Done():
-				return
-			}
-		}
+	timer := time.AfterFunc(quietParts*(timeout/parts), func() {
+		awaitOverdue(inner, timeout, backlog)
+		cancel(errOverdue)
 	})
 	return &replyContext{parent, inner}, func() {
 		timer.Stop()
@@ -47,10 +38,71 @@ func WithReplyTimeout(parent context.Context, timeout time.Duration, backlog Bac
 	}
 }
 
-// HasReplyTimeout reports whether ctx is the very one that WithReplyTimeout returned.
-func HasReplyTimeout(ctx context.Context) bool {
-	_, ok := ctx.(*replyContext)
-	return ok
+// awaitOverdue waits out the parts that follow the quiet ones, or until ctx ends.
+func awaitOverdue(ctx context.Context, timeout time.Duration, backlog Backlog) {
+	part := timeout / parts
+	for left := parts - quietParts; left > 0; left-- {
+		passed := time.After(part)
+		if !backlog(ctx, time.Duration(left)*part) {
+			return
+		}
+		select {
+		case <-passed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// IsBounded reports whether ctx has a deadline, or is the very one that WithReplyTimeout returned.
+func IsBounded(ctx context.Context) bool {
+	_, hasDeadline := ctx.Deadline()
+	_, hasTimeout := ctx.(*replyContext)
+	return hasDeadline || hasTimeout
+}
+
+// ReplyTimers is Timers for the time that WithReplyTimeout gives.
+type ReplyTimers struct {
+	Backlog Backlog
+	pool    sync.Pool
+}
+
+// A ReplyTimer sends on C when a reply is overdue.
+type ReplyTimer struct {
+	C       chan time.Time
+	quiet   *time.Timer
+	timeout atomic.Int64
+	cancel  context.CancelFunc
+}
+
+// Start returns a running timer.
+func (ts *ReplyTimers) Start(timeout time.Duration) *ReplyTimer {
+	t, ok := ts.pool.Get().(*ReplyTimer)
+	if !ok {
+		t = ts.newTimer()
+	}
+	t.timeout.Store(int64(timeout))
+	t.quiet.Reset(quietParts * (timeout / parts))
+	return t
+}
+
+func (ts *ReplyTimers) newTimer() *ReplyTimer {
+	ctx, cancel := context.WithCancel(context.Background())
+	t := &ReplyTimer{C: make(chan time.Time, 1), cancel: cancel}
+	t.quiet = time.AfterFunc(Never, func() {
+		awaitOverdue(ctx, time.Duration(t.timeout.Load()), ts.Backlog)
+		t.C <- time.Now()
+	})
+	return t
+}
+
+// Stop takes back a timer. Only one that was still in its quiet parts is used again.
+func (ts *ReplyTimers) Stop(t *ReplyTimer) {
+	if t.quiet.Stop() {
+		ts.pool.Put(t)
+	} else {
+		t.cancel()
+	}
 }
 
 // replyContext takes its values from the parent, which hides inner from package

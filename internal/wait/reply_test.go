@@ -35,6 +35,15 @@ func TestReplyTimeoutCountsOnlyTheServersTime(t *testing.T) {
 			for _, err := range []error{ctx.Err(), derived.Err(), context.Cause(ctx)} {
 				require.Equal(t, context.DeadlineExceeded, err)
 			}
+
+			timers := wait.ReplyTimers{Backlog: c.backlog}
+			timers.Stop(timers.Start(time.Hour))
+			for range 2 {
+				timer, began := timers.Start(5*time.Second), time.Now()
+				<-timer.C
+				timers.Stop(timer)
+				require.Equal(t, c.want, time.Since(began), name)
+			}
 		})
 	}
 }
@@ -43,8 +52,20 @@ func TestReplyTimeoutEndsWithItsParent(t *testing.T) {
 	parent, stop := context.WithCancel(t.Context())
 	ctx, cancel := wait.WithReplyTimeout(parent, time.Hour, nil)
 	defer cancel()
-	require.True(t, wait.HasReplyTimeout(ctx))
+	require.True(t, wait.IsBounded(ctx))
 	require.NoError(t, ctx.Err())
 	stop()
 	require.Equal(t, context.Canceled, ctx.Err())
+}
+
+func TestReplyTimerThatIsStoppedLateDoesNotEndTheNextWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timers := wait.ReplyTimers{Backlog: func(context.Context, time.Duration) bool { return true }}
+		first := timers.Start(5 * time.Second)
+		time.Sleep(3 * time.Second)
+		timers.Stop(first)
+		began := time.Now()
+		<-timers.Start(5 * time.Second).C
+		require.Equal(t, 5*time.Second, time.Since(began))
+	})
 }

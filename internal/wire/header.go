@@ -1,6 +1,10 @@
 package wire
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/hawser/hawser/internal/slab"
+)
 
 const headerVersion = "NATS/1.0"
 
@@ -20,6 +24,8 @@ const (
 // only a small allocation.
 const maxPresizedFields = 64
 
+const maxSlabValues = 32
+
 // AppendHeader appends the block for h to b, or returns false if a key is not
 // printable ASCII without a colon. In values, CR and LF become spaces and outer
 // blanks are trimmed. An empty h appends nothing. The fields that a server acts
@@ -29,29 +35,15 @@ func AppendHeader(b []byte, h map[string][]string) ([]byte, bool) {
 		return b, true
 	}
 	b = append(b, headerVersion+crlf...)
-	start, first := len(b), make(serverFields, 0, len(serverKeys))
+	start := len(b)
 	for key, values := range h {
 		switch {
 		case isServerKey(key):
-			first = append(first, field{key, values})
-		case isHeaderKey(key):
-			b = field{key, values}.appendTo(b)
-		default:
+			return appendInServerOrder(b[:start], h) // starting over spares all other messages a second pass
+		case !isHeaderKey(key):
 			return nil, false
 		}
-	}
-	if len(first) == 0 {
-		return append(b, crlf...), true
-	}
-
-	// Starting over spares all other messages a second pass over the map.
-	b = first.appendTo(b[:start])
-	if len(first) < len(h) {
-		for key, values := range h {
-			if !isServerKey(key) {
-				b = field{key, values}.appendTo(b)
-			}
-		}
+		b = field{key, values}.appendTo(b)
 	}
 	return append(b, crlf...), true
 }
@@ -70,8 +62,15 @@ func (f field) appendTo(b []byte) []byte {
 }
 
 func isHeaderKey(key string) bool {
-	for i := range len(key) {
-		if c := key[i]; c <= ' ' || c > '~' || c == ':' {
+	rest := key
+	for ; len(rest) >= 8; rest = rest[8:] {
+		x := eightBytes(rest)
+		if x&(0x80*eachByte)|bytesBelow(x, '!')|bytesBelow(x^':'*eachByte, 1)|bytesBelow(x^0x7f*eachByte, 1) != 0 {
+			return false
+		}
+	}
+	for i := range len(rest) {
+		if c := rest[i]; c <= ' ' || c > '~' || c == ':' {
 			return false
 		}
 	}
@@ -102,6 +101,11 @@ func appendHeaderValue(b []byte, value string) []byte {
 // and values are substrings of block. The status is 0 without a status line; a
 // mere field named Status does not set it.
 func DecodeHeader(block string) (h map[string][]string, status int, ok bool) {
+	return DecodeHeaderIn(nil, block)
+}
+
+// DecodeHeaderIn is DecodeHeader that cuts the lists of values from a slab, if one is given.
+func DecodeHeaderIn(from *slab.Slab[string], block string) (h map[string][]string, status int, ok bool) {
 	first, block, ok := cutLine(block)
 	statusLine, versioned := strings.CutPrefix(first, headerVersion)
 	if !ok || !versioned {
@@ -110,7 +114,7 @@ func DecodeHeader(block string) (h map[string][]string, status int, ok bool) {
 	fields := min(strings.Count(block, "\n"), maxPresizedFields)
 	h = make(map[string][]string, fields)
 	// One array backs the first value of every key.
-	values := make([]string, 0, max(fields-1, 0))
+	values := from.Take(max(fields-1, 0), maxSlabValues)
 	var lengths uint64 // a bit for that of each key, which spares most a look-up
 	add := func(key, value string) {
 		length := uint64(1) << (len(key) % 64)

@@ -18,6 +18,26 @@ func isServerKey(key string) bool {
 	return key != "" && (key[0] == 'N' || key[0] == 'A') && slices.Contains(serverKeys[:], key)
 }
 
+// appendInServerOrder appends the fields of h and the blank line, as AppendHeader does.
+func appendInServerOrder(b []byte, h map[string][]string) ([]byte, bool) {
+	first := make(serverFields, 0, len(serverKeys))
+	for key, values := range h {
+		if isServerKey(key) {
+			first = append(first, field{key, values})
+		} else if !isHeaderKey(key) {
+			return nil, false
+		}
+	}
+	if b = first.appendTo(b); len(first) < len(h) {
+		for key, values := range h {
+			if !isServerKey(key) {
+				b = field{key, values}.appendTo(b)
+			}
+		}
+	}
+	return append(b, crlf...), true
+}
+
 // serverFields are the fields of a header that have serverKeys. An old server
 // looks only at the first place in the block where a key's text occurs, and takes
 // the field for absent if that is inside another key or a value.

@@ -142,3 +142,13 @@ func TestOrderingHeadersAllocatesNothing(t *testing.T) {
 	}
 	require.Zero(t, testing.AllocsPerRun(10, func() { AppendHeader(block, h) }))
 }
+
+func TestEveryByteOfAKeyIsChecked(t *testing.T) {
+	for c := range 256 {
+		for at := range 19 {
+			key := []byte(strings.Repeat("k", 19))
+			key[at] = byte(c)
+			require.Equal(t, c > ' ' && c <= '~' && c != ':', isHeaderKey(string(key)), "%q", key)
+		}
+	}
+}

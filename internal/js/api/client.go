@@ -83,7 +83,7 @@ func (c *Client) Bound(ctx context.Context) (context.Context, context.CancelFunc
 	if ctx == nil {
 		return nil, func() {} // the request refuses it with ErrInvalidContext
 	}
-	if _, ok := ctx.Deadline(); ok || wait.HasReplyTimeout(ctx) {
+	if wait.IsBounded(ctx) {
 		return ctx, func() {}
 	}
 	return c.WithReplyTimeout(ctx, c.Timeout)
@@ -120,16 +120,18 @@ func (c *Client) Sleep(ctx context.Context, d time.Duration) error {
 
 // Request makes one API request. The endpoint is its subject without the prefix.
 func (c *Client) Request(ctx context.Context, endpoint string, body []byte) (core.Msg, error) {
-	if !c.quiet {
-		var cancel context.CancelFunc
-		ctx, cancel = c.Bound(ctx)
-		defer cancel()
+	return c.requestTo(ctx, c.Prefix+endpoint, body)
+}
+
+func (c *Client) requestTo(ctx context.Context, subject string, body []byte) (core.Msg, error) {
+	timeout := c.Timeout
+	if c.quiet {
+		timeout = 0
 	}
-	subject := c.Prefix + endpoint
 	if c.OnRequest != nil {
 		c.OnRequest(subject, body)
 	}
-	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, c.quiet)
+	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, timeout, c.quiet)
 	switch {
 	case err == nil && c.OnReply != nil:
 		c.OnReply(subject, reply)

@@ -26,14 +26,39 @@ type GetRequest struct {
 	Sequence uint64 `json:"seq,omitempty"`
 	NextFor  string `json:"next_by_subj,omitempty"`
 	LastFor  string `json:"last_by_subj,omitempty"`
+
+	direct string // the subject of a direct get, if it has been built
+}
+
+// LastOf selects the last message of the subject prefix+key, with one allocation for
+// that subject and the request's.
+func (s *Stream) LastOf(prefix, key string) GetRequest {
+	direct := s.Client.Prefix + directGet + s.Name + "." + prefix + key // where permissions can see it
+	return GetRequest{LastFor: direct[len(direct)-len(prefix)-len(key):], direct: direct}
 }
 
 // Get reads a message from any replica, if the stream allows that.
 func (s *Stream) Get(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+	return pointerTo(s.GetValue(ctx, request))
+}
+
+// GetValue is Get for a caller that keeps only parts of the message.
+func (s *Stream) GetValue(ctx context.Context, request GetRequest) (StoredMsg, error) {
 	if s.CachedInfo().Config.AllowDirect {
-		return s.GetDirect(ctx, request)
+		return s.getDirect(ctx, request)
 	}
-	return s.getFromLeader(ctx, request)
+	m, err := s.getFromLeader(ctx, request)
+	if err != nil {
+		return StoredMsg{}, err
+	}
+	return *m, nil
+}
+
+func pointerTo(m StoredMsg, err error) (*StoredMsg, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &m, nil
 }
 
 // GetFromLeader remembers a denial, which the ErrorHandler then hears only once.
@@ -77,21 +102,29 @@ func (s *Stream) getFromLeader(ctx context.Context, request GetRequest) (*Stored
 }
 
 // GetDirect reads a message from any replica.
-func (s *Stream) GetDirect(ctx context.Context, request GetRequest) (_ *StoredMsg, err error) {
-	endpoint := directGet + s.Name
+func (s *Stream) GetDirect(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+	return pointerTo(s.getDirect(ctx, request))
+}
+
+func (s *Stream) getDirect(ctx context.Context, request GetRequest) (_ StoredMsg, err error) {
 	var body []byte
-	if request.LastFor != "" {
-		endpoint += "." + request.LastFor // where permissions can see it
-	} else if body, err = json.Marshal(request); err != nil {
-		return nil, err
+	switch {
+	case request.direct != "":
+	case request.LastFor != "":
+		request = s.LastOf("", request.LastFor)
+	default:
+		request.direct = s.Client.Prefix + directGet + s.Name
+		if body, err = json.Marshal(request); err != nil {
+			return StoredMsg{}, err
+		}
 	}
-	reply, err := s.Client.Request(ctx, endpoint, body)
+	reply, err := s.Client.requestTo(ctx, request.direct, body)
 	if err != nil {
-		return nil, err
+		return StoredMsg{}, err
 	}
 	// A stored message can have a Status header of its own, but a refusal has no sequence.
 	if reply.Header.Get("Nats-Sequence") == "" {
-		return nil, s.Client.directRefusal(reply.Header)
+		return StoredMsg{}, s.Client.directRefusal(reply.Header)
 	}
 	return s.Client.directMsg(reply)
 }
@@ -112,7 +145,7 @@ func (c *Client) directRefusal(h core.Header) error {
 	return c.Err.FromAPI(refusal)
 }
 
-func (c *Client) directMsg(reply core.Msg) (*StoredMsg, error) {
+func (c *Client) directMsg(reply core.Msg) (StoredMsg, error) {
 	// The server's values follow any that were stored, as on a republished message.
 	last := func(key string) string {
 		if values := reply.Header[key]; len(values) > 0 {
@@ -123,7 +156,7 @@ func (c *Client) directMsg(reply core.Msg) (*StoredMsg, error) {
 	seq, seqErr := strconv.ParseUint(last("Nats-Sequence"), 10, 64)
 	stored, timeErr := time.Parse(time.RFC3339Nano, last("Nats-Time-Stamp"))
 	if err := errors.Join(seqErr, timeErr); err != nil {
-		return nil, fmt.Errorf("%w: %w", c.Err.InvalidJetStreamResponse, err)
+		return StoredMsg{}, fmt.Errorf("%w: %w", c.Err.InvalidJetStreamResponse, err)
 	}
-	return &StoredMsg{Subject: last("Nats-Subject"), Sequence: seq, Header: reply.Header, Data: reply.Data, Time: stored}, nil
+	return StoredMsg{Subject: last("Nats-Subject"), Sequence: seq, Header: reply.Header, Data: reply.Data, Time: stored}, nil
 }

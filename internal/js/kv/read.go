@@ -72,11 +72,13 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (*Entry,
 	if !isKey(key) {
 		return nil, b.js.Err.InvalidKey
 	}
-	subject, request := b.storedPrefix+key, api.GetRequest{Sequence: revision}
-	if revision == 0 {
-		request.LastFor = subject
+	request := b.Stream.LastOf(b.storedPrefix, key)
+	subject := request.LastFor
+	if revision != 0 {
+		request = api.GetRequest{Sequence: revision}
 	}
-	m, err := b.Stream.Get(ctx, request)
+	stored, err := b.Stream.GetValue(ctx, request)
+	m := &stored
 	if b.Stream.CachedInfo().Config.AllowDirect &&
 		(err == b.js.Err.MsgNotFound && b.mayHaveMirror(ctx) || err == nil && b.isMirrorsOwn(m, subject)) {
 		if current, answered := b.askLeader(ctx, request); answered {

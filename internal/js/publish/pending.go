@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"sync"
@@ -14,9 +15,9 @@ import (
 type pendingPublish struct {
 	Message
 	window *Window
-	result Result                // nil once it has been abandoned
-	done   func(core.Msg, error) // onReply, bound once for all reuses
-	call   core.Call             // the latest attempt; nil until the first has been queued
+	result Result      // nil once it has been abandoned
+	call   core.Caller // for all attempts and reuses
+	queued bool        // the first attempt has been recorded
 
 	// A reply that came before the first attempt had been recorded.
 	early      bool
@@ -27,14 +28,12 @@ type pendingPublish struct {
 	prev, next *pendingPublish // in a dueList
 }
 
-// spare holds only publishes to which no reply can come any more.
-var spare sync.Pool
-
 // pendingSet is the part of a window that waits for replies and for the clock.
 type pendingSet struct {
 	sent   dueList // due when they time out
 	paused dueList // due when they are sent again
 	acks   AckReader
+	spare  sync.Pool // of publishes to which no reply can come any more
 
 	epoch  time.Time
 	timer  *time.Timer // one for both lists
@@ -50,13 +49,13 @@ func (w *Window) Publish(m *Message, f Result) error {
 	if err := w.takePlace(cmp.Or(m.StallWait, defaultStallWait)); err != nil {
 		return err
 	}
-	p, ok := spare.Get().(*pendingPublish)
+	p, ok := w.spare.Get().(*pendingPublish)
 	if !ok {
-		p = new(pendingPublish)
-		p.done = p.onReply
+		p = &pendingPublish{window: w}
+		p.call = w.js.Conn.NewCaller(p.onReply)
 	}
-	p.Message, p.window, p.result = *m, w, f
-	call, err := w.js.Conn.Call(context.Background(), m.Msg, p.done) // without mu, since it may wait for room
+	p.Message, p.result = *m, f
+	err := p.call.Start(&p.Msg, false) // without mu, since it may wait for room
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -64,8 +63,7 @@ func (w *Window) Publish(m *Message, f Result) error {
 		w.returnPlaceLocked()
 		return err
 	}
-	p.call = call
-	if p.early {
+	if p.queued = true; p.early {
 		w.completeLocked(p, p.earlyReply, p.earlyErr)
 	} else {
 		w.scheduleLocked(&w.sent, p, w.opts.Timeout)
@@ -78,8 +76,8 @@ func (p *pendingPublish) onReply(reply core.Msg, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case p.call == nil:
-		p.early, p.earlyReply, p.earlyErr = true, reply.Data, err
+	case !p.queued:
+		p.early, p.earlyReply, p.earlyErr = true, bytes.Clone(reply.Data), err
 	case p.result != nil:
 		p.unlink()
 		w.completeLocked(p, reply.Data, err)
@@ -97,8 +95,8 @@ func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
 		err = core.ErrConnectionClosed
 	}
 	w.resolveLocked(p, ack, err)
-	*p = pendingPublish{done: p.done}
-	spare.Put(p)
+	*p = pendingPublish{window: w, call: p.call}
+	w.spare.Put(p)
 }
 
 // abandonLocked fails a publish without waiting for its reply, which may be on its way
@@ -126,12 +124,10 @@ func (w *Window) AbandonAll() {
 
 // resendLocked makes a background call, which a drain lets pass.
 func (w *Window) resendLocked(p *pendingPublish) {
-	call, err := w.js.Conn.CallInBackground(p.Msg, p.done)
-	if err != nil {
+	if err := p.call.Start(&p.Msg, true); err != nil {
 		w.abandonLocked(p, err)
 		return
 	}
-	p.call = call
 	p.unlink()
 	w.scheduleLocked(&w.sent, p, w.opts.Timeout)
 }

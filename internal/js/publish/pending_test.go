@@ -24,16 +24,23 @@ func (clockConn) Context() context.Context           { return context.Background
 func (clockConn) Join(core.Member, core.Phase) error { return nil }
 func (clockConn) Leave(core.Member)                  {}
 func (clockConn) Lose(core.Msg, error, bool, bool)   {}
-func (clockConn) Cancel() bool                       { return true }
 
-func (p clockConn) Call(_ context.Context, _ core.Msg, done func(core.Msg, error)) (core.Call, error) {
-	done(core.Msg{}, core.ErrNoResponders) // even before Call returns
-	return p, nil
+func (p clockConn) NewCaller(done func(core.Msg, error)) core.Caller { return clockCaller{p, done} }
+
+type clockCaller struct {
+	clockConn
+	done func(core.Msg, error)
 }
 
-func (p clockConn) CallInBackground(m core.Msg, _ func(core.Msg, error)) (core.Call, error) {
-	p.resent <- m.Subject
-	return p, nil
+func (clockCaller) Cancel() bool { return true }
+
+func (c clockCaller) Start(m *core.Msg, background bool) error {
+	if background {
+		c.resent <- m.Subject
+	} else {
+		c.done(core.Msg{}, core.ErrNoResponders) // even before Start returns
+	}
+	return nil
 }
 
 type result struct{ Future[Ack] }

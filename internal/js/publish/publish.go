@@ -100,21 +100,36 @@ func Sync(ctx context.Context, js *api.Client, m Message) (*Ack, error) {
 	case ctx == nil:
 		return nil, core.ErrInvalidContext
 	}
-	ctx, cancel := js.Bound(ctx)
-	defer cancel()
-	if err := js.CheckPublishable(ctx, m.needs); err != nil {
-		return nil, err
-	}
-	for {
-		reply, err := js.Conn.Store(ctx, m.Msg, js.RefusalOf)
-		ack, retry, err := m.handleReply(js.Err, new(AckReader), reply.Data, err)
-		if !retry {
-			return ack, err
-		}
-		if err := js.Sleep(ctx, m.RetryWait); err != nil {
+	if m.needs.Level > 0 { // else one request is likely to do, which needs no context of its own
+		var cancel context.CancelFunc
+		ctx, cancel = js.Bound(ctx)
+		defer cancel()
+		if err := js.CheckPublishable(ctx, m.needs); err != nil {
 			return nil, err
 		}
 	}
+	ack, retry, err := m.attempt(ctx, js)
+	if !retry {
+		return ack, err
+	}
+	ctx, cancel := js.Bound(ctx)
+	defer cancel()
+	for retry {
+		if err := js.Sleep(ctx, m.RetryWait); err != nil {
+			return nil, err
+		}
+		ack, retry, err = m.attempt(ctx, js)
+	}
+	return ack, err
+}
+
+var ackReaders = sync.Pool{New: func() any { return new(AckReader) }}
+
+func (m *Message) attempt(ctx context.Context, js *api.Client) (_ *Ack, retry bool, _ error) {
+	reply, err := js.Conn.Store(ctx, m.Msg, js.Timeout, js.RefusalOf)
+	acks := ackReaders.Get().(*AckReader)
+	defer ackReaders.Put(acks)
+	return m.handleReply(js.Err, acks, reply.Data, err)
 }
 
 // Future holds the outcome of an async publish, with a face's own type of ack. Its
