@@ -264,3 +264,54 @@ func TestBulkKeepsTheOrderOfEachGoroutine(t *testing.T) {
 		require.Equal(t, upTo(0, 4*each), stored)
 	})
 }
+
+// A server judges this header late, and the batch then goes on.
+func TestBulkRepeatsNothingBehindAFirstMessageThatIsRefused(t *testing.T) {
+	inBothModes(t, func(t *testing.T, l *loader) {
+		// The refusal comes only once later messages are on their way.
+		sent := make(chan struct{})
+		l.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+			if string(f.Data) == "9" && strings.Contains(f.Reply, ".10.") {
+				close(sent)
+			}
+			return true
+		})
+		l.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+			if l.fast && strings.Contains(string(f.Data), `"error"`) {
+				testkit.Receive(t, sent)
+			}
+			return true
+		})
+		l.proxy.Stall(hawsertest.ToClient)
+		require.NoError(t, l.bulk.PublishMsg(l.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{jetstream.ExpectedLastMsgIDHeader: {"x"}}, Data: []byte("0")}))
+		l.load(1, 10, 0)
+		l.proxy.Resume()
+		err := l.bulk.Flush(l.ctx)
+		require.Equal(t, upTo(1, 10), l.stored())
+		require.Equal(t, []int{0}, numbersIn(lossIn(t, err).Unsent))
+	})
+}
+
+func TestBulkPassesOnTheMessagesOfAStoredBatch(t *testing.T) {
+	b := newBatchBench(t)
+	b.changeOrders(func(cfg *jetstream.StreamConfig) { cfg.AllowAtomicPublish, cfg.AllowBatchPublish = false, false })
+	bulk := must(jetstream.NewBulkPublisher(b.ctx, b.js, "ORDERS"))
+	m := &hawser.Msg{Subject: "orders.a", Header: hawser.Header{"Nats-Batch-Id": {"x"}, "Nats-Batch-Sequence": {"2"}, "Customer": {"ada"}}}
+	require.NoError(t, errors.Join(bulk.PublishMsg(b.ctx, m), bulk.Close(b.ctx)))
+	require.Equal(t, hawser.Header{"Customer": {"ada"}}, must(b.orders().GetMsg(b.ctx, 1)).Header)
+	require.Len(t, m.Header, 3)
+}
+
+func TestShutdownInAHandlerReturnsTheLossesOfBulk(t *testing.T) {
+	inBothModes(t, func(t *testing.T, l *loader) {
+		l.changeOrders(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgSize = 200 })
+		l.load(0, 1, 300)
+		l.AwaitError(t, &jetstream.APIError{ErrorCode: jetstream.JSErrCodeStreamMessageExceedsMaximum})
+		l.load(1, 2, 300)
+		l.load(2, 5, 0)
+		result := make(chan error, 1)
+		must(l.Subscribe("quit", func(*hawser.Msg) { result <- l.Shutdown(l.ctx) }))
+		require.NoError(t, l.Publish("quit", nil))
+		l.requireAccounted(5, testkit.Receive(t, result))
+	})
+}

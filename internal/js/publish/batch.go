@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -76,15 +77,8 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 	}
 	b, ids, firstID := &batch{js: js, silence: firstSilence}, map[string]bool{}, ""
 	for i, given := range msgs {
-		header := core.Header{}
-		for key, values := range given.Header {
-			if !strings.HasPrefix(key, "Nats-Batch-") { // of a stored message that is passed on
-				header[key] = values
-			}
-		}
-		m := New(given.Subject, header, given.Data)
-		m.Copied = true
-		if id := header.Get(api.HeaderMsgID); ids[id] {
+		m := New(given.Subject, withoutBatch(given.Header), given.Data)
+		if id := m.Header.Get(api.HeaderMsgID); ids[id] {
 			return nil, fmt.Errorf("%w: message %d of the batch has the id of an earlier one", core.ErrInvalidArg, i+1)
 		} else if id != "" {
 			ids[id], firstID = true, cmp.Or(firstID, id)
@@ -103,6 +97,15 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 		}
 	}
 	return b, nil
+}
+
+// withoutBatch drops the batch headers of a stored message that is passed on, which a stream would obey.
+func withoutBatch(header core.Header) core.Header {
+	if header[api.HeaderBatchID] != nil || header[api.HeaderBatchCommit] != nil {
+		header = maps.Clone(header)
+		maps.DeleteFunc(header, func(key string, _ []string) bool { return strings.HasPrefix(key, "Nats-Batch-") })
+	}
+	return header
 }
 
 // check refuses what a connection would.

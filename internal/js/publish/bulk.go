@@ -112,7 +112,7 @@ func (b *Bulk) Publish(ctx context.Context, subject string, header core.Header, 
 	}
 	e, valid := b.at(b.tail), true
 	if e.body = e.body[:0]; header != nil {
-		e.body, valid = wire.AppendHeader(e.body, withoutTimeLeft(header))
+		e.body, valid = wire.AppendHeader(e.body, withoutBatch(withoutTimeLeft(header)))
 	}
 	e.subject, e.headerLen = subject, len(e.body)
 	switch limit := b.js.Conn.MaxPayload(); {
@@ -248,10 +248,11 @@ func (b *Bulk) leaveIfDoneLocked() {
 	}
 }
 
-// Resolved implements core.Publisher.
+// Resolved implements core.Publisher. A Shutdown in a handler calls it, and returns ahead of ConnDraining.
 func (b *Bulk) Resolved() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.drainLocked()
 	return wait.Signal(b.head == b.tail, &b.emptied)
 }
 
@@ -259,8 +260,13 @@ func (b *Bulk) Resolved() <-chan struct{} {
 func (b *Bulk) ConnDraining() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.draining, b.flushTo = true, b.tail
 	b.refuseLocked(core.ErrConnectionDraining)
+	b.drainLocked()
+}
+
+// drainLocked flushes for a Shutdown, which then returns the losses.
+func (b *Bulk) drainLocked() {
+	b.draining, b.flushTo = true, b.tail
 	b.countLossesLocked()
 	b.sendLocked()
 	b.leaveIfDoneLocked()

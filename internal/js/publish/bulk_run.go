@@ -232,13 +232,15 @@ func (b *Bulk) onBatchReplyLocked(m *core.Msg, index uint64, toEnd bool) {
 	case r.Error.ErrCode == api.CodeFastDisabled && first:
 		b.fast = false
 		b.closeRunLocked(b.base, nil)
-	case first:
-		b.refuseEntryLocked(index, r.Error)
-		b.closeRunLocked(b.base, nil)
-	case toEnd, r.Error.ErrCode == api.CodeFastUnknown, r.Error.ErrCode == api.CodeFastDisabled:
+	case r.Error.ErrCode == api.CodeFastUnknown && b.head == b.base && index > b.base && b.allAnsweredLocked(index):
+		b.closeRunLocked(index, nil) // the refusal of its first message has ended the batch
+	case toEnd, r.Error.ErrCode == api.CodeFastUnknown && !first, r.Error.ErrCode == api.CodeFastDisabled:
 		b.state, b.doom = ending, b.js.Err.FromAPI(r.Error) // the final ack may still be on its way
 	default:
-		b.refuseEntryLocked(index, r.Error)
+		// The batch may go on behind such a refusal, and store what has been sent since.
+		if b.refuseEntryLocked(index, r.Error); b.next > b.head && b.allAnsweredLocked(b.next) {
+			b.closeRunLocked(b.next, nil)
+		}
 	}
 }
 
@@ -268,14 +270,15 @@ func (b *Bulk) onAckLocked(m *core.Msg, e *entry, acks *AckReader) {
 	for e := b.at(b.head); b.head < b.next && e.answered && e.err != core.ErrNoResponders; e = b.at(b.head) {
 		b.finishAnsweredLocked(e)
 	}
-	if b.state == ending && b.at(b.next-1).answered && b.allAnsweredLocked() {
+	if b.state == ending && b.allAnsweredLocked(b.next) {
 		b.closeRunLocked(b.head, core.ErrNoResponders)
 		b.state = paused
 	}
 }
 
-func (b *Bulk) allAnsweredLocked() bool {
-	for i := b.next; i > b.head; i-- {
+// allAnsweredLocked looks at the sent entries before one. In fast ingest, only a refusal answers an entry.
+func (b *Bulk) allAnsweredLocked(before uint64) bool {
+	for i := min(before, b.next); i > b.head; i-- {
 		if !b.at(i - 1).answered {
 			return false
 		}
@@ -330,8 +333,10 @@ func (b *Bulk) onQuietLocked(ticks int) {
 	case b.fast:
 	case b.link != b.js.Conn.Reconnects() && ticks > 1:
 		b.closeRunLocked(b.head, core.ErrDisconnected)
-	case ticks >= ticksForAcks:
+	case ticks%ticksForAcks == 0:
+		progress := b.progress
 		b.closeRunLocked(b.head, b.js.Err.AsyncPublishTimeout)
+		b.progress = progress // the stream is as silent as before
 	}
 	b.sendLocked()
 }
