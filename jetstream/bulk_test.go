@@ -265,31 +265,34 @@ func TestBulkKeepsTheOrderOfEachGoroutine(t *testing.T) {
 	})
 }
 
-// A server judges this header late, and the batch then goes on.
+// A server ends the batch for the one header. It judges the other late, and goes on.
 func TestBulkRepeatsNothingBehindAFirstMessageThatIsRefused(t *testing.T) {
-	inBothModes(t, func(t *testing.T, l *loader) {
-		// The refusal comes only once later messages are on their way.
-		sent := make(chan struct{})
-		l.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
-			if string(f.Data) == "9" && strings.Contains(f.Reply, ".10.") {
-				close(sent)
-			}
-			return true
+	for _, key := range []string{jetstream.ExpectedLastSeqHeader, jetstream.ExpectedLastMsgIDHeader} {
+		t.Run(key, func(t *testing.T) {
+			b := newBatchBench(t)
+			l := &loader{bench: b, bulk: must(jetstream.NewBulkPublisher(b.ctx, b.js, "ORDERS"))}
+			// The refusal comes only once the later messages are on their way.
+			var sent testkit.Log[hawsertest.Frame]
+			l.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+				if string(f.Data) == "9" {
+					sent.Add(f)
+				}
+				return true
+			})
+			l.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+				if strings.Contains(string(f.Data), `"error"`) {
+					sent.Await(t, 1)
+				}
+				return true
+			})
+			require.NoError(t, l.bulk.PublishMsg(l.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{key: {"7"}}, Data: []byte("0")}))
+			l.load(1, 10, 0)
+			loss := lossIn(t, l.bulk.Flush(l.ctx))
+			require.Equal(t, upTo(1, 10), l.stored())
+			require.Equal(t, []int{0}, numbersIn(loss.Unsent))
+			require.Empty(t, loss.Unconfirmed)
 		})
-		l.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
-			if l.fast && strings.Contains(string(f.Data), `"error"`) {
-				testkit.Receive(t, sent)
-			}
-			return true
-		})
-		l.proxy.Stall(hawsertest.ToClient)
-		require.NoError(t, l.bulk.PublishMsg(l.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{jetstream.ExpectedLastMsgIDHeader: {"x"}}, Data: []byte("0")}))
-		l.load(1, 10, 0)
-		l.proxy.Resume()
-		err := l.bulk.Flush(l.ctx)
-		require.Equal(t, upTo(1, 10), l.stored())
-		require.Equal(t, []int{0}, numbersIn(lossIn(t, err).Unsent))
-	})
+	}
 }
 
 func TestBulkPassesOnTheMessagesOfAStoredBatch(t *testing.T) {
