@@ -42,7 +42,8 @@ type BatchAck struct {
 // Set a message's options as headers. [ExpectedLastSeqHeader] on the first message, or
 // [ExpectedLastSubjSeqHeader] on the first of a subject, is judged against the stream as it
 // was before the batch. A [MsgIDHeader] makes a repeat of the batch a duplicate, within the
-// stream's duplicate window. The first message is given an id if it has none.
+// stream's duplicate window. The first message is given an id if it has none, and so is
+// the last if another has one of yours.
 func PublishBatch(ctx context.Context, js JetStream, msgs []*hawser.Msg) (*BatchAck, error) {
 	c, err := clientOf(ctx, js)
 	if err != nil {

@@ -232,3 +232,18 @@ func TestOnlySomeCodesOfBatchesAreRetryable(t *testing.T) {
 		require.Equal(t, want, hawser.Retryable(&jetstream.APIError{ErrorCode: code}), code)
 	}
 }
+
+func TestABatchIsNoDuplicateOfSomethingElseWithItsID(t *testing.T) {
+	b := newBatchBench(t)
+	withID := func(id string, from, to int) (*jetstream.BatchAck, error) {
+		msgs := events(from, to)
+		msgs[0].Header.Set(jetstream.MsgIDHeader, id)
+		return jetstream.PublishBatch(b.ctx, b.js, msgs)
+	}
+	must(b.js.Publish(b.ctx, "orders.a", []byte("0"), jetstream.WithMsgID("alone")))
+	require.ErrorIs(t, failure(withID("alone", 0, 3)), jetstream.ErrBatchHasDuplicate)
+	must(withID("two", 1, 3))
+	require.ErrorIs(t, failure(withID("two", 1, 4)), jetstream.ErrBatchHasDuplicate)
+	require.Equal(t, &jetstream.BatchAck{Stream: "ORDERS", Sequence: 3, Count: 2, Duplicate: true}, must(withID("two", 1, 3)))
+	require.Equal(t, upTo(0, 3), b.stored())
+}

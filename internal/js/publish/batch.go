@@ -90,6 +90,10 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 	if first := &b.msgs[0]; first.Header.Get(api.HeaderMsgID) == "" {
 		first.Set(api.HeaderMsgID, cmp.Or(firstID, nuid.Next())+".batch")
 	}
+	// The caller's id alone may be that of a single message, or of a batch of another size.
+	if last := &b.msgs[len(b.msgs)-1]; firstID != "" && last.Header.Get(api.HeaderMsgID) == "" {
+		last.Set(api.HeaderMsgID, firstID+".batch.end")
+	}
 	b.number(nuid.Next())
 	for i := range b.msgs {
 		if err := check(js, &b.msgs[i].Msg); err != nil {
@@ -274,14 +278,10 @@ func (b *batch) findStored(ctx context.Context) (*BatchAck, error) {
 	if first == nil {
 		return nil, err
 	}
-	for i := len(b.msgs) - 1; i > 0; i-- {
-		if b.msgs[i].Header.Get(api.HeaderMsgID) == "" {
-			continue
-		}
+	if i := len(b.msgs) - 1; i > 0 && b.msgs[i].Header.Get(api.HeaderMsgID) != "" {
 		if last, err := b.find(ctx, i); last == nil || last.Sequence != first.Sequence+uint64(i) {
 			return nil, err // the ids are those of other messages
 		}
-		break
 	}
 	return &BatchAck{Stream: first.Stream, Domain: first.Domain, Sequence: first.Sequence + uint64(len(b.msgs)) - 1, Count: len(b.msgs), Duplicate: true}, nil
 }
