@@ -149,3 +149,24 @@ func TestLeadReturnsWhatCannotPass(t *testing.T) {
 	require.Equal(t, "keep me", string(must(kv.Get(b.ctx, "data")).Value()))
 	require.Equal(t, hawser.ErrConnectionDraining, lead("LEASES", "job", time.Hour, func() error { return b.Shutdown(b.ctx) }))
 }
+
+func TestALostLeaseIsReportedWhileTheLeaderStillRuns(t *testing.T) {
+	b := newBench(t)
+	kv := b.leases(jetstream.KeyValueConfig{})
+	ctx, cancel := context.WithCancel(b.ctx)
+	leading, proceed, result := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	go func() {
+		result <- jetstream.Lead(ctx, b.js, "LEASES", "job", 2*time.Second, func(context.Context, uint64) error {
+			close(leading)
+			<-proceed
+			return nil
+		})
+	}()
+	testkit.Receive(t, leading)
+	cancel()
+	require.NoError(t, kv.Delete(b.ctx, "job"))
+	b.AwaitError(t, jetstream.ErrLeaseLost)
+	close(proceed)
+	require.Equal(t, context.Canceled, testkit.Receive(t, result))
+	require.Len(t, b.Finish(t), 1)
+}

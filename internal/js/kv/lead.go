@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
@@ -89,14 +90,18 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 		result = f(leading, fence)
 		lost = context.Cause(leading) == ErrLeaseLost
 	})
-	l.keep(running, expires, func() { lose(ErrLeaseLost) })
+	// It is reported at once: f may be slow to return, and a rival may run meanwhile.
+	l.keep(running, expires, sync.OnceFunc(func() {
+		if lose(ErrLeaseLost); l.js.Conn.Context().Err() == nil {
+			l.tell(ErrLeaseLost)
+		}
+	}))
 	<-running.Done()
 	if !lost || ctx.Err() != nil {
 		return false, result
 	}
-	if errors.Is(result, context.Canceled) || errors.Is(result, ErrLeaseLost) {
-		result = nil
+	if result != nil && !errors.Is(result, context.Canceled) && !errors.Is(result, ErrLeaseLost) {
+		l.tell(fmt.Errorf("its leader has failed after losing it: %w", result))
 	}
-	l.js.Conn.Report(fmt.Errorf("nats: key %q of bucket %q: %w", l.key, l.Name, errors.Join(ErrLeaseLost, result)))
 	return true, nil
 }

@@ -157,8 +157,12 @@ func (l *lease) isHopeless(err error) bool {
 func (l *lease) report(ctx context.Context, err error) {
 	if err != nil && !l.troubled && ctx.Err() == nil && !l.js.Err.IsConflict(err) && err != core.ErrConnectionClosed {
 		l.troubled = true
-		l.js.Conn.Report(fmt.Errorf("nats: lease on key %q of bucket %q: %w", l.key, l.Name, err))
+		l.tell(err)
 	}
+}
+
+func (l *lease) tell(err error) {
+	l.js.Conn.Report(fmt.Errorf("nats: lease on key %q of bucket %q: %w", l.key, l.Name, err))
 }
 
 // keep renews the lease until ctx ends. It calls lose, on any goroutine, if it cannot.
