@@ -74,6 +74,8 @@ const (
 	limitCheckTimeout  = 2 * time.Second
 	// drainAttempts is how often a worker that drains tries to store a letter.
 	drainAttempts = 5
+	// codeHeaderTooLarge refuses a header of 64 KiB or more.
+	codeHeaderTooLarge = 10097
 )
 
 // deadLetters is the part of a worker that WorkDeadLetter adds.
@@ -165,7 +167,7 @@ func (d *deadLetters) store(ctx context.Context, j job, cause error) bool {
 		if err == nil {
 			return true
 		}
-		tooLarge := errors.Is(err, hawser.ErrMaxPayload) || errs.HasCode(err, uint16(JSErrCodeStreamMessageExceedsMaximum))
+		tooLarge := errors.Is(err, hawser.ErrMaxPayload) || errs.HasCode(err, uint16(JSErrCodeStreamMessageExceedsMaximum), codeHeaderTooLarge)
 		if tooLarge && m.Header[letter.Error] != nil {
 			delete(m.Header, letter.Error) // which the ErrorHandler has had
 			continue

@@ -211,3 +211,13 @@ func TestRedriveDoesNotChaseMessagesThatFailAgain(t *testing.T) {
 	}
 	b.awaitLetters(box, 10)
 }
+
+func TestALetterWhoseHeaderIsTooLargeHoldsNothingUp(t *testing.T) {
+	b := newBench(t)
+	box := b.letterBox(jetstream.StreamConfig{})
+	must(b.admin.PublishMsg(b.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{"Note": {strings.Repeat("x", 65_500)}}}))
+	b.store(1, 2, 0)
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), failWith(errNoStock), jetstream.WorkDeadLetter("dead.a", 1)))
+	b.awaitLetters(box, 1)
+	require.Equal(t, "1", string(must(box.GetMsg(b.ctx, 1)).Data))
+}
