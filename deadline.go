@@ -20,8 +20,9 @@ const TimeLeftHeader = core.TimeLeftHeader
 //
 // Each request with a timeout or a deadline carries the time that is left, so no
 // clocks need agree. In [Conn.Handle] and in service endpoints, the handler's context
-// ends that long after the request's arrival. A request that expires in the queue is
-// skipped, and counted in [Health]. Pass the context on, and nested calls inherit it.
+// ends that long after the request's arrival, or when the handler returns. A request that
+// expires in the queue is skipped, and counted in [Health]. Pass the context on, and
+// nested calls inherit it.
 //
 // JetStream's publishes and API calls never carry it. Use those, and not a plain
 // request, for a subject that a stream captures.

@@ -3,6 +3,7 @@ package hawser_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -111,4 +112,22 @@ func TestMaxQueueAnswersTheExcessAtOnce(t *testing.T) {
 		require.Equal(t, "503:overloaded", service.Stats().Endpoints[0].LastError)
 	}
 	require.ErrorIs(t, errOf(direct(t).Handle("a", timeLeft, hawser.MaxQueue(-1))), hawser.ErrInvalidArg)
+}
+
+func TestTheRefusalsOfMaxQueueDoNotPileUpBehindASlowLink(t *testing.T) {
+	r, g := newRig(t, hawser.LinkTimeout(patience)), newTurnstile()
+	defer g.open()
+	sub := must(r.Handle("a", g.handle, hawser.MaxQueue(0)))
+	r.Settle(t)
+	r.proxy.Stall(hawsertest.ToServer)
+	defer r.proxy.Resume()
+	const count = 10_000
+	caller, reply := connect(t, r.server.URL()), strings.Repeat("r", 3000)
+	for i := range count {
+		require.NoError(t, caller.PublishRequest("a", reply, numbered(i, 0)))
+	}
+	testkit.Eventually(t, "all have arrived", func() bool {
+		return int(r.Health().Rejected)+must(sub.QueuedMsgs())+len(g.entered.All()) == count
+	})
+	require.Less(t, r.Health().QueuedBytes, 9<<20)
 }

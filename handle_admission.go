@@ -12,7 +12,8 @@ import (
 
 // MaxQueue answers a request at once with a 503 if n others are waiting for a handler,
 // so that its caller can try elsewhere. Such requests are counted in [Health]. A message
-// that is no request waits within the pending limits, as usual.
+// that is no request waits within the pending limits, as usual. So does a request that
+// cannot be answered, as while 8 MiB wait to be sent.
 func MaxQueue(n int) HandleOption {
 	return func(s *handleSettings) error {
 		if n < 0 {
@@ -38,9 +39,7 @@ type admission struct {
 // admitLocked looks at a message as it arrives, and reports whether it is to wait.
 func (s *Subscription) admitLocked(m *Msg) bool {
 	a := s.admission
-	if a.bounded && s.pending.count+int(a.running.Load())-a.places >= a.queue && isRequest(m.Reply) && wire.IsSubject(m.Reply) {
-		header, _ := wire.AppendHeader(nil, errOverloaded.replyTo(m.Reply).Header) // our own, and valid
-		_ = s.nc.out.PublishOnLink(&wire.Pub{Subject: m.Reply, Header: header})    // it fails without a link, which is reported
+	if a.bounded && s.pending.count+int(a.running.Load())-a.places >= a.queue && s.nc.answerOverloaded(m.Reply) {
 		s.delivered++
 		s.skip(&s.nc.rejected, errOverloaded)
 		return false
@@ -49,6 +48,18 @@ func (s *Subscription) admitLocked(m *Msg) bool {
 		s.takeDeadline(m)
 	}
 	return true
+}
+
+// maxRefusalBacklog bounds the unsent bytes behind which a refusal is queued, since it cannot wait for room.
+const maxRefusalBacklog = 8 << 20
+
+// answerOverloaded reports whether it has queued the answer.
+func (nc *Conn) answerOverloaded(reply string) bool {
+	if !isRequest(reply) || !wire.IsSubject(reply) || nc.out.Stats().Unsent >= maxRefusalBacklog {
+		return false
+	}
+	header, _ := wire.AppendHeader(nil, errOverloaded.replyTo(reply).Header) // our own, and valid
+	return nc.out.PublishOnLink(&wire.Pub{Subject: reply, Header: header}) == nil
 }
 
 func (s *Subscription) skip(count *atomic.Uint64, reason error) {
