@@ -84,8 +84,9 @@ func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt 
 }
 
 // FollowPastGaps goes on when the stream has removed messages before they were read, and
-// only tells the ErrorHandler. A follower with [FollowSubjects] always does so, since it
-// cannot know whether any of them matched.
+// only tells the ErrorHandler. Choose it too for a mirror with a filter, whose sequences
+// skip. A follower with [FollowSubjects] always goes on, since it cannot know whether any
+// of them matched, and notices them only at its start and after an outage.
 func FollowPastGaps() FollowOpt {
 	return func(o *followOpts) error {
 		o.PastGaps = true
@@ -116,7 +117,7 @@ func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFu
 		return nil, err
 	}
 	o.Context = ready.Context
-	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, ready.NewMsg(m)) }
+	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, withOwnContent(ready.NewMsg(m))) }
 	o.Failed = func(sequence, attempts uint64, err error) (bool, error) {
 		return IsPermanent(err), &HandlerError{Stream: stream, Sequence: sequence, Deliveries: attempts, Err: err}
 	}
@@ -143,7 +144,8 @@ func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
 
 // Checkpoint returns the place of the last message handled. While an atomic batch is
 // partly handled, that is the place before the batch. To store it together with the
-// projection, use [FollowOnCheckpoint], or call it after Stop.
+// projection, use [FollowOnCheckpoint], or call it after Stop if Err is [ErrFollowerStopped]
+// itself.
 func (f *Follower) Checkpoint() Checkpoint { return Checkpoint(f.engine.Checkpoint()) }
 
 // Lag returns how many messages are left to handle, by the server's last word. It does no
@@ -159,5 +161,6 @@ func (f *Follower) Done() <-chan struct{} { return f.engine.Done() }
 
 // Err is nil until the follower has ended, and then says why: [ErrFollowerStopped],
 // [hawser.ErrConnectionDraining], [hawser.ErrConnectionClosed], or a failure that the
-// ErrorHandler has heard too.
+// ErrorHandler has heard too. If an atomic batch is left partly handled, the error says so
+// and the ErrorHandler hears it: the projection is then ahead of its checkpoint.
 func (f *Follower) Err() error { return f.engine.Err() }

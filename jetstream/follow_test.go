@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"runtime"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -254,4 +255,101 @@ func TestACheckpointNeverFallsInsideABatch(t *testing.T) {
 	close(proceed)
 	testkit.Receive(t, f.Done())
 	require.EqualValues(t, 3, f.Checkpoint().Sequence)
+}
+
+// Flow control holds the server back, and it then passes over what is gone without a word.
+func TestAFollowerNoticesWhatIsRemovedWhileItIsBehind(t *testing.T) {
+	const count = 40
+	for name, kept := range map[string]uint64{"all": 0, "all but the last": 1} {
+		t.Run(name, func(t *testing.T) {
+			b, proceed := newBench(t), make(chan struct{})
+			slow := func(context.Context, *hawser.Msg) error { <-proceed; return nil }
+			strict := must(jetstream.Follow(b.ctx, b.js, "ORDERS", slow))
+			lenient := must(jetstream.Follow(b.ctx, b.js, "ORDERS", slow, jetstream.FollowPastGaps()))
+			b.store(0, count, 200<<10)
+			require.NoError(t, b.orders().Purge(b.ctx, jetstream.WithPurgeSequence(count+1-kept)))
+			close(proceed)
+			err := strict.CatchUp(b.ctx)
+			require.Equal(t, &hawser.SequencesGoneError{Stream: "ORDERS", First: strict.Checkpoint().Sequence + 1, Last: count - kept}, err)
+			require.NoError(t, lenient.CatchUp(b.ctx))
+			require.Len(t, testkit.OfType[*hawser.SequencesGoneError](b.Finish(t)), 2)
+		})
+	}
+}
+
+func TestAFollowerAsksSeldomAboutDeletedMessages(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 100, 0)
+	stream := b.orders()
+	for sequence := uint64(2); sequence <= 100; sequence += 2 {
+		require.NoError(t, stream.DeleteMsg(b.ctx, sequence))
+	}
+	var questions atomic.Int32
+	b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if f.Subject == "$JS.API.STREAM.INFO.ORDERS" {
+			questions.Add(1)
+		}
+		return true
+	})
+	p := b.follow()
+	p.got.Await(t, 50)
+	require.Less(t, questions.Load(), int32(25))
+	require.NoError(t, p.CatchUp(b.ctx))
+	require.Empty(t, b.Finish(t))
+}
+
+func TestAFollowerRepeatsAMessageAsItWasStored(t *testing.T) {
+	b := newBench(t)
+	must(b.admin.PublishMsg(b.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{"Customer": {"ada"}}, Data: []byte("tea")}))
+	var got testkit.Log[string]
+	must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(_ context.Context, m *hawser.Msg) error {
+		got.Add(m.Header.Get("Customer") + string(m.Data))
+		m.Header["Customer"][0], m.Data[0] = "eve", 's'
+		return errNoStock
+	}))
+	require.Equal(t, []string{"adatea", "adatea"}, got.Await(t, 2)[:2])
+}
+
+func TestAFollowerThatIsEndingStillTellsOfAFailure(t *testing.T) {
+	for want, fail := range map[string]func() error{
+		errNoStock.Error(): func() error { return jetstream.Permanent(errNoStock) },
+		"Goexit":           func() error { runtime.Goexit(); return nil },
+	} {
+		t.Run(want, func(t *testing.T) {
+			b := newBench(t)
+			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { return errors.Join(b.Drain(), fail()) }))
+			b.store(0, 1, 0)
+			testkit.Receive(t, f.Done())
+			require.ErrorContains(t, f.Err(), want)
+			require.Len(t, testkit.Matching(b.Finish(t), f.Err()), 1)
+		})
+	}
+}
+
+func TestAFollowerSaysThatItHasEndedInsideABatch(t *testing.T) {
+	b, entered := newBatchBench(t), make(chan struct{})
+	b.storeBatch("orders.a", "orders.b", "orders.a")
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, m *hawser.Msg) error {
+		if m.Subject == "orders.b" {
+			close(entered)
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	}))
+	testkit.Receive(t, entered)
+	b.Close()
+	testkit.Receive(t, f.Done())
+	require.ErrorIs(t, f.Err(), hawser.ErrConnectionClosed)
+	require.ErrorContains(t, f.Err(), "inside an atomic batch")
+	require.Zero(t, f.Checkpoint().Sequence)
+}
+
+func TestAFollowerSaysThatItCannotFindTheEndOfABatch(t *testing.T) {
+	b := newBatchBench(t, hawsertest.Config(`no_auth_user: u
+		authorization { users: [{user: u, password: p, permissions: {publish: {deny: "$JS.API.STREAM.MSG.GET.>"}}}] }`))
+	b.storeBatch("orders.a", "orders.b")
+	p := b.follow(jetstream.FollowSubjects("orders.a"))
+	require.ErrorContains(t, b.AwaitError(t, hawser.ErrPermissionViolation).Err, "atomic batch")
+	b.store(1, 2, 0)
+	testkit.Eventually(t, "the next message ends the batch", func() bool { return p.Checkpoint().Sequence == 3 })
 }

@@ -259,8 +259,14 @@ func (j job) delivery() uint64 {
 func (w *worker) msgOf(j job) *hawser.Msg {
 	m := w.handler.NewMsg(&j.Msg.Msg)
 	if w.letters != nil {
-		m.Header, m.Data = hawser.Header(http.Header(m.Header).Clone()), bytes.Clone(m.Data)
+		return withOwnContent(m)
 	}
+	return m
+}
+
+// withOwnContent keeps what a handler does to the header and data of m from the original.
+func withOwnContent(m *hawser.Msg) *hawser.Msg {
+	m.Header, m.Data = hawser.Header(http.Header(m.Header).Clone()), bytes.Clone(m.Data)
 	return m
 }
 

@@ -3,6 +3,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,13 +59,18 @@ type Follower struct {
 	done    chan struct{}
 
 	// Owned by run.
-	last Checkpoint // of the last message handled
+	last        Checkpoint // of the last message handled
+	first       uint64     // where the stream began when it was last asked
+	firstServes int64      // how many messages had arrived by then
+	failure     error      // that has ended it, whatever else was about to
+	reason      error      // why it has ended; anyone may read it once done is closed
 
 	mu         sync.Mutex
 	runner     workers.Identity
 	checkpoint Checkpoint
 	batch      string        // the id of the batch that is partly handled
 	through    uint64        // up to here, all that it follows is handled and saved
+	passed     uint64        // up to here, what has not come is no gap, or one that is known
 	finished   int64         // messages taken from the queue and dealt with
 	moved      chan struct{} // closed when through has moved
 }
@@ -81,7 +87,8 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 	started := false
 	defer func() {
 		if !started {
-			f.finish(err)
+			f.end(err)
+			f.finish()
 		}
 	}()
 	feed := consume.FeedConfig{Status: &f.status, OnReset: f.reset}
@@ -101,43 +108,46 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 	}
 	f.checkpoint, f.through, started = f.last, f.last.Sequence, true
 	js.Conn.Go(func() {
-		err := workers.ErrGoexit
-		defer func() {
-			f.queue.Close(nil)
-			if cause := f.finish(err); cause != ErrStopped && cause != core.ErrConnectionDraining && cause != core.ErrConnectionClosed {
-				js.Conn.Report(fmt.Errorf("nats: following stream %q has ended: %w", cfg.Stream, cause))
-			}
-		}()
-		err = f.run()
+		defer f.finish()
+		defer f.conclude()
+		workers.Guard(func() { f.end(f.run()) }, func() { f.fail(workers.ErrGoexit) })
 	})
 	return f, nil
 }
 
-// finish returns the first reason to end.
-func (f *Follower) finish(err error) error {
+func (f *Follower) fail(err error) {
+	f.failure = err
 	f.end(err)
-	f.abort()
-	close(f.done)
-	f.js.Conn.Leave(f)
-	return context.Cause(f.ending)
 }
 
-// reset runs inside the queue's Next. The feed has told the ErrorHandler.
-func (f *Follower) reset(r ordered.Reset) {
-	if r.Reason == ordered.ErrStreamReplaced || r.Gone != (ordered.Range{}) && f.endsAtGaps() {
-		f.end(r.Reason)
-		f.queue.Close(r.Reason)
+// conclude finds why it has ended, and reports that unless the program has asked for it.
+func (f *Follower) conclude() {
+	f.queue.Close(nil)
+	f.reason = cmp.Or(f.failure, context.Cause(f.ending))
+	if f.batch != "" && f.last.Sequence > f.checkpoint.Sequence {
+		f.reason = fmt.Errorf("%w, inside an atomic batch: the messages up to sequence %d are handled, and the checkpoint is at %d",
+			f.reason, f.last.Sequence, f.checkpoint.Sequence)
+	}
+	if f.reason != ErrStopped && f.reason != core.ErrConnectionDraining && f.reason != core.ErrConnectionClosed {
+		f.js.Conn.Report(fmt.Errorf("nats: following stream %q has ended: %w", f.cfg.Stream, f.reason))
 	}
 }
 
-// endsAtGaps is false with a filter, since what is gone may have been of no interest.
-func (f *Follower) endsAtGaps() bool { return !f.cfg.PastGaps && len(f.cfg.Subjects) == 0 }
+func (f *Follower) finish() {
+	f.abort()
+	close(f.done)
+	f.js.Conn.Leave(f)
+}
 
 func (f *Follower) run() error {
 	f.locked(func() { f.runner = workers.Current() })
 	for {
 		m, err := f.next()
 		if err != nil {
+			return err
+		}
+		at, _ := api.ParseAck(m.Reply) // nothing is admitted without one
+		if err := f.reach(at.StreamSeq); err != nil {
 			return err
 		}
 		batch := m.Header.Get(api.HeaderBatchID)
@@ -150,7 +160,6 @@ func (f *Follower) run() error {
 		if !f.begin(batch) {
 			return nil
 		}
-		at, _ := api.ParseAck(m.Reply) // nothing is admitted without one
 		commits := batch == "" || m.Header.Get(api.HeaderBatchCommit) != ""
 		if err := f.persist(at.StreamSeq, func() error { return f.cfg.Handle(f.working, &m) }); err != nil {
 			return err
@@ -184,6 +193,9 @@ func (f *Follower) next() (core.Msg, error) {
 		switch more, err := f.holdsMore(f.working, f.last.Sequence, func(next *api.StoredMsg) bool { return next.Header.Get(api.HeaderBatchID) == f.batch }); {
 		case f.working.Err() != nil:
 			return m, f.working.Err()
+		case f.js.Conn.IsDeniedPublish(err):
+			f.js.Conn.Report(fmt.Errorf("nats: following stream %q: only the next message can show the end of an atomic batch: %w", f.cfg.Stream, err))
+			return f.queue.Next(f.working)
 		case err == nil && !more:
 			if err := f.save(); err != nil {
 				return m, err
@@ -205,17 +217,22 @@ func (f *Follower) persist(sequence uint64, call func() error) error {
 		}
 		permanent, err := f.cfg.Failed(sequence, uint64(attempts), err)
 		if permanent {
+			f.fail(err)
 			return err
 		}
 		f.js.Conn.Report(err)
-		patience := f.ending
-		if f.batch != "" {
-			patience = f.working
-		}
-		if backoff.Wait(patience, attempts) != nil {
+		if backoff.Wait(f.patience(), attempts) != nil {
 			return err
 		}
 	}
+}
+
+// patience bounds the waits of run, which go on while a batch is to be finished.
+func (f *Follower) patience() context.Context {
+	if f.batch != "" {
+		return f.working
+	}
+	return f.ending
 }
 
 // save moves the checkpoint to the last message handled.
@@ -273,7 +290,7 @@ func (f *Follower) Done() <-chan struct{} { return f.done }
 func (f *Follower) Err() error {
 	select {
 	case <-f.done:
-		return context.Cause(f.ending)
+		return f.reason
 	default:
 		return nil
 	}

@@ -41,6 +41,7 @@ func (f *Follower) verify(ctx context.Context) (Checkpoint, error) {
 			return from, err
 		}
 	}
+	f.passed = max(from.Sequence+1, s.First) - 1
 	// Older servers change the time of creation in a restart or an update.
 	if from.Stream, from.Created = f.cfg.Stream, s.Created.UTC(); s.CreatedDrifts {
 		from.Created = time.Time{}
@@ -191,14 +192,19 @@ func (f *Follower) skipUnfollowed(ctx context.Context, sequence uint64) error {
 	}
 	more, err := f.holdsMore(ctx, at.Sequence, func(next *api.StoredMsg) bool { return next.Sequence <= sequence })
 	// What was delivered and then removed came ahead of that answer.
-	if err == nil && !more && f.unfinished() == 0 && f.status.Live.Load() {
-		f.locked(func() {
-			if f.batch == "" {
-				f.advanceLocked(sequence)
-			}
-		})
+	if err != nil || more || f.unfinished() > 0 || !f.status.Live.Load() {
+		return err
 	}
-	return err
+	if gone := f.passRemoved(s.First); gone != nil {
+		f.endAt(gone)
+	}
+	f.locked(func() {
+		if f.batch == "" && f.ending.Err() == nil {
+			f.passed = max(f.passed, sequence)
+			f.advanceLocked(sequence)
+		}
+	})
+	return nil
 }
 
 func isLasting(errs *api.Errors, err error) bool {
