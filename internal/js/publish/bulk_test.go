@@ -26,7 +26,7 @@ func (muteConn) SendFrame(*wire.Pub) error       { return nil }
 
 func (muteConn) Subscribe(string, string, bool, core.Receiver) (core.Inbox, error) { return nil, nil }
 
-func (muteConn) Request(context.Context, core.Msg, bool) (core.Msg, error) {
+func (muteConn) Request(context.Context, core.Msg, time.Duration, bool) (core.Msg, error) {
 	return core.Msg{Data: []byte(`{"config":{"name":"S","subjects":["s"]}}`)}, nil
 }
 
