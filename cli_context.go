@@ -20,7 +20,7 @@ import (
 
 // FromCLIContext configures the connection from a context of the nats command-line
 // tool. If name is empty, it takes NATS_CONTEXT, or else the context that is selected.
-// Contexts lie in $XDG_CONFIG_HOME/nats, or else in ~/.config/nats.
+// Contexts are read from $XDG_CONFIG_HOME/nats, or else from ~/.config/nats.
 //
 // The context's servers replace the url given to Connect, and its credentials replace
 // those of earlier options. Its JetStream domain or API prefix becomes the default of

@@ -25,7 +25,7 @@ type closing struct {
 	confirmWait time.Duration
 }
 
-// Close closes the connection for good, within two seconds.
+// Close closes the connection permanently, within two seconds.
 //
 // It first gives the server up to a second to confirm what is queued, so that
 // Publish followed by Close delivers. Whatever stays unconfirmed goes to the

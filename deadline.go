@@ -25,7 +25,7 @@ const TimeLeftHeader = core.TimeLeftHeader
 // nested calls inherit it.
 //
 // JetStream's publishes and API calls never carry it. Use those, and not a plain
-// request, for a subject that a stream captures.
+// request, for a subject that a stream captures: the stream would store the header.
 func PropagateDeadlines() Option { return set(func(o *Options) { o.PropagateDeadlines = true }) }
 
 // withTimeLeft returns m, or a copy that says how long its caller waits.

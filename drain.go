@@ -25,8 +25,8 @@ type drain struct {
 }
 
 // Drain begins what [Conn.Shutdown] does, bounded by [DrainTimeout], and
-// returns at once. The [ClosedHandler] tells when it is over, and the
-// ErrorHandler hears [ErrDrainTimeout] if time ran out.
+// returns at once. The [ClosedHandler] is called when it is over, and the
+// ErrorHandler receives [ErrDrainTimeout] if time ran out.
 func (nc *Conn) Drain() error {
 	if nc == nil {
 		return ErrInvalidConnection
@@ -38,7 +38,7 @@ func (nc *Conn) Drain() error {
 // Shutdown closes the connection without losing work. It unsubscribes, lets
 // handlers finish the messages that have arrived, refuses further publishes,
 // waits for the replies to requests in flight and for the server to confirm the
-// last publishes, and closes. It rides out an outage meanwhile.
+// last publishes, and closes. In an outage it waits for the next link.
 //
 // When ctx ends, or [DrainTimeout] passes if ctx has no deadline, it closes
 // anyway, and the error matches [ErrDrainTimeout] and the context's error. The
@@ -48,7 +48,7 @@ func (nc *Conn) Drain() error {
 // Until the handlers have finished, they can still make requests, publish, fetch,
 // and read buckets and object stores. Only new subscriptions are refused.
 //
-// A message that NextMsg has returned, or that lies in a subscription's
+// A message that NextMsg has returned, or that is in a subscription's
 // channel, counts as handled. A late reply to it fails with
 // [ErrConnectionDraining] or [ErrConnectionClosed].
 //

@@ -73,9 +73,9 @@ func Use(mw ...Middleware) HandleOption {
 // Handle is [Conn.Subscribe] for a handler that has a context and can fail.
 //
 // The context ends when the connection closes, which includes the passing of
-// [Conn.Shutdown]'s deadline; see also [PropagateDeadlines]. Neither the start of a drain nor Unsubscribe ends
-// it. Drains, [Conn.Barrier] and the subscription's closed handler wait for all
-// handlers that are running.
+// [Conn.Shutdown]'s deadline; see also [PropagateDeadlines]. Neither the start of a
+// drain nor Unsubscribe ends it. Drains, [Conn.Barrier] and the subscription's
+// closed handler wait for all handlers that are running.
 //
 // An error goes to the ErrorHandler, and so does a panic, as a [PanicError]. If
 // the message is a request, the caller gets an error reply: see [ServiceError]

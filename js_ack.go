@@ -121,7 +121,7 @@ type SequencePair struct {
 type MsgMetadata struct {
 	Sequence     SequencePair
 	NumDelivered uint64
-	NumPending   uint64    // matching messages behind this one
+	NumPending   uint64    // matching messages after this one
 	Timestamp    time.Time // when it was stored
 	Stream       string
 	Consumer     string

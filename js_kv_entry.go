@@ -13,7 +13,7 @@ type KeyValueEntry interface {
 	Value() []byte // empty for a marker, and with MetaOnly
 	Revision() uint64
 	Created() time.Time // when the server stored it
-	Delta() uint64      // how many entries a watch had yet to deliver behind it; 0 from Get
+	Delta() uint64      // how many entries a watch had yet to deliver after it; 0 from Get
 	Operation() KeyValueOp
 }
 

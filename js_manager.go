@@ -65,7 +65,7 @@ type JetStreamManager interface {
 	//
 	// If that differs in a policy, or in a limit on delivery that cfg sets, the error
 	// matches ErrConsumerNameAlreadyInUse. If it differs otherwise, as in its filter,
-	// it is returned unchanged and the ErrorHandler is told.
+	// it is returned unchanged and that is reported to the ErrorHandler.
 	AddConsumer(stream string, cfg *ConsumerConfig, opts ...JSOpt) (*ConsumerInfo, error)
 
 	// UpdateConsumer replaces a consumer's whole configuration, or creates it.

@@ -45,8 +45,8 @@ type JetStream interface {
 	// Unsubscribe and any drain delete a consumer that was created here, even a
 	// durable one. To keep a position, call AddConsumer first and then Bind.
 	//
-	// The ErrorHandler is told when the consumer is gone: by ErrConsumerNotActive if
-	// it had an IdleHeartbeat, and else by ErrConsumerDeleted within about 30 seconds.
+	// If the consumer is gone, the ErrorHandler receives ErrConsumerNotActive if
+	// it had an IdleHeartbeat, and else ErrConsumerDeleted within about 30 seconds.
 	// Only an OrderedConsumer is made again.
 	Subscribe(subj string, cb MsgHandler, opts ...SubOpt) (*Subscription, error)
 

@@ -21,12 +21,12 @@ var (
 	ErrMissedHeartbeats = core.ErrMissedHeartbeats
 	// ErrStreamReplaced says that the stream was deleted and created anew, or has
 	// lost messages that were read and uses their sequences again.
-	// Delivery starts over at its first message. The ErrorHandler hears it too.
+	// Delivery starts over at its first message. The ErrorHandler receives it too.
 	ErrStreamReplaced = ordered.ErrStreamReplaced
 )
 
 // SequencesGoneError says that a stream's limits or a purge removed messages
-// before an ordered subscription could resume at them. Delivery goes on behind
+// before an ordered subscription could resume at them. Delivery goes on after
 // them. With a filter, the range may have held no message that it wanted.
 type SequencesGoneError struct {
 	Stream      string
@@ -41,7 +41,7 @@ func (e *SequencesGoneError) Error() string {
 // first message of the stream.
 type StartPosition struct{ at ordered.Position }
 
-// FromNew starts behind the last message that is stored now.
+// FromNew starts after the last message that is stored now.
 func FromNew() StartPosition { return StartPosition{ordered.Position{Policy: ordered.FromNew}} }
 
 // FromLast starts at the last message that is stored now.
@@ -78,11 +78,11 @@ type OrderedConfig struct {
 
 	// OnReset is called in order with the messages when the consumer on the
 	// server has been replaced: by the handler's goroutine, or inside NextMsg.
-	// Resets with no message between them may be told as one.
+	// Back-to-back resets may cause one call, with the most serious reason.
 	OnReset func(OrderedReset)
 }
 
-// OrderedReset tells of a change of consumer under an ordered subscription.
+// OrderedReset describes a change of consumer under an ordered subscription.
 // Only two reasons ask anything of the program: [ErrStreamReplaced] and a
 // [*SequencesGoneError]. After any other, nothing is missed or repeated.
 type OrderedReset struct {
@@ -95,7 +95,7 @@ type OrderedReset struct {
 // slow handler slows the server down, and nothing is dropped.
 //
 // ctx bounds only the set-up, which otherwise has five seconds beyond the
-// time that its requests are queued on a slow link. Trouble after
+// time that its requests are queued on a slow link. An error after
 // that goes to the ErrorHandler and is retried until the subscription is ended.
 // A server's refusal wraps an [APIError].
 func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHandler) (*Subscription, error) {

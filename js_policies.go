@@ -20,10 +20,10 @@ var retentionPolicies = api.Enum[RetentionPolicy]{
 
 func (p RetentionPolicy) String() string { return retentionPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p RetentionPolicy) MarshalJSON() ([]byte, error) { return retentionPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *RetentionPolicy) UnmarshalJSON(data []byte) error {
 	return retentionPolicies.Unmarshal(data, p)
 }
@@ -45,10 +45,10 @@ var discardPolicies = api.Enum[DiscardPolicy]{
 
 func (p DiscardPolicy) String() string { return discardPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p DiscardPolicy) MarshalJSON() ([]byte, error) { return discardPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *DiscardPolicy) UnmarshalJSON(data []byte) error { return discardPolicies.Unmarshal(data, p) }
 
 // StorageType says where a stream keeps its messages.
@@ -68,10 +68,10 @@ var storageTypes = api.Enum[StorageType]{
 
 func (t StorageType) String() string { return storageTypes.Name(t) }
 
-// MarshalJSON writes the server's word for t.
+// MarshalJSON writes the server's name for t.
 func (t StorageType) MarshalJSON() ([]byte, error) { return storageTypes.Marshal(t) }
 
-// UnmarshalJSON reads the server's word for t.
+// UnmarshalJSON reads the server's name for t.
 func (t *StorageType) UnmarshalJSON(data []byte) error { return storageTypes.Unmarshal(data, t) }
 
 // StoreCompression says how a stream's files are compressed.
@@ -91,10 +91,10 @@ var compressions = api.Enum[StoreCompression]{
 
 func (c StoreCompression) String() string { return compressions.Name(c) }
 
-// MarshalJSON writes the server's word for c.
+// MarshalJSON writes the server's name for c.
 func (c StoreCompression) MarshalJSON() ([]byte, error) { return compressions.Marshal(c) }
 
-// UnmarshalJSON reads the server's word for c.
+// UnmarshalJSON reads the server's name for c.
 func (c *StoreCompression) UnmarshalJSON(data []byte) error { return compressions.Unmarshal(data, c) }
 
 // DeliverPolicy says where in its stream a new consumer starts.
@@ -115,10 +115,10 @@ var deliverPolicies = api.Enum[DeliverPolicy]{
 	ZeroAlias: "undefined",
 }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p DeliverPolicy) MarshalJSON() ([]byte, error) { return deliverPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *DeliverPolicy) UnmarshalJSON(data []byte) error { return deliverPolicies.Unmarshal(data, p) }
 
 // AckPolicy says what settles a delivery, so that it is not repeated.
@@ -140,10 +140,10 @@ var ackPolicies = api.Enum[AckPolicy]{
 
 func (p AckPolicy) String() string { return ackPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p AckPolicy) MarshalJSON() ([]byte, error) { return ackPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *AckPolicy) UnmarshalJSON(data []byte) error { return ackPolicies.Unmarshal(data, p) }
 
 // ReplayPolicy sets the pace at which stored messages are delivered.
@@ -159,8 +159,8 @@ var replayPolicies = api.Enum[ReplayPolicy]{
 	Words: []string{"instant", "original"},
 }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p ReplayPolicy) MarshalJSON() ([]byte, error) { return replayPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *ReplayPolicy) UnmarshalJSON(data []byte) error { return replayPolicies.Unmarshal(data, p) }

@@ -175,8 +175,8 @@ func EnableFlowControl() SubOpt {
 	return subscribeSetting(func(o *subOpts) { o.cfg.FlowControl = true })
 }
 
-// IdleHeartbeat has an idle push consumer show that it lives. The ErrorHandler is told
-// of silence by [ErrConsumerNotActive], and of a gap by [ErrConsumerSequenceMismatch].
+// IdleHeartbeat has an idle push consumer send heartbeats. The ErrorHandler receives
+// [ErrConsumerNotActive] if they stop, and after a gap [ErrConsumerSequenceMismatch].
 func IdleHeartbeat(duration time.Duration) SubOpt {
 	return subscribeSetting(func(o *subOpts) { o.cfg.Heartbeat = duration })
 }

@@ -23,7 +23,7 @@ func (l *callLimit) context() context.Context { return cmp.Or(l.ctx, context.Bac
 
 // MaxWait bounds a call of a [JetStreamManager], or a fetch. Given to
 // [Conn.JetStream], it replaces the five seconds that each call has by default.
-// Time that a call spends behind other data on a slow link does not count.
+// Time that a call spends queued on a slow link does not count.
 type MaxWait time.Duration
 
 func (d MaxWait) configureJSContext(o *jsOpts) error {

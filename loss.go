@@ -23,7 +23,7 @@ import (
 type LossError struct {
 	Unconfirmed []*Msg // written to a link that then died: may or may not have arrived
 	Unsent      []*Msg // certainly did not arrive
-	Acks        []*Msg // of JetStream deliveries, which may come again. They need not be sent anew
+	Acks        []*Msg // of JetStream deliveries, which may come again. Do not publish these again
 	Err         error  // the cause
 
 	size int // roughly the memory held

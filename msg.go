@@ -21,7 +21,7 @@ const (
 )
 
 // Msg is a message. One that was received, with its Data and Header, belongs
-// to the receiver for good: the library never reuses it.
+// to the receiver: the library never reuses it.
 type Msg struct {
 	Subject string
 	Reply   string

@@ -25,7 +25,7 @@ const (
 const (
 	DefaultURL                = "nats://127.0.0.1:4222"
 	DefaultPort               = 4222
-	DefaultMaxReconnect       = -1 // for ever
+	DefaultMaxReconnect       = -1 // no limit
 	DefaultReconnectWait      = 2 * time.Second
 	DefaultReconnectJitter    = 100 * time.Millisecond
 	DefaultReconnectJitterTLS = time.Second
@@ -41,13 +41,13 @@ const (
 	MAX_CONTROL_LINE_SIZE     = 4096
 )
 
-// ConnHandler is told of an event in the life of a connection.
+// ConnHandler is called at an event in the life of a connection.
 type ConnHandler func(*Conn)
 
-// ConnErrHandler is told of an event in the life of a connection, and its cause.
+// ConnErrHandler is called at an event in the life of a connection, with its cause.
 type ConnErrHandler func(*Conn, error)
 
-// ErrHandler is told of an error in the background. The subscription is nil
+// ErrHandler receives an error that no call can return. The subscription is nil
 // unless the error concerns one.
 type ErrHandler func(*Conn, *Subscription, error)
 
@@ -293,7 +293,7 @@ func CustomReconnectDelay(cb ReconnectDelayHandler) Option {
 }
 
 // RetryOnFailedConnect makes Connect return a reconnecting Conn, not an error,
-// when no server can be used yet. [ConnectHandler] tells when one is found.
+// when no server can be used yet. [ConnectHandler] is called when one is found.
 func RetryOnFailedConnect(retry bool) Option {
 	return set(func(o *Options) { o.RetryOnFailedConnect = retry })
 }
@@ -315,11 +315,12 @@ func ReconnectBufSize(size int) Option { return set(func(o *Options) { o.Reconne
 // Subscribers may then see a message twice.
 func ResendUnconfirmed() Option { return set(func(o *Options) { o.ResendUnconfirmed = true }) }
 
-// LinkTimeout sets how long the server may stay silent while it owes a PONG,
-// before the link is replaced. A link that has been quiet for twice as long is
-// sent a PING. A large message gets the extra time that it needs at 32 KiB/s.
-// If messages still arrive, but more slowly than a backlog would, a PONG may be
-// three times as late.
+// LinkTimeout sets how long the server may stay silent after a PING, before the
+// link (the socket to it) is replaced. The default is ten seconds.
+//
+// A link that has been quiet for twice as long is sent a PING. A large message gets
+// the extra time that it needs at 32 KiB/s. If messages still arrive, but more slowly
+// than a backlog would, the answer may be three times as late.
 func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkTimeout = d }) }
 
 // PingInterval sets the period of the PINGs that [MaxPingsOutstanding] counts.
@@ -327,11 +328,11 @@ func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkT
 func PingInterval(t time.Duration) Option { return set(func(o *Options) { o.PingInterval = t }) }
 
 // MaxPingsOutstanding replaces the link when a periodic PING is due and so many
-// are still unanswered, unless their PONGs may be behind an inbound backlog.
+// are still unanswered, unless their PONGs may be waiting in an inbound backlog.
 // A negative number sets no such limit.
 func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPingsOut = max }) }
 
-// FlusherTimeout bounds a write that makes no headway, after which the link is
+// FlusherTimeout bounds a write that makes no progress, after which the link is
 // replaced, and a publisher's wait for room in the queue. Zero means no bound.
 func FlusherTimeout(t time.Duration) Option { return set(func(o *Options) { o.FlusherTimeout = t }) }
 
@@ -401,7 +402,7 @@ func DiscoveredServersHandler(cb ConnHandler) Option {
 func ClosedHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ClosedCB = cb }) }
 
 // NoCallbacksAfterClientClose calls no handler once the program has called
-// Close. Errors that are still to be told are logged instead.
+// Close. Errors that are still to be reported are logged instead.
 func NoCallbacksAfterClientClose() Option {
 	return set(func(o *Options) { o.NoCallbacksAfterClientClose = true })
 }

@@ -107,7 +107,7 @@ func (s *Subscription) Delivered() (int64, error) {
 	return s.delivered, nil
 }
 
-// Dropped returns how many messages were dropped for want of room.
+// Dropped returns how many messages were dropped because the subscription was full.
 func (s *Subscription) Dropped() (int, error) {
 	if err := s.lockOpen(); err != nil {
 		return -1, err

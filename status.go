@@ -38,7 +38,7 @@ func statusName(status int, names ...string) string {
 // Status returns the state of the connection. It never blocks.
 func (nc *Conn) Status() Status { return Status(nc.status.Load()) }
 
-// IsClosed reports whether the connection has closed for good.
+// IsClosed reports whether the connection has closed permanently.
 func (nc *Conn) IsClosed() bool { return nc.Status() == CLOSED }
 
 // IsConnected reports whether the connection has a link, draining or not.
@@ -160,7 +160,8 @@ type Health struct {
 	Rejected uint64 // requests that MaxQueue has answered
 }
 
-// Health returns a snapshot of the connection. It does no I/O.
+// Health returns a snapshot of the connection. It does no I/O. CONNECTED says that one
+// server answers, not that JetStream has a quorum.
 func (nc *Conn) Health() Health {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()

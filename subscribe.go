@@ -18,7 +18,7 @@ import (
 //
 // The subscription outlives reconnects, but core NATS keeps nothing for an
 // absent subscriber; see [Conn.SubscribeOrdered]. If the server forbids it, it
-// ends and the ErrorHandler is told.
+// ends and the ErrorHandler receives the error.
 func (nc *Conn) Subscribe(subj string, cb MsgHandler) (*Subscription, error) {
 	return nc.QueueSubscribe(subj, "", cb)
 }

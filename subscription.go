@@ -203,7 +203,7 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 }
 
 // Drain ends the subscription after the messages that are pending or on their
-// way. It returns at once; [Subscription.SetClosedHandler] tells the end.
+// way. It returns at once; use [Subscription.SetClosedHandler] to learn of the end.
 // A consumer that [Subscription.Unsubscribe] would delete is deleted then.
 func (s *Subscription) Drain() error {
 	if s == nil || s.nc == nil {

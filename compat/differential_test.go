@@ -61,7 +61,7 @@ var deliberate = map[string]claim{
 	"async failure without a handler":          {"Async failure without a handler", "false", "true"},
 	"bytes of a pull":                          {"A pull without a limit in bytes", "false", "true"},
 	"fetch with a cancelled context":           {"`Fetch` with a cancelled context", "<nil>", "context canceled"},
-	"consuming trouble without a handler":      {"Consuming trouble", "false", "true"},
+	"consuming trouble without a handler":      {"Errors while consuming", "false", "true"},
 	"durable that stays away":                  {"A durable that is missing after a reconnect", "goes on", "ends"},
 	"ordered consumer between calls":           {"An ordered consumer between calls", "false", "true"},
 	"ordered replay at the original pace":      {"An ordered consumer with `ReplayOriginalPolicy`", "instant", "original"},

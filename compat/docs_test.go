@@ -18,37 +18,49 @@ import (
 
 var goSnippet = regexp.MustCompile("(?s)```go\n(.*?)```")
 
-// What a snippet that is not a whole program may use without declaring it.
+// What a snippet that is not a whole program may use without declaring it. The otel module
+// is first, since only there can all of them be imported.
 var snippetImports = []string{
-	"bytes", "context", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "os", "slices", "strconv", "strings", "time",
-	ourModule, ourModule + "/jetstream", ourModule + "/micro",
+	ourModule + "/otel", ourModule, ourModule + "/jetstream", ourModule + "/micro", ourModule + "/hawsertest",
+	"bytes", "context", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "os", "os/signal", "slices", "strconv",
+	"strings", "sync/atomic", "syscall", "testing", "time",
 }
 
-const snippetFrame = `package snippet
-import (%s)
-func _(ctx context.Context, url string, nc *hawser.Conn, js jetstream.JetStream) error {
+// snippetFrame goes around statements.
+const snippetFrame = `func _(ctx context.Context, url string, nc *hawser.Conn, js jetstream.JetStream) error {
 	{
 %s
 	}
 	return nil
 }`
 
+func docPages(t *testing.T) []string {
+	pages, err := filepath.Glob("../docs/*.md")
+	require.NoError(t, err)
+	return append(pages, "../README.md", "../CONTRIBUTING.md")
+}
+
+func readPage(t *testing.T, path string) string {
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(text)
+}
+
 // A snippet may leave a variable unused. In all else it must compile.
 func TestEveryGoSnippetInTheDocsCompiles(t *testing.T) {
 	t.Parallel()
-	pages, err := filepath.Glob("../docs/*.md")
-	require.NoError(t, err)
 	files := token.NewFileSet()
 	imports := newImporter(t, files, snippetImports...)
 
 	checked := 0
-	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md") {
-		text, err := os.ReadFile(page)
-		require.NoError(t, err)
-		for i, match := range goSnippet.FindAllStringSubmatch(string(text), -1) {
+	for _, page := range docPages(t) {
+		for i, match := range goSnippet.FindAllStringSubmatch(readPage(t, page), -1) {
 			source, isProgram := match[1], strings.HasPrefix(match[1], "package ")
 			if !isProgram {
-				source = fmt.Sprintf(snippetFrame, `"`+strings.Join(snippetImports, `";"`)+`"`, source)
+				if !strings.HasPrefix(source, "func ") {
+					source = fmt.Sprintf(snippetFrame, source)
+				}
+				source = `package snippet; import ("` + strings.Join(snippetImports, `";"`) + `");` + source
 			}
 			file, err := parser.ParseFile(files, fmt.Sprintf("%s snippet %d", page, i+1), source, 0)
 			require.NoError(t, err)
@@ -60,4 +72,50 @@ func TestEveryGoSnippetInTheDocsCompiles(t *testing.T) {
 		}
 	}
 	require.Greater(t, checked, 10)
+}
+
+var (
+	markdownLink = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]+))?\)`)
+	heading      = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notInAnchor  = regexp.MustCompile(`[^a-z0-9 -]`)
+)
+
+func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
+	t.Parallel()
+	checked := 0
+	for _, page := range docPages(t) {
+		for _, link := range markdownLink.FindAllStringSubmatch(goSnippet.ReplaceAllString(readPage(t, page), ""), -1) {
+			checked++
+			target := page
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(page), link[1])
+			}
+			if _, err := os.Stat(target); !assert.NoError(t, err, page) || link[2] == "" {
+				continue
+			}
+			var anchors []string
+			for _, title := range heading.FindAllStringSubmatch(readPage(t, target), -1) {
+				anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+			}
+			assert.Contains(t, anchors, link[2], "%s links to %s", page, target)
+		}
+	}
+	require.Greater(t, checked, 50)
+}
+
+var errorName = regexp.MustCompile(`^(Err[A-Z]\w+|[A-Z]\w+Error)$`)
+
+func TestDocsExplainEveryErrorThatNatsGoLacks(t *testing.T) {
+	t.Parallel()
+	page, checked := readPage(t, "../docs/errors.md"), 0
+	for _, subpackage := range subpackages {
+		theirs := declarations(t, theirModule+subpackage)
+		for name, ours := range declarations(t, ourModule+subpackage) {
+			if _, shared := theirs[name]; !shared && errorName.MatchString(name) && (ours.isErr || ours.shape == "struct") {
+				checked++
+				assert.True(t, strings.Contains(page, name+"`"), "errors.md lacks %s", name)
+			}
+		}
+	}
+	require.Greater(t, checked, 20)
 }

@@ -131,7 +131,7 @@ var allowances = []allowance{
 	{"An ordered consumer between calls", `^ordered.* hold.* Stop.* Info => result: (<nil>|.*deadline exceeded) -> .*not yet created`, false},
 	{"`Closed` and a service's `DoneHandler`", `^(ordered consume|service).* hold.* (Stop|nc.Close) => (Closed: closed|callbacks: done;) -> $`, true},
 	{"`Stop` after `Drain`", `Drain.* Stop.* => (callbacks: handled m;|result: m <nil>) -> `, true},
-	{"Consuming trouble", `^push consume.* nc.(Close|Drain).* => callbacks:  -> error == nats: connection closed;`, false},
+	{"Errors while consuming", `^push consume.* nc.(Close|Drain).* => callbacks:  -> error == nats: connection closed;`, false},
 	{"An iterator whose connection has closed", `messages.* nc.(Close|Drain).* Next => result: .*connection closed.* -> .*iterator closed`, false},
 	{"`Delivered` of a pull subscription", `^older pull.* Fetch.* => (MaxPending|Delivered): `, false},
 	{"`Stop` of a watcher", `^watcher.* Stop => result: .* -> <nil>`, false},

@@ -7,6 +7,9 @@
 // server and cuts, stalls, throttles or drops the traffic. The package works
 // with any client.
 //
+// To call a [hawser.HandlerFunc] without a server, make its message with [Request]
+// or [StreamMsg].
+//
 // # TLS and authentication
 //
 // An [Authority] issues certificates, and an [Operator] issues users with JWTs.

@@ -35,9 +35,9 @@ type BatchAck struct {
 // PublishBatch stores all of the messages or none, and once. It needs server 2.12.1 and a
 // stream with AllowAtomicPublish, and leaves msgs unchanged.
 //
-// It rides out a lost link, a lost ack and an election until ctx ends, so give it ten
-// seconds or more on a cluster. After an error nothing is stored, unless that matches
-// [ErrBatchOutcomeUnknown].
+// It retries through a lost link, a lost ack and an election until the deadline of ctx,
+// or else the default timeout. Give it ten seconds or more on a cluster. After an error
+// nothing is stored, unless that matches [ErrBatchOutcomeUnknown].
 //
 // Set a message's options as headers. [ExpectedLastSeqHeader] on the first message, or
 // [ExpectedLastSubjSeqHeader] on the first of a subject, is judged against the stream as it

@@ -182,7 +182,7 @@ func (p PullPrioritized) configureConsume(o *consumeOpts) error {
 	return nil
 }
 
-// ConsumeErrHandlerFunc is told of whatever interrupts or ends consuming.
+// ConsumeErrHandlerFunc receives each error that interrupts or ends consuming.
 // Recovery waits until it returns.
 type ConsumeErrHandlerFunc func(consumeCtx ConsumeContext, err error)
 

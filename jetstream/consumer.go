@@ -63,8 +63,8 @@ type ConsumeContext interface {
 	Closed() <-chan struct{}
 }
 
-// ConsumeErr says why Consume or [Work] has ended, once its Closed channel is closed: such
-// as [ErrConsumerDeleted], [hawser.ErrConnectionDraining] or [ErrConnectionClosed]. It is
+// ConsumeErr says why Consume or [Work] has ended, once its Closed channel is closed, for
+// example [ErrConsumerDeleted], [hawser.ErrConnectionDraining] or [ErrConnectionClosed]. It is
 // nil until then, and after Stop, Drain or [StopAfter].
 //
 // A wrapper or a mock takes part by having a method Err() error.

@@ -78,9 +78,9 @@ func (cfg *ConsumerConfig) encode() ([]byte, error) {
 // whenever a delivery goes missing.
 //
 // It serves one call at a time, and either fetches or Consume and Messages.
-// Each call goes on behind the last message that the one before handed over.
+// Each call goes on after the last message that the one before delivered.
 // hawser.ErrStreamReplaced and *hawser.SequencesGoneError are reported like its
-// other trouble, and delivery goes on.
+// other errors, and delivery goes on.
 //
 // Unless InactiveThreshold is set or the stream has interest retention, the
 // consumer on the server is deleted after a second without a call, and the next

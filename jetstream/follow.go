@@ -39,7 +39,7 @@ type followOpts struct {
 	handling handler.Settings[*hawser.Msg]
 }
 
-// FollowFrom goes on behind a checkpoint. Follow fails if the stream is another one
+// FollowFrom resumes after a checkpoint. Follow fails if the stream is another one
 // ([hawser.ErrStreamReplaced]), ends before it ([ErrStreamBehind]), or has removed what
 // came next ([*hawser.SequencesGoneError]; see [FollowPastGaps]).
 func FollowFrom(c Checkpoint) FollowOpt {
@@ -95,7 +95,7 @@ func FollowPastGaps() FollowOpt {
 }
 
 // Follow calls h with each message of a stream, once and in order, to build a projection.
-// It rides out outages as [hawser.Conn.SubscribeOrdered] does. ctx bounds only the set-up,
+// It resumes after outages as [hawser.Conn.SubscribeOrdered] does. ctx bounds only the set-up,
 // and h may be called before Follow has returned.
 //
 // No message is skipped. An error or a panic of h goes to the ErrorHandler as a
@@ -148,7 +148,7 @@ func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
 // itself.
 func (f *Follower) Checkpoint() Checkpoint { return Checkpoint(f.engine.Checkpoint()) }
 
-// Lag returns how many messages are left to handle, by the server's last word. It does no
+// Lag returns how many messages are left to handle, as the server last reported. It does no
 // I/O, and so does not grow in an outage; CatchUp proves more.
 func (f *Follower) Lag() uint64 { return f.engine.Lag() }
 
@@ -161,6 +161,6 @@ func (f *Follower) Done() <-chan struct{} { return f.engine.Done() }
 
 // Err is nil until the follower has ended, and then says why: [ErrFollowerStopped],
 // [hawser.ErrConnectionDraining], [hawser.ErrConnectionClosed], or a failure that the
-// ErrorHandler has heard too. If an atomic batch is left partly handled, the error says so
-// and the ErrorHandler hears it: the projection is then ahead of its checkpoint.
+// ErrorHandler has received too. If an atomic batch is left partly handled, the error says
+// so and the ErrorHandler receives it: the projection is then ahead of its checkpoint.
 func (f *Follower) Err() error { return f.engine.Err() }

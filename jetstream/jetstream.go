@@ -53,7 +53,7 @@ type JetStreamOptions struct {
 type JetStreamOpt func(*JetStreamOptions) error
 
 // WithDefaultTimeout bounds each call whose context has no deadline, in place
-// of five seconds. Time that it spends behind other data on a slow link does not count.
+// of five seconds. Time that it spends queued on a slow link does not count.
 func WithDefaultTimeout(timeout time.Duration) JetStreamOpt {
 	return func(o *JetStreamOptions) error {
 		if timeout <= 0 {

@@ -170,7 +170,7 @@ func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
 }
 
 // KeyWatcher follows keys through reconnects and server restarts. If its bucket
-// is replaced, the ErrorHandler hears [hawser.ErrStreamReplaced], and it goes on
+// is replaced, the ErrorHandler receives [hawser.ErrStreamReplaced], and it goes on
 // at the first revision of the new one.
 type KeyWatcher interface {
 	// Updates delivers the initial entries, one nil, and then the updates. A
@@ -198,7 +198,7 @@ type KeyValueEntry interface {
 	Value() []byte // empty for a marker, and with MetaOnly
 	Revision() uint64
 	Created() time.Time // when the server stored it
-	Delta() uint64      // how many entries a watch had yet to deliver behind it; 0 from Get
+	Delta() uint64      // how many entries a watch had yet to deliver after it; 0 from Get
 	Operation() KeyValueOp
 }
 

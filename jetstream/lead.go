@@ -8,7 +8,7 @@ import (
 )
 
 // ErrLeaseLost is the [context.Cause] of a leader whose key is another's, or could not be
-// renewed in time. The ErrorHandler hears it too.
+// renewed in time. The ErrorHandler receives it too.
 var ErrLeaseLost = kv.ErrLeaseLost
 
 // Lead runs f whenever this process holds a key, so that one of several instances does the
@@ -25,6 +25,7 @@ var ErrLeaseLost = kv.ErrLeaseLost
 // that is paused, or is slow to look at its context, can still act as leader after
 // another has begun. That is what fence is for. It is larger in each term: send it with
 // each write, and have the store refuse one that is lower than a fence that it has seen.
+// The fence starts over if the bucket is deleted and created again.
 func Lead(ctx context.Context, js JetStream, bucket, key string, ttl time.Duration, f func(ctx context.Context, fence uint64) error) error {
 	if f == nil {
 		return ErrHandlerRequired

@@ -9,7 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/js/consume"
 )
 
-// Msg is a message delivered by a consumer. It belongs to its receiver for good.
+// Msg is a message delivered by a consumer. Its receiver may keep it.
 //
 // Ack, Nak and Term settle it, and after one of them all give ErrMsgAlreadyAckd.
 // They are publishes like any other: one that a dead link may have swallowed is
@@ -58,7 +58,7 @@ type SequencePair struct {
 type MsgMetadata struct {
 	Sequence     SequencePair
 	NumDelivered uint64    // how often, this time included
-	NumPending   uint64    // matching messages behind this one
+	NumPending   uint64    // matching messages after this one
 	Timestamp    time.Time // when it was stored
 	Stream       string
 	Consumer     string

@@ -73,7 +73,7 @@ type ObjectStore interface {
 	// ErrCantGetBucket. A nil bucket gives ErrBucketRequired.
 	AddBucketLink(ctx context.Context, name string, bucket ObjectStore) (*ObjectInfo, error)
 
-	// Seal makes the bucket read-only, for good.
+	// Seal makes the bucket permanently read-only.
 	Seal(ctx context.Context) error
 
 	// Watch delivers the info of each object, then nil, and then each change

@@ -20,10 +20,10 @@ var retentionPolicies = api.Enum[RetentionPolicy]{
 
 func (p RetentionPolicy) String() string { return retentionPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p RetentionPolicy) MarshalJSON() ([]byte, error) { return retentionPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *RetentionPolicy) UnmarshalJSON(data []byte) error {
 	return retentionPolicies.Unmarshal(data, p)
 }
@@ -45,10 +45,10 @@ var discardPolicies = api.Enum[DiscardPolicy]{
 
 func (p DiscardPolicy) String() string { return discardPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p DiscardPolicy) MarshalJSON() ([]byte, error) { return discardPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *DiscardPolicy) UnmarshalJSON(data []byte) error { return discardPolicies.Unmarshal(data, p) }
 
 // StorageType says where a stream keeps its messages.
@@ -68,10 +68,10 @@ var storageTypes = api.Enum[StorageType]{
 
 func (t StorageType) String() string { return storageTypes.Name(t) }
 
-// MarshalJSON writes the server's word for t.
+// MarshalJSON writes the server's name for t.
 func (t StorageType) MarshalJSON() ([]byte, error) { return storageTypes.Marshal(t) }
 
-// UnmarshalJSON reads the server's word for t.
+// UnmarshalJSON reads the server's name for t.
 func (t *StorageType) UnmarshalJSON(data []byte) error { return storageTypes.Unmarshal(data, t) }
 
 // StoreCompression says how a stream's files are compressed.
@@ -91,10 +91,10 @@ var compressions = api.Enum[StoreCompression]{
 
 func (c StoreCompression) String() string { return compressions.Name(c) }
 
-// MarshalJSON writes the server's word for c.
+// MarshalJSON writes the server's name for c.
 func (c StoreCompression) MarshalJSON() ([]byte, error) { return compressions.Marshal(c) }
 
-// UnmarshalJSON reads the server's word for c.
+// UnmarshalJSON reads the server's name for c.
 func (c *StoreCompression) UnmarshalJSON(data []byte) error { return compressions.Unmarshal(data, c) }
 
 // PersistModeType says whether a message is written before it is acknowledged.
@@ -114,10 +114,10 @@ var persistModes = api.Enum[PersistModeType]{
 
 func (m PersistModeType) String() string { return persistModes.Name(m) }
 
-// MarshalJSON writes the server's word for m.
+// MarshalJSON writes the server's name for m.
 func (m PersistModeType) MarshalJSON() ([]byte, error) { return persistModes.Marshal(m) }
 
-// UnmarshalJSON reads the server's word for m.
+// UnmarshalJSON reads the server's name for m.
 func (m *PersistModeType) UnmarshalJSON(data []byte) error { return persistModes.Unmarshal(data, m) }
 
 // DeliverPolicy says where in its stream a new consumer starts.
@@ -141,10 +141,10 @@ var deliverPolicies = api.Enum[DeliverPolicy]{
 
 func (p DeliverPolicy) String() string { return deliverPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p DeliverPolicy) MarshalJSON() ([]byte, error) { return deliverPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *DeliverPolicy) UnmarshalJSON(data []byte) error { return deliverPolicies.Unmarshal(data, p) }
 
 // AckPolicy says what settles a delivery, so that it is not repeated.
@@ -166,10 +166,10 @@ var ackPolicies = api.Enum[AckPolicy]{
 
 func (p AckPolicy) String() string { return ackPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p AckPolicy) MarshalJSON() ([]byte, error) { return ackPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *AckPolicy) UnmarshalJSON(data []byte) error { return ackPolicies.Unmarshal(data, p) }
 
 // ReplayPolicy sets the pace at which stored messages are delivered.
@@ -188,10 +188,10 @@ var replayPolicies = api.Enum[ReplayPolicy]{
 
 func (p ReplayPolicy) String() string { return replayPolicies.Name(p) }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p ReplayPolicy) MarshalJSON() ([]byte, error) { return replayPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *ReplayPolicy) UnmarshalJSON(data []byte) error { return replayPolicies.Unmarshal(data, p) }
 
 // PriorityPolicy says which of the clients that pull in a priority group is served.
@@ -210,8 +210,8 @@ var priorityPolicies = api.Enum[PriorityPolicy]{
 	ZeroAlias: "none",
 }
 
-// MarshalJSON writes the server's word for p.
+// MarshalJSON writes the server's name for p.
 func (p PriorityPolicy) MarshalJSON() ([]byte, error) { return priorityPolicies.Marshal(p) }
 
-// UnmarshalJSON reads the server's word for p.
+// UnmarshalJSON reads the server's name for p.
 func (p *PriorityPolicy) UnmarshalJSON(data []byte) error { return priorityPolicies.Unmarshal(data, p) }

@@ -45,8 +45,8 @@ type Publisher interface {
 	// PublishAsyncPending counts the futures that have not resolved.
 	PublishAsyncPending() int
 
-	// PublishAsyncComplete returns a channel that is closed once every future
-	// has resolved, for better or worse, and every handler has returned. A
+	// PublishAsyncComplete returns a channel that is closed once every async
+	// publish has succeeded or failed, and every handler has returned. A
 	// handler must therefore not wait for it. A publish that still waits for
 	// room in the window does not count.
 	PublishAsyncComplete() <-chan struct{}
@@ -178,7 +178,7 @@ func (e *AsyncPublishError) Error() string {
 // Unwrap returns the cause.
 func (e *AsyncPublishError) Unwrap() error { return e.Err }
 
-// MsgErrHandler hears of an async publish that failed. It is given the
+// MsgErrHandler is called for an async publish that failed. It is given the
 // [PubAckFuture.Msg], which can be published again as it is.
 //
 // Error and ack handlers are called one at a time, in the order in which their
@@ -187,7 +187,7 @@ func (e *AsyncPublishError) Unwrap() error { return e.Err }
 // returns, so slow handlers hold publishers up.
 type MsgErrHandler func(JetStream, *hawser.Msg, error)
 
-// MsgAckHandler hears of an async publish that a stream has stored. It runs as
+// MsgAckHandler is called for an async publish that a stream has stored. It runs as
 // a [MsgErrHandler] does.
 type MsgAckHandler func(JetStream, *hawser.Msg, *PubAck)
 

@@ -65,7 +65,7 @@ func WithMsgTTL(dur time.Duration) PublishOpt {
 // WithExpectStream makes any other stream refuse the message. With "" any will do.
 func WithExpectStream(stream string) PublishOpt { return withHeader(ExpectedStreamHeader, stream) }
 
-// WithExpectLastMsgID stores the message only directly behind the one with
+// WithExpectLastMsgID stores the message only directly after the one with
 // this id. With "" there is no such condition.
 func WithExpectLastMsgID(id string) PublishOpt { return withHeader(ExpectedLastMsgIDHeader, id) }
 

@@ -25,8 +25,8 @@ import (
 //
 // A worker takes no more messages than its concurrency (see [WorkWith]), and tells
 // the server that they are in progress, so h may take longer than AckWait. It
-// goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It rides out
-// trouble as [Consumer.Consume] does, and after that a message may come twice.
+// goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after
+// an outage as [Consumer.Consume] does, and then a message may come twice.
 //
 // Closed and [hawser.Conn.Shutdown] wait for the handlers and their acks. Stop
 // leaves the messages whose handler has not begun to come again after AckWait.
@@ -95,7 +95,7 @@ func (c *pullConsumer) report(j job, err error) {
 	c.js.api.Conn.Report(&HandlerError{Stream: at.Stream, Consumer: at.Consumer, Sequence: at.StreamSeq, Deliveries: at.Deliveries, Err: err})
 }
 
-// Permanent marks err as one that no further attempt can mend. Returned to [Work],
+// Permanent marks err as one that no further attempt can fix. Returned to [Work],
 // wrapped or not, it terminates the message. Permanent(nil) is nil.
 func Permanent(err error) error {
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
+// This worker discards what it gives up. To keep that, see WorkDeadLetter.
 func ExampleWork() {
 	server := must(hawsertest.StartServer(hawsertest.JetStream()))
 	defer server.Close()

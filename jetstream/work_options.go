@@ -36,8 +36,8 @@ func (g PullPriorityGroup) configureWork(o *workOpts) error {
 // WorkWith applies [hawser.Concurrency], [hawser.OrderBy] and [hawser.Use].
 // [hawser.InQueue] is refused: workers share by using the same consumer.
 //
-// OrderBy orders the deliveries to one worker, and a message that waits for its
-// key counts against the concurrency. One that fails comes again behind later ones.
+// OrderBy orders the deliveries to one worker, and a message that waits for an earlier
+// one with its key counts toward the concurrency. One that fails comes again after later ones.
 func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if err := option.Apply(&o.handling, opts); err != nil {
@@ -67,12 +67,12 @@ func WorkBackoff(pauses ...time.Duration) WorkOpt {
 }
 
 // WorkOnLastFailure calls hook with a message that has failed and will not come again,
-// since the error is [Permanent] or the last delivery is reached. It runs before the server
-// is told, and after any dead letter is stored. Its context has the values that the
-// handler's had, such as the trace, and ends when the connection closes.
+// since the error is [Permanent] or the last delivery is reached. It runs after any dead
+// letter is stored, and before the message is settled. Its context has the values that
+// the handler's had, such as the trace, and ends when the connection closes.
 //
 // It is for logs and alerts, and cannot promise to be called once: not at all if the
-// process dies in the last delivery, and twice if the server does not hear the outcome.
+// process dies in the last delivery, and twice if the server does not receive the outcome.
 // The message is given up whatever the hook does. To keep it, use [WorkDeadLetter].
 func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error)) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {

@@ -51,17 +51,17 @@ type EndpointConfig struct {
 // StatsHandler returns what [EndpointStats] carries as Data, to be encoded as
 // JSON. It is called for each endpoint whenever stats are asked for, so calls
 // may overlap. A value that does not encode is left out; if that spoils an
-// answer to STATS, the [ErrHandler] is told.
+// answer to STATS, that is reported to the [ErrHandler].
 type StatsHandler func(*Endpoint) any
 
 // DoneHandler is called once, when the service has stopped for whatever reason
 // and all calls to its endpoints' handlers and its [ErrHandler] have returned.
 type DoneHandler func(Service)
 
-// ErrHandler hears of trouble on the service's own subscriptions, one call at a
+// ErrHandler receives the errors of the service's own subscriptions, one call at a
 // time: dropped requests, a subscription that the server refused, and a
 // handler's error or panic, but not a reply made with Request.Error. The
-// connection's ErrorHandler hears of it too. The service goes on, unless the
+// connection's ErrorHandler receives them too. The service goes on, unless the
 // handler stops it.
 type ErrHandler func(Service, *NATSError)
 

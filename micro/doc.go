@@ -10,12 +10,12 @@
 // ([WithEndpointMiddleware]), and be served by a [hawser.HandlerFunc], such as
 // one from [hawser.Typed] ([Func]).
 //
-// # Trouble
+// # Errors
 //
 // A service goes on through dropped requests, refused subscriptions, handlers
-// that panic and reconnects. It tells its own ErrorHandler of errors on its own
-// subscriptions, and leaves the connection's handlers alone: they may be set at
-// any time, and hear what they would hear without the service.
+// that panic and reconnects. Its own ErrorHandler receives the errors of its own
+// subscriptions. It leaves the connection's handlers alone: they may be set at
+// any time, and receive what they would hear without the service.
 //
 // # Stopping
 //

@@ -19,7 +19,7 @@ var (
 	ErrArgRequired     = errors.New("argument required")
 )
 
-// NATSError is trouble on one of a service's subscriptions.
+// NATSError is an error on one of a service's subscriptions.
 type NATSError struct {
 	Subject     string // as subscribed, wildcards included
 	Description string

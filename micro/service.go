@@ -34,7 +34,7 @@ type Service interface {
 	Reset()
 
 	// Stop unsubscribes, and returns at once. Requests that have arrived or are
-	// on their way are still handled; the DoneHandler tells when that is over.
+	// on their way are still handled; the DoneHandler is called when that is over.
 	// Further calls do nothing.
 	Stop() error
 

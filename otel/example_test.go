@@ -51,3 +51,21 @@ func ExampleMetrics() {
 	// up: 1 messaging.client.id=billing,messaging.system=nats
 	// <nil>
 }
+
+func ExampleHandlerMetrics() {
+	server := must(hawsertest.StartServer())
+	defer server.Close()
+	reader := sdkmetric.NewManualReader() // a program would have an exporter
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
+
+	nc := must(hawser.Connect(server.URL(), otel.HandlerMetrics(otel.WithMeterProvider(provider))))
+	defer nc.Close()
+	must(nc.Handle("greet", hawser.Typed(func(_ context.Context, name string) (string, error) {
+		return "hello, " + name, nil
+	})))
+	must(hawser.Call[string](context.Background(), nc, "greet", "Ada"))
+
+	values, _ := collect(reader)
+	fmt.Println("consumed:", values["messaging.client.consumed.messages"])
+	// Output: consumed: 1
+}
