@@ -108,7 +108,7 @@ func (nc *Conn) awaitReports(handled <-chan struct{}) {
 		logged := make(chan struct{})
 		go func() {
 			defer close(logged)
-			nc.log(slog.LevelError, "hawser: errors may go unheard", line...)
+			nc.log(slog.LevelError, "hawser: closing with errors that were not reported one by one", line...)
 		}()
 		nc.awaitUpTo(closeLogWait, logged, nil)
 	}

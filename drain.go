@@ -46,7 +46,7 @@ func (nc *Conn) Drain() error {
 // covers async JetStream publishes too, or as the server's denial.
 //
 // Until the handlers have finished, they can still make requests, publish, fetch,
-// and read buckets and object stores. Only new subscriptions are refused.
+// wait for a follower, and read buckets and object stores. Only new subscriptions are refused.
 //
 // A message that NextMsg has returned, or that is in a subscription's
 // channel, counts as handled. A late reply to it fails with
@@ -152,6 +152,8 @@ func (nc *Conn) awaitDrained(ctx context.Context) string {
 	switch {
 	case !closesBefore(nc.routes.whenIdle(core.PhaseSubscriptions), ctx.Done()):
 		return "subscriptions"
+	case !nc.endPhase(ctx, core.PhaseFollowers):
+		return "followers"
 	case !nc.endPhase(ctx, core.PhaseReads):
 		return "reads and clean-ups"
 	case !nc.endPhase(ctx, core.PhasePublishes), !closesBefore(nc.replies.whenIdle(), ctx.Done()):

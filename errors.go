@@ -43,7 +43,7 @@ var (
 
 // Errors about subscriptions and requests.
 var (
-	ErrBacklogDropped   = errors.New("nats: left a link before it had caught up; messages on their way may have been dropped")
+	ErrBacklogDropped   = errors.New("nats: left a server before all that it had sent was read; some messages may have been dropped")
 	ErrBadSubscription  = errors.New("nats: invalid subscription")
 	ErrMaxMessages      = errors.New("nats: maximum messages delivered")
 	ErrNoResponders     = core.ErrNoResponders

@@ -234,7 +234,10 @@ func (q *eventQueue) unreported(publishHandlers bool) (line []slog.Attr) {
 		}
 	}
 	if count > 0 {
-		line = append(line, slog.Int("count", count), slog.Int("lost_publishes", lost), slog.Any("first", errors.Join(first...)))
+		line = append(line, slog.Int("count", count), slog.Int("lost_publishes", lost))
+	}
+	if first != nil {
+		line = append(line, slog.Any("first", errors.Join(first...)))
 	}
 	if publishHandlers {
 		line = append(line, slog.String("waiting", "the handlers of async JetStream publishes"))

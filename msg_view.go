@@ -30,6 +30,11 @@ func (v *MsgView) Data() []byte { return v.inner().Data() }
 // other fields; [MsgView.Msg] reports a malformed header.
 func (v *MsgView) Header(key string) []byte { return v.inner().Header(key) }
 
+// Metadata is [Msg.Metadata], for a view from [Conn.SubscribeOrderedView]. It allocates.
+func (v *MsgView) Metadata() (*MsgMetadata, error) {
+	return (&Msg{Sub: v.sub(), Reply: string(v.Reply())}).Metadata()
+}
+
 // Respond publishes data to the message's reply subject.
 func (v *MsgView) Respond(data []byte) error { return v.sub().nc.respond(v.Reply(), data) }
 

@@ -213,7 +213,10 @@ func TestOrderedViewResetsInItsTurnAndAnswersFlowControl(t *testing.T) {
 	var got testkit.Log[*hawser.Msg]
 	var beforeReset testkit.Log[int]
 	cfg := hawser.OrderedConfig{Stream: "S", Heartbeat: noBeat, OnReset: func(hawser.OrderedReset) { beforeReset.Add(len(got.All())) }}
-	sub := must(r.SubscribeOrderedView(testkit.Context(t), cfg, keepIn(&got)))
+	sub := must(r.SubscribeOrderedView(testkit.Context(t), cfg, func(v *hawser.MsgView) {
+		assert.Equal(t, must(v.Msg().Metadata()), must(v.Metadata()))
+		got.Add(v.Msg())
+	}))
 	msgs := got.Await(t, n)
 	require.Equal(t, span(0, n), numbers(msgs))
 	require.Equal(t, []int{15}, beforeReset.All())

@@ -353,3 +353,20 @@ func TestAFollowerSaysThatItCannotFindTheEndOfABatch(t *testing.T) {
 	b.store(1, 2, 0)
 	testkit.Eventually(t, "the next message ends the batch", func() bool { return p.Checkpoint().Sequence == 3 })
 }
+
+func TestShutdownLetsAHandlerReadItsOwnWrite(t *testing.T) {
+	b := newBench(t)
+	p, entered := b.follow(), make(chan struct{})
+	var waited testkit.Log[error]
+	must(b.Subscribe("write", func(*hawser.Msg) {
+		close(entered)
+		testkit.Eventually(t, "the drain has begun", b.IsDraining)
+		waited.Add(p.WaitFor(b.ctx, must(b.js.Publish(b.ctx, "orders.a", []byte("7"))).Sequence))
+	}))
+	require.NoError(t, b.Publish("write", nil))
+	testkit.Receive(t, entered)
+	require.NoError(t, b.Shutdown(b.ctx))
+	require.Equal(t, []error{nil}, waited.All())
+	require.Equal(t, []int{7}, p.got.All())
+	require.Equal(t, hawser.ErrConnectionDraining, p.Err())
+}

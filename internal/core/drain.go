@@ -7,6 +7,8 @@ type Phase uint8
 const (
 	// PhaseSubscriptions is for what brings work to handlers.
 	PhaseSubscriptions Phase = iota
+	// PhaseFollowers is for projections, which those handlers may wait for.
+	PhaseFollowers
 	// PhaseReads is for what handlers may need in order to finish.
 	PhaseReads
 	// PhasePublishes is for what waits for acks. Publishing is refused by then.

@@ -122,7 +122,7 @@ func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream st
 				break
 			}
 			if stream != "" && name != stream {
-				return "", fmt.Errorf("%w: the subjects lie in streams %q and %q; set Stream", core.ErrInvalidArg, stream, name)
+				return "", fmt.Errorf("%w: the subjects are in streams %q and %q; set Stream", core.ErrInvalidArg, stream, name)
 			}
 			stream = name
 		}

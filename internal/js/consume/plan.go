@@ -96,7 +96,7 @@ func ExpiryWithin(left time.Duration) time.Duration { return max(left-min(left/1
 
 func (p *Plan) completeHeartbeat(errs *api.Errors, fallback time.Duration) error {
 	if p.Heartbeat != 0 && (p.Heartbeat < MinHeartbeat || p.Heartbeat > p.Expiry/2) {
-		return errs.Option(fmt.Sprintf("the heartbeat must lie between %v and half of the expiry", MinHeartbeat))
+		return errs.Option(fmt.Sprintf("the heartbeat must be between %v and half of the expiry", MinHeartbeat))
 	}
 	p.Heartbeat, p.defaultBeat = cmp.Or(p.Heartbeat, fallback), p.Heartbeat == 0
 	return nil

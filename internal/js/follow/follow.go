@@ -80,7 +80,7 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 	f := &Follower{cfg: cfg, js: js.Quiet(), queue: js.Conn.NewQueue(), done: make(chan struct{})}
 	f.ending, f.end = context.WithCancelCause(context.Background())
 	f.working, f.abort = context.WithCancel(cfg.Context)
-	if err := js.Conn.Join(f, core.PhaseSubscriptions); err != nil {
+	if err := js.Conn.Join(f, core.PhaseFollowers); err != nil {
 		f.abort()
 		return nil, err
 	}
@@ -221,14 +221,14 @@ func (f *Follower) persist(sequence uint64, call func() error) error {
 			return err
 		}
 		f.js.Conn.Report(err)
-		if backoff.Wait(f.patience(), attempts) != nil {
+		if backoff.Wait(f.waiting(), attempts) != nil {
 			return err
 		}
 	}
 }
 
-// patience bounds the waits of run, which go on while a batch is to be finished.
-func (f *Follower) patience() context.Context {
+// waiting bounds the waits of run, which go on while a batch is to be finished.
+func (f *Follower) waiting() context.Context {
 	if f.batch != "" {
 		return f.working
 	}

@@ -41,11 +41,11 @@ func (f *Follower) reach(sequence uint64) error {
 // learnFirst asks where the stream begins. One answer serves all messages that had arrived by then.
 func (f *Follower) learnFirst() error {
 	for failures := 0; f.finished >= f.firstServes; failures++ {
-		if err := backoff.Wait(f.patience(), failures); err != nil {
+		if err := backoff.Wait(f.waiting(), failures); err != nil {
 			return err
 		}
 		arrived := f.finished + f.unfinished()
-		switch s, err := f.stream(f.patience()); {
+		switch s, err := f.stream(f.waiting()); {
 		case isLasting(f.js.Err, err):
 			return err
 		case err != nil:

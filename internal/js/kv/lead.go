@@ -31,7 +31,7 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 	case !isKey(key):
 		return js.Err.InvalidKey
 	case ttl < minLeaseTTL || ttl > maxLeaseTTL:
-		return js.Err.Option(fmt.Sprintf("the TTL of a lease is %v, and must lie between %v and a year", ttl, minLeaseTTL))
+		return js.Err.Option(fmt.Sprintf("the TTL of a lease is %v, and must be between %v and a year", ttl, minLeaseTTL))
 	}
 	ctx, end := context.WithCancelCause(parent)
 	defer end(nil)

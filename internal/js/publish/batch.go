@@ -22,8 +22,8 @@ import (
 const (
 	// firstSilence is how long an attempt waits for a reply. An election swallows requests.
 	firstSilence = time.Second
-	// unheardPatience is how long no stream may listen, where one has not answered yet.
-	unheardPatience = defaultRetries * defaultRetryWait
+	// noStreamWait is how long no stream may listen, where one has not answered yet.
+	noStreamWait = defaultRetries * defaultRetryWait
 )
 
 // BatchAck has the fields of jetstream.BatchAck.
@@ -162,7 +162,7 @@ func (b *batch) expectsOwnWrite() bool {
 
 // isUnheard tells a subject without a stream from a stream without a leader.
 func (b *batch) isUnheard(ctx context.Context, since time.Time) bool {
-	if time.Since(since) < unheardPatience || b.stream != "" {
+	if time.Since(since) < noStreamWait || b.stream != "" {
 		return false
 	}
 	ctx, cancel := b.js.WithReplyTimeout(ctx, firstSilence)

@@ -184,7 +184,7 @@ func (b *Bulk) Flush(ctx context.Context) error {
 	}
 	err := b.collectLocked()
 	if err == nil && b.collections != collected {
-		err = b.js.Conn.LossError(nil, nil, errors.New("a Flush beside this one has handed messages back"))
+		err = b.js.Conn.LossError(nil, nil, errors.New("messages were lost, and a concurrent Flush has returned them"))
 	}
 	b.leaveIfDoneLocked()
 	return err
