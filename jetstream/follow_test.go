@@ -42,6 +42,16 @@ func (b *bench) replaceOrders() {
 	must(b.admin.CreateStream(b.ctx, orders()))
 }
 
+// drainFollowers returns once a drain has come to the followers, and has asked them to end.
+func (b *bench) drainFollowers() {
+	require.NoError(b.t, b.Drain())
+	testkit.Eventually(b.t, "no follower can start", func() bool {
+		_, err := jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { return nil })
+		return errors.Is(err, hawser.ErrConnectionDraining)
+	})
+	require.NoError(b.t, b.Drain()) // it waits for the lock under which they are asked
+}
+
 // checkpointAfter stores so many messages, and returns a checkpoint behind them that has been through JSON.
 func (b *bench) checkpointAfter(count int) (c jetstream.Checkpoint) {
 	b.store(0, count, 0)
@@ -251,7 +261,7 @@ func TestACheckpointNeverFallsInsideABatch(t *testing.T) {
 	testkit.Receive(t, entered)
 	testkit.Receive(t, entered)
 	require.Zero(t, f.Checkpoint().Sequence)
-	require.NoError(t, b.Drain())
+	b.drainFollowers()
 	close(proceed)
 	testkit.Receive(t, f.Done())
 	require.EqualValues(t, 3, f.Checkpoint().Sequence)
@@ -317,7 +327,7 @@ func TestAFollowerThatIsEndingStillTellsOfAFailure(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBench(t)
-			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { return errors.Join(b.Drain(), fail()) }))
+			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { b.drainFollowers(); return fail() }))
 			b.store(0, 1, 0)
 			testkit.Receive(t, f.Done())
 			require.ErrorContains(t, f.Err(), want)
