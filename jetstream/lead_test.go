@@ -88,7 +88,7 @@ func TestALeaderThatIsCutOffEndsBeforeItsRivalBegins(t *testing.T) {
 			require.Equal(t, jetstream.ErrLeaseLost, context.Cause(held.ctx))
 			b.AwaitError(t, jetstream.ErrLeaseLost)
 			second.cancel()
-			testkit.Receive(t, second.result)
+			require.Equal(t, context.Canceled, testkit.Receive(t, second.result))
 			before := len(first.terms.All())
 			b.proxy.Resume()
 			require.Greater(t, first.terms.Await(t, before+1)[before].fence, second.terms.All()[0].fence)

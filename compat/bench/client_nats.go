@@ -125,7 +125,7 @@ func orbitFastIngest(js jetstream.JetStream) streamWriter {
 			}
 		}
 		ack, err := p.Close(ctx)
-		if err == nil && uint64(ack.BatchSize) != sent {
+		if err == nil && ack.BatchSize != sent {
 			err = fmt.Errorf("short count: %d of %d messages were stored", ack.BatchSize, sent)
 		}
 		return err

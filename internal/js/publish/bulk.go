@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// ringSize and DefaultBulkBytes bound the messages that are accepted and not yet stored.
-	ringSize         = 4096
+	// ringSize bounds the number of messages that are accepted and not yet stored.
+	ringSize = 4096
+	// DefaultBulkBytes bounds their size.
 	DefaultBulkBytes = 4 << 20
 	// keptBuffer is the largest copy whose memory is used again.
 	keptBuffer = 1 << 10
