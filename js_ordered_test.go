@@ -184,7 +184,7 @@ func TestOrderedSetUpThatCannotWorkNamesTheCause(t *testing.T) {
 		"work-queue":                 {Stream: "Q"},
 		"permissions violation":      {Stream: "S"},
 		"jetstream not enabled":      {Stream: "S", Domain: "nowhere"},
-		`lie in streams "S" and "Q"`: {Subjects: []string{"s.a", "Q"}},
+		`are in streams "S" and "Q"`: {Subjects: []string{"s.a", "Q"}},
 		"needs a Stream or Subjects": {},
 		"not a stream name":          {Stream: "a.b"},
 		"invalid subject":            {Subjects: []string{"a b"}},
