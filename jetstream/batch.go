@@ -13,7 +13,7 @@ var (
 	// ErrBatchOutcomeUnknown says that the batch may be stored, whole. Send it again only
 	// if one of its messages has an id of yours.
 	ErrBatchOutcomeUnknown = lasting("the batch may or may not be stored")
-	// ErrBatchSpansStreams says that the subjects of a batch lie in more than one stream.
+	// ErrBatchSpansStreams says that the subjects of a batch are in more than one stream.
 	ErrBatchSpansStreams = lasting("a batch must go to one stream")
 	// ErrAtomicPublishDisabled says that the stream lacks AllowAtomicPublish.
 	ErrAtomicPublishDisabled = refusal(400, JSErrCodeAtomicPublishDisabled, "atomic publish is disabled")
