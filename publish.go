@@ -14,6 +14,9 @@ const headerScratch = 512
 // With a link, Publish waits while the queue is full, for at most
 // [FlusherTimeout]. In an outage it queues up to [ReconnectBufSize].
 func (nc *Conn) Publish(subj string, data []byte) error {
+	if nc != nil && nc.out.TryPublish(subj, data) {
+		return nil
+	}
 	return nc.publish(&wire.Pub{Subject: subj, Data: data}, wait.Limit{})
 }
 

@@ -15,8 +15,17 @@ func (w workload) preparePublish(r *rig) (work, error) {
 	}
 	data := w.payload()
 	publish := func() error { return c.Publish(subject, data) }
-	if w.header != nil {
+	switch {
+	case w.header != nil:
 		publish = c.publisher(w.header, data)
+	case w.subjects > 0: // from one goroutine
+		subjects, next := w.subjectNames(), 0
+		publish = func() error {
+			if next++; next == len(subjects) {
+				next = 0
+			}
+			return c.Publish(subjects[next], data)
+		}
 	}
 	return func(d time.Duration) (int, error) {
 		n, err := repeat(w.goroutines, d, publish)
@@ -31,7 +40,7 @@ func (w workload) prepareSocket(r *rig) (work, error) {
 		return nil, err
 	}
 	r.closers = append(r.closers, s.Close)
-	perWrite := max(socketWrite/len(w.frames(1)), 1)
+	perWrite := max(socketWrite/len(w.frames(1)), w.subjects, 1)
 	frames := w.frames(perWrite)
 	return func(d time.Duration) (int, error) {
 		writes, err := repeat(1, d, func() error { return s.send(frames) })

@@ -60,6 +60,7 @@ var workloads = slices.Concat(throughputs, costs, listings, transfers)
 var throughputs = []workload{
 	{name: "pub", title: "publish, 1 goroutine", kind: publishing, size: 128, goroutines: 1},
 	{name: "pub-8", title: "publish, 8 goroutines", kind: publishing, size: 128, goroutines: 8},
+	{name: "pub-subjects", title: "publish over 10,000 subjects", kind: publishing, size: 128, goroutines: 1, subjects: 10_000},
 	{name: "pub-16k", title: "publish 16 KiB", kind: publishing, size: 16 << 10, goroutines: 1},
 	{name: "pub-headers", title: "publish with 2 headers", kind: publishing, size: 128, header: twoHeaders, goroutines: 1},
 	{name: "recv", title: "receive", kind: receiving, size: 128},

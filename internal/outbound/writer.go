@@ -46,6 +46,7 @@ type Writer struct {
 	queue   outq.Queue
 	link    *Link // nil in an outage
 	limits  frameLimits
+	line    wire.PubLine    // of the latest TryPublish; bounded by limits.line
 	refusal error           // why publishes are no longer accepted
 	sealed  bool            // nor are background requests
 	waiting []chan struct{} // publishers that wait for room
@@ -135,6 +136,22 @@ func (w *Writer) Publish(p *wire.Pub, limit wait.Limit) error {
 	return w.PublishRequest(p, nil, limit, nil)
 }
 
+// TryPublish is the cheap form of Publish, for a message without a reply subject
+// or a header. It returns false, with nothing queued, if the subject is not well
+// formed, or if Publish would fail, wait or find no link.
+func (w *Writer) TryPublish(subject string, data []byte) bool {
+	w.mu.Lock()
+	ok := w.link != nil && w.refusal == nil && !w.mustWaitLocked(nil) &&
+		len(subject) < w.limits.line && w.line.Set(subject, len(data)) &&
+		w.limits.check(w.line.ArgsLen(), len(data), false) == nil
+	if ok {
+		w.line.Append(w.extendLocked(w.line.FrameLen()), data)
+		w.countLocked(len(data))
+	}
+	w.mu.Unlock()
+	return ok
+}
+
 // PublishRequest is Publish for the message of r. It calls register in the same
 // step, under the lock, so that a link that ends always finds both or neither.
 func (w *Writer) PublishRequest(p *wire.Pub, r *Request, limit wait.Limit, register func()) error {
@@ -216,8 +233,12 @@ func (w *Writer) checkLocked(p *wire.Pub, argsLen int, r *Request) error {
 
 func (w *Writer) appendPubLocked(p *wire.Pub, size int) {
 	p.Append(w.extendLocked(size))
+	w.countLocked(p.PayloadLen())
+}
+
+func (w *Writer) countLocked(payloadLen int) {
 	*w.config.Msgs++
-	*w.config.Bytes += uint64(p.PayloadLen())
+	*w.config.Bytes += uint64(payloadLen)
 }
 
 // extendLocked makes room for one frame, which the caller must append before it

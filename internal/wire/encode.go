@@ -11,6 +11,8 @@ const (
 	Pong = "PONG\r\n"
 )
 
+const pubVerb = "PUB "
+
 // Pub is a message on its way to the server.
 type Pub struct {
 	Subject string
@@ -37,7 +39,7 @@ func (p *Pub) ArgsLen() int {
 
 // FrameLen is the length of the frame, given the result of ArgsLen.
 func (p *Pub) FrameLen(argsLen int) int {
-	n := len("PUB ") + argsLen + len(crlf) + p.PayloadLen() + len(crlf)
+	n := len(pubVerb) + argsLen + len(crlf) + p.PayloadLen() + len(crlf)
 	if len(p.Header) > 0 {
 		n += len("H")
 	}
@@ -49,7 +51,7 @@ func (p *Pub) Append(b []byte) []byte {
 	if len(p.Header) > 0 {
 		b = append(b, 'H')
 	}
-	b = append(b, "PUB "...)
+	b = append(b, pubVerb...)
 	b = append(append(b, p.Subject...), ' ')
 	if p.Reply != "" {
 		b = append(append(append(b, p.Reply...), p.Token...), ' ')

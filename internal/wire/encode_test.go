@@ -38,6 +38,23 @@ func TestPublishDecodesToWhatWasEncoded(t *testing.T) {
 	})
 }
 
+func TestAKeptLineEncodesEachMessageAsPubDoes(t *testing.T) {
+	subjects := rapid.SampledFrom([]string{"a", "b", "a.b", "a.b.long.enough.to.grow", "é", "", "a 1", "a.", "a\r\nPING"})
+	rapid.Check(t, func(t *rapid.T) {
+		var line PubLine
+		for range 20 {
+			p := Pub{Subject: subjects.Draw(t, "subject"), Data: make([]byte, rapid.SampledFrom([]int{0, 1, 99, 100, 1000}).Draw(t, "size"))}
+			ok := line.Set(p.Subject, len(p.Data))
+			require.Equal(t, IsSubject(p.Subject), ok)
+			if ok {
+				require.Equal(t, p.Append(nil), line.Append(nil, p.Data))
+				require.Equal(t, p.ArgsLen(), line.ArgsLen())
+				require.Equal(t, p.FrameLen(p.ArgsLen()), line.FrameLen())
+			}
+		}
+	})
+}
+
 func TestSubjectRules(t *testing.T) {
 	for s, want := range map[string][4]bool{ // word, subject, filter, literal
 		"a.b": {true, true, true, true}, "é.a*.>b": {true, true, true, true},
