@@ -103,7 +103,8 @@ func (w *Writer) NextBatch(l *Link, batch [][]byte) ([][]byte, bool) {
 	return batch, true
 }
 
-// gatherLocked yields for as long as that makes a small batch grow. It never sleeps.
+// gatherLocked yields for as long as that makes a small batch grow, which saves
+// concurrent callers most of their writes. It never sleeps: a timer would delay them all.
 func (w *Writer) gatherLocked() {
 	for i, end := 0, int64(-1); i < maxYields && end != w.queue.End() && w.queue.Unsent() < smallBatch; i++ {
 		end = w.queue.End()
