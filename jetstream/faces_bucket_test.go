@@ -52,12 +52,14 @@ var bucketCases = map[string]func(*testing.T, *setting){
 		must(s.bucket.Put(s.ctx, "a", nil))
 		require.Equal(t, "a", testkit.Receive(t, keys))
 	},
-	"a listing that is cut short is an error": func(t *testing.T, s *setting) {
+	"a listing that its context cuts short is an error": func(t *testing.T, s *setting) {
 		s.fillBucket(1000)
 		ctx, cancel := context.WithCancel(s.ctx)
 		s.afterDeliveries(500, false, cancel)
 		require.Equal(t, context.Canceled, failure(s.keys(ctx)))
-
+	},
+	"a listing that Close cuts short is an error": func(t *testing.T, s *setting) {
+		s.fillBucket(1000)
 		s.afterDeliveries(500, false, func() {})
 		keys, cutShort := s.listKeys(s.ctx)
 		testkit.Receive(t, keys)
