@@ -19,7 +19,7 @@ import (
 type Conn struct {
 	// Statistics is there for programs written for nats.go. Reading it races with
 	// traffic, which [Conn.Stats] does not.
-	Statistics // first, which aligns it for atomic operations
+	Statistics `json:"-"` // first, which aligns it for atomic operations
 
 	// Opts shows the options in use. Changing it reconfigures nothing.
 	Opts Options

@@ -72,6 +72,7 @@ func TestPrintingDescribes(t *testing.T) {
 	require.Equal(t, "Subscription{subject=orders.* queue=workers}", fmt.Sprint(sub))
 	require.Contains(t, fmt.Sprint(nc.Opts), "Options{name=billing servers="+server.URL()+" auth=token tls=false ")
 	require.Contains(t, printEveryWay(sub), `"alone":{"subject":"orders.*","queue":"workers"}`)
+	require.NotContains(t, printEveryWay(nc.Conn), "InMsgs", "reading the counters races with traffic")
 	nc.Close()
 	require.Equal(t, "Conn{name=billing status=CLOSED}", fmt.Sprint(nc.Conn))
 	require.Equal(t, "Conn{} Conn{} Subscription{}", fmt.Sprint((*hawser.Conn)(nil), new(hawser.Conn), (*hawser.Subscription)(nil)))
