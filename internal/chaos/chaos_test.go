@@ -77,7 +77,8 @@ type round struct {
 	rng       *rand.Rand // for the test's own goroutine
 	cluster   *hawsertest.Cluster
 	proxies   []*hawsertest.Proxy
-	unhealthy error // why the servers have not recovered from a fault
+	drops     *serverDrops // nil unless the servers are old
+	unhealthy error        // why the servers have not recovered from a fault
 
 	admin     jetstream.JetStream                             // connected around the proxies
 	clients   []jetstream.JetStream                           // one starts on each node
@@ -117,6 +118,9 @@ func newRound(t *testing.T, seed uint64) *round {
 	for _, server := range r.cluster.Servers() {
 		proxy := hawsertest.NewProxy(t, server.URL())
 		r.proxies, urls = append(r.proxies, proxy), append(urls, proxy.URL())
+	}
+	if !r.cluster.Servers()[0].AtLeast("2.12") {
+		r.drops = watchAcks(r.proxies)
 	}
 	r.admin = r.connect(r.cluster.URL(), false)
 	for i := range urls {

@@ -203,7 +203,7 @@ func (e *eventLoad) catchUp() {
 
 func (e *eventLoad) check() {
 	var working jetstream.ConsumeContext
-	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.admin); return err }))
+	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.clients[0]); return err }))
 	if err := retry(func(context.Context) error { e.catchUp(); return e.checkLetters() }); err != nil {
 		e.violate(e.now(), "%s: %v", e.stream(), err)
 	}
@@ -225,11 +225,20 @@ func (e *eventLoad) checkLetters() error {
 			letters[value]++
 		}
 	}
-	for _, event := range e.projected {
+	var missing []uint64
+	for i, event := range e.projected {
 		value, isJob := strings.CutPrefix(event, e.subject("job "))
-		if _, handled := e.handled.Load(value); isJob && (letters[value] > 1 || letters[value] == 0 && !handled) {
-			return fmt.Errorf("job %q has %d letters; handled: %v", value, letters[value], handled)
+		switch _, handled := e.handled.Load(value); {
+		case isJob && letters[value] > 1:
+			return fmt.Errorf("job %q has %d letters", value, letters[value])
+		case isJob && letters[value] == 0 && !handled:
+			missing = append(missing, uint64(i+1)) // nothing is removed from the stream
 		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	if len(missing) > 0 && !e.isDroppedByServer(ctx, e.stream(), "work", missing) {
+		return fmt.Errorf("%d jobs are not handled and have no letter, such as %q", len(missing), e.projected[missing[0]-1])
 	}
 	return nil
 }

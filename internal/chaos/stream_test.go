@@ -3,7 +3,7 @@ package chaos_test
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/wire"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -149,47 +148,36 @@ func (s *streamLoad) check() {
 			return
 		}
 		var consuming reader
-		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.admin, durable); return err }))
+		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.clients[0], durable); return err }))
 		s.checkHandled(durable)
 		consuming.Stop()
 	}
 }
 
 func (s *streamLoad) checkHandled(durable string) {
-	var state jetstream.ConsumerInfo
 	err := retry(func(ctx context.Context) error {
-		missing := s.unhandledBy(durable)
-		if len(missing) == 0 {
+		missing, sequences := s.unhandledBy(durable)
+		if len(missing) == 0 || s.isDroppedByServer(ctx, s.stream(), durable, sequences) {
 			return nil
 		}
-		if reply, err := s.admin.Conn().RequestWithContext(ctx, "$JS.API.CONSUMER.INFO."+s.stream()+"."+durable, nil); err == nil &&
-			json.Unmarshal(reply.Data, &state) == nil && s.isDroppedByServer(&state, len(missing)) {
-			s.count("durables whose deliveries an old server dropped", nil)
-			return nil
-		}
-		return fmt.Errorf("%s: durable %q never had %d messages, such as %v", s.stream(), durable, len(missing), missing[0])
+		state, err := s.consumerState(ctx, s.stream(), durable)
+		return errors.Join(fmt.Errorf("%s: durable %q never had %d messages, such as %v; the server has %d pending, %d unacknowledged, %d redelivered",
+			s.stream(), durable, len(missing), missing[0], state.NumPending, state.NumAckPending, state.NumRedelivered), err)
 	})
 	if err != nil {
-		s.violate(s.now(), "%v; the server has %d pending, %d unacknowledged, %d redelivered", err, state.NumPending, state.NumAckPending, state.NumRedelivered)
+		s.violate(s.now(), "%v", err)
 	}
 }
 
-// isDroppedByServer recognises a fault of servers before 2.12, which give up a push
-// delivery that crosses the end of a link, and go on counting it as redelivered.
-func (s *streamLoad) isDroppedByServer(state *jetstream.ConsumerInfo, missing int) bool {
-	return state.Config.DeliverSubject != "" && wire.IsBefore(s.admin.Conn().ConnectedServerVersion(), 2, 12) &&
-		state.NumPending == 0 && state.NumAckPending == 0 && state.NumRedelivered >= missing
-}
-
-func (s *streamLoad) unhandledBy(durable string) (missing []string) {
+func (s *streamLoad) unhandledBy(durable string) (missing []write, sequences []uint64) {
 	for _, writes := range s.log.byKey {
 		for _, w := range writes {
 			if _, ok := s.handled.Load([2]string{durable, w.value}); !ok && w.ended != never {
-				missing = append(missing, fmt.Sprint(w))
+				missing, sequences = append(missing, w), append(sequences, w.sequence)
 			}
 		}
 	}
-	return missing
+	return missing, sequences
 }
 
 // matcher returns the test for a filter that ends in ">".
