@@ -95,8 +95,13 @@ func declarations(t *testing.T, path string) map[string]declaration {
 		add(name, obj, spell(obj.Type().Underlying()))
 		if fields, ok := obj.Type().Underlying().(*types.Struct); ok {
 			for i := range fields.NumFields() {
-				f := fields.Field(i)
-				add(name+"."+f.Name(), f, spell(f.Type())+" "+fields.Tag(i)+remark(f.Embedded(), "embedded"))
+				f, tag := fields.Field(i), fields.Tag(i)
+				if path == theirModule && name+"."+f.Name() == "Conn.Statistics" {
+					// Ours must have this tag, or logging a Conn as JSON races with traffic. No
+					// program can tell: marshalling a Conn fails in both, on the functions in Opts.
+					tag = `json:"-"`
+				}
+				add(name+"."+f.Name(), f, spell(f.Type())+" "+tag+remark(f.Embedded(), "embedded"))
 			}
 		}
 		for _, receiver := range []types.Type{types.NewPointer(obj.Type()), obj.Type()} {
