@@ -63,6 +63,10 @@ func TestOlderJetStreamAPIBehavesAlikeOnBothClients(t *testing.T) {
 			delete(ours, line)
 		}
 	}
+	// When Close ends a fetch, nats.go returns either error by chance. Hawser always returns the second.
+	for _, name := range []string{"Fetch while the connection closes", "FetchBatch while the connection closes"} {
+		theirs[name] = strings.Replace(theirs[name], "disconnected during fetch", "connection closed", 1)
+	}
 	t.Log(len(ours), "scenarios")
 	require.Greater(t, len(ours), 500)
 	requireAlike(t, theirs, ours, olderDeliberate)
