@@ -164,9 +164,12 @@ func TestLeftoversCanBeFetchedDuringADrain(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
 	r.cancelledFetch(sub)
+	closed := sub.StatusChanged(hawser.SubscriptionClosed)
 	require.NoError(t, sub.Drain())
 	r.Settle(t)
+	require.True(t, sub.IsDraining())
 	require.Equal(t, span(0, 3), numbers(must(sub.Fetch(9))))
+	require.Equal(t, hawser.SubscriptionClosed, testkit.Receive(t, closed))
 	require.False(t, sub.IsValid())
 	r.awaitConsumers(0)
 }
