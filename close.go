@@ -55,7 +55,7 @@ func (nc *Conn) close(how closing) {
 	l := nc.link
 	nc.link = nil
 	if how.unreported {
-		nc.report(nil, how.cause)
+		nc.reportAdvisory(how.cause)
 	}
 	nc.routes.refuseAll()
 	nc.out.Refuse(ErrConnectionClosed)

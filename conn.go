@@ -118,7 +118,7 @@ func (o Options) connect(ctx context.Context) (*Conn, error) {
 
 	nc.status.Store(int32(RECONNECTING))
 	nc.events.post(event{kind: eventAttemptFailed, err: failure.plain()})
-	nc.report(nil, failure)
+	nc.reportAdvisory(failure)
 	go nc.reconnect(&outage{cause: failure, rounds: 1})
 	return nc, nil
 }
@@ -164,6 +164,7 @@ func (nc *Conn) install(l *link) {
 	}
 	nc.link, nc.lastLink = l, l
 	nc.pool.ResetFailures()
+	nc.events.setLastError(nil)
 	if l.secure != nil {
 		nc.wantsTLS.Store(true) // what a server demanded is not to be undone by an impostor
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"net/http"
 	"runtime"
@@ -112,7 +113,7 @@ func TestGoexitInAReconnectHandlerLeavesTheChoiceToTheClient(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			nc := connect(t, scriptedURL, downAfterFirstLink(2, new(testkit.Log[time.Time])), option)
 			nc.Reconnects.Await(t, 1)
-			require.ErrorContains(t, nc.LastError(), "runtime.Goexit, as t.Fatal does (in "+name)
+			require.Contains(t, fmt.Sprint(nc.Reports.All()), "runtime.Goexit, as t.Fatal does (in "+name)
 		})
 	}
 }

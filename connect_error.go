@@ -107,7 +107,7 @@ const (
 // silenceHint says why a handshake may have timed out.
 func (a *attempt) silenceHint(l *link) string {
 	switch {
-	case l.info != nil:
+	case l.info != nil || a.hadLink:
 		return ""
 	case a.startsWithTLS() || a.dialerTLS:
 		return " (no INFO came, so " + probablyNotNATS + ", or the server is frozen)"
@@ -115,6 +115,14 @@ func (a *attempt) silenceHint(l *link) string {
 		return " (no INFO came, so " + probablyNotNATS + "; or does the server expect TLSHandshakeFirst?)"
 	}
 	return " (no INFO came, so " + probablyNotNATS + ", or the server is frozen or expects TLS first)"
+}
+
+// hangUpHint says why a peer may have closed before its INFO.
+func (a *attempt) hangUpHint() string {
+	if a.hadLink {
+		return ""
+	}
+	return ", so " + probablyNotNATS + ", or a proxy with no server behind it"
 }
 
 // explain adds to a refusal what is amiss with the client's own settings.

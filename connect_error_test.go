@@ -117,3 +117,24 @@ func TestPortThatSendsNoINFOIsNamedAsProbablyNotNATS(t *testing.T) {
 		require.NotContains(t, errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) { p.greet(); p.ignore() }))).Error(), "probably")
 	})
 }
+
+func TestARestartBehindAProxyIsReportedOnceAndNotBlamedOnThePort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, scripted(func(p *peer) {
+			switch p.link {
+			case 1:
+				p.accept()
+			case 2, 3:
+			case 4:
+				p.ignore()
+			default:
+				p.accept()
+				p.serve()
+			}
+		}))
+		nc.Reconnects.Await(t, 1)
+		require.Len(t, nc.Attempts.All(), 3)
+		require.NotContains(t, fmt.Sprint(nc.Attempts.All()), "probably")
+		require.Len(t, nc.Finish(t), 2, "the lost link, and the first attempt")
+	})
+}

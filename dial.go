@@ -25,6 +25,7 @@ type attempt struct {
 	tls       *tls.Config
 	wantsTLS  bool
 	dialerTLS bool               // the custom dialer sees to TLS
+	hadLink   bool               // the addresses have worked, so silence means an outage
 	webSocket *transport.Upgrade // nil for other transports
 }
 
@@ -63,6 +64,9 @@ func (nc *Conn) tryAddresses(ctx context.Context, server *serverpool.Server) (*l
 func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 	o := nc.opts
 	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load(), dialerTLS: o.dialerSkipsTLS()}
+	nc.mu.Lock()
+	a.hadLink = nc.lastLink != nil
+	nc.mu.Unlock()
 	if a.creds, err = o.credentialsFor(server.URL); err != nil {
 		return nil, err
 	}

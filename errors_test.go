@@ -69,7 +69,7 @@ func TestEveryServerErrorIsClassified(t *testing.T) {
 				typed, ok := errors.AsType[*hawser.ServerError](refused)
 				require.True(t, ok)
 				require.Equal(t, []string{c.text, scriptedURL}, []string{typed.Text, typed.Server})
-				for _, err := range []error{nc.LastError(), refused} {
+				for _, err := range []error{nc.Reports.All()[0].Err, refused} {
 					require.Equal(t, c.retryable, hawser.Retryable(err))
 					require.True(t, c.is == nil || errors.Is(err, c.is))
 				}

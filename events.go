@@ -4,11 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
@@ -44,7 +42,9 @@ type event struct {
 	err        error
 	sub        *Subscription
 	size, lost int  // of a loss: its memory, and its publishes
-	harmless   bool // a lost link that cost no publish, which is only worth a warning
+	advisory   bool // it names no lost message, so with CompatibleErrors it is only logged
+	harmless   bool // an outage that cost no publish, which is only worth a warning
+	recovering bool // it is a core.RecoveringError
 	logged     bool // Close has given up waiting for it
 	late       bool // it can only be logged, as after the ClosedHandler
 }
@@ -75,10 +75,17 @@ func (q *eventQueue) init(nc *Conn) {
 // report sends an error to the ErrorHandler, to LastError and to the observer of sub.
 // It never blocks.
 func (nc *Conn) report(sub *Subscription, err error) {
-	nc.events.post(event{kind: eventError, err: err, sub: sub})
+	_, recovering := errors.AsType[core.RecoveringError](err)
+	nc.events.post(event{kind: eventError, err: err, sub: sub, advisory: recovering, recovering: recovering})
 	if sub != nil && sub.observer != nil {
 		sub.observer.Reported(err)
 	}
+}
+
+// reportAdvisory is report for an error that names no lost message, and that nats.go
+// keeps from its ErrorHandler.
+func (nc *Conn) reportAdvisory(err error) {
+	nc.events.post(event{kind: eventError, err: err, advisory: true})
 }
 
 // ReportError sends err to the ErrorHandler and [Conn.LastError], in order with the
@@ -110,7 +117,7 @@ func (q *eventQueue) post(e event) {
 	defer q.mu.Unlock()
 	if e.late = q.over; e.kind == eventClosed {
 		q.over = true
-	} else if !e.late && (e.kind == eventError || e.kind == eventLoss) {
+	} else if !e.late && !e.recovering && (e.kind == eventError || e.kind == eventLoss) {
 		q.lastErr = e.err
 	}
 	cost, limit := e.cost()
@@ -165,8 +172,12 @@ func (q *eventQueue) callHandler(e event) {
 	)
 	switch e.kind {
 	case eventError, eventLoss:
-		if onError = o.AsyncErrorCB; onError == nil {
+		onError = o.AsyncErrorCB
+		compatible := *q.nc.opts.compatibleErrors
+		if onError == nil || compatible && e.advisory {
 			onError = func(*Conn, *Subscription, error) { q.log.write(q.nc, e) }
+		} else if compatible && e.sub == nil && !natsGoReportsWithNil(e.err) {
+			e.sub = &Subscription{kind: NilSubscription, closed: true}
 		}
 	case eventAttemptFailed:
 		withErr = o.ReconnectErrCB
@@ -245,8 +256,9 @@ func (q *eventQueue) unreported(publishHandlers bool) (line []slog.Attr) {
 	return line
 }
 
-// LastError returns the latest error that arose in the background, or nil. If
-// the connection has closed by itself, that is the reason.
+// LastError returns the latest error that arose in the background, or nil. Each new
+// link clears it, and the errors that a JetStream consumer recovers from by itself
+// do not set it. If the connection has closed by itself, that is the reason.
 func (nc *Conn) LastError() (err error) {
 	if nc == nil {
 		return ErrInvalidConnection
@@ -320,57 +332,4 @@ func (nc *Conn) SetDiscoveredServersHandler(dscb ConnHandler) {
 func (nc *Conn) DiscoveredServersHandler() (cb ConnHandler) {
 	nc.withHandlers(func(o *Options) { cb = o.DiscoveredServersCB })
 	return cb
-}
-
-// Within one window, a line is logged once, and only so many different ones.
-const (
-	logWindow      = 10 * time.Second
-	maxLoggedLines = 20
-)
-
-// errorLog stands in for a missing ErrorHandler.
-type errorLog struct {
-	since      time.Time
-	seen       map[logLine]bool
-	suppressed atomic.Int64 // Close logs those that no later line has counted
-}
-
-type logLine struct{ text, subject string }
-
-func (l *errorLog) write(nc *Conn, e event) {
-	line := logLine{text: e.err.Error()}
-	if e.sub != nil {
-		line.subject = e.sub.route.subject
-	}
-	if time.Since(l.since) >= logWindow {
-		l.since, l.seen = time.Now(), make(map[logLine]bool)
-	}
-	// Each loss is news, and the pace of reconnects bounds them.
-	if _, isLoss := errors.AsType[*LossError](e.err); !isLoss {
-		if l.seen[line] || len(l.seen) == maxLoggedLines {
-			l.suppressed.Add(1)
-			return
-		}
-		l.seen[line] = true
-	}
-
-	attrs := []slog.Attr{slog.String("error", line.text)}
-	if line.subject != "" {
-		attrs = append(attrs, slog.String("subscription", line.subject))
-	}
-	if n := l.suppressed.Swap(0); n > 0 {
-		attrs = append(attrs, slog.Int64("suppressed", n))
-	}
-	if e.harmless {
-		nc.log(slog.LevelWarn, "hawser: reconnecting", attrs...)
-	} else {
-		nc.log(slog.LevelError, "hawser: background error", attrs...)
-	}
-}
-
-func (nc *Conn) log(level slog.Level, message string, attrs ...slog.Attr) {
-	if name := nc.opts.Name; name != "" {
-		attrs = slices.Insert(attrs, 1, slog.String("connection", name))
-	}
-	slog.LogAttrs(nc.ctx, level, message, attrs...)
 }

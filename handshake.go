@@ -49,7 +49,7 @@ func (l *link) establish(a *attempt) error {
 		}
 		l.conn = ws
 	}
-	if err := l.awaitInfo(); err != nil {
+	if err := l.awaitInfo(a); err != nil {
 		return err
 	}
 	switch info := l.info; {
@@ -148,13 +148,13 @@ func (l *link) awaitLimits() error {
 	return err
 }
 
-func (l *link) awaitInfo() error {
+func (l *link) awaitInfo(a *attempt) error {
 	op, err := l.readOp(l.fillOnce)
 	if _, garbled := err.(*ProtocolError); garbled || err == nil && op.Kind != wire.KindInfo { //nolint:errorlint // never wrapped here
 		return l.handshakeError(ErrNoInfoReceived)
 	}
 	if e, ok := errors.AsType[*TransportError](err); ok && !transport.IsTLSRefusal(err) {
-		e.Err = fmt.Errorf("closed before INFO, so %s, or a proxy with no server behind it: %w", probablyNotNATS, e.Err)
+		e.Err = fmt.Errorf("closed before INFO%s: %w", a.hangUpHint(), e.Err)
 	}
 	if err != nil {
 		return err

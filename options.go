@@ -48,7 +48,7 @@ type ConnHandler func(*Conn)
 type ConnErrHandler func(*Conn, error)
 
 // ErrHandler receives an error that no call can return. The subscription is nil
-// unless the error concerns one.
+// unless the error concerns one; but see [CompatibleErrors].
 type ErrHandler func(*Conn, *Subscription, error)
 
 // ReconnectDelayHandler returns the pause after so many rounds over all servers.
@@ -145,6 +145,7 @@ type Options struct {
 	DiscoveredServersCB         ConnHandler    // DiscoveredServersHandler
 	LameDuckModeHandler         ConnHandler
 	NoCallbacksAfterClientClose bool
+	compatibleErrors            *bool // nil in a literal
 
 	PropagateDeadlines bool
 	incoming, outgoing []Middleware
@@ -179,6 +180,7 @@ func GetDefaultOptions() Options {
 		DrainTimeout:       DefaultDrainTimeout,
 		SubChanLen:         DefaultMaxChanLen,
 		MaxControlLine:     MAX_CONTROL_LINE_SIZE,
+		compatibleErrors:   new(false),
 	}
 }
 
@@ -217,6 +219,7 @@ func (o *Options) complete() error {
 	o.SubChanLen = cmp.Or(o.SubChanLen, DefaultMaxChanLen)
 	o.MaxControlLine = cmp.Or(o.MaxControlLine, MAX_CONTROL_LINE_SIZE)
 	o.ReconnectBufSize = cmp.Or(o.ReconnectBufSize, DefaultReconnectBufSize)
+	o.compatibleErrors = cmp.Or(o.compatibleErrors, new(compatibleLiterals.Load()))
 	if _, err := api.Prefix(o.JetStreamDomain, o.JetStreamAPIPrefix); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalidArg, err)
 	}

@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -52,7 +53,10 @@ func (nc *Conn) linkEnded(l *link) {
 	}
 	if cause != nil && l.failure() != l.reported {
 		_, broke := cause.(*TransportError) //nolint:errorlint // never wrapped here
-		nc.events.post(event{kind: eventError, err: cause, harmless: (broke || cause == ErrStaleConnection) && retry && len(left.losses) == 0})
+		nc.events.post(event{
+			kind: eventError, err: cause, advisory: !natsGoReportsWithNil(cause),
+			harmless: (broke || cause == ErrStaleConnection) && retry && len(left.losses) == 0,
+		})
 	}
 	if retry {
 		nc.reportLosses(left.losses)
@@ -165,8 +169,12 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool,
 	o.recordFailure(server, err)
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
-	if !isDialError(err) || !isDialError(previous) {
-		nc.events.post(event{kind: eventError, err: forCallbacks(err), harmless: isDialError(err) && nc.lastLink != nil && !o.costly})
+	if !isUnreachable(err) || !isUnreachable(previous) {
+		told, hadLink := forCallbacks(err), nc.lastLink != nil
+		nc.events.post(event{
+			kind: eventError, err: told, advisory: !hadLink || !natsGoReportsWithNil(told),
+			harmless: isUnreachable(err) && hadLink && !o.costly,
+		})
 	}
 	nc.mu.Unlock()
 
@@ -180,6 +188,13 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool,
 func isDialError(err error) bool {
 	e, ok := errors.AsType[*TransportError](err)
 	return ok && e.Op == "dial"
+}
+
+// isUnreachable reports whether an attempt found no server. Behind a proxy or a
+// container's port, the dial succeeds even then.
+func isUnreachable(err error) bool {
+	e, ok := errors.AsType[*TransportError](err)
+	return isDialError(err) || ok && e.Op == "handshake" && (transport.IsHangUp(err) || errors.Is(err, context.DeadlineExceeded))
 }
 
 func isSameAuthError(err, previous error) bool {

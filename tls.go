@@ -122,7 +122,7 @@ func (o *Options) skippedCertHints() (hints []string) {
 // reportSkippedCerts warns of certificates that may be missed only at the next rotation.
 func (nc *Conn) reportSkippedCerts() {
 	for _, hint := range nc.opts.skippedCertHints() {
-		nc.report(nil, errors.New("nats: "+hint))
+		nc.reportAdvisory(errors.New("nats: " + hint))
 	}
 }
 

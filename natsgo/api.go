@@ -116,9 +116,6 @@ type ConnErrHandler = hawser.ConnErrHandler
 // ConnHandler is [hawser.ConnHandler].
 type ConnHandler = hawser.ConnHandler
 
-// Connect is [hawser.Connect].
-func Connect(url string, options ...Option) (*Conn, error) { return hawser.Connect(url, options...) }
-
 // ConnectHandler is [hawser.ConnectHandler].
 func ConnectHandler(cb ConnHandler) Option { return hawser.ConnectHandler(cb) }
 
@@ -730,9 +727,6 @@ var ErrWebSocketHeadersAlreadySet = hawser.ErrWebSocketHeadersAlreadySet
 // ErrorCode is [hawser.ErrorCode].
 type ErrorCode = hawser.ErrorCode
 
-// ErrorHandler is [hawser.ErrorHandler].
-func ErrorHandler(cb ErrHandler) Option { return hawser.ErrorHandler(cb) }
-
 // ExpectLastMsgId is [hawser.ExpectLastMsgId].
 func ExpectLastMsgId(id string) PubOpt { return hawser.ExpectLastMsgId(id) }
 
@@ -765,9 +759,6 @@ const FileStorage = hawser.FileStorage
 
 // FlusherTimeout is [hawser.FlusherTimeout].
 func FlusherTimeout(t time.Duration) Option { return hawser.FlusherTimeout(t) }
-
-// GetDefaultOptions is [hawser.GetDefaultOptions].
-func GetDefaultOptions() Options { return hawser.GetDefaultOptions() }
 
 // GetObjectDigestValue is [hawser.GetObjectDigestValue].
 func GetObjectDigestValue(data hash.Hash) string { return hawser.GetObjectDigestValue(data) }
@@ -1436,9 +1427,6 @@ func UserJWTAndSeed(jwt string, seed string) Option { return hawser.UserJWTAndSe
 
 // UserJWTHandler is [hawser.UserJWTHandler].
 type UserJWTHandler = hawser.UserJWTHandler
-
-// Version is [hawser.Version].
-const Version = hawser.Version
 
 // WatchOpt is [hawser.WatchOpt].
 type WatchOpt = hawser.WatchOpt

@@ -6,6 +6,9 @@
 // Its types are those of package [github.com/hawser/hawser], which documents
 // them. Import that too for what Hawser adds. The parts that nats.go has deprecated,
 // such as [EncodedConn], exist only here.
+//
+// Its connections have hawser.CompatibleErrors, which keeps handlers that were written
+// for nats.go working.
 package nats
 
 // No package of this module may import another, not even in a test: under the line

@@ -52,3 +52,12 @@ func Retryable(err error) bool {
 	}
 	return slices.ContainsFunc(transient, func(target error) bool { return errors.Is(err, target) })
 }
+
+// A RecoveringError marks a report of something that lost no message, and that the
+// library is already recovering from, such as a consumer's change of leader.
+type RecoveringError struct{ Err error }
+
+func (e RecoveringError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the cause.
+func (e RecoveringError) Unwrap() error { return e.Err }

@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -129,6 +130,9 @@ func (b *Buffer) markLoopEnded() {
 }
 
 func (b *Buffer) report(err error) {
+	if core.Retryable(err) && !errors.Is(err, core.ErrSlowConsumer) && !errors.Is(err, core.ErrMaxSubscriptionsExceeded) {
+		err = core.RecoveringError{Err: err}
+	}
 	if err != core.ErrConnectionClosed {
 		info := b.consumer.CachedInfo()
 		b.js.Conn.Report(fmt.Errorf("nats: consumer %q of stream %q: %w", info.Name, info.Stream, err))

@@ -27,6 +27,9 @@ const (
 	additionsFile = "../compat/testdata/released.txt"
 )
 
+// handWritten lists the exports that module natsgo defines itself.
+var handWritten = []string{"hawser.Connect", "hawser.ErrorHandler", "hawser.GetDefaultOptions", "hawser.Version"}
+
 func main() {
 	files, err := generate()
 	if err != nil {
@@ -86,10 +89,10 @@ func forward(name string, pkg *types.Package, additions []byte) string {
 	var body strings.Builder
 	for _, name := range pkg.Scope().Names() {
 		obj := pkg.Scope().Lookup(name)
-		if !obj.Exported() || bytes.Contains(additions, []byte("\n"+pkg.Name()+"."+name+" ")) {
+		target := pkg.Name() + "." + name
+		if !obj.Exported() || slices.Contains(handWritten, target) || bytes.Contains(additions, []byte("\n"+target+" ")) {
 			continue
 		}
-		target := pkg.Name() + "." + name
 		fmt.Fprintf(&body, "\n// %s is [%s].\n", name, target)
 		switch obj := obj.(type) {
 		case *types.TypeName:
