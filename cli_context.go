@@ -20,15 +20,17 @@ import (
 
 // FromCLIContext configures the connection from a context of the nats command-line
 // tool. If name is empty, it takes NATS_CONTEXT, or else the context that is selected.
-// Contexts are read from $XDG_CONFIG_HOME/nats, or else from ~/.config/nats.
+// Contexts are read from $XDG_CONFIG_HOME/nats, or else from ~/.config/nats. A name with a
+// slash in it, or that of a .json file in the working directory, is the path of a context.
 //
 // The context's servers replace the url given to Connect, and its credentials replace
 // those of earlier options. Its JetStream domain or API prefix becomes the default of
 // jetstream.New, [Conn.JetStream] and [Conn.SubscribeOrdered].
 //
-// A secret may be a reference: file://path, env://NAME or data:;base64,text. The option
-// fails with [ErrInvalidArg] on any other, such as op:// or nsc://, and on settings that
-// only the tool supports: nsc, socks_proxy and the Windows certificate store.
+// A secret may be a reference: file://path, env://NAME or data:;base64,text. What that
+// gives loses only its trailing line break. The option fails with [ErrInvalidArg] on what
+// only the tool supports: op:// and nsc://, and the settings nsc, socks_proxy and the
+// Windows certificate store. Any other password or token is sent as it is.
 func FromCLIContext(name string) Option {
 	return func(o *Options) error {
 		c, err := loadCLIContext(name)
@@ -66,6 +68,15 @@ type cliContext struct {
 }
 
 func loadCLIContext(name string) (*cliContext, error) {
+	name = strings.TrimSpace(cmp.Or(name, os.Getenv("NATS_CONTEXT")))
+	if strings.ContainsAny(name, `/\`) || strings.HasSuffix(name, ".json") && creds.File(name).Check() == nil {
+		return readCLIContext(name, name)
+	}
+	return findCLIContext(name)
+}
+
+// findCLIContext looks among the tool's own contexts.
+func findCLIContext(name string) (*cliContext, error) {
 	root := os.Getenv("XDG_CONFIG_HOME")
 	if root == "" {
 		home, err := os.UserHomeDir()
@@ -75,31 +86,43 @@ func loadCLIContext(name string) (*cliContext, error) {
 		root = filepath.Join(home, ".config")
 	}
 	root = filepath.Join(root, "nats")
-	if name = strings.TrimSpace(cmp.Or(name, os.Getenv("NATS_CONTEXT"))); name == "" {
+	if name == "" {
 		selected, err := readText(creds.File(filepath.Join(root, "context.txt")))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if name = selected; name == "" {
-			return nil, fmt.Errorf("no context is named, and none is selected in %q", root)
-		}
+		name = strings.TrimSpace(selected)
 	}
-	if strings.Contains(name, "..") || strings.ContainsAny(name, "/\\\r\n") {
-		return nil, errors.New(`the name of a context cannot have "..", a slash or a line break in it`)
+	switch {
+	case name == "":
+		return nil, fmt.Errorf("no context is named, and none is selected in %q", root)
+	case strings.ContainsAny(name, "/\\\r\n"):
+		return nil, errors.New("the name of a context cannot have a slash or a line break in it")
+	}
+	folder := filepath.Join(root, "context")
+	c, err := readCLIContext(name, filepath.Join(folder, name+".json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("context %q is not in %q: %w", name, folder, fs.ErrNotExist)
+	}
+	return c, err
+}
+
+func readCLIContext(name, path string) (*cliContext, error) {
+	file := creds.File(path)
+	if err := file.Check(); err != nil {
+		return nil, fmt.Errorf("context: %w", err) // without the name, which may be the file's content
 	}
 	c := &cliContext{label: fmt.Sprintf("context %q", name)}
-	folder := filepath.Join(root, "context")
-	if err := creds.File(filepath.Join(folder, name+".json")).Use(c.decode); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is not in %q: %w", c.label, folder, fs.ErrNotExist)
-	} else if err != nil {
+	if err := file.Use(c.decode); err != nil {
 		return nil, fmt.Errorf("%s: %w", c.label, err)
 	}
 	return c, nil
 }
 
+// readText leaves out the line break that ends a file. Spaces may belong to a secret.
 func readText(source creds.Source) (text string, _ error) {
 	err := source.Use(func(content []byte) error {
-		text = strings.TrimSpace(string(content))
+		text = strings.TrimRight(string(content), "\r\n")
 		return nil
 	})
 	return text, err
@@ -216,11 +239,11 @@ func (r *resolver) file(field, text string) creds.Source {
 
 // value returns what a field stands for that holds a secret, or a reference.
 func (r *resolver) value(field, text string) string {
-	if !referenceScheme.MatchString(text) {
+	if !secretReference.MatchString(strings.TrimSpace(text)) {
 		return text
 	}
 	value, err := readText(r.file(field, text))
-	if err == nil && value == "" {
+	if err == nil && strings.TrimSpace(value) == "" {
 		err = fmt.Errorf("%s refers to something empty", field)
 	}
 	r.err = cmp.Or(r.err, err)

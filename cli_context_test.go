@@ -79,8 +79,33 @@ func TestTheContextIsNamedOrInTheEnvironmentOrSelected(t *testing.T) {
 
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	require.ErrorIs(t, errOf(optionsFrom(hawser.FromCLIContext("named"))), os.ErrNotExist)
-	for _, name := range []string{"../named", "a/b", `a\b`} {
-		require.ErrorContains(t, errOf(optionsFrom(hawser.FromCLIContext(name))), "the name of a context")
+	require.ErrorContains(t, errOf(optionsFrom(hawser.FromCLIContext("a\nb"))), "the name of a context")
+}
+
+func TestAContextMayBeGivenAsItsFile(t *testing.T) {
+	h := newCLIHome(t)
+	t.Chdir(h.path)
+	for _, name := range []string{h.write("shop.json", `{"token": "t"}`), h.write("mounted", `{"token": "t"}`), "~/shop.json", "./mounted", "shop.json"} {
+		require.Equal(t, "t", must(optionsFrom(hawser.FromCLIContext(name))).Token, name)
+	}
+	require.ErrorContains(t, errOf(optionsFrom(hawser.FromCLIContext("conf/none.json"))), `file "conf/none.json"`)
+	requireNoSecret(t, errOf(optionsFrom(hawser.FromCLIContext(`{"url": "nats://h", "token": "s3cret"}`))).Error(), "s3cret")
+
+	t.Setenv("HOME", "") // as in a container
+	t.Setenv("NATS_CONTEXT", filepath.Join(h.path, "shop.json"))
+	require.Equal(t, "t", must(optionsFrom(hawser.FromEnv())).Token)
+}
+
+func TestAContextsSecretsArriveWhole(t *testing.T) {
+	h := newCLIHome(t)
+	t.Setenv("SECRET", " p ")
+	for given, want := range map[string]string{
+		"ab://cd": "ab://cd", "https://x": "https://x", " p ": " p ", "env://SECRET": " p ", "data:;base64,cCAK": "p ",
+		"file://" + h.write("unix", " p \n"): " p ", "file://" + h.write("windows", "\ufeffp\t\r\n"): "p\t",
+	} {
+		h.save("c", "user", "u", "password", given, "token", given)
+		o := must(optionsFrom(hawser.FromCLIContext("c")))
+		require.Equal(t, []string{want, want}, []string{o.Password, o.Token}, given)
 	}
 }
 
@@ -127,21 +152,21 @@ func TestAContextIsReadAsPeopleSaveIt(t *testing.T) {
 func TestWhatAContextCannotGiveIsRefusedByName(t *testing.T) {
 	h := newCLIHome(t)
 	for text, cause := range map[string]string{
-		``:                             "is empty",
-		`[]`:                           "not a JSON object",
-		"{\n\"token\": \"s3cret\",\n}": "not JSON on line 3",
-		`{"tls_first": "s3cret"}`:      "tls_first must be a bool",
-		`{"token": "op://s3cret"}`:     "token is a reference",
-		`{"user":"u","password":"vault://s3cret"}`:               "password is a reference",
-		`{"creds": "nsc://s3cret"}`:                              "creds is a reference",
-		`{"token": "env://s3cret"}`:                              "token names an environment variable",
-		`{"token": "data:s3cret"}`:                               "token starts with data:",
-		`{"nsc": "s3cret"}`:                                      "nsc is set",
-		`{"socks_proxy": "s3cret"}`:                              "socks_proxy is set",
-		`{"windows_cert_store": "user"}`:                         "windows_cert_store is set",
-		`{"password": "s3cret"}`:                                 "password is set without user",
-		`{"cert": "c.pem"}`:                                      "cert is set without key",
-		`{"url": "http://u:s3cret@a"}`:                           "the scheme",
+		``:                                      "is empty",
+		`[]`:                                    "not a JSON object",
+		"{\n\"token\": \"s3cret\",\n}":          "not JSON on line 3",
+		`{"tls_first": "s3cret"}`:               "tls_first must be a bool",
+		`{"token": "op://s3cret"}`:              "token is a reference",
+		`{"user":"u","password":"op://s3cret"}`: "password is a reference",
+		`{"creds": "nsc://s3cret"}`:             "creds is a reference",
+		`{"token": "env://s3cret"}`:             "token names an environment variable",
+		`{"token": "data:s3cret"}`:              "token starts with data:",
+		`{"nsc": "s3cret"}`:                     "nsc is set",
+		`{"socks_proxy": "s3cret"}`:             "socks_proxy is set",
+		`{"windows_cert_store": "user"}`:        "windows_cert_store is set",
+		`{"password": "s3cret"}`:                "password is set without user",
+		`{"cert": "c.pem"}`:                     "cert is set without key",
+		`{"url": "nat://u:s3cret@a"}`:           "the scheme",
 		`{"jetstream_domain": "a", "jetstream_api_prefix": "b"}`: "exclude each other",
 	} {
 		h.write(".config/nats/context/c.json", text)

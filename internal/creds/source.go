@@ -32,7 +32,7 @@ var (
 	// contentPattern matches a line break, a PEM marker, a JWT or base64 text.
 	contentPattern = regexp.MustCompile(`[\x00\r\n]\S|---.?BEGIN|eyJ[\w-]{20}|[A-Za-z0-9+]{70}`)
 
-	fileNamePattern = regexp.MustCompile(`(?i)^[\w ./\\:~$-]+\.(?:creds|nk|jwt|seed|pem|crt|cer|key)$`)
+	fileNamePattern = regexp.MustCompile(`(?i)^[\w ./\\:~$-]+\.(?:creds|nk|jwt|seed|pem|crt|cer|key|json)$`)
 	variablePattern = regexp.MustCompile(`\$(?:\w+|\{\w+\})`)
 	paddedPattern   = regexp.MustCompile(`(?s)^\s|\s$|^".*"$|^'.*'$`)
 )
