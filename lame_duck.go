@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -22,7 +23,7 @@ const (
 
 	// leaveWait is how long publishes are held for the sake of a link that is being left.
 	leaveWait = 5 * time.Second
-	// forcedWait takes its place in ForceReconnect, unless a backlog is arriving.
+	// forcedWait and a round trip take its place in ForceReconnect, unless a backlog is arriving.
 	forcedWait = 250 * time.Millisecond
 	// backlogDelay is how much slower than usual a round trip must be to show a backlog.
 	backlogDelay = 100 * time.Millisecond
@@ -34,7 +35,8 @@ func LameDuckModeHandler(cb ConnHandler) Option {
 }
 
 // NoLameDuckMigration stays with a server that has said it will shut down,
-// until it does. By default the connection moves to another within two seconds.
+// until it does. By default the connection moves to another within two seconds,
+// and logs that with log/slog.
 func NoLameDuckMigration() Option { return set(func(o *Options) { o.NoLameDuckMigration = true }) }
 
 // leaveLameDuck leaves a server in lame duck mode. The next link is opened first, so
@@ -58,6 +60,8 @@ func (nc *Conn) leaveLameDuck(old *link) {
 		next.fail(nil)
 		return
 	}
+	nc.log(slog.LevelWarn, "hawser: leaving a server in lame duck mode; core messages published during the switch can be missed",
+		slog.String("from", old.server.String()), slog.String("to", next.server.String()))
 
 	if !nc.catchUp(old, migrateCatchUpWait, migrateCatchUpWait) {
 		nc.routes.stopWork(old)
@@ -143,15 +147,15 @@ func (nc *Conn) leave(l *link, idleWait time.Duration) {
 }
 
 // ForceReconnect replaces the link, or in an outage cuts the present pause
-// short. It does not wait for the next link, but gives the old one up to 250 ms
-// to confirm what it carried, or up to 5 s while a backlog of messages arrives.
-// If that is not enough, the ErrorHandler gets [ErrBacklogDropped].
+// short. It does not wait for the next link, but gives the old one a round trip
+// and 250 ms to confirm what it carried, or up to 5 s while a backlog of messages
+// arrives. If that is not enough, the ErrorHandler gets [ErrBacklogDropped].
 func (nc *Conn) ForceReconnect() error {
 	if err := nc.usable(); err != nil {
 		return err
 	}
 	if l := nc.currentLink(); l != nil {
-		nc.leave(l, forcedWait)
+		nc.leave(l, forcedWait+nc.out.LeastRTT(l.Link))
 	} else {
 		offer(nc.retryNow, struct{}{})
 	}

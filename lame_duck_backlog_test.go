@@ -130,3 +130,21 @@ func TestForceReconnectFromASilentLinkIsQuickAndReported(t *testing.T) {
 		nc.AwaitError(t, hawser.ErrBacklogDropped)
 	})
 }
+
+func TestForceReconnectFromAFarLinkRaisesNoAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		nc := connect(t, scriptedURL, scripted(func(p *peer) {
+			p.send("INFO {}\r\n")
+			for p.until("PING") != "" {
+				time.Sleep(400 * time.Millisecond)
+				p.send("PONG\r\n")
+			}
+		}))
+		must(nc.SubscribeSync("a"))
+		require.NoError(t, nc.Publish("a", nil))
+		require.NoError(t, nc.ForceReconnect())
+		nc.Reconnects.Await(t, 1)
+		require.Empty(t, nc.Finish(t))
+		time.Sleep(time.Second) // for the peer to end
+	})
+}

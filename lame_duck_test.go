@@ -44,7 +44,8 @@ func TestLameDuckMovesAClientUnderLoadWithoutAFailure(t *testing.T) {
 	require.Zero(t, staying.Stats().Reconnects)
 }
 
-func TestMigrationFinishesItsWorkInOrder(t *testing.T) {
+func TestMigrationFinishesItsWorkInOrderAndIsLogged(t *testing.T) {
+	logged := captureLog(t)
 	synctest.Test(t, func(t *testing.T) {
 		var lines testkit.Log[string]
 		var replyTo string
@@ -72,6 +73,7 @@ func TestMigrationFinishesItsWorkInOrder(t *testing.T) {
 		require.LessOrEqual(t, time.Since(start), 2500*time.Millisecond)
 		require.Equal(t, []string{"1 SUB 1", "1 SUB 2", "1 SUB 3", "1 UNSUB 2", "2 SUB 1", "2 SUB 2", "2 SUB 3"}, lines.All())
 		require.Empty(t, nc.Finish(t))
+		require.Regexp(t, `level=WARN msg=".*lame duck.*missed" from=nats://127.0.0.1:\d to=nats://127.0.0.1:\d`, logged.text())
 	})
 }
 
