@@ -120,7 +120,7 @@ func TestBadOptionsFailBeforeAnyDial(t *testing.T) {
 		require.ErrorIs(t, errOf(hawser.Connect(scriptedURL, append(opts, noDial)...)), want)
 	}
 	require.ErrorContains(t, errOf(hawser.Connect(scriptedURL, noDial, hawser.CustomInboxPrefix("a.*"))), "invalid custom prefix")
-	for _, url := range []string{"nats://u:s3cret%zz@h", "nats://u:123/s3cret@h", "http://u:s3cret@h", "nats://u:s3cret@"} {
+	for _, url := range []string{"nats://u:s3cret%zz@h", "nats://u:123/s3cret@h", "tsl://u:s3cret@h", "nats://u:s3cret@"} {
 		err := errOf(hawser.Connect(url, noDial))
 		require.ErrorIs(t, err, hawser.ErrInvalidArg)
 		require.NotContains(t, err.Error(), "s3cret")

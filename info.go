@@ -74,10 +74,10 @@ func addrString(addr net.Addr) string {
 	return addr.String()
 }
 
-// ConnectedUrl returns the server's URL as it was given, credentials included.
-// Like the other Connected methods, it returns "" without a link.
+// ConnectedUrl returns the server's URL without its credentials and query, so that
+// it is safe to log. Like the other Connected methods, it returns "" without a link.
 func (nc *Conn) ConnectedUrl() string {
-	return nc.ofLink(func(l *link) string { return l.server.URL.String() })
+	return nc.ofLink(func(l *link) string { return l.server.PublicURL().String() })
 }
 
 // ConnectedUrlRedacted returns the server's URL with its password or token masked.

@@ -202,10 +202,10 @@ func gatherOptions(ctx context.Context, url string, opts []Option) (Options, err
 // complete checks o and fills in the fields for which zero makes no sense.
 func (o *Options) complete() error {
 	switch {
-	case o.Timeout < 0, o.LinkTimeout < 0, o.DrainTimeout < 0:
+	case o.Timeout < 0, o.LinkTimeout < 0:
 		return ErrBadTimeout
-	case o.SubChanLen < 0, o.MaxControlLine < 0:
-		return fmt.Errorf("%w: SubChanLen and MaxControlLine cannot be negative", ErrInvalidArg)
+	case o.MaxControlLine < 0:
+		return fmt.Errorf("%w: MaxControlLine cannot be negative", ErrInvalidArg)
 	case o.AbortOnAuthError && o.IgnoreAuthErrorAbort:
 		return fmt.Errorf("%w: AbortOnAuthError contradicts IgnoreAuthErrorAbort", ErrInvalidArg)
 	case o.InboxPrefix != "" && !wire.IsLiteral(o.InboxPrefix):
@@ -309,8 +309,8 @@ func AbortOnAuthError() Option { return set(func(o *Options) { o.AbortOnAuthErro
 func IgnoreAuthErrorAbort() Option { return set(func(o *Options) { o.IgnoreAuthErrorAbort = true }) }
 
 // ReconnectBufSize sets how many bytes may be queued while there is no link.
-// Beyond it, publishing fails with [ErrReconnectBufExceeded]; if it is
-// negative, publishing without a link always does.
+// The message that reaches it is the last: publishing then fails with
+// [ErrReconnectBufExceeded]. If it is negative, publishing without a link always does.
 func ReconnectBufSize(size int) Option { return set(func(o *Options) { o.ReconnectBufSize = size }) }
 
 // ResendUnconfirmed sends the publishes that a dead link left unconfirmed again
@@ -340,9 +340,11 @@ func MaxPingsOutstanding(max int) Option { return set(func(o *Options) { o.MaxPi
 func FlusherTimeout(t time.Duration) Option { return set(func(o *Options) { o.FlusherTimeout = t }) }
 
 // DrainTimeout bounds [Conn.Drain], and [Conn.Shutdown] without a deadline.
+// A negative one leaves them no time.
 func DrainTimeout(t time.Duration) Option { return set(func(o *Options) { o.DrainTimeout = t }) }
 
 // SyncQueueLen sets the initial limit on messages pending in a sync subscription.
+// A negative number sets none.
 func SyncQueueLen(max int) Option { return set(func(o *Options) { o.SubChanLen = max }) }
 
 // CustomInboxPrefix starts reply subjects with p instead of "_INBOX".

@@ -44,7 +44,7 @@ func (nc *Conn) publish(p *wire.Pub, limit wait.Limit) error {
 	if nc == nil {
 		return ErrInvalidConnection
 	}
-	if !nc.canPublishTo(p.Subject) || p.Reply != "" && !nc.canPublishTo(p.Reply) {
+	if !nc.canPublishTo(p.Subject) || p.Reply != "" && !wire.IsWord(p.Reply) {
 		return ErrBadSubject
 	}
 	return nc.out.Publish(p, limit)

@@ -261,9 +261,11 @@ func TestReconnectBufferIsBounded(t *testing.T) {
 	small.outage(t)
 	none.outage(t)
 	require.NoError(t, small.Publish("a", make([]byte, 900)))
-	require.Equal(t, hawser.ErrReconnectBufExceeded, small.Publish("a", make([]byte, 900)))
-	require.Equal(t, 913, must(small.Buffered()))
+	require.NoError(t, small.Publish("a", make([]byte, 900)), "one message may overshoot")
+	require.Equal(t, hawser.ErrReconnectBufExceeded, small.Publish("a", nil))
+	require.Equal(t, 2*913, must(small.Buffered()))
 	require.Equal(t, hawser.ErrReconnectBufExceeded, none.Publish("a", nil))
+	require.Equal(t, hawser.ErrReconnectBufExceeded, errOf(small.Request("a", nil, patience)))
 }
 
 func TestPassingAuthFailureIsReportedAndRetriedWithFreshCredentials(t *testing.T) {

@@ -134,7 +134,6 @@ func TestRequestInAnOutageIsSentOnlyWhileItsCallerWaits(t *testing.T) {
 		for range 50 {
 			require.Equal(t, hawser.ErrTimeout, errOf(r.Request("echo", make([]byte, 1000), time.Millisecond)))
 		}
-		require.Equal(t, hawser.ErrReconnectBufExceeded, errOf(r.Request("echo", make([]byte, 10_000), patience)))
 		sent := r.Stats().OutMsgs
 		waiting := async(func() error { return errOf(r.Request("echo", []byte("1"), patience)) })
 		testkit.Eventually(t, "it is queued", func() bool { return r.Stats().OutMsgs > sent })

@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -18,8 +19,8 @@ var ErrServerNotInPool = errors.New("nats: selected server is not in the pool")
 
 // Server is a server that a connection may use.
 type Server struct {
-	URL        *url.URL
-	Reconnects int // attempts that have failed since the connection last had a link
+	URL        *url.URL // without its credentials and query
+	Reconnects int      // attempts that have failed since the connection last had a link
 }
 
 // ReconnectToServerHandler is given the usable servers and the last one's
@@ -41,6 +42,7 @@ func IgnoreDiscoveredServers() Option {
 // parseServers returns the configured servers, or else the default one.
 func (o *Options) parseServers() ([]*serverpool.Server, error) {
 	list := slices.Concat(serverpool.Split(o.Url), o.Servers)
+	list = slices.DeleteFunc(list, func(raw string) bool { return strings.TrimSpace(raw) == "" }) // as strings.Split leaves them
 	if len(list) == 0 {
 		list = []string{DefaultURL}
 	}
@@ -81,7 +83,8 @@ func parseServers(list []string, model *url.URL) ([]*serverpool.Server, error) {
 
 // SetServerPool replaces the known servers. The present link stays, unless
 // [Conn.ForceReconnect] follows. A tls:// or wss:// URL makes the connection
-// demand TLS of every server from now on.
+// demand TLS of every server from now on. A known server that is given as
+// [Conn.ServerPool] shows it keeps its credentials.
 func (nc *Conn) SetServerPool(servers []string) error {
 	if err := nc.usable(); err != nil {
 		return err
@@ -94,6 +97,12 @@ func (nc *Conn) SetServerPool(servers []string) error {
 	parsed, err := parseServers(servers, nc.pool.Servers()[0].URL)
 	if err != nil {
 		return err
+	}
+	known := nc.pool.Servers()
+	for _, s := range parsed {
+		if same := serverpool.Find(known, s.URL); same != nil {
+			s.URL = same.URL
+		}
 	}
 	if serverpool.AnySecure(parsed) {
 		nc.wantsTLS.Store(true)
@@ -112,7 +121,7 @@ func (nc *Conn) ServerPool() []Server {
 func describeServersLocked(servers []*serverpool.Server) []Server {
 	described := make([]Server, len(servers))
 	for i, s := range servers {
-		described[i] = Server{URL: new(*s.URL), Reconnects: s.Failures}
+		described[i] = Server{URL: s.PublicURL(), Reconnects: s.Failures}
 	}
 	return described
 }
@@ -177,10 +186,8 @@ func (nc *Conn) chosenServer() (*serverpool.Server, time.Duration) {
 	if chosen.server == nil {
 		return nil, 0
 	}
-	for _, s := range servers {
-		if chosen.server.URL != nil && chosen.server.URL.String() == s.URL.String() {
-			return s, chosen.delay
-		}
+	if s := serverpool.Find(servers, cmp.Or(chosen.server.URL, new(url.URL))); s != nil {
+		return s, chosen.delay
 	}
 	nc.events.post(event{kind: eventAttemptFailed, err: ErrServerNotInPool})
 	return nil, 0

@@ -83,7 +83,7 @@ func TestSetServerPoolAndForceReconnectMoveWithoutLoss(t *testing.T) {
 	first, second := hawsertest.NewServer(t), hawsertest.NewServer(t)
 	before, after := connect(t, first.URL()).Record(t, "a"), connect(t, second.URL()).Record(t, "a")
 	nc := connect(t, first.URL(), hawser.NoReconnect())
-	require.ErrorIs(t, nc.SetServerPool([]string{"http://x"}), hawser.ErrInvalidArg)
+	require.ErrorIs(t, nc.SetServerPool([]string{"tsl://x"}), hawser.ErrInvalidArg)
 	require.Equal(t, hawser.ErrMixingWebsocketSchemes, nc.SetServerPool([]string{"ws://127.0.0.1:1"}))
 	require.NoError(t, nc.SetServerPool([]string{second.Addr()}))
 	require.Equal(t, []hawser.Server{{URL: must(url.Parse(second.URL()))}}, nc.ServerPool())
@@ -138,4 +138,31 @@ func TestReconnectToServerChoosesEachAttempt(t *testing.T) {
 		nc.Reconnects.Await(t, 2)
 		require.Equal(t, []error{hawser.ErrServerNotInPool}, nc.Attempts.All())
 	})
+}
+
+func TestServerURLsHaveNoCredentialsAndStillLeadBack(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.UserInfo("u", "s3cret"), hawsertest.WebSocket())
+	for public, given := range map[string]string{
+		server.URL():                 "nats://u:s3cret@" + server.Addr(),
+		server.WebSocketURL() + "/p": "ws://u:s3cret@" + server.WebSocketAddr() + "/p?key=s3cret",
+	} {
+		var offered testkit.Log[[]hawser.Server]
+		nc := connect(t, given, hawser.ReconnectToServer(func(servers []hawser.Server, _ hawser.ServerInfo) (*hawser.Server, time.Duration) {
+			offered.Add(servers)
+			return &servers[0], 0
+		}))
+		require.Equal(t, public, nc.ConnectedUrl())
+		require.NoError(t, nc.SetServerPool([]string{nc.ServerPool()[0].URL.String()}))
+		require.NoError(t, nc.ForceReconnect())
+		nc.Reconnects.Await(t, 1)
+		require.Empty(t, nc.Attempts.All())
+		requireNoSecret(t, printEveryWay(nc.ServerPool())+printEveryWay(offered.Await(t, 1))+
+			fmt.Sprint(nc.Servers(), nc.DiscoveredServers(), nc.ConnectedUrlRedacted()), "s3cret")
+	}
+}
+
+func TestHTTPSDemandsTLS(t *testing.T) {
+	t.Parallel()
+	require.ErrorIs(t, tryConnect("https://"+hawsertest.NewServer(t).Addr()), hawser.ErrSecureConnWanted)
 }

@@ -128,7 +128,7 @@ type Statistics struct {
 	OutMsgs    uint64
 	InBytes    uint64
 	OutBytes   uint64
-	Reconnects uint64
+	Reconnects uint64 // links that came up after Connect had returned; failed attempts do not count
 }
 
 // Stats returns the totals since Connect.

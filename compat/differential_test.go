@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
@@ -23,16 +24,20 @@ type claim struct{ row, theirs, ours string }
 
 // deliberate names the scenarios that differ.
 var deliberate = map[string]claim{
-	"publish: empty token":    {"Empty token in a publish subject", `"<nil>" "== nats: timeout"`, "invalid subject"},
-	"publish: bracket in key": {"Header keys", "could not decode headers", "a(b"},
-	"publish: status header":  {"A header field named `Status`", "no responders", "Status:[503]"},
-	"cause of a disconnect":   {"Cause of a disconnect", `"true" "true"`, `"false" "true"`},
-	"flush whose link ends":   {"`Flush` or a request whose link ends", "connection closed", "server is disconnected"},
-	"request whose link ends": {"`Flush` or a request whose link ends", "timeout", "server is disconnected"},
-	"forbidden request":       {"Forbidden request", "timeout", "permissions violation"},
-	"forbidden subscription":  {"Forbidden subscription", `timeout" "true"`, `permissions violation" "false"`},
-	"long control line":       {"Control line over", `"true" "false"`, `"false" "true"`},
-	"redacted token":          {"`ConnectedUrlRedacted`", "true", "false"},
+	"publish: empty token":       {"Empty token in a publish subject", `"<nil>" "== nats: timeout"`, "invalid subject"},
+	"publish: bracket in key":    {"Header keys", "could not decode headers", "a(b"},
+	"publish: status header":     {"A header field named `Status`", "no responders", "Status:[503]"},
+	"cause of a disconnect":      {"Cause of a disconnect", `"true" "true"`, `"false" "true"`},
+	"flush whose link ends":      {"`Flush` or a request whose link ends", "connection closed", "server is disconnected"},
+	"request whose link ends":    {"`Flush` or a request whose link ends", "timeout", "server is disconnected"},
+	"forbidden request":          {"Forbidden request", "timeout", "permissions violation"},
+	"forbidden subscription":     {"Forbidden subscription", `timeout" "true"`, `permissions violation" "false"`},
+	"long control line":          {"Control line over", `"true" "false"`, `"false" "true"`},
+	"redacted token":             {"`ConnectedUrlRedacted`", "true", "false"},
+	"credentials in server URLs": {"`ConnectedUrl` and `ServerPool`", `"true" "true"`, `"false" "false"`},
+	"space without validation":   {"`SkipSubjectValidation`", "<nil>", "invalid subject"},
+	"count of reconnects":        {"`Stats().Reconnects`", "2", "1"},
+	"version":                    {"`Version`", "1.56.0", hawser.Version},
 
 	"lost link":                             {"A lost link", "false", "true"},
 	"option: TLS unavailable":               {"An error of `Connect`", "not available\"", "no servers"},

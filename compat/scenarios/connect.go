@@ -38,6 +38,11 @@ func transports(s servers) {
 		defer nc.Close()
 		return results(strings.Contains(nc.ConnectedUrlRedacted(), "s3cret"))
 	})
+	try("credentials in server URLs", func() []any {
+		nc := connect(strings.Replace(s.plain, "://", "://u:s3cret@", 1))
+		defer nc.Close()
+		return results(strings.Contains(nc.ConnectedUrl(), "s3cret"), strings.Contains(nc.ServerPool()[0].URL.String(), "s3cret"))
+	})
 }
 
 // interrupted returns what call gives when its link ends after it has written text.

@@ -41,6 +41,27 @@ func options(url string) {
 		})
 	}
 	try("mixed schemes", func() []any { return results(errOf(nats.Connect(url + "," + strings.Replace(url, "nats", "ws", 1)))) })
+	for name, change := range map[string]func(*nats.Options){
+		"blank server":           func(o *nats.Options) { o.Servers = []string{url, ""} },
+		"http scheme":            func(o *nats.Options) { o.Url = strings.Replace(url, "nats", "http", 1) },
+		"route scheme":           func(o *nats.Options) { o.Url = strings.Replace(url, "nats", "nats-route", 1) },
+		"negative drain timeout": func(o *nats.Options) { o.DrainTimeout = -1 },
+		"negative queue length":  func(o *nats.Options) { o.SubChanLen = -1 },
+	} {
+		try("odd option: "+name, func() []any {
+			o := nats.Options{Url: url, Timeout: patience}
+			change(&o)
+			nc := must(o.Connect())
+			defer nc.Close()
+			return results(nc.Flush())
+		})
+	}
+	try("space without validation", func() []any {
+		nc := connect(url, nats.SkipSubjectValidation())
+		defer nc.Close()
+		return results(nc.Publish("unchecked space", nil))
+	})
+	try("version", func() []any { return results(nats.Version) })
 	try("zero options", func() []any {
 		nc := must(nats.Options{Url: url}.Connect())
 		defer nc.Close()
@@ -63,6 +84,7 @@ func publishing(url string) {
 		"space in subject": {Subject: "a b"},
 		"space in reply":   {Subject: "a", Reply: "r r"},
 		"empty token":      {Subject: "a..b"},
+		"odd reply":        {Subject: "a", Reply: "r..r"},
 		"space in key":     {Subject: "a", Header: nats.Header{"a b": {"1"}}},
 		"bracket in key":   {Subject: "a", Header: nats.Header{"a(b": {"1"}}},
 		"status header":    {Subject: "a", Header: nats.Header{"Status": {"503"}}},

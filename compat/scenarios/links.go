@@ -166,6 +166,33 @@ func linkFaults(s servers) {
 		defer nc.Close()
 		return results(nc.Flush())
 	})
+	beside("count of reconnects", func() []any {
+		var links atomic.Int32
+		back := make(chan struct{})
+		nc := connect(mock(func(p peer) {
+			switch links.Add(1) {
+			case 1:
+				p.accept("")
+			case 2: // it hangs up before its greeting
+			default:
+				p.accept("")
+				p.serve()
+			}
+		}), nats.ReconnectWait(time.Millisecond), nats.ReconnectHandler(func(*nats.Conn) { close(back) }))
+		defer nc.Close()
+		<-back
+		return results(nc.Stats().Reconnects)
+	})
+	beside("full queue in an outage", func() (all []any) {
+		site := newSite(s.plain, nats.ReconnectBufSize(100))
+		defer site.close()
+		site.outage(func() { all = results(site.nc.Publish("a", make([]byte, 500)), fmt.Sprint(site.nc.Publish("a", nil))) })
+		return all
+	})
+	atSite("last error after an outage", s.plain, func(s *site) []any {
+		s.outage(func() {})
+		return results(s.nc.Publish("a", nil), s.nc.Flush(), s.nc.LastError())
+	})
 	beside("lame duck", func() []any {
 		lame := mock(func(p peer) {
 			p.accept("")

@@ -297,7 +297,7 @@ func (w *Writer) makeRoomLocked(p *wire.Pub, argsLen int, r *Request, limit wait
 	if w.link == nil && r != nil && r.OnLink {
 		return core.ErrDisconnected
 	}
-	if w.link == nil && !w.fitsOutageLocked(p.FrameLen(argsLen)) {
+	if w.link == nil && !w.hasOutageRoomLocked() {
 		return core.ErrReconnectBufExceeded
 	}
 	return nil
@@ -340,12 +340,14 @@ func (w *Writer) awaitRoomLocked(p *wire.Pub, argsLen int, r *Request, limit wai
 	return err
 }
 
-func (w *Writer) fitsOutageLocked(size int) bool {
+// hasOutageRoomLocked lets one frame overshoot the limit, so that no message is
+// too large for an empty queue.
+func (w *Writer) hasOutageRoomLocked() bool {
 	limit := w.config.ReconnectBufSize
-	if w.queue.Unsent()+size > limit && w.replay.withdrawn > max(limit/8, 0) {
+	if w.queue.Unsent() >= limit && w.replay.withdrawn > max(limit/8, 0) {
 		w.compactLocked()
 	}
-	return w.queue.Unsent()+size <= limit
+	return w.queue.Unsent() < limit
 }
 
 func (w *Writer) wakePublishersLocked() {

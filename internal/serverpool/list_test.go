@@ -27,7 +27,7 @@ func TestSplit(t *testing.T) {
 func TestParseNamesWhatIsMistyped(t *testing.T) {
 	for want, raws := range map[string][]string{
 		"scheme must be given once": {"nats:/h:1", "tls:/h", "nats//h", "nats://nats://h:1", "ws://ws://h", "nats://http://h"},
-		"scheme is none of":         {"http://h", "nat://h"},
+		"scheme is none of":         {"tsl://h", "nat://h"},
 		"starts with a quote":       {`"nats://h:1"`, `'h'`, `"u:p@h"`},
 		"more than one URL":         {"nats://a/ nats://b", "ws://a/,ws://b"},
 		"semicolon":                 {"a;b"},

@@ -31,11 +31,33 @@ func NewServer(u *url.URL) *Server { return &Server{URL: u, TLSName: u.Hostname(
 
 // AnySecure reports whether the URL of any of the servers asks for TLS.
 func AnySecure(servers []*Server) bool {
-	return slices.ContainsFunc(servers, func(s *Server) bool { return s.URL.Scheme == "tls" || s.URL.Scheme == "wss" })
+	return slices.ContainsFunc(servers, func(s *Server) bool {
+		return s.URL.Scheme == "tls" || s.URL.Scheme == "https" || s.URL.Scheme == "wss"
+	})
 }
 
 // String names the server without its credentials.
 func (s *Server) String() string { return s.URL.Scheme + "://" + s.URL.Host }
+
+// PublicURL returns a copy of the URL without its credentials, and without its query,
+// where gateways take tokens.
+func (s *Server) PublicURL() *url.URL {
+	return &url.URL{Scheme: s.URL.Scheme, Host: s.URL.Host, Path: s.URL.Path, RawPath: s.URL.RawPath}
+}
+
+// Find returns the server whose URL is u, or else one whose public URL is, or nil.
+func Find(servers []*Server, u *url.URL) (found *Server) {
+	wanted := u.String()
+	for _, s := range servers {
+		if s.URL.String() == wanted {
+			return s
+		}
+		if found == nil && s.PublicURL().String() == wanted {
+			found = s
+		}
+	}
+	return found
+}
 
 // Pool is a list of servers, the next to try first.
 type Pool struct {

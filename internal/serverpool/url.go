@@ -8,7 +8,12 @@ import (
 	"strings"
 )
 
-var defaultPorts = map[string]string{"nats": "4222", "tcp": "4222", "tls": "4222", "ws": "80", "wss": "443"}
+// defaultPorts has the schemes that programs use for a server. nats.go takes any other
+// as plain TCP, but a mistyped "tls" would then send credentials in clear.
+var defaultPorts = map[string]string{
+	"nats": "4222", "tls": "4222", "ws": "80", "wss": "443",
+	"tcp": "4222", "http": "4222", "https": "4222", "nats-route": "4222", "nats-leaf": "4222",
+}
 
 // IsWebSocket reports whether u asks for a WebSocket.
 func IsWebSocket(u *url.URL) bool { return u.Scheme == "ws" || u.Scheme == "wss" }
@@ -52,7 +57,7 @@ func Parse(raw, defaultScheme string) (*url.URL, error) {
 	case strings.Contains(rest, "@"): // a credential that an unescaped "/", "?" or "#" cut short
 		return nil, errNotURL
 	case !known:
-		return nil, errors.New("the scheme is none of nats, tcp, tls, ws and wss")
+		return nil, errors.New("the scheme is none of nats, tls, ws and wss")
 	case u.Hostname() == "":
 		return nil, errors.New("no host")
 	case strings.ContainsAny(u.Host, `,;"'`):
