@@ -16,7 +16,7 @@ const natsgoModule = ourModule + "/natsgo"
 
 func TestNatsgoHasTheNamesOfNatsGoAndNoOthers(t *testing.T) {
 	t.Parallel()
-	for _, subpackage := range append(slices.Clone(subpackages), "/encoders/builtin") {
+	for _, subpackage := range append(slices.Clone(subpackages), "/encoders/builtin", "/encoders/protobuf", "/bench") {
 		theirs, ours := declarations(t, theirModule+subpackage), declarations(t, natsgoModule+subpackage)
 		for name, want := range theirs {
 			want.shape = strings.Replace(want.shape, "(unexported) // Func", "(unexported) // Var", 1) // which is called alike

@@ -22,7 +22,7 @@ func TestReleasedAPIOnlyGrows(t *testing.T) {
 	t.Parallel()
 	shorten := strings.NewReplacer(ourModule+"/", "", ourModule, "hawser")
 	var exported []string
-	for _, subpackage := range slices.Concat(subpackages, []string{"/hawsertest", "/otel"}) {
+	for _, subpackage := range slices.Concat(subpackages, []string{"/encoders", "/hawsertest", "/otel"}) {
 		var theirs map[string]declaration
 		if slices.Contains(subpackages, subpackage) {
 			theirs = declarations(t, theirModule+subpackage)

@@ -12,6 +12,6 @@
 package nats
 
 // No package of this module may import another, not even in a test: under the line
-// above they have other import paths.
+// above they have other import paths. What they must share is in package hawser/encoders.
 
 //go:generate go run ./internal/generate

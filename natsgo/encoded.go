@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync"
 	"time"
+
+	"github.com/hawser/hawser/encoders"
 )
 
 // Encoder turns values into the data of messages, and back.
@@ -24,24 +25,17 @@ const (
 	DEFAULT_ENCODER = "default"
 )
 
-var (
-	encodersMu sync.Mutex
-	encoders   = map[string]Encoder{JSON_ENCODER: new(jsonEncoder), GOB_ENCODER: new(gobEncoder), DEFAULT_ENCODER: new(defaultEncoder)}
-)
+func init() {
+	RegisterEncoder(JSON_ENCODER, new(jsonEncoder))
+	RegisterEncoder(GOB_ENCODER, new(gobEncoder))
+	RegisterEncoder(DEFAULT_ENCODER, new(defaultEncoder))
+}
 
 // RegisterEncoder gives enc a name for [NewEncodedConn].
-func RegisterEncoder(encType string, enc Encoder) {
-	encodersMu.Lock()
-	defer encodersMu.Unlock()
-	encoders[encType] = enc
-}
+func RegisterEncoder(encType string, enc Encoder) { encoders.Register(encType, enc) }
 
 // EncoderForType returns the encoder of that name, or nil.
-func EncoderForType(encType string) Encoder {
-	encodersMu.Lock()
-	defer encodersMu.Unlock()
-	return encoders[encType]
-}
+func EncoderForType(encType string) Encoder { return encoders.Lookup(encType) }
 
 // EncodedConn sends and receives Go values.
 //

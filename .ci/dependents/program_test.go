@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/jsm.go"
 	"github.com/nats-io/nats.go"
+	_ "github.com/nats-io/nats.go/bench" // which must not bring protobuf with it
 	"github.com/nats-io/nats.go/encoders/builtin"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"

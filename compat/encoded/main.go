@@ -60,6 +60,8 @@ func main() {
 		channels(encoding)
 	}
 	misuse()
+	protobufValues()
+	protobufRequest()
 	for name, encoder := range map[string]nats.Encoder{
 		"default": &builtin.DefaultEncoder{}, "json": &builtin.JsonEncoder{}, "gob": &builtin.GobEncoder{},
 		"registered default": nats.EncoderForType(nats.DEFAULT_ENCODER), "registered json": nats.EncoderForType(nats.JSON_ENCODER),
