@@ -24,7 +24,8 @@ type attempt struct {
 	creds     credentials
 	tls       *tls.Config
 	wantsTLS  bool
-	dialerTLS bool               // the custom dialer sees to TLS
+	dialerTLS bool               // the custom dialer or the browser sees to TLS
+	dialsName bool               // the host is not looked up first
 	hadLink   bool               // the addresses have worked, so silence means an outage
 	webSocket *transport.Upgrade // nil for other transports
 }
@@ -64,6 +65,7 @@ func (nc *Conn) tryAddresses(ctx context.Context, server *serverpool.Server) (*l
 func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 	o := nc.opts
 	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load(), dialerTLS: o.dialerSkipsTLS()}
+	a.dialsName = o.SkipHostLookup || o.InProcessServer != nil
 	nc.mu.Lock()
 	a.hadLink = nc.lastLink != nil
 	nc.mu.Unlock()
@@ -74,7 +76,7 @@ func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 		return nil, err
 	}
 	if serverpool.IsWebSocket(server.URL) {
-		a.webSocket, err = o.webSocketUpgrade(*server.URL)
+		err = a.prepareWebSocket()
 	}
 	return a, err
 }
@@ -86,7 +88,7 @@ func (a *attempt) startsWithTLS() bool {
 
 func (a *attempt) addresses(ctx context.Context) []string {
 	o := a.opts
-	if o.SkipHostLookup || o.InProcessServer != nil {
+	if a.dialsName {
 		return []string{a.server.URL.Host}
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
@@ -112,7 +114,7 @@ func (a *attempt) dial(ctx context.Context, address string) (net.Conn, error) {
 	case o.CustomDialer != nil:
 		return transport.AwaitDial(ctx, func() (net.Conn, error) { return o.CustomDialer.Dial("tcp", address) })
 	}
-	return o.netDialer().DialContext(ctx, "tcp", address)
+	return a.dialNetwork(ctx, address)
 }
 
 func (a *attempt) open(ctx context.Context, address string) (*link, error) {

@@ -91,9 +91,9 @@ func (e *TransportError) Error() string { return fmt.Sprintf("nats: %s %s: %v", 
 // Unwrap returns the cause.
 func (e *TransportError) Unwrap() error { return e.Err }
 
-// Retryable is true unless the client and the server do not fit each other.
+// Retryable is true unless an option is invalid, or the client and the server do not fit each other.
 func (e *TransportError) Retryable() bool {
-	return mismatch(e.Err) == nil && e.Err != ErrSecureConnWanted && !transport.IsTLSRefusal(e.Err)
+	return mismatch(e.Err) == nil && e.Err != ErrSecureConnWanted && !errors.Is(e.Err, ErrInvalidArg) && !transport.IsTLSRefusal(e.Err)
 }
 
 // ProtocolError says that a peer sent something that is not the NATS protocol,

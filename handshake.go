@@ -39,15 +39,9 @@ func (l *link) establish(a *attempt) error {
 		}
 	}
 	if a.webSocket != nil {
-		under := l.raw
-		if l.secure != nil {
-			under = l.secure
-		}
-		ws, err := transport.StartWebSocket(under, *a.webSocket)
-		if err != nil {
+		if err := l.startWebSocket(a); err != nil {
 			return l.handshakeError(err)
 		}
-		l.conn = ws
 	}
 	if err := l.awaitInfo(a); err != nil {
 		return err

@@ -212,5 +212,5 @@ func (nc *Conn) TLSConnectionState() (tls.ConnectionState, error) {
 	if dialed, ok := l.raw.(*tls.Conn); ok { // by a custom dialer
 		return dialed.ConnectionState(), nil
 	}
-	return tls.ConnectionState{}, ErrConnectionNotTLS
+	return tls.ConnectionState{}, l.noTLSState()
 }
