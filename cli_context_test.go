@@ -100,7 +100,7 @@ func TestAContextsSecretsArriveWhole(t *testing.T) {
 	h := newCLIHome(t)
 	t.Setenv("SECRET", " p ")
 	for given, want := range map[string]string{
-		"ab://cd": "ab://cd", "https://x": "https://x", " p ": " p ", "env://SECRET": " p ", "data:;base64,cCAK": "p ",
+		"ab://cd": "ab://cd", "https://x": "https://x", "p  ": "p  ", "env://SECRET": " p ", "data:;base64,cCAK": "p ",
 		"file://" + h.write("unix", " p \n"): " p ", "file://" + h.write("windows", "\ufeffp\t\r\n"): "p\t",
 	} {
 		h.save("c", "user", "u", "password", given, "token", given)
