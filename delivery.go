@@ -166,7 +166,7 @@ func (s *Subscription) closeIfDoneLocked() {
 
 // completeLocked closes a subscription that has delivered all that it should.
 func (s *Subscription) completeLocked(reason error) {
-	if s.draining && s.consumer != nil {
+	if s.draining && s.consumer != nil && !s.keepsConsumerLocked() {
 		acked := s.delivered > 0 && !s.consumer.acksNone
 		s.pending.push(newCallback(func() { s.reportRelease(s.consumer.release(acked)) }))
 	}

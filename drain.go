@@ -45,8 +45,9 @@ func (nc *Conn) Drain() error {
 // error also holds each publish that was lost meanwhile: in a [LossError], which
 // covers async JetStream publishes too, or as the server's denial.
 //
-// Until the handlers have finished, they can still make requests, publish, fetch,
+// Until the handlers have finished, any goroutine can still make requests, publish, fetch,
 // wait for a follower, and read buckets and object stores. Only new subscriptions are refused.
+// Durable consumers stay, also those that a [JetStream] subscription has created.
 //
 // A message that NextMsg has returned, or that is in a subscription's
 // channel, counts as handled. A late reply to it fails with

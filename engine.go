@@ -24,7 +24,6 @@ type coreConn struct{ nc *Conn }
 
 func (c coreConn) Context() context.Context { return c.nc.ctx }
 func (c coreConn) Go(f func())              { c.nc.background(f) }
-func (c coreConn) InHandler() bool          { return c.nc.workers.Inside() }
 func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
 func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
 func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }

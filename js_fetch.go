@@ -144,12 +144,10 @@ func (s *Subscription) newFetch(batch int, opts []PullOpt) (*fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.lockOpen() != nil {
-		return nil, errors.Join(ErrBadSubscription, ErrSubscriptionClosed)
-	}
+	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.nc.IsDraining() && !s.nc.workers.Inside() {
-		return nil, errors.Join(ErrBadSubscription, ErrConnectionDraining)
+	if s.closed || s.draining && s.leftovers().msgs == 0 {
+		return nil, errors.Join(ErrBadSubscription, ErrSubscriptionClosed)
 	}
 	if s.stopAfter > 0 {
 		batch = int(min(int64(batch), s.stopAfter-s.delivered))

@@ -221,22 +221,36 @@ func TestFetchAssumesLittleOfAConsumerThatItHasNotLookedUp(t *testing.T) {
 	require.Equal(t, span(0, 12), numbers(take(t, must(sub.FetchBatch(12)).Messages(), 12)))
 }
 
-func TestOnlyAHandlerMayFetchDuringShutdown(t *testing.T) {
+func TestAnyGoroutineMayFetchUntilTheHandlersHaveFinished(t *testing.T) {
 	r := newStreamRig(t, "")
-	r.store("s.a", 0, 2, 0)
+	r.store("s.a", 0, 1, 0)
 	sub := must(r.js().PullSubscribe("s.a", "C"))
-	entered, proceed, fetched := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	entered, proceed := make(chan struct{}), make(chan struct{})
 	must(r.Subscribe("go", func(*hawser.Msg) {
 		close(entered)
 		<-proceed
-		fetched <- errOf(sub.Fetch(2))
 	}))
 	require.NoError(t, r.Publish("go", nil))
 	testkit.Receive(t, entered)
 	require.NoError(t, r.Drain())
-	require.ErrorIs(t, errOf(sub.Fetch(1)), hawser.ErrConnectionDraining)
+	require.Equal(t, []int{0}, numbers(must(sub.Fetch(1))))
 	require.Equal(t, hawser.ErrConnectionDraining, errOf(r.js().PullSubscribe("s.a", "D")))
+	waiting := must(sub.FetchBatch(1, hawser.MaxWait(time.Hour)))
 	close(proceed)
-	require.NoError(t, testkit.Receive(t, fetched))
-	r.awaitConsumers(0)
+	testkit.Receive(t, r.Closed)
+	testkit.Receive(t, waiting.Done())
+	require.Equal(t, hawser.ErrBadSubscription, waiting.Error())
+	require.Empty(t, r.Finish(t))
+}
+
+func TestAFetchAfterDrainSaysThatTheSubscriptionIsClosed(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C"))
+	r.proxy.Stall(hawsertest.ToClient) // so that the drain cannot end
+	defer r.proxy.Resume()
+	require.NoError(t, sub.Drain())
+	for _, err := range []error{errOf(sub.Fetch(1)), errOf(sub.FetchBatch(1))} {
+		require.ErrorIs(t, err, hawser.ErrSubscriptionClosed)
+		require.ErrorIs(t, err, hawser.ErrBadSubscription)
+	}
 }

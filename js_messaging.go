@@ -42,8 +42,9 @@ type JetStream interface {
 	//
 	// It reads the consumer that Durable or Bind names, which must suit the options
 	// that are given, and have no other subscriber. Without one it creates a consumer.
-	// Unsubscribe and any drain delete a consumer that was created here, even a
-	// durable one. To keep a position, call AddConsumer first and then Bind.
+	// The subscription's Unsubscribe and Drain delete a consumer that was created here,
+	// even a durable one. To keep a position, call AddConsumer first and then Bind, or
+	// end only the connection: its Drain and Shutdown keep a durable.
 	//
 	// If the consumer is gone, the ErrorHandler receives ErrConsumerNotActive if
 	// it had an IdleHeartbeat, and else ErrConsumerDeleted within about 30 seconds.

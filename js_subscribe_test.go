@@ -96,22 +96,58 @@ func TestPushSubscriptionEndsIfItsDeliverSubjectIsForbidden(t *testing.T) {
 }
 
 func TestDrainDeletesItsOwnConsumerAfterTheBacklog(t *testing.T) {
-	for name, drain := range map[string]func(*streamRig, *hawser.Subscription) error{
-		"subscription": func(_ *streamRig, sub *hawser.Subscription) error { return sub.Drain() },
-		"connection":   func(r *streamRig, _ *hawser.Subscription) error { return r.Drain() },
+	for name, c := range map[string]struct {
+		naming hawser.SubOpt
+		drain  func(*streamRig, *hawser.Subscription) error
+	}{
+		"subscription": {hawser.Durable("C"), func(_ *streamRig, sub *hawser.Subscription) error { return sub.Drain() }},
+		"both":         {hawser.Durable("C"), func(r *streamRig, sub *hawser.Subscription) error { return errors.Join(r.Drain(), sub.Drain()) }},
+		"connection":   {hawser.ConsumerName("C"), func(r *streamRig, _ *hawser.Subscription) error { return r.Drain() }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newStreamRig(t, "")
 			r.store("s.a", 0, 20, 0)
 			ch := make(chan *hawser.Msg)
-			sub := must(r.js().Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, hawser.Durable("C")))
+			sub := must(r.js().Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, c.naming))
 			testkit.Eventually(t, "the backlog is here", func() bool { n, _, _ := sub.Pending(); return n >= 19 })
-			require.NoError(t, drain(r, sub))
+			require.NoError(t, c.drain(r, sub))
 			require.Equal(t, span(0, 19), numbers(take(t, ch, 19)))
 			require.Equal(t, []string{"C"}, r.consumers())
 			take(t, ch, 1)
 			r.awaitConsumers(0)
 			require.Empty(t, r.Finish(t))
+		})
+	}
+}
+
+func TestADurableKeepsItsPositionThroughADeploy(t *testing.T) {
+	for name, receive := range map[string]func(hawser.JetStreamContext, chan *hawser.Msg){
+		"pull": func(js hawser.JetStreamContext, ch chan *hawser.Msg) {
+			ch <- must(must(js.PullSubscribe("s.a", "C")).Fetch(1))[0]
+		},
+		"push": func(js hawser.JetStreamContext, ch chan *hawser.Msg) {
+			must(js.Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, hawser.Durable("C"), hawser.ManualAck()))
+		},
+		"queue": func(js hawser.JetStreamContext, ch chan *hawser.Msg) { must(js.ChanQueueSubscribe("s.a", "C", ch)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newStreamRig(t, `,"retention":"interest"`)
+			must(r.js().AddConsumer("S", &hawser.ConsumerConfig{Durable: "first", AckPolicy: hawser.AckExplicitPolicy}))
+			r.store("s.a", 0, 1, 0)
+			for i := range 3 {
+				nc, ch := connect(t, r.server.URL()), make(chan *hawser.Msg, 1)
+				receive(must(nc.JetStream(hawser.MaxWait(patience))), ch)
+				if i == 0 {
+					require.NoError(t, r.js().DeleteConsumer("S", "first")) // it has held message 0 so far
+				}
+				got := take(t, ch, 1)
+				require.Equal(t, []int{i}, numbers(got))
+				require.NoError(t, got[0].AckSync())
+				require.NoError(t, nc.Shutdown(testkit.Context(t)))
+				require.Empty(t, nc.Finish(t))
+				testkit.Eventually(t, "the consumer is free", func() bool { return !must(r.js().ConsumerInfo("S", "C")).PushBound })
+				r.store("s.a", i+1, i+2, 0)
+			}
 		})
 	}
 }
@@ -158,18 +194,23 @@ func TestShutdownWaitsForTheDeletionThatACancellationHasBegun(t *testing.T) {
 	require.Empty(t, r.consumers())
 }
 
-func TestShutdownDuringASubscribeCallLeavesNoConsumer(t *testing.T) {
+func TestShutdownDuringASubscribeCallLeavesOnlyADurable(t *testing.T) {
 	r := newStreamRig(t, "")
 	js := r.js()
 	r.proxy.Stall(hawsertest.ToClient)
-	subscribed := async(func() error {
-		return errOf(js.SubscribeSync("s.a", hawser.BindStream("S"), hawser.Durable("C"), hawser.SkipConsumerLookup()))
-	})
-	r.awaitConsumers(1)
+	subscribe := func(naming hawser.SubOpt) <-chan error {
+		return async(func() error {
+			return errOf(js.SubscribeSync("s.a", hawser.BindStream("S"), naming, hawser.SkipConsumerLookup()))
+		})
+	}
+	durable, ephemeral := subscribe(hawser.Durable("C")), subscribe(hawser.ConsumerName("E"))
+	r.awaitConsumers(2)
 	require.NoError(t, r.Drain())
 	r.proxy.Resume()
-	require.NoError(t, testkit.Receive(t, subscribed))
-	r.awaitConsumers(0)
+	require.NoError(t, testkit.Receive(t, durable))
+	require.NoError(t, testkit.Receive(t, ephemeral))
+	testkit.Receive(t, r.Closed)
+	require.Equal(t, []string{"C"}, r.consumers())
 }
 
 func TestASubscriptionThatIsRefusedAtOnceLeavesNoConsumer(t *testing.T) {

@@ -14,11 +14,13 @@ import (
 type subscribedConsumer struct {
 	timeout    time.Duration // the context's default
 	acksNone   bool
+	durable    bool
 	channelCap int
 	release    func(acked bool) error // see consume.Subscription
 
 	// Guarded by Subscription.mu.
 	stopWatching func() bool // its context; nil without one
+	drainAsked   bool        // the program has called Subscription.Drain
 
 	// Only for waitForChannel.
 	closed  chan struct{}
@@ -29,6 +31,7 @@ type subscribedConsumer struct {
 func (s *Subscription) attachConsumer(o *subOpts, timeout time.Duration) {
 	s.consumer = &subscribedConsumer{
 		timeout: timeout, acksNone: o.ordered || o.ackSet && o.cfg.AckPolicy == AckNonePolicy, channelCap: cap(s.ch),
+		durable: o.cfg.Durable != "",
 		release: func(acked bool) error { return s.source.(consume.Subscription).Release(acked) },
 	}
 	if handle := s.handler; handle != nil && !o.manualAck && !s.consumer.acksNone {
@@ -86,7 +89,7 @@ func (c *subscribedConsumer) closedLocked() {
 // subscribed follows the set-up. The end of ctx, which may be nil, unsubscribes.
 func (s *Subscription) subscribed(ctx context.Context) {
 	s.mu.Lock()
-	endedEarly := s.closed && s.endErr != ErrMaxMessages // before there was a consumer to delete
+	endedEarly := s.closed && s.endErr != ErrMaxMessages && !s.keepsConsumerLocked() // before there was a consumer to delete
 	if ctx != nil && !s.closed {
 		s.consumer.stopWatching = context.AfterFunc(ctx, func() {
 			if err := s.Unsubscribe(); err != ErrBadSubscription && err != ErrConnectionDraining {
@@ -98,6 +101,12 @@ func (s *Subscription) subscribed(ctx context.Context) {
 	if endedEarly {
 		s.reportRelease(s.consumer.release(false))
 	}
+}
+
+// keepsConsumerLocked reports whether s ends only because its connection drains, as
+// in a deploy. A durable then keeps its position for the program's next start.
+func (s *Subscription) keepsConsumerLocked() bool {
+	return s.consumer.durable && s.draining && !s.consumer.drainAsked
 }
 
 // reportRelease tells of a consumer that is left, where no call can return that.

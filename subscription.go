@@ -204,13 +204,19 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 
 // Drain ends the subscription after the messages that are pending or on their
 // way. It returns at once; use [Subscription.SetClosedHandler] to learn of the end.
-// A consumer that [Subscription.Unsubscribe] would delete is deleted then.
+// A consumer that [Subscription.Unsubscribe] would delete is deleted then. To keep
+// a durable, drain only the connection.
 func (s *Subscription) Drain() error {
 	if s == nil || s.nc == nil {
 		return ErrBadSubscription
 	}
 	if s.nc.IsClosed() {
 		return ErrConnectionClosed
+	}
+	if s.consumer != nil {
+		s.mu.Lock()
+		s.consumer.drainAsked = true
+		s.mu.Unlock()
 	}
 	if s.beginDrain() {
 		s.nc.out.AfterInbound(s.endDrain)

@@ -15,20 +15,23 @@ import (
 
 // olderDeliberate names the scenarios of the older JetStream API that differ.
 var olderDeliberate = map[string]claim{
-	"purge with a call's options":         {"`PurgeStream` with a context", "[ok ok 0]", "for request 3]"},
-	"list of a missing stream":            {"A list on a channel", "ok]", "incomplete list"},
-	"consumer that keeps another filter":  {"An existing consumer with another filter", "[ok ok]", "keeps its filters"},
-	"consumer of an ordered subscription": {"`OrderedConsumer`", "[~ 79200000000000]", "[s.a 0]"},
-	"ordered option DeliverNew":           {"`OrderedConsumer`", `"new"`, `"opt_start_seq":4`},
-	"publish option with a header":        {"Publish options that add headers", "Nats-Msg-Id", "map[]"},
-	"Fetch beyond a limit":                {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
-	"FetchBatch beyond a limit":           {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
-	"FetchBatch of bytes":                 {"A `FetchBatch` that fills", "Exceeds MaxBytes", "2] ok"},
-	"context without a timeout":           {"`MaxWait(0)`", "invalid context", "ok"},
-	"unknown deliver policy":              {"An unknown deliver policy", "false", "true"},
-	"buckets after Close":                 {"Opening a bucket after `Close`", "server version", "connection closed]"},
-	"legacy consumer of bad filter":       {"A filter that no server takes", "code 500", "== nats: invalid subject"},
-	"ordered to several filters":          {"A filter that no server takes", "subject based API", "cannot have both"},
+	"purge with a call's options":          {"`PurgeStream` with a context", "[ok ok 0]", "for request 3]"},
+	"list of a missing stream":             {"A list on a channel", "ok]", "incomplete list"},
+	"consumer that keeps another filter":   {"An existing consumer with another filter", "[ok ok]", "keeps its filters"},
+	"consumer of an ordered subscription":  {"`OrderedConsumer`", "[~ 79200000000000]", "[s.a 0]"},
+	"ordered option DeliverNew":            {"`OrderedConsumer`", `"new"`, `"opt_start_seq":4`},
+	"publish option with a header":         {"Publish options that add headers", "Nats-Msg-Id", "map[]"},
+	"Fetch beyond a limit":                 {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
+	"FetchBatch beyond a limit":            {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
+	"FetchBatch of bytes":                  {"A `FetchBatch` that fills", "Exceeds MaxBytes", "2] ok"},
+	"context without a timeout":            {"`MaxWait(0)`", "invalid context", "ok"},
+	"unknown deliver policy":               {"An unknown deliver policy", "false", "true"},
+	"buckets after Close":                  {"Opening a bucket after `Close`", "server version", "connection closed]"},
+	"legacy consumer of bad filter":        {"A filter that no server takes", "code 500", "== nats: invalid subject"},
+	"queue in a connection's drain":        {"A connection's `Drain`", "true true]", "true false]"},
+	"durable pull in a connection's drain": {"A connection's `Drain`", "true true]", "true false]"},
+	"subject of a pull subscription":       {"`Subject` of a pull subscription", "true]", "false]"},
+	"ordered to several filters":           {"A filter that no server takes", "subject based API", "cannot have both"},
 }
 
 // extraSubjects has the API subjects that only Hawser uses, and the scenarios in which it may.

@@ -115,3 +115,28 @@ func TestHandlerCanDoEverythingWhileShutdownWaitsForIt(t *testing.T) {
 	require.Equal(t, hawser.ErrConnectionDraining, jetstream.WatchErr(bystander))
 	require.ErrorIs(t, failure(io.Copy(io.Discard, unread)), hawser.ErrConnectionDraining)
 }
+
+func TestAnyGoroutineMayFetchUntilTheHandlersHaveFinished(t *testing.T) {
+	b := newBench(t)
+	consumer := b.consumer(jetstream.ConsumerConfig{})
+	entered, proceed := make(chan struct{}), make(chan struct{})
+	must(b.Subscribe("job", func(*hawser.Msg) {
+		close(entered)
+		<-proceed
+	}))
+	require.NoError(t, b.Publish("job", nil))
+	testkit.Receive(t, entered)
+	early := must(consumer.Fetch(1, jetstream.FetchMaxWait(time.Hour)))
+	b.awaitWaiting(1)
+
+	require.NoError(t, b.Drain())
+	b.store(0, 2, 0)
+	require.Equal(t, upTo(0, 1), must(fetched(early, nil)))
+	require.Equal(t, upTo(1, 2), must(fetched(consumer.Fetch(1))))
+	require.Equal(t, upTo(0, 2), must(fetched(b.ordered(jetstream.OrderedConsumerConfig{}).Fetch(2))))
+
+	late := must(consumer.Fetch(1, jetstream.FetchMaxWait(time.Hour)))
+	close(proceed)
+	require.Equal(t, hawser.ErrConnectionDraining, failure(fetched(late, nil)))
+	testkit.Receive(t, b.Closed)
+}

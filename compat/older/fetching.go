@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	nats "github.com/hawser/hawser"
@@ -89,6 +90,19 @@ func fetching() {
 			})
 		}
 	}
+	try("fetch after Drain", func(r *run) []any {
+		sub := must(r.js.PullSubscribe("s.x", "C"))
+		defer r.forget()
+		defer until(func() bool { return must(admin.StreamInfo("S")).State.Consumers == 0 })
+		return results(sub.Drain(), errOf(sub.Fetch(1)), errOf(sub.FetchBatch(1)))
+	})
+	try("subject of a pull subscription", func(r *run) []any {
+		sub := must(r.js.PullSubscribe("s.a", "C"))
+		must(sub.Fetch(1))
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return results(sub.Subject, strings.Contains(r.sent.String(), "SUB "+sub.Subject))
+	})
 	try("Fetch returns what it has", func(r *run) []any {
 		sub := must(r.js.PullSubscribe("s.*", "C"))
 		began := time.Now()

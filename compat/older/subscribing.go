@@ -224,6 +224,9 @@ func endings() {
 		})
 		try(form+" in a connection's drain", func(r *run) []any {
 			subscribe(r)
+			if form == "queue" || form == "durable pull" { // Hawser keeps these, so its calls differ too
+				defer r.forget()
+			}
 			return results(r.nc.Drain(), until(r.nc.IsClosed), until(isGone))
 		})
 		try(form+" whose context ends", func(r *run) []any {

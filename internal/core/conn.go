@@ -35,8 +35,6 @@ type Conn interface {
 	// Go runs f on one of the goroutines that run message handlers. User code
 	// belongs there, so that a Shutdown that it calls does not wait for itself.
 	Go(f func())
-	// InHandler reports whether the caller is code that a drain waits for. It is slow.
-	InHandler() bool
 	// Join makes a drain wait for m, from the given phase until Leave. It fails once
 	// that phase has begun.
 	Join(m Member, phase Phase) error

@@ -94,8 +94,8 @@ func (b *Buffer) init(parent context.Context, js *Client, consumer Consumer, r r
 // why no more messages can come.
 func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
 	phase := core.PhaseSubscriptions
-	if b.capacity > 0 && b.js.Conn.InHandler() {
-		phase = core.PhaseReads // the handler's own drain covers what it fetches
+	if b.capacity > 0 {
+		phase = core.PhaseReads // a handler may be waiting for this fetch
 	}
 	if err := b.js.Conn.Join((*member)(b), phase); err != nil {
 		b.cancel()
