@@ -17,9 +17,10 @@ const lateConfirmWait = 100 * time.Millisecond
 
 // A drain is the orderly end of a connection.
 type drain struct {
-	abort context.CancelCauseFunc
-	done  chan struct{}
-	err   error // set before done is closed
+	abort   context.CancelCauseFunc
+	arrived chan struct{} // closed once subscriptions have all that the server had sent them
+	done    chan struct{}
+	err     error // set before done is closed
 
 	closedBy error // guarded by Conn.mu
 }
@@ -54,8 +55,10 @@ func (nc *Conn) Drain() error {
 // [ErrConnectionDraining] or [ErrConnectionClosed].
 //
 // Called from a message handler or a [Conn.RequestMany] loop, Shutdown cannot wait
-// for its caller. It then returns once the publishes so far are confirmed or
-// acknowledged, and the rest follows when the handler or the loop ends.
+// for its caller. It then returns once the other handlers have finished, and the
+// publishes so far are confirmed or acknowledged. The rest follows when the handler
+// or the loop ends: the messages that wait for that handler, the end of followers
+// and reads, and the close.
 func (nc *Conn) Shutdown(ctx context.Context) error {
 	switch {
 	case nc == nil:
@@ -71,7 +74,7 @@ func (nc *Conn) Shutdown(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if nc.workers.Inside() {
+	if nc.workers.Inside() && nc.awaitOtherHandlers(ctx, d) {
 		err := nc.awaitPublishes(ctx)
 		nc.awaitReports(nil)
 		return nc.outcome(d, err)
@@ -96,7 +99,7 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 		return nc.drain, nil
 	}
 	ctx, abort := context.WithCancelCause(nc.ctx)
-	d := &drain{abort: abort, done: make(chan struct{})}
+	d := &drain{abort: abort, arrived: make(chan struct{}), done: make(chan struct{})}
 	nc.drain = d
 	nc.setStatusLocked(DRAINING_SUBS)
 	nc.events.beginKeepingLosses()
@@ -112,6 +115,7 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 		for _, s := range subs {
 			s.endDrain()
 		}
+		close(d.arrived)
 	})
 	go func() {
 		defer close(d.done)
@@ -190,6 +194,25 @@ func (nc *Conn) endPhase(ctx context.Context, phase core.Phase) bool {
 	}
 	nc.mu.Unlock()
 	return closesBefore(nc.routes.whenIdle(phase), ctx.Done())
+}
+
+// awaitOtherHandlers reports whether they have finished before ctx or d has ended.
+func (nc *Conn) awaitOtherHandlers(ctx context.Context, d *drain) bool {
+	inTime := func(event <-chan struct{}) bool {
+		select {
+		case <-event:
+			return true
+		case <-ctx.Done():
+		case <-d.done:
+		}
+		return false
+	}
+	if !inTime(d.arrived) {
+		return false
+	}
+	finished, resume := nc.workers.WhenOthersDone()
+	defer resume()
+	return inTime(finished)
 }
 
 // awaitPublishes waits for the outcome of each publish so far, but for no handler.

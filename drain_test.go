@@ -190,6 +190,52 @@ func TestShutdownFromAHandlerLosesNothing(t *testing.T) {
 	require.Empty(t, r.Reports.All())
 }
 
+func TestShutdownFromInsideWaitsForTheOtherHandlers(t *testing.T) {
+	for name, inside := range map[string]func(nc *testkit.Client, f func()){
+		"handler": func(nc *testkit.Client, f func()) {
+			must(nc.Subscribe("quit", func(*hawser.Msg) { f() }))
+			assert.NoError(t, nc.Publish("quit", nil))
+		},
+		"RequestMany loop": func(nc *testkit.Client, f func()) {
+			nc.Echo(t, "echo")
+			go func() {
+				for range nc.RequestMany(context.Background(), &hawser.Msg{Subject: "echo"}, hawser.MaxReplies(1)) {
+					f()
+				}
+			}()
+		},
+	} {
+		start := func(t *testing.T, ctx context.Context) (_ *testkit.Client, proceed chan struct{}, result chan error) {
+			nc := direct(t)
+			proceed, result = make(chan struct{}), make(chan error, 1)
+			must(nc.Subscribe("slow", func(*hawser.Msg) { <-proceed }))
+			publishSpan(t, nc, "slow", 0, 3)
+			draining := nc.StatusChanged(hawser.DRAINING_SUBS)
+			inside(nc, func() { result <- nc.Shutdown(ctx) })
+			testkit.Receive(t, draining)
+			return nc, proceed, result
+		}
+		t.Run(name, func(t *testing.T) {
+			nc, proceed, result := start(t, testkit.Context(t))
+			for range 3 {
+				require.NoError(t, nc.Flush())
+				require.Empty(t, result)
+				proceed <- struct{}{}
+			}
+			require.NoError(t, testkit.Receive(t, result))
+			testkit.Receive(t, nc.Closed)
+		})
+		t.Run(name+" out of time", func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			nc, proceed, result := start(t, ctx)
+			defer close(proceed)
+			cancel()
+			require.ErrorIs(t, testkit.Receive(t, result), hawser.ErrDrainTimeout)
+			require.True(t, nc.IsClosed())
+		})
+	}
+}
+
 func TestAnyMethodMayBeCalledFromAnyCallback(t *testing.T) {
 	t.Parallel()
 	server := hawsertest.NewServer(t)

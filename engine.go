@@ -11,6 +11,7 @@ import (
 	"github.com/hawser/hawser/internal/slab"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // These hide the names of the types that Conn embeds.
@@ -24,6 +25,7 @@ type coreConn struct{ nc *Conn }
 
 func (c coreConn) Context() context.Context { return c.nc.ctx }
 func (c coreConn) Go(f func())              { c.nc.background(f) }
+func (c coreConn) GoLoop(f func())          { c.nc.workers.Go(workers.Loop(f)) }
 func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
 func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
 func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }

@@ -140,3 +140,38 @@ func TestAnyGoroutineMayFetchUntilTheHandlersHaveFinished(t *testing.T) {
 	require.Equal(t, hawser.ErrConnectionDraining, failure(fetched(late, nil)))
 	testkit.Receive(t, b.Closed)
 }
+
+func TestShutdownInAHandlerWaitsForOtherHandlersAndNotForLoops(t *testing.T) {
+	b := newBench(t)
+	b.letterBox(jetstream.StreamConfig{})
+	b.store(0, 1, 0)
+	named := func(name string) jetstream.Consumer {
+		return must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: name}))
+	}
+	entered, proceed, quit, result := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	must(named("slow").Consume(func(jetstream.Msg) {
+		entered <- struct{}{}
+		<-proceed
+	}))
+	must(jetstream.Work(named("quitter"), func(context.Context, *hawser.Msg) error {
+		entered <- struct{}{}
+		<-quit
+		result <- b.Shutdown(b.ctx)
+		return nil
+	}, jetstream.WorkDeadLetter("dead.a", 3)))
+	must(named("fetched").Fetch(2, jetstream.FetchMaxWait(time.Hour)))
+	must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { return nil }))
+	testkit.Receive(t, entered)
+	testkit.Receive(t, entered)
+
+	draining := b.StatusChanged(hawser.DRAINING_SUBS)
+	close(quit)
+	testkit.Receive(t, draining)
+	for range 3 {
+		require.NoError(t, b.Flush())
+	}
+	require.Empty(t, result)
+	close(proceed)
+	require.NoError(t, testkit.Receive(t, result))
+	testkit.Receive(t, b.Closed)
+}

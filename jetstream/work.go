@@ -65,7 +65,7 @@ func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, er
 	w.pool = workers.NewKeyed(plan.Buffer.Msgs, consumer.js.api.Conn.Go, w.run)
 	working, err := consume.Consume(consumer.puller, plan, w.enqueue, nil)
 	if err == nil && o.letters != nil {
-		consumer.js.api.Conn.Go(func() { o.letters.watchLimit(working.Closed()) })
+		consumer.js.api.Conn.GoLoop(func() { o.letters.watchLimit(working.Closed()) })
 	}
 	return orNil[ConsumeContext](working, err)
 }

@@ -35,6 +35,9 @@ type Conn interface {
 	// Go runs f on one of the goroutines that run message handlers. User code
 	// belongs there, so that a Shutdown that it calls does not wait for itself.
 	Go(f func())
+	// GoLoop is Go for what may last until a handler has returned, such as a fetch loop.
+	// A Shutdown that a handler calls waits for all else.
+	GoLoop(f func())
 	// Join makes a drain wait for m, from the given phase until Leave. It fails once
 	// that phase has begun.
 	Join(m Member, phase Phase) error

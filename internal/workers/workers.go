@@ -3,13 +3,21 @@
 package workers
 
 import (
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/hawser/hawser/internal/fifo"
+	"github.com/hawser/hawser/internal/wait"
 )
 
-// maxIdle bounds the workers that stay parked when there is nothing to do.
-const maxIdle = 16
+const (
+	// maxIdle bounds the workers that stay parked when there is nothing to do.
+	maxIdle = 16
+	// sweepInterval is how often those end that have been parked since the time before.
+	// It is well within the wait of a test's check for leaked goroutines.
+	sweepInterval = 50 * time.Millisecond
+)
 
 // Task is work for a Pool.
 type Task interface{ Run() }
@@ -20,6 +28,18 @@ type Func func()
 // Run calls f.
 func (f Func) Run() { f() }
 
+// Loop is a Func that lasts as long as what it serves, such as a consumer's fetch
+// loop. It may outlast any handler, so [Pool.WhenOthersDone] does not wait for it.
+type Loop func()
+
+// Run calls f.
+func (f Loop) Run() { f() }
+
+func isAwaited(t Task) bool {
+	_, loops := t.(Loop)
+	return !loops
+}
+
 // Pool runs tasks that may block, without a goroutine start for each. The zero
 // value is ready for use.
 //
@@ -29,16 +49,31 @@ func (f Func) Run() { f() }
 type Pool struct {
 	mu       sync.Mutex
 	tasks    fifo.Queue[Task]
+	roused   bool // a worker is on its way to tasks
+	released bool // workers end instead of parking
+	members  map[Identity]*member
+
 	idle     []chan struct{} // parked workers, the most recent last
-	roused   bool            // a worker is on its way to tasks
-	released bool            // workers end instead of parking
-	members  map[Identity]struct{}
+	unused   int             // how many of those have been parked since the last sweep
+	sweeper  *time.Timer
+	sweepDue bool
+
+	awaited int           // tasks that are queued or running, for WhenOthersDone
+	done    chan struct{} // closed when awaited reaches 0
+}
+
+// A member is a goroutine that is inside the pool.
+type member struct {
+	awaited bool // it runs a task that counts in Pool.awaited; guarded by Pool.mu
 }
 
 // Go runs t on a worker. It never blocks and may be called under any lock.
 func (p *Pool) Go(t Task) {
 	p.mu.Lock()
 	p.tasks.Push(t)
+	if isAwaited(t) {
+		p.awaited++
+	}
 	p.rouse()
 	p.mu.Unlock()
 }
@@ -48,10 +83,10 @@ func (p *Pool) Release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.released = true
-	for _, wake := range p.idle {
-		close(wake)
+	p.endIdleLocked(len(p.idle))
+	if p.sweeper != nil {
+		p.sweeper.Stop()
 	}
-	p.idle = nil
 }
 
 // Inside reports whether the caller runs in one of the pool's tasks, and so
@@ -65,7 +100,9 @@ func (p *Pool) Inside() bool {
 }
 
 // Enter makes Inside true for the calling goroutine, until it calls leave.
-func (p *Pool) Enter() (leave func()) {
+func (p *Pool) Enter() (leave func()) { return p.enter(new(member)) }
+
+func (p *Pool) enter(m *member) (leave func()) {
 	id := Current()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -73,13 +110,46 @@ func (p *Pool) Enter() (leave func()) {
 		return func() {}
 	}
 	if p.members == nil {
-		p.members = make(map[Identity]struct{})
+		p.members = make(map[Identity]*member)
 	}
-	p.members[id] = struct{}{}
+	p.members[id] = m
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		p.stopAwaitingLocked(m) // its task has called runtime.Goexit
 		delete(p.members, id)
+	}
+}
+
+// WhenOthersDone returns a channel that is closed once no task is queued or running,
+// other than loops and the tasks that wait here too. The caller must be Inside, and
+// must call resume when it has stopped waiting.
+func (p *Pool) WhenOthersDone() (done <-chan struct{}, resume func()) {
+	id := Current()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m := p.members[id]
+	wasAwaited := m.awaited
+	p.stopAwaitingLocked(m)
+	return wait.Signal(p.awaited == 0, &p.done), func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if wasAwaited {
+			m.awaited = true
+			p.awaited++
+		}
+	}
+}
+
+func (p *Pool) stopAwaitingLocked(m *member) {
+	if !m.awaited {
+		return
+	}
+	m.awaited = false
+	p.awaited--
+	if p.awaited == 0 && p.done != nil {
+		close(p.done)
+		p.done = nil
 	}
 }
 
@@ -91,13 +161,15 @@ func (p *Pool) rouse() {
 	if last := len(p.idle) - 1; last >= 0 {
 		p.idle[last] <- struct{}{}
 		p.idle = p.idle[:last]
+		p.unused = min(p.unused, last)
 		return
 	}
 	go p.work()
 }
 
 func (p *Pool) work() {
-	defer p.Enter()()
+	self := new(member)
+	defer p.enter(self)()
 	wake := make(chan struct{}, 1)
 
 	p.mu.Lock()
@@ -108,19 +180,51 @@ func (p *Pool) work() {
 			if p.tasks.Len() > 0 {
 				p.rouse() // t may block
 			}
+			self.awaited = isAwaited(t)
 			p.mu.Unlock()
 			t.Run()
 			p.mu.Lock()
+			p.stopAwaitingLocked(self)
 		}
 		if p.released || len(p.idle) == maxIdle {
 			p.mu.Unlock()
 			return
 		}
 		p.idle = append(p.idle, wake)
+		p.scheduleSweepLocked()
 		p.mu.Unlock()
 		if _, ok := <-wake; !ok {
 			return
 		}
 		p.mu.Lock()
 	}
+}
+
+// scheduleSweepLocked keeps one timer for all workers, so that parking sets none.
+func (p *Pool) scheduleSweepLocked() {
+	if p.sweepDue || len(p.idle) == 0 {
+		return
+	}
+	p.sweepDue, p.unused = true, len(p.idle)
+	if p.sweeper == nil {
+		p.sweeper = time.AfterFunc(sweepInterval, p.sweep)
+	} else {
+		p.sweeper.Reset(sweepInterval)
+	}
+}
+
+func (p *Pool) sweep() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sweepDue = false
+	p.endIdleLocked(p.unused)
+	p.scheduleSweepLocked()
+}
+
+// endIdleLocked ends the n workers that have been parked longest.
+func (p *Pool) endIdleLocked(n int) {
+	for _, wake := range p.idle[:n] {
+		close(wake)
+	}
+	p.idle, p.unused = slices.Delete(p.idle, 0, n), 0
 }

@@ -1,13 +1,21 @@
 package workers
 
 import (
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+func (p *Pool) size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.members)
+}
 
 func TestNoTaskWaitsForABlockedOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -20,7 +28,7 @@ func TestNoTaskWaitsForABlockedOne(t *testing.T) {
 		}
 		all.Wait()
 		synctest.Wait()
-		require.Len(t, p.members, maxIdle)
+		require.Equal(t, maxIdle, p.size())
 	})
 }
 
@@ -35,4 +43,60 @@ func TestInsideTellsOnePoolFromAnother(t *testing.T) {
 	}))
 	require.False(t, p.Inside())
 	<-done
+}
+
+func TestIdleWorkersEndAndABusyOneStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p Pool // never released, and the bubble fails if a worker is left
+		var burst sync.WaitGroup
+		burst.Add(maxIdle)
+		for range maxIdle {
+			p.Go(Func(func() { burst.Done(); burst.Wait() }))
+		}
+		synctest.Wait()
+
+		used := map[Identity]bool{}
+		for range 100 {
+			p.Go(Func(func() { used[Current()] = true }))
+			time.Sleep(sweepInterval - 1)
+			synctest.Wait()
+		}
+		require.Len(t, used, 1)
+		require.Equal(t, 1, p.size())
+
+		time.Sleep(2 * sweepInterval)
+		synctest.Wait()
+		require.Zero(t, p.size())
+		require.False(t, p.sweepDue)
+	})
+}
+
+func TestWhenOthersDoneWaitsForNeitherLoopsNorWaiters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p Pool
+		defer p.Release()
+		start := time.Now()
+		var waiters sync.WaitGroup
+		p.Go(Func(func() {
+			time.Sleep(time.Second)
+			p.Go(Func(func() {
+				time.Sleep(time.Second)
+				runtime.Goexit()
+			}))
+		}))
+		for range 2 {
+			waiters.Add(1)
+			p.Go(Func(func() {
+				defer waiters.Done()
+				done, resume := p.WhenOthersDone()
+				defer resume()
+				<-done
+				assert.Equal(t, 2*time.Second, time.Since(start))
+			}))
+		}
+		p.Go(Loop(waiters.Wait))
+		waiters.Wait()
+		synctest.Wait()
+		require.Zero(t, p.awaited)
+	})
 }

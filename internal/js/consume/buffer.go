@@ -102,7 +102,7 @@ func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
 		return err
 	}
 	fetchLoop := prepare()
-	b.js.Conn.Go(func() {
+	b.js.Conn.GoLoop(func() {
 		defer b.markLoopEnded()
 		workers.Guard(func() { b.reader.reportEnd(b.endWith(fetchLoop())) }, func() {
 			b.report(workers.ErrGoexit)

@@ -107,7 +107,7 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 		return nil, err
 	}
 	f.checkpoint, f.through, started = f.last, f.last.Sequence, true
-	js.Conn.Go(func() {
+	js.Conn.GoLoop(func() {
 		defer f.finish()
 		defer f.conclude()
 		workers.Guard(func() { f.end(f.run()) }, func() { f.fail(workers.ErrGoexit) })
