@@ -52,13 +52,25 @@ func (nc *Conn) withDeadlineOf(ctx context.Context, m *Msg) *Msg {
 // takeDeadline turns the header of a request that has just arrived into its deadline.
 // It removes the header, which would be wrong wherever the message were passed on.
 func (s *Subscription) takeDeadline(m *Msg) {
-	values, found := m.Header[TimeLeftHeader]
-	if !found {
+	deadline := deadlineIn(m.Header)
+	delete(m.Header, TimeLeftHeader)
+	if deadline.IsZero() {
 		return
 	}
-	delete(m.Header, TimeLeftHeader)
-	left, err := strconv.ParseInt(values[0], 10, 64)
-	if asker := s.callerOf(m); asker != nil && err == nil && left >= 0 && left < math.MaxInt64/int64(time.Millisecond) {
-		asker.deadline = time.Now().Add(time.Duration(left) * time.Millisecond)
+	if asker := s.callerOf(m); asker != nil {
+		asker.deadline = deadline
 	}
+}
+
+// deadlineIn counts the time that a header has left from now. Without one it returns zero.
+func deadlineIn(header Header) time.Time {
+	value := header.Get(TimeLeftHeader)
+	if value == "" {
+		return time.Time{}
+	}
+	left, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || left < 0 || left >= math.MaxInt64/int64(time.Millisecond) {
+		return time.Time{}
+	}
+	return time.Now().Add(time.Duration(left) * time.Millisecond)
 }

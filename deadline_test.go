@@ -58,6 +58,31 @@ func TestADeadlineTravelsThroughEveryFormOfRequest(t *testing.T) {
 	}
 }
 
+func TestARequestCarriesTheTimeThatIsLeftAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	const limit, outage = 100 * time.Second, 300 * time.Millisecond // the number loses a digit
+	r := newRig(t, hawser.PropagateDeadlines())
+	r.witness.Echo(t, "echo")
+	r.proxy.Refuse(true)
+	r.proxy.Cut()
+	r.Disconnects.Await(t, 1)
+
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	defer cancel()
+	replies := make(chan *hawser.Msg)
+	go func() { replies <- must(r.Request("echo", []byte("data"), limit)) }()
+	go func() { replies <- must(r.RequestWithContext(ctx, "echo", []byte("data"))) }()
+	testkit.Eventually(t, "both are queued", func() bool { return r.Stats().OutMsgs == 2 })
+	time.AfterFunc(outage, func() { r.proxy.Refuse(false) })
+	for range 2 {
+		reply := testkit.Receive(t, replies)
+		left := must(time.ParseDuration(reply.Header.Get(hawser.TimeLeftHeader) + "ms"))
+		require.LessOrEqual(t, left, limit-outage)
+		require.Greater(t, left, limit-patience)
+		require.Equal(t, "data", string(reply.Data))
+	}
+}
+
 func TestARequestThatExpiresInTheQueueIsSkippedAndCounted(t *testing.T) {
 	t.Parallel()
 	nc, g := direct(t, hawser.PropagateDeadlines()), newTurnstile()

@@ -3,6 +3,7 @@ package hawser
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -77,6 +78,8 @@ func (js *jsContext) publishAsync(f *pubAckFuture, m *Msg, opts []PubOpt) (PubAc
 	switch {
 	case err != nil:
 		return nil, err
+	case o.Retries < 0:
+		return nil, fmt.Errorf("%w: retry attempts cannot be negative", ErrInvalidArg)
 	case o.ctx != nil || o.timeout != 0:
 		return nil, ErrContextAndTimeout
 	case m.Reply != "":

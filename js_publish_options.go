@@ -58,7 +58,7 @@ func ExpectLastMsgId(id string) PubOpt {
 }
 
 // RetryAttempts sets how often a publish is sent again while no stream listens.
-// Less than zero sets no limit.
+// Less than zero sets no limit, which an async publish refuses with [ErrInvalidArg].
 func RetryAttempts(num int) PubOpt { return publishSetting(func(o *pubOpts) { o.Retries = num }) }
 
 // RetryWait sets the pause before each of the [RetryAttempts].

@@ -117,6 +117,9 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 	}
 	t := &nc.replies
 	c.id, c.subject = t.lastID.Add(1), m.Subject
+	if nc.opts.PropagateDeadlines {
+		c.request.Deadline = deadlineIn(m.Header)
+	}
 	token := encodeToken(c.id)
 	p := wire.Pub{Subject: m.Subject, Reply: t.sharedPrefix, Token: token[:], Header: header, Data: m.Data}
 	var err error

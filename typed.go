@@ -56,8 +56,11 @@ func MsgOf(ctx context.Context) *Msg {
 // ErrAnsweredByStream says that a stream has answered a [Call], in place of a service.
 var ErrAnsweredByStream = errors.New("nats: a stream captures the subject, and has answered in place of a service")
 
-// streamAck matches the start of a stream's reply to a publish.
-var streamAck = regexp.MustCompile(`^\{(?:"error":\{"code":\d+,.*\},)?"stream":"[^"]+", ?(?:"domain":"[^"]+", ?)?"seq": ?\d+[,}]`)
+// streamAck matches a stream's reply to a publish, as servers spell it and with no other field.
+var streamAck = regexp.MustCompile(`^\{(?:"error":\{"code":\d+,.*\},)?"stream":"[^"]+", ?(?:"domain":"[^"]+", ?)?"seq": ?\d+` +
+	`(?:, ?"(?:duplicate|val|batch|count)": ?(?:true|\d+|"[^"]*"))*\}$`)
+
+func looksLikeAck(reply *Msg) bool { return len(reply.Header) == 0 && streamAck.Match(reply.Data) }
 
 // serviceReplyHeader marks a service's reply that looks like such an ack, which has no headers.
 const serviceReplyHeader = "Hawser-Service-Reply"
@@ -105,7 +108,7 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 			return fmt.Errorf("nats: cannot encode the reply: %w", err)
 		}
 		reply := &Msg{Header: settings.header, Data: data}
-		if len(reply.Header) == 0 && streamAck.Match(data) {
+		if looksLikeAck(reply) {
 			reply.Header = Header{serviceReplyHeader: {"1"}}
 		}
 		return msg.RespondMsg(reply)
@@ -116,8 +119,8 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 // the type of the reply need be named: Call[Quote](ctx, nc, "quote", order).
 //
 // An error reply is returned as a [*ServiceError], which [Outgoing] middleware
-// sees too. A stream's ack gives [ErrAnsweredByStream], unless Resp has fields for it.
-// Otherwise it fails as [Conn.RequestWithContext] does.
+// sees too. A stream's ack gives [ErrAnsweredByStream]; a service that passes one on
+// must use [Typed] or add a header. Otherwise it fails as [Conn.RequestWithContext] does.
 func Call[Resp, Req any](ctx context.Context, nc *Conn, subject string, req Req, opts ...CodecOption) (Resp, error) {
 	var none Resp
 	settings, err := applyCodecOptions(opts)
@@ -144,19 +147,14 @@ func Call[Resp, Req any](ctx context.Context, nc *Conn, subject string, req Req,
 	if err != nil {
 		return none, err
 	}
-	resp, err := decode[Resp](settings.codec, reply.Data)
-	if len(reply.Header) == 0 && streamAck.Match(reply.Data) && (err != nil || isZero(resp)) {
+	if looksLikeAck(reply) {
 		return none, fmt.Errorf("%w: %q got %s", ErrAnsweredByStream, subject, reply.Data)
 	}
+	resp, err := decode[Resp](settings.codec, reply.Data)
 	if err != nil {
 		return none, fmt.Errorf("nats: cannot decode the reply from %q: %w", subject, err)
 	}
 	return resp, nil
-}
-
-func isZero[T any](v T) bool {
-	value := reflect.Indirect(reflect.ValueOf(&v).Elem())
-	return value.IsZero()
 }
 
 func decode[T any](codec Codec, data []byte) (v T, err error) {

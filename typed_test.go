@@ -79,9 +79,23 @@ func TestCallKnowsAStreamFromAService(t *testing.T) {
 		require.ErrorIs(t, errOf(hawser.Call[*receipt](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
 		require.ErrorIs(t, errOf(hawser.Call[struct{}](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
 		require.ErrorIs(t, errOf(hawser.Call[int](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[struct{ Seq int }](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[map[string]any](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
+		require.ErrorIs(t, errOf(hawser.Call[hawser.PubAck](ctx, r.Conn, "s.a", request)), hawser.ErrAnsweredByStream)
 	}
-	require.Equal(t, "S", must(hawser.Call[hawser.PubAck](ctx, r.Conn, "s.a", 1)).Stream)
+	must(r.js().AddStream(&hawser.StreamConfig{Name: "T", Subjects: []string{"t"}}))
+	for range 2 { // the second is a duplicate
+		require.ErrorIs(t, errOf(hawser.Call[hawser.PubAck](ctx, r.Conn, "t", 1, hawser.WithHeader(hawser.Header{hawser.MsgIdHdr: {"a"}}))), hawser.ErrAnsweredByStream)
+	}
+
+	r.Echo(t, "echo")
+	type payment struct {
+		Stream string `json:"stream"`
+		Seq    int    `json:"seq"`
+		Paid   bool   `json:"paid"`
+	}
+	require.True(t, must(hawser.Call[payment](ctx, r.Conn, "echo", payment{"S", 1, true})).Paid)
 
 	must(r.Handle("store", hawser.Typed(func(context.Context, int) (hawser.PubAck, error) { return hawser.PubAck{Stream: "S", Sequence: 1}, nil })))
-	must(hawser.Call[struct{}](ctx, r.Conn, "store", 1))
+	require.Equal(t, "S", must(hawser.Call[hawser.PubAck](ctx, r.Conn, "store", 1)).Stream)
 }

@@ -67,12 +67,18 @@ type ConsumeContext interface {
 // example [ErrConsumerDeleted], [hawser.ErrConnectionDraining] or [ErrConnectionClosed]. It is
 // nil until then, and after Stop, Drain or [StopAfter].
 //
-// A wrapper or a mock takes part by having a method Err() error.
+// A wrapper or a mock needs a method Err() error. Without one, the reason for its end
+// is unknown, and the error matches [errors.ErrUnsupported].
 func ConsumeErr(c ConsumeContext) error {
 	if ended, ok := c.(interface{ Err() error }); ok {
 		return ended.Err()
 	}
-	return nil
+	select {
+	case <-c.Closed():
+		return errNoErrMethod
+	default:
+		return nil
+	}
 }
 
 // MessagesContext iterates over the messages of a consumer. It is safe for

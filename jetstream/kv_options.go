@@ -1,6 +1,8 @@
 package jetstream
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hawser/hawser/internal/js/watch"
@@ -107,10 +109,13 @@ func ResumeFromRevision(revision uint64) WatchOpt {
 // [hawser.ErrConnectionClosed]. A listing that was stopped, or cut short for
 // any other reason, gives an error that matches [ErrIncompleteList].
 //
-// A wrapper or a mock takes part by having a method Err() error.
+// A wrapper or a mock needs a method Err() error. Without one, nothing is known of
+// it, and the error matches [errors.ErrUnsupported].
 func WatchErr(w interface{ Stop() error }) error {
 	if ended, ok := w.(interface{ Err() error }); ok {
 		return ended.Err()
 	}
-	return nil
+	return errNoErrMethod
 }
+
+var errNoErrMethod = fmt.Errorf("nats: %w: a wrapper needs a method Err() error to say why it has ended", errors.ErrUnsupported)

@@ -2,6 +2,7 @@ package jetstream_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -302,4 +303,23 @@ func TestKVWatcherStartsOnASlowLink(t *testing.T) {
 	require.NoError(t, err)
 	r.expect(second, keys[0], "")
 	r.expect(first, append(keys[1:], "")...)
+}
+
+// forwardingWatcher is a user's wrapper that passes the error on.
+type forwardingWatcher struct{ jetstream.KeyWatcher }
+
+func (w forwardingWatcher) Err() error { return jetstream.WatchErr(w.KeyWatcher) }
+
+func TestAWrapperThatHidesItsErrorIsNotTakenForSuccess(t *testing.T) {
+	b := newBench(t)
+	watcher := must(must(b.js.CreateKeyValue(b.ctx, jetstream.KeyValueConfig{Bucket: "b"})).WatchAll(b.ctx))
+	consuming := struct{ jetstream.ConsumeContext }{must(b.consumer(jetstream.ConsumerConfig{}).Consume(func(jetstream.Msg) {}))}
+	require.NoError(t, jetstream.ConsumeErr(consuming), "it has not ended")
+
+	b.Close()
+	testkit.Receive(t, consuming.Closed())
+	readAll(watcher.Updates())
+	require.ErrorIs(t, jetstream.ConsumeErr(consuming), errors.ErrUnsupported)
+	require.ErrorIs(t, jetstream.WatchErr(struct{ jetstream.KeyWatcher }{watcher}), errors.ErrUnsupported)
+	require.ErrorIs(t, jetstream.WatchErr(forwardingWatcher{watcher}), hawser.ErrConnectionClosed)
 }

@@ -26,7 +26,7 @@ func publishing() {
 		"subject's sequence 0": {nats.ExpectLastSequencePerSubject(0)}, "last id": {nats.ExpectLastMsgId("a")}, "other last id": {nats.ExpectLastMsgId("x")},
 		"TTL": {nats.MsgTTL(time.Hour)}, "no TTL": {nats.MsgTTL(0), nats.MsgId("")}, "ack wait": {nats.AckWait(patience)}, "context": {within(time.Hour)}, "ended context": {cancelled()},
 		"two limits": {within(time.Hour), nats.AckWait(patience)}, "stall wait": {nats.StallWait(time.Second)}, "stall wait 0": {nats.StallWait(0)},
-		"retries": {nats.RetryAttempts(1), nats.RetryWait(0)},
+		"retries": {nats.RetryAttempts(1), nats.RetryWait(0)}, "endless retries": {nats.RetryAttempts(-1)}, "endless retries and a limit": {nats.RetryAttempts(-1), nats.AckWait(patience)},
 	}) {
 		prepare := func() {
 			must(admin.UpdateStream(&nats.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Storage: nats.MemoryStorage, AllowMsgTTL: true}))

@@ -55,7 +55,8 @@ func (w *Writer) requeueLocked(old *outq.Queue, dropped Dropped, verdict func(*o
 			if r.OnLink {
 				dropped.FailRequest(string(f.Reply), core.ErrDisconnected)
 			} else if err := verdict(f); err == nil {
-				w.appendRawLocked(f.Raw)
+				queued := w.appendRawLocked(f.Raw)
+				r.updateTimeLeft(wire.FirstFrame(queued).Header)
 				r.span = w.queue.MarkNewest(len(f.Raw), outq.Request)
 			} else {
 				dropped.FailRequest(string(f.Reply), err)

@@ -119,18 +119,6 @@ func (lim frameLimits) check(argsLen, payloadLen int, hasHeader bool) error {
 	return nil
 }
 
-// Request is the Writer's part of a call that awaits its reply.
-type Request struct {
-	// Background marks clean-up, which neither waits for room nor minds Refuse.
-	Background bool
-	// OnLink fails the request with its link, where it would wait for the next.
-	OnLink bool
-
-	span outq.Span // of its frame; guarded by Writer.mu
-}
-
-func (r *Request) isBackground() bool { return r != nil && r.Background }
-
 // Publish queues a message. It waits for room, within the limit.
 func (w *Writer) Publish(p *wire.Pub, limit wait.Limit) error {
 	return w.PublishRequest(p, nil, limit, nil)
@@ -162,6 +150,7 @@ func (w *Writer) PublishRequest(p *wire.Pub, r *Request, limit wait.Limit, regis
 	err := w.checkLocked(p, argsLen, r)
 	if err == nil && (w.link == nil || w.mustWaitLocked(r)) {
 		err = w.makeRoomLocked(p, argsLen, r, limit)
+		r.updateTimeLeft(p.Header)
 	}
 	if err == nil {
 		w.appendPubLocked(p, size)
@@ -253,7 +242,10 @@ func (w *Writer) extendLocked(size int) []byte {
 	return w.queue.Extend(size)
 }
 
-func (w *Writer) appendRawLocked(frame []byte) { copy(w.extendLocked(len(frame))[:len(frame)], frame) }
+// appendRawLocked returns the queue's copy of frame.
+func (w *Writer) appendRawLocked(frame []byte) []byte {
+	return append(w.extendLocked(len(frame)), frame...)
+}
 
 // With a link, publishers wait while either bound is reached. One frame may
 // overshoot them. SUB, UNSUB and PING never wait.
