@@ -21,7 +21,11 @@ func (js *jsContext) AddConsumer(stream string, cfg *ConsumerConfig, opts ...JSO
 	case cfg.conflicts(&info.Config) != nil:
 		return nil, fmt.Errorf("%w: creating consumer %q on stream %q", ErrConsumerNameAlreadyInUse, name, stream)
 	default:
-		if err := cfg.unapplied(info); err != nil {
+		asked := *cfg
+		if js.nc.isInbox(asked.DeliverSubject) {
+			asked.DeliverSubject = "" // it stands for any subject, and is new at each start
+		}
+		if err := asked.unapplied(info); err != nil {
 			js.nc.report(nil, err)
 		}
 		return info, nil

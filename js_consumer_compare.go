@@ -3,7 +3,6 @@ package hawser
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -44,8 +43,8 @@ func (cfg *ConsumerConfig) conflicts(has *ConsumerConfig) (d []difference) {
 	return compare(d, "memory storage", cfg.MemoryStorage, true, has.MemoryStorage)
 }
 
-// unapplied returns an error that names the other differences, or nil. nats.go
-// accepts a consumer in spite of them, and programs rely on that.
+// unapplied returns an error that names the other differences in delivery, or nil.
+// nats.go accepts a consumer in spite of them, and programs rely on that.
 func (cfg *ConsumerConfig) unapplied(info *ConsumerInfo) error {
 	has := &info.Config
 	filters := func(c *ConsumerConfig) []string {
@@ -60,9 +59,6 @@ func (cfg *ConsumerConfig) unapplied(info *ConsumerInfo) error {
 	d = compare(d, "deliver subject", cfg.DeliverSubject != "", cfg.DeliverSubject, has.DeliverSubject)
 	d = compare(d, "deliver group", cfg.DeliverGroup != "", cfg.DeliverGroup, has.DeliverGroup)
 	d = compare(d, "inactive threshold", cfg.InactiveThreshold > 0, cfg.InactiveThreshold, has.InactiveThreshold)
-	for _, key := range slices.Sorted(maps.Keys(cfg.Metadata)) {
-		d = compare(d, "metadata "+key, !strings.HasPrefix(key, "_nats."), cfg.Metadata[key], has.Metadata[key])
-	}
 	var lines []string
 	for _, d := range d {
 		lines = append(lines, fmt.Sprintf("%s %q, not %q", d.setting, d.has, d.asked))

@@ -94,8 +94,12 @@ func (o *subOpts) checkExisting(s *Subscription, info *ConsumerInfo) error {
 	if found := asked.conflicts(has); found != nil {
 		return fmt.Errorf("nats: configuration requests %s to be %s, but consumer's value is %s", found[0].setting, found[0].asked, found[0].has)
 	}
-	// The subscription follows the consumer to its subject, and one without a filter delivers more, not less.
-	if asked.DeliverSubject = ""; len(has.FilterSubjects) == 0 || slices.Contains(has.FilterSubjects, asked.FilterSubject) {
+	asked.DeliverSubject = "" // the subscription follows the consumer to its subject
+	// The call's subject also serves to find the stream, so it may be wider or narrower than the filters.
+	related := func(filter string) bool {
+		return wire.Matches(filter, asked.FilterSubject) || wire.Matches(asked.FilterSubject, filter)
+	}
+	if len(has.FilterSubjects) == 0 || slices.ContainsFunc(has.FilterSubjects, related) {
 		asked.FilterSubject = ""
 	}
 	if err := asked.unapplied(info); err != nil {

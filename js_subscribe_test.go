@@ -152,6 +152,40 @@ func TestADurableKeepsItsPositionThroughADeploy(t *testing.T) {
 	}
 }
 
+func TestDeclaringAConsumerAgainReportsOnlyWhatChangesDelivery(t *testing.T) {
+	r := newStreamRig(t, "")
+	js := r.js()
+	declare := func(deliverTo, version string) {
+		must(js.AddConsumer("S", &hawser.ConsumerConfig{
+			Durable: "C", DeliverSubject: deliverTo, FilterSubjects: []string{"s.a", "s.b.*"}, Metadata: map[string]string{"version": version},
+		}))
+	}
+	declare(hawser.NewInbox(), "1")
+	declare(hawser.NewInbox(), "2")
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "P", AckPolicy: hawser.AckExplicitPolicy, FilterSubjects: []string{"s.a", "s.b.*"}}))
+	for _, subject := range []string{"s.>", "s.a", "s.b.c"} {
+		must(js.PullSubscribe(subject, "P"))
+	}
+
+	declare("elsewhere", "2")
+	must(js.PullSubscribe("s.other", "P"))
+	reports := r.Finish(t)
+	require.Len(t, reports, 2)
+	require.ErrorContains(t, reports[0].Err, "keeps its deliver subject")
+	require.ErrorContains(t, reports[1].Err, "keeps its filters")
+}
+
+func TestBindNeedsNoRightToAskAboutAPullConsumer(t *testing.T) {
+	r := newStreamRig(t, "", permissions(`publish: ["$JS.API.CONSUMER.MSG.NEXT.S.C", "$JS.ACK.>"]`))
+	must(must(r.witness.JetStream()).AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy}))
+	r.store("s.a", 0, 2, 0)
+	sub := must(r.js().PullSubscribe("", "", hawser.Bind("S", "C")))
+	require.Equal(t, span(0, 2), numbers(take(t, must(sub.FetchBatch(2)).Messages(), 2)))
+	require.Equal(t, hawser.ErrTimeout, errOf(sub.Fetch(1, hawser.MaxWait(quickBeat))))
+	require.ErrorIs(t, errOf(r.js().SubscribeSync("", hawser.Bind("S", "C"))), hawser.ErrPermissionViolation, "a push consumer's subject has to be looked up")
+	require.Empty(t, r.Finish(t))
+}
+
 func TestGoexitLeavesAMessageUnacknowledged(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.store("s.a", 0, 2, 0)

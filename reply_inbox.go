@@ -25,6 +25,11 @@ func (nc *Conn) NewInbox() string {
 	return NewInbox()
 }
 
+// isInbox reports whether either NewInbox may have made subject.
+func (nc *Conn) isInbox(subject string) bool {
+	return strings.HasPrefix(subject, InboxPrefix) || strings.HasPrefix(subject, nc.opts.InboxPrefix+".")
+}
+
 // NewRespInbox returns a unique subject under the inbox that requests share.
 func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
 

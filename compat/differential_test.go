@@ -102,7 +102,6 @@ var deliberate = map[string]claim{
 	"fetch whose link ends":        {"A fetch whose link ends", "<nil>", "server is disconnected"},
 	"list with a missing stream":   {"A list that was cut short", `deadline exceeded" "true"`, `["is " "false"]`},
 	"consumer of a missing stream": {"Consumer of a missing stream", "is nats: API error", "== nats: API error"},
-	"update of a pause":            {"An update with another `PauseUntil`", `"true" "false"`, `"false" "false"`},
 
 	"watcher in a drain":           {"Watchers in a drain", "the drain waits", "the drain ends"},
 	"info from a deleted bucket":   {"`GetInfo` on a deleted bucket", "no responders", "stream not found"},

@@ -1,7 +1,6 @@
 package jetstream_test
 
 import (
-	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -97,14 +96,12 @@ func TestPauseAndResumeConsumer(t *testing.T) {
 	require.Positive(t, paused.PauseRemaining)
 	require.True(t, must(c.Info(ctx)).Paused)
 
-	// An update cannot move the pause, but may repeat it.
+	// A declaration neither moves the pause nor brings it back, and does not fail.
 	require.NoError(t, errorOf(s.UpdateConsumer(ctx, must(c.Info(ctx)).Config)))
 	cfg.PauseUntil = new(until.Add(time.Hour))
-	err := errorOf(s.UpdateConsumer(ctx, cfg))
-	require.ErrorIs(t, err, errors.ErrUnsupported)
-	require.ErrorContains(t, err, "ignored PauseUntil")
-
+	require.True(t, until.Equal(*must(s.UpdateConsumer(ctx, cfg)).CachedInfo().Config.PauseUntil))
 	require.False(t, must(s.ResumeConsumer(ctx, "worker")).Paused)
+	require.False(t, must(s.CreateOrUpdateConsumer(ctx, cfg)).CachedInfo().Paused)
 	require.Equal(t, "a", string(pullOne(js.Conn(), `{"batch":1}`).Data))
 }
 

@@ -110,13 +110,15 @@ func TestKVMissStandsForAUserWhoMayNotAskTheLeader(t *testing.T) {
 		`authorization { users: [{user: u, password: p, permissions: {publish: {deny: "$JS.API.STREAM.MSG.GET.>"}}}] }`))
 	nc := testkit.Connect(t, server.URL(), hawser.UserInfo("u", "p"))
 	kv := must(must(jetstream.New(nc.Conn)).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b"}))
+	before := nc.Stats().OutMsgs
 	for range 3 {
 		require.Equal(t, jetstream.ErrKeyNotFound, errorOf(kv.Get(t.Context(), "k")))
 	}
+	require.EqualValues(t, 3+1, nc.Stats().OutMsgs-before, "the leader is asked only once")
 	require.NoError(t, kv.Delete(t.Context(), "k"))
 	require.NoError(t, kv.PurgeDeletes(t.Context(), jetstream.DeleteMarkersOlderThan(-1)))
 	require.Zero(t, must(kv.Status(t.Context())).Values())
-	require.Len(t, nc.Finish(t), 1)
+	require.Empty(t, nc.Finish(t))
 }
 
 func TestKVPartialMirrorOfAnotherDomainIsNotDirect(t *testing.T) {
@@ -161,4 +163,21 @@ func TestKVWritesDoNotReachANamesake(t *testing.T) {
 		require.Equal(t, fmt.Sprint(i), string(entry.Value()))
 		require.EqualValues(t, 3, entry.Revision())
 	}
+}
+
+func TestAMirrorTakesWritesOnceItIsPromoted(t *testing.T) {
+	js, server := start(t)
+	if !server.AtLeast("2.12") {
+		t.Skip("promoting a mirror needs server 2.12")
+	}
+	ctx := t.Context()
+	must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "origin"}))
+	mirror := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "copy", Mirror: &jetstream.StreamSource{Name: "origin"}}))
+	require.NoError(t, js.DeleteKeyValue(ctx, "origin"))
+	cfg := must(js.Stream(ctx, "KV_copy")).CachedInfo().Config
+	cfg.Mirror, cfg.MirrorDirect, cfg.Subjects = nil, false, []string{"$KV.origin.>"}
+	must(js.UpdateStream(ctx, cfg))
+
+	must(mirror.PutString(ctx, "key", "value"))
+	require.Equal(t, "value", string(must(mirror.Get(ctx, "key")).Value()))
 }

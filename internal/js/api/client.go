@@ -34,9 +34,10 @@ type Client struct {
 	// RefusalOf returns the error in the reply to a publish, or nil. It is bound once.
 	RefusalOf func(reply []byte) error
 
-	quiet   bool
-	backlog wait.Backlog // Conn.AwaitBacklog, bound once
-	level   *atomic.Pointer[knownLevel]
+	quiet      bool
+	unreported bool
+	backlog    wait.Backlog // Conn.AwaitBacklog, bound once
+	level      *atomic.Pointer[knownLevel]
 }
 
 // Dialect says which subjects create a consumer. Users' permissions depend on them.
@@ -60,13 +61,20 @@ func New(conn core.Conn, prefix string, errs *Errors) *Client {
 	}
 }
 
-// Quiet returns the client for an ordered subscription, which bounds its calls and
-// explains their failures itself. The ErrorHandler is spared its denials, and no
-// responder means no JetStream.
+// Unreported returns the client for requests that the program has not asked for, and
+// need not be allowed. A denial goes to the caller, and not to the ErrorHandler.
+func (c *Client) Unreported() *Client {
+	other := *c
+	other.unreported = true
+	return &other
+}
+
+// Quiet is Unreported for an ordered subscription, which bounds its calls and
+// explains their failures itself. No responder means no JetStream.
 func (c *Client) Quiet() *Client {
-	quiet := *c
-	quiet.quiet = true
-	return &quiet
+	other := c.Unreported()
+	other.quiet = true
+	return other
 }
 
 // With returns the client for one call that has a prefix or a timeout of its own.
@@ -131,7 +139,7 @@ func (c *Client) requestTo(ctx context.Context, subject string, body []byte) (co
 	if c.OnRequest != nil {
 		c.OnRequest(subject, body)
 	}
-	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, timeout, c.quiet)
+	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, timeout, c.unreported)
 	switch {
 	case err == nil && c.OnReply != nil:
 		c.OnReply(subject, reply)

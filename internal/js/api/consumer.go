@@ -25,6 +25,7 @@ type ConsumerSettings struct {
 	FilterSubject     string          `json:"filter_subject"`
 	FilterSubjects    []string        `json:"filter_subjects"`
 	InactiveThreshold time.Duration   `json:"inactive_threshold"`
+	Metadata          map[string]string
 
 	MaxWaiting         int           `json:"max_waiting"`
 	MaxRequestBatch    int           `json:"max_batch"`
@@ -226,7 +227,7 @@ func ResetConsumer[Reply any](ctx context.Context, c *Client, stream, name strin
 	// The consumer itself answers a reset, so a missing one would mean a timeout.
 	asking, cancel := c.BoundToHalf(ctx)
 	defer cancel()
-	if _, err := c.ConsumerInfo(asking, stream, name); c.Err.IsConsumerGone(err) {
+	if _, err := c.Unreported().ConsumerInfo(asking, stream, name); c.Err.IsConsumerGone(err) {
 		return nil, err
 	}
 	info, err := Call[ConsumerInfo](ctx, c, endpoint, struct {

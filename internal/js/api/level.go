@@ -70,7 +70,7 @@ func (c *Client) checkLevel(needs []Requirement, learn func() (level int, err er
 
 // askLevel asks the API, since the connected server need not be one that runs it.
 func (c *Client) askLevel(ctx context.Context) (int, error) {
-	info, err := AccountInfo[struct{ API struct{ Level int } }](ctx, c)
+	info, err := AccountInfo[struct{ API struct{ Level int } }](ctx, c.Unreported())
 	if err != nil {
 		return 0, err
 	}
@@ -147,12 +147,15 @@ func streamFeatures(asked, got *StreamSettings) []feature {
 func consumerFeatures(asked, got *ConsumerSettings) []feature {
 	// A pause that is over asks for nothing, so a config can be read and written back.
 	pauses := asked.PauseUntil != nil && time.Until(*asked.PauseUntil) > 0
+	// An existing consumer keeps what its operator has chosen, so the question is only
+	// whether its server knows of pauses. Each that does records its level.
+	knowsPauses := got.PauseUntil != nil || got.Metadata["_nats.level"] != ""
 	policySince := Release2_11
 	if asked.PriorityPolicy == "prioritized" {
 		policySince = Release2_12
 	}
 	return []feature{
-		{"PauseUntil", Release2_11, pauses, pauses && got.PauseUntil != nil && got.PauseUntil.Equal(*asked.PauseUntil)},
+		{"PauseUntil", Release2_11, pauses, knowsPauses},
 		{"PriorityPolicy", policySince, asked.PriorityPolicy != "", got.PriorityPolicy == asked.PriorityPolicy},
 		{"PinnedTTL", Release2_11, asked.PinnedTTL != 0, got.PinnedTTL != 0},
 		{"PriorityGroups", Release2_11, len(asked.PriorityGroups) > 0, len(got.PriorityGroups) > 0},

@@ -134,6 +134,13 @@ func (s *Stream) Info(ctx context.Context, request InfoRequest) (*StreamInfo, er
 	return info, err
 }
 
+// Refresh renews CachedInfo, if the server answers. The program need not be allowed to ask.
+func (s *Stream) Refresh(ctx context.Context) {
+	if info, err := s.Client.Unreported().StreamInfo(ctx, s.Name, InfoRequest{}); err == nil {
+		s.remember(*info)
+	}
+}
+
 // Seal makes the stream read-only, and keeps each setting that the server has.
 func (s *Stream) Seal(ctx context.Context) error {
 	info, err := s.Info(ctx, InfoRequest{})

@@ -47,7 +47,7 @@ func (s *Stream) GetValue(ctx context.Context, request GetRequest) (StoredMsg, e
 	if s.CachedInfo().Config.AllowDirect {
 		return s.getDirect(ctx, request)
 	}
-	m, err := s.getFromLeader(ctx, request)
+	m, err := s.Client.getFromLeader(ctx, s.Name, request)
 	if err != nil {
 		return StoredMsg{}, err
 	}
@@ -61,19 +61,19 @@ func pointerTo(m StoredMsg, err error) (*StoredMsg, error) {
 	return &m, nil
 }
 
-// GetFromLeader remembers a denial, which the ErrorHandler then hears only once.
+// GetFromLeader is for a caller that may be allowed only direct gets. It remembers a denial.
 func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*StoredMsg, error) {
 	if s.leaderDenied.Load() {
 		return nil, core.ErrPermissionViolation
 	}
-	msg, err := s.getFromLeader(ctx, request)
+	msg, err := s.Client.Unreported().getFromLeader(ctx, s.Name, request)
 	if errors.Is(err, core.ErrPermissionViolation) {
 		s.leaderDenied.Store(true)
 	}
 	return msg, err
 }
 
-func (s *Stream) getFromLeader(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRequest) (*StoredMsg, error) {
 	type stored struct {
 		Subject  string    `json:"subject"`
 		Sequence uint64    `json:"seq"`
@@ -83,13 +83,13 @@ func (s *Stream) getFromLeader(ctx context.Context, request GetRequest) (*Stored
 	}
 	reply, err := Call[struct {
 		Message stored `json:"message"`
-	}](ctx, s.Client, EndpointMsgGet+s.Name, request)
+	}](ctx, c, EndpointMsgGet+stream, request)
 	if err != nil {
-		return nil, Bare(err, s.Client.Err.MsgNotFound)
+		return nil, Bare(err, c.Err.MsgNotFound)
 	}
 	m := reply.Message
 	if m.Sequence == 0 {
-		return nil, s.Client.Err.InvalidJetStreamResponse
+		return nil, c.Err.InvalidJetStreamResponse
 	}
 	msg := &StoredMsg{Subject: m.Subject, Sequence: m.Sequence, Data: m.Data, Time: m.Time}
 	if len(m.Header) > 0 {

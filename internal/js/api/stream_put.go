@@ -65,7 +65,7 @@ func (c *Client) PutStream(ctx context.Context, action Action, config []byte) (*
 	case Update:
 		return c.putStream(ctx, streamUpdate, &cfg)
 	case CreateOrUpdate:
-		return c.createOrUpdateStream(ctx, cfg)
+		return c.Unreported().createOrUpdateStream(ctx, cfg) // an update needs no right to look or to create
 	}
 	info, err := c.putStream(ctx, streamCreate, &cfg)
 	if err == c.Err.StreamNameAlreadyInUse && !bytes.Equal(cfg.config, config) {

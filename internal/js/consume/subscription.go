@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"math"
 	"sync/atomic"
 	"time"
@@ -61,6 +62,9 @@ func (a *attachment) find(ctx context.Context, js *Client, target Target, pull b
 		return false, nil
 	case pull && target.Bound && js.Err.IsUnavailable(err) && ctx.Err() == nil:
 		return true, nil // each fetch asks anew
+	case pull && target.Bound && errors.Is(err, core.ErrPermissionViolation):
+		a.target.SkipLookup = true // a worker may be allowed only to pull
+		return true, nil
 	default:
 		return true, err
 	}
@@ -70,7 +74,7 @@ func (a *attachment) find(ctx context.Context, js *Client, target Target, pull b
 func isAssumed(info *api.ConsumerInfo) bool { return info.Created.IsZero() }
 
 func (a *attachment) lookUp(ctx context.Context, name string) error {
-	info, err := a.js.ConsumerInfo(ctx, a.target.Stream, name)
+	info, err := a.js.Unreported().ConsumerInfo(ctx, a.target.Stream, name)
 	if err != nil {
 		return err
 	}

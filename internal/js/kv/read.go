@@ -123,7 +123,7 @@ func (b *Bucket) mayHaveMirror(ctx context.Context) bool {
 	}
 	asking, cancel := b.js.BoundToHalf(ctx)
 	defer cancel()
-	_, _ = b.Stream.Info(asking, api.InfoRequest{}) // without an answer, the last one holds
+	b.Stream.Refresh(asking)
 	found := len(b.Stream.CachedInfo().Alternates) > 0
 	b.mirrorCheck.Store(&mirrorCheck{time.Now(), found})
 	return found

@@ -102,7 +102,7 @@ func (b *Bucket) write(ctx context.Context, key string, m publish.Message) (uint
 	switch {
 	case err != nil:
 		return 0, err
-	case ack.Stream != b.origin:
+	case ack.Stream != b.origin && ack.Stream != b.Stream.Name: // a mirror may have been promoted
 		return 0, fmt.Errorf("%w: stream %q took the write to %s, not %q", b.js.Err.InvalidJSAck, ack.Stream, m.Subject, b.origin)
 	}
 	return ack.Sequence, nil
@@ -127,7 +127,7 @@ func (b *Bucket) checkEntryTTL(ctx context.Context, ttl time.Duration) error {
 	// The bucket may have been updated since it was opened.
 	ctx, cancel := b.js.BoundToHalf(ctx)
 	defer cancel()
-	if info, err := b.js.StreamInfo(ctx, b.origin, api.InfoRequest{}); err == nil {
+	if info, err := b.js.Unreported().StreamInfo(ctx, b.origin, api.InfoRequest{}); err == nil {
 		cfg = &info.Config
 	}
 	if !raisesTTL(cfg, ttl) {

@@ -117,7 +117,7 @@ func (s *Store) chunkSubject(info *Info) (string, error) {
 // streamInfo reports on the bucket's stream, and on the subjects that filter matches.
 func (s *Store) streamInfo(ctx context.Context, filter string) (*api.StreamInfo, error) {
 	return step(ctx, s.js, func(ctx context.Context) (*api.StreamInfo, error) {
-		return s.js.StreamInfo(ctx, s.Stream.Name, api.InfoRequest{SubjectsFilter: filter})
+		return s.js.Unreported().StreamInfo(ctx, s.Stream.Name, api.InfoRequest{SubjectsFilter: filter})
 	})
 }
 

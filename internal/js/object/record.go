@@ -78,7 +78,7 @@ func (s *Store) record(ctx context.Context, name string) (record, error) {
 	msg, err := step(ctx, s.js, func(ctx context.Context) (*api.StoredMsg, error) {
 		request := api.GetRequest{LastFor: s.infoSubject(name)}
 		msg, err := s.Stream.GetFromLeader(ctx, request)
-		if errors.Is(err, core.ErrPermissionViolation) {
+		if errors.Is(err, core.ErrPermissionViolation) || err == core.ErrNoResponders { // denied, or not imported
 			return s.Stream.Get(ctx, request)
 		}
 		return msg, err

@@ -241,6 +241,9 @@ func (u *upload) checkOrder(ack *publish.Ack) error {
 // checkCount finds what acks do not show: a chunk that was resent on a new link,
 // one that a purge or the bucket's TTL has removed since, and whose refusal it was.
 func (u *upload) checkCount(ctx context.Context) error {
+	if u.route.infoDenied && !u.resent && u.refusal == nil {
+		return nil // it may not count, and the acks show nothing amiss
+	}
 	sent := uint64(u.info.Chunks)
 	var held uint64
 	for grown := true; grown && held < sent; {

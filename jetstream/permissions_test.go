@@ -1,0 +1,56 @@
+package jetstream_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
+)
+
+func TestDeniedRequestsOfTheLibrarysOwnAreNotReported(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Config(`authorization { users: [{user: u, password: p,
+		permissions: {publish: {deny: ["$JS.API.INFO", "$JS.API.STREAM.INFO.>", "$JS.API.STREAM.MSG.GET.>", "$JS.API.CONSUMER.INFO.>"]}}}] }`))
+	ctx, nc := testkit.Context(t), testkit.Connect(t, server.URL(), hawser.UserInfo("u", "p"))
+	js := must(jetstream.New(nc.Conn))
+
+	cfg := orders()
+	cfg.AllowMsgTTL = server.AtLeast("2.11")
+	s := must(js.CreateOrUpdateStream(ctx, cfg))
+	if cfg.AllowMsgTTL {
+		must(js.Publish(ctx, "orders.a", nil, jetstream.WithMsgTTL(time.Hour)))
+	}
+	if server.AtLeast("2.14") {
+		must(s.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C"}))
+		must(s.ResetConsumer(ctx, "C"))
+	}
+
+	kv := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"}))
+	require.Equal(t, jetstream.ErrKeyNotFound, failure(kv.Get(ctx, "none")))
+	store := must(js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "o"}))
+	must(store.PutString(ctx, "name", "data"))
+	must(store.GetInfo(ctx, "name"))
+
+	require.Empty(t, nc.Finish(t))
+	require.NoError(t, nc.LastError())
+}
+
+func TestAnObjectsInfoIsReadWhereOnlyDirectGetsAreImported(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Config(`accounts {
+		OWNER: {jetstream: enabled, users: [{user: owner, password: p}], exports: [{service: "$JS.API.>"}]}
+		READER: {users: [{user: reader, password: p}], imports: [
+			{service: {account: OWNER, subject: "$JS.API.STREAM.INFO.OBJ_o"}, to: "far.STREAM.INFO.OBJ_o"}
+			{service: {account: OWNER, subject: "$JS.API.DIRECT.GET.OBJ_o.>"}, to: "far.DIRECT.GET.OBJ_o.>"}]}}`))
+	ctx := testkit.Context(t)
+	owner := must(jetstream.New(testkit.Connect(t, server.URL(), hawser.UserInfo("owner", "p")).Conn))
+	must(must(owner.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "o"})).PutString(ctx, "name", "data"))
+
+	reader := must(jetstream.NewWithAPIPrefix(testkit.Connect(t, server.URL(), hawser.UserInfo("reader", "p")).Conn, "far"))
+	require.EqualValues(t, 4, must(must(reader.ObjectStore(ctx, "o")).GetInfo(ctx, "name")).Size)
+}
