@@ -7,8 +7,9 @@ import "sync/atomic"
 // Module natsgo turns it on for its connections. It changes two things.
 //
 // What names no lost message is logged with log/slog, and the handler is not called: a
-// lost link, a failed attempt to connect, an unreadable certificate in a bundle, and an
-// error that a JetStream consumer recovers from by itself.
+// lost link, a failed attempt to connect, an unreadable certificate in a bundle, an
+// existing consumer that keeps other settings, and an error that a JetStream consumer
+// recovers from by itself.
 //
 // The subscription is nil only where it is in nats.go: for refused or expired
 // credentials, a permissions violation, [ErrMaxSubscriptionsExceeded] and

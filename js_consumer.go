@@ -26,7 +26,7 @@ func (js *jsContext) AddConsumer(stream string, cfg *ConsumerConfig, opts ...JSO
 			asked.DeliverSubject = "" // it stands for any subject, and is new at each start
 		}
 		if err := asked.unapplied(info); err != nil {
-			js.nc.report(nil, err)
+			js.nc.reportAdvisory(err)
 		}
 		return info, nil
 	}

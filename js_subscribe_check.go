@@ -103,7 +103,7 @@ func (o *subOpts) checkExisting(s *Subscription, info *ConsumerInfo) error {
 		asked.FilterSubject = ""
 	}
 	if err := asked.unapplied(info); err != nil {
-		s.nc.report(nil, err)
+		s.nc.reportAdvisory(err)
 	}
 	return nil
 }

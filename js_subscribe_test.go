@@ -175,6 +175,19 @@ func TestDeclaringAConsumerAgainReportsOnlyWhatChangesDelivery(t *testing.T) {
 	require.ErrorContains(t, reports[1].Err, "keeps its filters")
 }
 
+func TestCompatibleErrorsOnlyLogTheSettingsThatAConsumerKeeps(t *testing.T) {
+	logged := captureLog(t)
+	nc := connect(t, hawsertest.NewServer(t, hawsertest.JetStream()).URL(), hawser.CompatibleErrors(true))
+	js := must(nc.JetStream(hawser.MaxWait(patience)))
+	must(js.AddStream(&hawser.StreamConfig{Name: "S", Subjects: []string{"s"}}))
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy}))
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy, HeadersOnly: true}))
+	must(js.PullSubscribe("s", "C", hawser.MaxRequestBatch(2)))
+	require.Empty(t, nc.Finish(t))
+	require.Contains(t, logged.text(), "keeps its headers only")
+	require.Contains(t, logged.text(), "keeps its max request batch")
+}
+
 func TestBindNeedsNoRightToAskAboutAPullConsumer(t *testing.T) {
 	r := newStreamRig(t, "", permissions(`publish: ["$JS.API.CONSUMER.MSG.NEXT.S.C", "$JS.ACK.>"]`))
 	must(must(r.witness.JetStream()).AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", AckPolicy: hawser.AckExplicitPolicy}))
