@@ -3,6 +3,7 @@ package hawser
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 
@@ -294,6 +295,16 @@ func (q *coreQueue) PushCallbackLocked(f func()) {
 			f()
 		}
 	})
+}
+
+func (q *coreQueue) RepliesLocked() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for m := q.s.pending.head; m != nil; m = m.next {
+			if m.callback == nil && !yield(m.Reply) {
+				return
+			}
+		}
+	}
 }
 
 func (q *coreQueue) BacklogLocked() core.Backlog {

@@ -60,7 +60,11 @@ func (b *bench) restart() {
 }
 
 func (b *bench) info() *jetstream.ConsumerInfo {
-	return must(b.admin.Consumer(b.ctx, "ORDERS", "C")).CachedInfo()
+	c, err := b.admin.Consumer(b.ctx, "ORDERS", "C")
+	if err == jetstream.ErrNotPullConsumer {
+		return must(b.admin.PushConsumer(b.ctx, "ORDERS", "C")).CachedInfo()
+	}
+	return must(c, err).CachedInfo()
 }
 
 func (b *bench) awaitWaiting(n int) {

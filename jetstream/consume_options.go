@@ -49,8 +49,11 @@ func positive[N ~int | ~int64](field *N, v N, name string) error {
 }
 
 // PullMaxMessages bounds the messages that are buffered, asked for or being
-// handled; 500 by default. Their AckWait runs while they wait, so a slow handler
-// needs a small number. With 1, nothing is fetched ahead. It excludes [PullMaxBytes].
+// handled. With 1, nothing is fetched ahead. It excludes [PullMaxBytes].
+//
+// Without a size or a threshold, the bound follows the handler's rate and the time
+// that a pull takes, from 1 up to [DefaultMaxMessages]. For a consumer without acks,
+// or with priority groups, it is always DefaultMaxMessages.
 type PullMaxMessages int
 
 func (n PullMaxMessages) configureMessages(o *consumeOpts) error { return n.configureConsume(o) }

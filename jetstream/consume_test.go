@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,11 +40,11 @@ func TestConsumeKeepsEachKindOfBound(t *testing.T) {
 		opts []jetstream.PullConsumeOpt
 		most pullBody
 	}{
-		"default":   {most: pullBody{500, 1 << 20, 30 * time.Second}},
+		"no acks":   {cfg: jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy}, most: pullBody{500, 1 << 20, 30 * time.Second}},
 		"messages":  {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxMessages(7), jetstream.PullThresholdMessages(6), jetstream.PullExpiry(time.Second)}, most: pullBody{7, 1 << 20, time.Second}},
 		"bytes":     {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxBytes(2500), jetstream.PullThresholdBytes(2400)}, most: pullBody{1_000_000, 2500, 30 * time.Second}},
 		"both":      {opts: []jetstream.PullConsumeOpt{jetstream.PullMaxMessagesWithBytesLimit(50, 5000)}, most: pullBody{50, 5000, 30 * time.Second}},
-		"its batch": {cfg: jetstream.ConsumerConfig{MaxRequestBatch: 9, MaxRequestExpires: 300 * time.Millisecond, MaxWaiting: 1}, most: pullBody{9, 1 << 20, 300 * time.Millisecond}},
+		"its batch": {jetstream.ConsumerConfig{MaxRequestBatch: 9, MaxRequestExpires: 300 * time.Millisecond, MaxWaiting: 1}, []jetstream.PullConsumeOpt{jetstream.PullMaxMessages(500)}, pullBody{9, 1 << 20, 300 * time.Millisecond}},
 		"its bytes": {jetstream.ConsumerConfig{MaxRequestMaxBytes: 3000}, []jetstream.PullConsumeOpt{jetstream.PullMaxBytes(100_000)}, pullBody{1_000_000, 3000, 30 * time.Second}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -79,7 +80,7 @@ func TestFetchSpansSeveralRequestsWhereTheConsumerDemands(t *testing.T) {
 func TestConsumeRenewsItsRequestAndLearnsNewLimits(t *testing.T) {
 	b := newBench(t)
 	c, pulls := b.consumer(jetstream.ConsumerConfig{}), b.pulls()
-	got := consume(t, c, jetstream.PullExpiry(time.Second))
+	got := consume(t, c, jetstream.PullExpiry(time.Second), jetstream.PullMaxMessages(500))
 	pulls.Await(t, 2)
 	must(b.admin.UpdateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "C", MaxRequestBatch: 5}))
 	require.ErrorContains(t, got.errs.Await(t, 1)[0], "MaxRequestBatch")
@@ -144,11 +145,12 @@ func TestLostPullIsNoticedByItsHeartbeats(t *testing.T) {
 	require.ErrorContains(t, b.AwaitError(t, jetstream.ErrNoHeartbeat).Err, `consumer "C" of stream "ORDERS"`)
 }
 
-func TestConsumerThatIsGoneEndsConsumingWithTheCause(t *testing.T) {
+func TestConsumerThatIsDeletedUnderAPullEndsConsumingWithTheCause(t *testing.T) {
 	b := newBench(t)
 	c := b.consumer(jetstream.ConsumerConfig{})
 	handled, unhandled, it := consume(t, c), must(c.Consume(func(jetstream.Msg) {})), must(c.Messages())
-	b.awaitWaiting(2)
+	require.Equal(t, hawser.ErrTimeout, failure(it.Next(jetstream.NextMaxWait(1))))
+	b.awaitWaiting(3)
 	require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", "C"))
 	testkit.Receive(t, handled.Closed())
 	testkit.Receive(t, unhandled.Closed())
@@ -156,6 +158,45 @@ func TestConsumerThatIsGoneEndsConsumingWithTheCause(t *testing.T) {
 	b.AwaitError(t, jetstream.ErrConsumerDeleted)
 	require.Equal(t, jetstream.ErrConsumerDeleted, failure(it.Next()))
 	require.Equal(t, jetstream.ErrMsgIteratorClosed, failure(it.Next()))
+}
+
+func TestConsumeWaitsForAMissingDurableWithoutAReconnect(t *testing.T) {
+	for name, start := range map[string]func(*bench, *tally) (_ jetstream.ConsumeContext, declare func()){
+		"pull": func(b *bench, got *tally) (jetstream.ConsumeContext, func()) {
+			c := b.consumer(jetstream.ConsumerConfig{})
+			require.NoError(b.t, b.admin.DeleteConsumer(b.ctx, "ORDERS", "C"))
+			return must(c.Consume(got.handle, got.onError(), quickBeat)), func() { b.consumer(jetstream.ConsumerConfig{}) }
+		},
+		"push": func(b *bench, got *tally) (jetstream.ConsumeContext, func()) {
+			cfg := jetstream.ConsumerConfig{IdleHeartbeat: 200 * time.Millisecond}
+			cc := must(b.push(cfg).Consume(got.handle, got.onError()))
+			require.NoError(b.t, b.admin.DeleteConsumer(b.ctx, "ORDERS", "C"))
+			return cc, func() { b.push(cfg) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, got := newBench(t), new(tally)
+			cc, declare := start(b, got)
+			defer cc.Stop()
+			got.errs.Until(t, func(all []error) bool { return slices.Contains(all, error(jetstream.ErrConsumerNotFound)) })
+			declare()
+			b.store(7, 8, 0)
+			got.expect(t, []int{7})
+		})
+	}
+}
+
+func TestConsumeEndsWhenADurableStaysMissing(t *testing.T) {
+	b := newBench(t)
+	pull := must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "P"}))
+	push := b.push(jetstream.ConsumerConfig{IdleHeartbeat: 200 * time.Millisecond})
+	require.NoError(t, b.admin.DeleteStream(b.ctx, "ORDERS"))
+	pushed := new(tally)
+	pushed.ConsumeContext = must(push.Consume(pushed.handle, pushed.onError()))
+	for _, got := range []*tally{consume(t, pull, quickBeat), pushed} {
+		testkit.Receive(t, got.Closed())
+		require.Equal(t, []error{jetstream.ErrConsumerNotFound, jetstream.ErrConsumerDeleted}, got.errs.All())
+	}
 }
 
 func TestConsumeWaitsForADurableThatIsMissingAfterAReconnect(t *testing.T) {
@@ -199,7 +240,7 @@ func TestConsumerThatExpiresUnderASlowHandlerEndsConsuming(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 2, 0)
 	got, expired := new(tally), make(chan struct{})
-	cc := must(b.consumer(jetstream.ConsumerConfig{InactiveThreshold: 300 * time.Millisecond, AckPolicy: jetstream.AckNonePolicy}).
+	cc := must(must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{InactiveThreshold: 300 * time.Millisecond, AckPolicy: jetstream.AckNonePolicy})).
 		Consume(func(jetstream.Msg) { <-expired }, jetstream.PullMaxMessages(1), got.onError()))
 	b.awaitConsumers(0)
 	close(expired)

@@ -80,7 +80,7 @@ func TestShutdownWaitsForViewsAndTheirAcks(t *testing.T) {
 		<-gate
 		got.Add(numberInView(v))
 		assert.NoError(t, v.Ack())
-	}))
+	}, jetstream.PullMaxMessages(50)))
 	testkit.Eventually(t, "all are delivered", func() bool { return b.info().NumAckPending == 50 })
 	done := make(chan error)
 	go func() { done <- b.Shutdown(b.ctx) }()

@@ -14,7 +14,8 @@ import (
 // keeps its requests within the limits in the consumer's configuration.
 type Consumer interface {
 	// Fetch asks for up to batch messages, and at most a million. It returns at
-	// once, and the batch fills until it is full or FetchMaxWait has passed.
+	// once, and the batch fills until it is full or FetchMaxWait has passed. What
+	// arrives after a fetch was cut short goes to the next call on this handle.
 	Fetch(batch int, opts ...FetchOpt) (MessageBatch, error)
 	// FetchBytes is Fetch for up to maxBytes. If the first message is larger,
 	// the batch ends with ErrMaxBytesExceeded.
@@ -24,8 +25,12 @@ type Consumer interface {
 	// Consume calls handler with each message until it is stopped. It resumes
 	// after a reconnect or a change of leader, reports whatever interrupts it
 	// (see ConsumeErrHandler), and ends by itself only if the consumer is gone,
-	// its requests are refused as invalid, or the connection closes. After a
-	// reconnect, a missing durable has 30 seconds to be declared again.
+	// its requests are refused as invalid, or the connection closes. A durable
+	// that is found missing has 30 seconds to be declared again.
+	//
+	// By default it fetches ahead only what the handler will soon reach; see
+	// [PullMaxMessages]. The AckWait of buffered messages is extended while the
+	// handler makes progress. That of the message in the handler is not.
 	Consume(handler MessageHandler, opts ...PullConsumeOpt) (ConsumeContext, error)
 	// Messages is Consume as an iterator.
 	Messages(opts ...PullMessagesOpt) (MessagesContext, error)
@@ -54,8 +59,8 @@ type PushConsumer interface {
 
 // ConsumeContext controls one call of Consume. Its methods do not block.
 type ConsumeContext interface {
-	// Stop ends consuming and discards the buffered messages, which the server
-	// delivers again after their AckWait.
+	// Stop ends consuming and hands the buffered messages back to the server. That
+	// counts toward MaxDeliver, and any that will not come again are reported.
 	Stop()
 	// Drain ends consuming after the messages that are buffered or on their way.
 	Drain()
@@ -91,8 +96,8 @@ type MessagesContext interface {
 	// again. If the consumer is gone, it says so once. From then on, and after
 	// Stop or Drain, its error matches ErrMsgIteratorClosed.
 	Next(opts ...NextOpt) (Msg, error)
-	// Stop ends the iteration and discards the buffered messages, which the
-	// server delivers again after their AckWait.
+	// Stop ends the iteration and hands the buffered messages back, as
+	// [ConsumeContext.Stop] does.
 	Stop()
 	// Drain ends the iteration after the messages that are buffered or on their way.
 	Drain()

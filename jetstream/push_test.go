@@ -20,7 +20,8 @@ func (b *bench) push(cfg jetstream.ConsumerConfig) jetstream.PushConsumer {
 
 func TestPushConsumerResumesAndEndsWhenDeleted(t *testing.T) {
 	b := newBench(t)
-	c, got := b.push(jetstream.ConsumerConfig{IdleHeartbeat: 200 * time.Millisecond}), new(tally)
+	ephemeral := jetstream.ConsumerConfig{Name: "C", DeliverSubject: "deliver", IdleHeartbeat: 200 * time.Millisecond, InactiveThreshold: time.Hour}
+	c, got := must(b.js.CreatePushConsumer(b.ctx, "ORDERS", ephemeral)), new(tally)
 	cc := must(c.Consume(got.handle, got.onError()))
 	require.Equal(t, jetstream.ErrConsumerAlreadyConsuming, failure(c.Consume(got.handle)))
 	b.store(0, 10, 0)

@@ -101,6 +101,27 @@ func TestPullGoesOnAfterAWindowThatIsFilledExactly(t *testing.T) {
 	require.Empty(t, got.errs.All())
 }
 
+// A server does not charge the pin that it adds to a message, with or without other headers.
+func TestPinnedFetchAsksForNoMoreThanItsBatch(t *testing.T) {
+	for name, header := range map[string]hawser.Header{"bare": nil, "headers": {"A": {"b"}}} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			c := b.grouped("C", jetstream.PriorityPolicyPinned)
+			for i := range 9 {
+				must(b.admin.PublishMsg(b.ctx, &hawser.Msg{Subject: "orders.a", Header: header, Data: fmt.Append(nil, i)}))
+			}
+			m := must(must(b.js.CreateConsumer(b.ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "D"})).Next())
+			cfg := c.CachedInfo().Config
+			cfg.MaxRequestMaxBytes = 4 * (&hawser.Msg{Subject: m.Subject(), Reply: m.Reply(), Header: m.Headers(), Data: m.Data()}).Size()
+			c = must(b.js.UpdateConsumer(b.ctx, "ORDERS", cfg))
+			pulls := b.pulls()
+			require.Equal(t, upTo(0, 6), must(fetched(c.Fetch(6, jetstream.FetchPriorityGroup("A")))))
+			require.Len(t, pulls.All(), 2)
+			require.Equal(t, 2, decodePull(pulls.All()[1]).Batch)
+		})
+	}
+}
+
 // A server drops the last message of a subject if that does not fit a request's max_bytes.
 func TestByteLimitsLoseNoLastMessagePerSubject(t *testing.T) {
 	const n = 20

@@ -29,7 +29,7 @@ import (
 // an outage as [Consumer.Consume] does, and then a message may come twice.
 //
 // Closed and [hawser.Conn.Shutdown] wait for the handlers and their acks. Stop
-// leaves the messages whose handler has not begun to come again after AckWait.
+// hands back the messages whose handler has not begun.
 // The context of h ends when the connection closes, as at Shutdown's deadline.
 //
 // The consumer must come from this package and have [AckExplicitPolicy]: with
@@ -157,6 +157,7 @@ func notingContext(h hawser.HandlerFunc) hawser.HandlerFunc {
 func (w *worker) run(j job) {
 	defer j.Release()
 	if j.Stopped().Err() != nil {
+		j.HandBack()
 		return
 	}
 	ctx, after := w.handler.Context, w.handler.Context

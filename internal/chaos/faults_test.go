@@ -11,13 +11,11 @@ import (
 	"github.com/hawser/hawser/hawsertest"
 )
 
-// A fault undoes itself before it returns.
-type fault struct {
+// Each fault undoes itself before it returns.
+var faults = []struct {
 	name   string
 	inject func(*round)
-}
-
-var faults = []fault{
+}{
 	{"kill", func(r *round) { r.interrupt((*hawsertest.Server).Kill, restart, 4*time.Second) }},
 	{"stop", func(r *round) { r.interrupt((*hawsertest.Server).Stop, restart, 2*time.Second) }},
 	{"freeze", func(r *round) { r.interrupt((*hawsertest.Server).Freeze, (*hawsertest.Server).Thaw, 8*time.Second) }},
@@ -29,7 +27,7 @@ var faults = []fault{
 	{"link cuts", (*round).cutLinks},
 	{"slow links", (*round).slowLinks},
 	{"services start", (*round).redeclare},
-	{"a service is shut down under load", func(r *round) { r.deploy(12) }},
+	{"a service is shut down under load", (*round).deploy},
 }
 
 func restart(s *hawsertest.Server) error { return s.Restart() }
@@ -40,8 +38,7 @@ func (r *round) must(err error) {
 }
 
 // awaitCluster returns false if a server stays unhealthy, as older ones now and then
-// do. Another fault could then lose data, so the round goes on to its checks, and
-// a new cluster gets the faults that are left.
+// do. Another fault could then lose data, so the round goes on to its checks.
 func (r *round) awaitCluster() (whole bool) {
 	if r.unhealthy == nil {
 		r.unhealthy = r.cluster.WaitReady()

@@ -5,6 +5,7 @@ package core
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 
@@ -185,6 +186,8 @@ type Queue interface {
 	PushCallbackLocked(f func())
 	WakeLocked()
 	BacklogLocked() Backlog
+	// RepliesLocked yields the reply subjects of the messages that wait, oldest first.
+	RepliesLocked() iter.Seq[string]
 }
 
 // Source fills a Queue, which calls it under its lock.

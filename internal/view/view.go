@@ -4,6 +4,7 @@ package view
 
 import (
 	"encoding/binary"
+	"iter"
 	"sync"
 
 	"github.com/hawser/hawser/internal/core"
@@ -140,20 +141,43 @@ func (q *Queue) Pop() (m *Msg, found bool) {
 	if q.head == nil {
 		return nil, false
 	}
-	record := q.head.buf[q.read:]
-	if binary.LittleEndian.Uint32(record) == markLength {
-		q.read += recordHead
+	size, isMark := q.current.decode(q.head.buf[q.read:])
+	q.read += size
+	if isMark {
 		return nil, true
+	}
+	return &q.current, true
+}
+
+// decode makes m a view of the first record, unless that is a mark.
+func (m *Msg) decode(record []byte) (size int, isMark bool) {
+	if binary.LittleEndian.Uint32(record) == markLength {
+		return recordHead, true
 	}
 	subject := recordHead + int(binary.LittleEndian.Uint32(record))
 	reply := subject + int(binary.LittleEndian.Uint32(record[4:]))
 	header := reply + int(binary.LittleEndian.Uint32(record[8:]))
 	end := header + int(binary.LittleEndian.Uint32(record[12:]))
-	q.read += end
-	m = &q.current
-	m.subject, m.reply, m.header, m.data = record[recordHead:subject:subject], record[subject:reply:reply], record[reply:header:header], record[header:end:end]
+	m.subject, m.reply = record[recordHead:subject:subject], record[subject:reply:reply]
+	m.header, m.data = record[reply:header:header], record[header:end:end]
 	m.settled = false
-	return m, true
+	return end, false
+}
+
+// Replies yields the reply subjects of the messages that Pop has yet to return.
+func (q *Queue) Replies() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		var m Msg
+		for c, at := q.head, q.read; c != nil; c, at = c.next, 0 {
+			for at < len(c.buf) {
+				size, isMark := m.decode(c.buf[at:])
+				at += size
+				if !isMark && !yield(string(m.reply)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Sizes returns the bytes of header and data, and the Footprint.

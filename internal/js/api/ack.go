@@ -59,6 +59,13 @@ func ParseAck(reply string) (a Ack, ok bool) {
 	return a, true
 }
 
+// Prefix returns the part of reply, which a was parsed from, that comes before the numbers.
+func (a *Ack) Prefix(reply string) string {
+	names := "." + a.Stream + "." + a.Consumer + "."
+	before, _, _ := strings.Cut(reply, names+strconv.FormatUint(a.Deliveries, 10)+".")
+	return before + names
+}
+
 // cutNumber parses the first token of s. It runs five times per message, and
 // is several times as fast as strconv.
 func cutNumber(s string) (n uint64, rest string, ok bool) {

@@ -1,11 +1,14 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
@@ -17,7 +20,10 @@ import (
 // Amount is a number of messages and their bytes.
 type Amount struct{ Msgs, Bytes int }
 
-func (a *Amount) add(m *Msg) { a.Msgs, a.Bytes = a.Msgs+1, a.Bytes+int(m.size) }
+func (a Amount) plus(b Amount) Amount  { return Amount{a.Msgs + b.Msgs, a.Bytes + b.Bytes} }
+func (a Amount) minus(b Amount) Amount { return Amount{a.Msgs - b.Msgs, a.Bytes - b.Bytes} }
+
+func (m *Msg) amount() Amount { return Amount{1, int(m.size)} }
 
 // A source brings a Buffer its messages.
 type source interface {
@@ -25,6 +31,8 @@ type source interface {
 	advanceLocked()
 	// unsubscribeLocked lets what is on its way arrive, unless discard is set.
 	unsubscribeLocked(discard bool)
+	// handBackLocked follows a discard, with the ack subjects of what was not handed over.
+	handBackLocked(replies []string)
 }
 
 // A reader is the application's end of a Buffer: a Handler, an Iterator, a Batch or a fetcher.
@@ -58,9 +66,11 @@ type Buffer struct {
 
 	awaitsAcks bool        // an Iterator whose messages need acks
 	views      *view.Queue // if set, it takes the place of queue; its content is guarded by mu
+	prefetch   *prefetch   // if set, it sizes the buffer; likewise
 
 	mu       sync.Mutex
 	source   source
+	extender extender
 	onStop   func()       // called under mu
 	onEnd    func([]*Msg) // likewise, with what was not handed over
 	slab     slab.Slab[Msg]
@@ -88,6 +98,9 @@ func (b *Buffer) init(parent context.Context, js *Client, consumer Consumer, r r
 	b.js, b.consumer, b.reader, b.done, b.quota = js, consumer, r, make(chan struct{}), math.MaxInt
 	b.stopCtx, b.cancel = context.WithCancel(parent)
 	b.drainCtx, b.drain = context.WithCancel(b.stopCtx)
+	if b.capacity == 0 {
+		b.extender.init(js.Conn, consumer, (*bufferBacklog)(b))
+	}
 }
 
 // start calls prepare, and then runs the fetch loop that it returns, whose error is
@@ -144,7 +157,7 @@ func (b *Buffer) reportEnd(error) {}
 // Closed returns a channel that is closed when the last handler has returned.
 func (b *Buffer) Closed() <-chan struct{} { return b.done }
 
-// Stop discards the buffered messages.
+// Stop hands the buffered messages back.
 func (b *Buffer) Stop() { b.stop(nil) }
 
 func (b *Buffer) stop(reason error) {
@@ -159,6 +172,9 @@ func (b *Buffer) stop(reason error) {
 	b.cancel()
 	if b.source != nil {
 		b.source.unsubscribeLocked(true)
+		unread := b.extender.stopLocked()
+		b.reportLoss(unread)
+		b.source.handBackLocked(unread)
 	}
 	if b.onStop != nil {
 		b.onStop()
@@ -217,12 +233,61 @@ func (b *Buffer) newMsgLocked(raw *core.Msg) (m *Msg) {
 	return m
 }
 
-// addLocked takes a message from the source, which wakes the reader after the last.
+// hasRoomLocked is false for more than a pull has asked for, which an earlier request may bring.
+func (b *Buffer) hasRoomLocked() bool {
+	return b.quota > 0 && b.held.Msgs < cmp.Or(b.capacity, 2*MaxBatch)
+}
+
+// addLocked takes a message from the source, which calls arrivedLocked after the last.
 func (b *Buffer) addLocked(m *Msg) {
-	b.held.add(m)
+	b.held = b.held.plus(m.amount())
 	b.reader.putLocked(m)
 	if b.quota--; b.quota == 0 {
 		b.drain()
+	}
+}
+
+func (b *Buffer) arrivedLocked() {
+	if !b.isEmptyLocked() {
+		b.extender.startLocked()
+	}
+	b.reader.wakeLocked()
+}
+
+// handBack has messages that no handler has had delivered again, and reports those that cannot be.
+func (b *Buffer) handBack(replies []string) {
+	if len(replies) > 0 && b.consumer.CachedInfo().Config.AckPolicy != "none" {
+		b.reportLoss(replies)
+		handBack(b.js.Conn, replies)
+	}
+}
+
+func (b *Buffer) reportLoss(replies []string) {
+	if err := lossOf(&b.consumer.CachedInfo().Config, replies); err != nil {
+		b.report(err)
+	}
+}
+
+// bufferBacklog is the messages of a Buffer that have not been handed over.
+type bufferBacklog Buffer
+
+func (b *bufferBacklog) Lock()   { b.mu.Lock() }
+func (b *bufferBacklog) Unlock() { b.mu.Unlock() }
+
+func (b *bufferBacklog) BacklogLocked() core.Backlog {
+	return core.Backlog{Delivered: b.handed, Msgs: b.held.Msgs - b.current.Msgs - b.retained}
+}
+
+func (b *bufferBacklog) RepliesLocked() iter.Seq[string] {
+	if b.views != nil {
+		return b.views.Replies()
+	}
+	return func(yield func(string) bool) {
+		for _, m := range b.queue.Items() {
+			if !yield(m.Reply) {
+				return
+			}
+		}
 	}
 }
 
@@ -244,15 +309,25 @@ func (b *Buffer) nextLocked() (m *Msg) {
 	var taken Amount
 	if !b.stopped && b.queue.Len() > 0 {
 		m = b.queue.Pop()
-		taken.add(m)
+		taken = m.amount()
 	}
 	b.handOverLocked(taken)
 	return m
 }
 
 func (b *Buffer) handOverLocked(taken Amount) {
-	b.held.Msgs, b.held.Bytes, b.current = b.held.Msgs-b.current.Msgs, b.held.Bytes-b.current.Bytes, taken
+	finished := b.current
+	b.current = taken
 	b.handed += int64(taken.Msgs)
+	b.finishLocked(finished)
+}
+
+// finishLocked gives back the room of what the application is done with.
+func (b *Buffer) finishLocked(finished Amount) {
+	b.held = b.held.minus(finished)
+	if b.prefetch != nil {
+		b.prefetch.step(finished.Msgs, b.current.Msgs+b.retained > 0, time.Now)
+	}
 	if b.source != nil && !b.stopped {
 		b.source.advanceLocked()
 	}
@@ -263,6 +338,7 @@ func (b *Buffer) endIfDoneLocked() {
 	if !b.ended && b.loopEnded && !b.running && b.retained == 0 && (b.isEmptyLocked() || b.stopped) {
 		b.ended = true
 		b.cancel()
+		b.extender.stopLocked()
 		if b.onEnd != nil {
 			b.keepViewsLocked()
 			b.onEnd(b.queue.Items())

@@ -40,6 +40,9 @@ func begin(ctx context.Context, c Puller, b *Buffer, r reader, plan Plan) error 
 	}
 	b.init(ctx, js, c, r)
 	b.quota = tighter(b.quota, plan.StopAfter)
+	if plan.prefetches(&c.CachedInfo().Config) {
+		b.prefetch = new(prefetch)
+	}
 	err := c.run(b, plan)
 	if err != nil {
 		b.cancel()
@@ -86,14 +89,13 @@ func (h *handle) isGone(ctx context.Context) bool {
 	return true
 }
 
-// missingWait is how long a durable may be missing after a reconnect. A restart loses
-// those in memory, and the program's ReconnectHandler may be about to declare them again.
+// missingWait is how long a durable may be missing. A restart loses those in memory, and
+// a deploy may delete one in order to declare it with other settings.
 const missingWait = 30 * time.Second
 
-// returns reports whether a consumer that is gone has come back. It last worked after
-// so many reconnects.
-func (h *handle) returns(ctx context.Context, workedAt uint64, report func(error)) bool {
-	if h.CachedInfo().Config.Durable == "" || h.js.Conn.Reconnects() == workedAt {
+// returns reports whether a consumer that is gone has come back.
+func (h *handle) returns(ctx context.Context, report func(error)) bool {
+	if h.CachedInfo().Config.Durable == "" {
 		return false
 	}
 	report(h.js.Err.ConsumerNotFound)
@@ -109,7 +111,8 @@ func (h *handle) returns(ctx context.Context, workedAt uint64, report func(error
 // Named is a pull consumer that the application manages.
 type Named struct {
 	handle
-	pin atomic.Pointer[string] // given by a consumer that has pinned this client
+	pin  atomic.Pointer[string] // given by a consumer that has pinned this client
+	late leftovers[*Msg]        // of its batches
 }
 
 // NewNamed returns a handle on the consumer that info reports on.
@@ -121,16 +124,49 @@ func (js *Client) NewNamed(info *api.ConsumerInfo) *Named {
 
 func (c *Named) run(b *Buffer, plan Plan) error {
 	return b.start(func() func() error {
-		p := b.startPull(c.CachedInfo(), plan, &c.pin, nil)
+		p := b.newPull(plan, &c.pin, nil)
 		if plan.isFetch() {
-			return func() error {
-				err := c.awaitFetch(b, p)
-				p.finish(err != nil)
-				return b.fetchOutcome(err)
-			}
+			p.leftovers = &c.late
 		}
-		return func() error { return c.keepPulling(b, p) }
+		lastLeftover := c.late.expected()
+		if lastLeftover == nil {
+			c.startPull(p)
+		}
+		return func() error {
+			if lastLeftover != nil {
+				p.await(lastLeftover)
+				c.startPull(p)
+			}
+			if !plan.isFetch() {
+				return c.keepPulling(b, p)
+			}
+			err := c.awaitFetch(b, p)
+			p.finish(err != nil)
+			return b.fetchOutcome(err)
+		}
 	})
+}
+
+// startPull puts the leftovers ahead of what p will bring.
+func (c *Named) startPull(p *pull) {
+	b := p.b
+	b.mu.Lock()
+	limit, full := Amount{Msgs: b.quota}, false
+	if p.requested.isFetch() {
+		limit = p.requested.Buffer
+	}
+	if b.drainCtx.Err() == nil {
+		b.source = p
+		_, full = c.late.take(b.held, limit, func(m *Msg) { b.addLocked(b.adopt(m)) })
+		b.arrivedLocked()
+	}
+	if full || p.requested.isFetch() && b.held.Msgs == limit.Msgs {
+		p.result <- nil
+		b.mu.Unlock()
+		return
+	}
+	b.mu.Unlock()
+	p.begin(c.CachedInfo())
 }
 
 // awaitFetch waits for a link only if it has not had one, or left it on purpose.
@@ -138,7 +174,7 @@ func (c *Named) awaitFetch(b *Buffer, p *pull) error {
 	for {
 		err := p.watch()
 		b.mu.Lock()
-		cutOff := p.asked > p.stale && !p.moved
+		cutOff := p.account.asked > p.stale && !p.moved
 		b.mu.Unlock()
 		reconnects := err == core.ErrDisconnected && !cutOff
 		if !reconnects && !exceedsLimit(err) {
@@ -168,12 +204,8 @@ func (c *Named) hasNewLimits(ctx context.Context, p *pull) bool {
 
 func (c *Named) keepPulling(b *Buffer, p *pull) error {
 	defer p.finish(false)
-	begunAt := c.js.Conn.Reconnects()
-	for failures, workedAt := 0, begunAt; ; failures++ {
+	for failures := 0; ; failures++ {
 		err := p.watch()
-		if p.hasWorked() {
-			workedAt = begunAt
-		}
 		if p.hasWorked() || err == core.ErrDisconnected {
 			failures = 0
 		}
@@ -186,7 +218,7 @@ func (c *Named) keepPulling(b *Buffer, p *pull) error {
 		case err == c.js.Err.ConsumerLeadershipChanged, err == c.js.Err.ServerShutdown, err == c.js.Err.PinIDMismatch, err == c.js.Err.MaxBytesExceeded:
 			b.reader.report(err)
 		case c.isGone(b.drainCtx):
-			if !c.returns(b.drainCtx, workedAt, b.reader.report) {
+			if !c.returns(b.drainCtx, b.reader.report) {
 				return c.js.Err.ConsumerDeleted
 			}
 		case b.drainCtx.Err() == nil:
@@ -195,7 +227,6 @@ func (c *Named) keepPulling(b *Buffer, p *pull) error {
 		if backoff.Wait(b.drainCtx, failures) != nil || b.js.Conn.RoundTrip(b.drainCtx) != nil {
 			return nil
 		}
-		begunAt = c.js.Conn.Reconnects()
 		p.begin(c.CachedInfo())
 	}
 }

@@ -2,10 +2,7 @@ package consume
 
 import (
 	"math"
-	"sync"
 	"time"
-
-	"github.com/hawser/hawser/internal/fifo"
 )
 
 // A fetcher is a Buffer and its pull, for one fetch after another. It keeps its
@@ -25,7 +22,6 @@ func newFetcher[M any](s *PullSubscription[M]) *fetcher[M] {
 	f := &fetcher[M]{sub: s}
 	f.js, f.consumer, f.reader, f.quota, f.stopCtx, f.reused = s.js, &s.Named, f, math.MaxInt, s.js.Conn.Context(), new(Msg)
 	f.pull = f.newPull(Plan{}, &s.pin, nil)
-	f.pull.over = true
 	return f
 }
 
@@ -53,25 +49,16 @@ func (f *fetcher[M]) fetch(plan Plan, emit func(M)) (got int, abandoned bool, er
 	default:
 	}
 	got, f.emit, f.wanted = plan.Buffer.Msgs-f.wanted, nil, 0
-	return got, pulls && p.in != nil && p.outstanding.Msgs > 0 && time.Until(plan.deadline) > 0, err
+	return got, pulls && p.in != nil && !p.account.isSettled() && time.Until(plan.deadline) > 0, err
 }
 
 // takeLeftoversLocked reports whether they complete the present fetch.
 func (f *fetcher[M]) takeLeftoversLocked() (complete bool) {
-	plan, l, before := &f.pull.requested, &f.sub.leftovers, f.wanted
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for ; f.wanted > 0 && l.queue.Len() > 0; f.wanted-- {
-		next := l.queue.Items()[0]
-		if plan.Buffer.Bytes > 0 && f.held.Msgs > 0 && f.held.Bytes+next.size > plan.Buffer.Bytes {
-			return true
-		}
-		l.queue.Pop()
-		l.bytes -= next.size
-		f.held = Amount{f.held.Msgs + 1, f.held.Bytes + next.size}
-		f.emit(next.msg)
-	}
-	return f.wanted < before && (f.wanted == 0 || plan.Prompt || plan.Buffer.Bytes > 0)
+	plan, before := &f.pull.requested, f.held.Msgs
+	held, full := f.sub.leftovers.take(f.held, Amount{before + f.wanted, plan.Buffer.Bytes}, f.emit)
+	f.held = held
+	f.wanted -= held.Msgs - before
+	return full || held.Msgs > before && (f.wanted == 0 || plan.Prompt || plan.Buffer.Bytes > 0)
 }
 
 func (f *fetcher[M]) takeLeftovers() {
@@ -84,7 +71,7 @@ func (f *fetcher[M]) takeLeftovers() {
 
 func (f *fetcher[M]) putLocked(m *Msg) {
 	if f.wanted == 0 {
-		f.sub.keep(f.sub.wrap(&m.Msg), int(m.size))
+		f.sub.keep(m)
 		return
 	}
 	f.emit(f.sub.wrap(&m.Msg))
@@ -114,38 +101,4 @@ func (f *fetcher[M]) awaitHalt() {
 	if halted := f.halted(); halted != nil && f.js.Conn.AwaitBacklog(f.stopCtx, fetchGrace) {
 		<-halted
 	}
-}
-
-// leftovers are the messages that came after their fetch had returned. Its requests
-// bound them, and no fetch asks for more before it has taken them. mu is taken last.
-type leftovers[M any] struct {
-	mu    sync.Mutex
-	queue fifo.Queue[leftover[M]]
-	bytes int
-}
-
-type leftover[M any] struct {
-	msg  M
-	size int
-}
-
-func (l *leftovers[M]) add(m M, size int) (first bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.queue.Push(leftover[M]{m, size})
-	l.bytes += size
-	return l.queue.Len() == 1
-}
-
-func (l *leftovers[M]) amount() Amount {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return Amount{l.queue.Len(), l.bytes}
-}
-
-func (l *leftovers[M]) discard() (count int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	count, l.queue, l.bytes = l.queue.Len(), fifo.Queue[leftover[M]]{}, 0
-	return count
 }

@@ -3,7 +3,6 @@ package consume
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -108,46 +107,30 @@ func (m *Msg) ackWith(send func() error) error {
 
 // Retained is a message that is worked on after its handler has returned. It takes
 // up room in its buffer, and its AckWait is extended.
-type Retained struct {
-	*Msg
-	mu    sync.Mutex
-	timer *time.Timer // nil once extending has stopped
-}
+type Retained struct{ *Msg }
 
 // Retain may be called only by the message's handler. Release must follow.
 func (m *Msg) Retain() *Retained {
-	b, r := m.buffer, &Retained{Msg: m}
+	b, r := m.buffer, &Retained{m}
 	b.mu.Lock()
-	b.current.Msgs, b.retained = 0, b.retained+1
-	b.mu.Unlock()
-
-	cfg := &b.consumer.CachedInfo().Config
-	ackWait := cfg.AckWait
-	for _, step := range cfg.BackOff {
-		ackWait = tighter(ackWait, step)
-	}
-	period := max(ackWait/3, time.Millisecond) // one extension may go missing
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.timer = time.AfterFunc(period, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if conn := b.js.Conn; r.timer != nil && conn.Context().Err() == nil {
-			_ = conn.Send(m.Reply, "", api.ProgressBody) // it fails without a link, which the connection reports
-			r.timer.Reset(period)
-		}
-	})
+	defer b.mu.Unlock()
+	b.current.Msgs = 0
+	b.retained++
+	b.extender.retainLocked(r)
 	return r
 }
 
 // StopExtending sees to it that no extension follows, which would undo the delay of a nak.
 func (r *Retained) StopExtending() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.timer != nil {
-		r.timer.Stop()
-		r.timer = nil
-	}
+	r.buffer.mu.Lock()
+	defer r.buffer.mu.Unlock()
+	r.buffer.extender.releaseLocked(r)
+}
+
+// HandBack has a message whose handler has not begun delivered again.
+func (r *Retained) HandBack() {
+	r.StopExtending()
+	r.buffer.handBack([]string{r.Reply})
 }
 
 // Stopped ends when the application wants no more messages handled.
@@ -158,13 +141,11 @@ func (r *Retained) IsDraining() bool { return r.buffer.drainCtx.Err() != nil }
 
 // Release gives the message's room back.
 func (r *Retained) Release() {
-	r.StopExtending()
 	b := r.buffer
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.held.Msgs, b.retained = b.held.Msgs-1, b.retained-1
-	if b.source != nil {
-		b.source.advanceLocked()
-	}
+	b.extender.releaseLocked(r)
+	b.retained--
+	b.finishLocked(Amount{Msgs: 1})
 	b.endIfDoneLocked()
 }

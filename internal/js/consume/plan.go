@@ -39,7 +39,8 @@ type Plan struct {
 	NoWait    bool // only for a fetch
 	Prompt    bool // a fetch that waits for its first message, and for no other
 
-	defaultBeat bool      // the caller has not chosen the heartbeat
+	defaultSize bool      // the caller has not chosen the size of the buffer
+	defaultBeat bool      // nor the heartbeat
 	overlap     bool      // a request may be made while another waits
 	windowed    bool      // the caller has set no limit in bytes; see pullWindow
 	deadline    time.Time // of a fetch
@@ -63,8 +64,10 @@ func (p *Plan) Complete(errs *api.Errors) error {
 	if p.Low.Bytes > 0 && p.Buffer.Bytes == 0 {
 		return errs.Option("PullThresholdBytes needs PullMaxBytes")
 	}
+	p.defaultSize = p.Buffer == Amount{} && p.Low == Amount{}
 	if p.Buffer.Msgs == 0 {
-		if p.Buffer.Msgs = defaultMaxMsgs; p.Buffer.Bytes > 0 {
+		p.Buffer.Msgs = defaultMaxMsgs
+		if p.Buffer.Bytes > 0 {
 			p.Buffer.Msgs = MaxBatch
 		}
 	}
@@ -117,6 +120,12 @@ func (p *Plan) checkPriority(errs *api.Errors, cfg *api.ConsumerSettings) error 
 		return errs.Option("a priority needs PriorityPolicyPrioritized")
 	}
 	return nil
+}
+
+// prefetches reports whether the buffer's size is to follow the application's rate. Without
+// acks a message loses nothing by waiting, and a priority policy goes by who has a request open.
+func (p *Plan) prefetches(cfg *api.ConsumerSettings) bool {
+	return p.defaultSize && cfg.AckPolicy != "none" && len(cfg.PriorityGroups) == 0
 }
 
 // within returns the plan as the consumer's own limits allow it.

@@ -22,28 +22,29 @@ type pull struct {
 	b         *Buffer
 	requested Plan // before the consumer's limits
 	pin       *atomic.Pointer[string]
-	engine    *ordered.Engine // nil unless the consumer is ordered
-	result    chan error      // takes the first reason to end
+	engine    *ordered.Engine  // nil unless the consumer is ordered
+	result    chan error       // takes the first reason to end
+	leftovers *leftovers[*Msg] // for what comes too late; if nil, that is handed back
 
 	// Guarded by b.mu.
-	effective   Plan
-	subject     string
-	inbox       string          // a reply subject is this and the number of the request
-	in          core.Inbox      // nil without a link
-	drained     <-chan struct{} // set if it has been unsubscribed without discarding
-	stale       int             // requests up to this one are off the account
-	moved       bool            // the link was left on purpose
-	inOrder     bool            // heartbeats tell where the consumer is; not so while it times a replay
-	over        bool            // it asks for no more
-	closed      bool            // it takes no more
-	outstanding Amount
-	last        nextRequest
-	asked       int       // requests so far
-	got         int       // deliveries since the last request
-	needAll     bool      // the next message is too large for a partly full buffer
-	askedAt     time.Time // of the last request
-	cleared     int       // requests up to this one are used up, whatever their status says
-	oversized   bool      // the next message is too large for a window, and is asked for alone
+	effective Plan
+	subject   string
+	inbox     string          // a reply subject is this and the number of the request
+	in        core.Inbox      // nil without a link
+	drained   <-chan struct{} // set if it has been unsubscribed without discarding
+	stale     int             // requests up to this one are off the account
+	moved     bool            // the link was left on purpose
+	inOrder   bool            // heartbeats tell where the consumer is; not so while it times a replay
+	over      bool            // it asks for no more
+	closed    bool            // its buffer takes no more
+	account   account
+	last      nextRequest
+	needAll   bool // the next message is too large for a partly full buffer
+	oversized bool // the next message is too large for a window, and is asked for alone
+	// Only for a buffer with a prefetch.
+	backlogged bool      // the consumer had more when the account was last settled
+	timedFrom  time.Time // set while a request to such a consumer awaits its first message
+	ackPrefix  string    // of the consumer's ack subjects
 	// A consumer that is sending the last message of each subject loses one that does
 	// not fit a request's max_bytes. Until it sends a later message than its own
 	// creation, bytes are asked for as a number of the largest message so far.
@@ -61,7 +62,7 @@ func (b *Buffer) startPull(info *api.ConsumerInfo, plan Plan, pin *atomic.Pointe
 }
 
 func (b *Buffer) newPull(plan Plan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
-	return &pull{b: b, requested: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: api.NewSilence()}
+	return &pull{b: b, over: true, requested: plan, pin: pin, engine: engine, result: make(chan error, 1), silence: api.NewSilence()}
 }
 
 func (p *pull) begin(info *api.ConsumerInfo) {
@@ -72,7 +73,10 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 		return
 	}
 	p.effective, p.subject = p.requested.within(&info.Config), b.js.Prefix+api.EndpointMsgNext+info.Stream+"."+info.Name
-	p.over, p.worked, p.moved, p.outstanding, p.stale = false, false, false, Amount{}, p.asked
+	p.over, p.worked, p.moved = false, false, false
+	p.backlogged, p.timedFrom = false, time.Time{}
+	p.stale = p.account.asked
+	p.account.reset()
 	switch {
 	case isAssumed(info) && p.effective.windowed:
 		p.snapshotUntil = time.Unix(0, math.MaxInt64) // it may be such a consumer
@@ -94,15 +98,16 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 	p.advanceLocked()
 }
 
-// finish closes the inbox. It first lets what is on its way arrive, which would
-// otherwise come again only after its AckWait, unless the link is in doubt.
+// finish closes the inbox. It first lets what is on its way reach the buffer, unless
+// the link is in doubt.
 func (p *pull) finish(linkInDoubt bool) {
 	b := p.b
 	b.mu.Lock()
 	p.over = true
 	var drained <-chan struct{}
-	if p.in != nil && (p.outstanding.Msgs > 0 || p.stale > 0) && !linkInDoubt {
-		drained = p.in.Drain()
+	if p.mayGetMoreLocked() && !linkInDoubt {
+		p.unsubscribeLocked(false)
+		drained = p.drained
 	}
 	b.mu.Unlock()
 	if drained != nil && (!p.requested.isFetch() || b.js.Conn.AwaitBacklog(b.stopCtx, fetchGrace)) {
@@ -116,6 +121,11 @@ func (p *pull) finish(linkInDoubt bool) {
 	p.unsubscribeLocked(true)
 }
 
+// mayGetMoreLocked reports whether a message may be on its way.
+func (p *pull) mayGetMoreLocked() bool {
+	return p.in != nil && (!p.account.isSettled() || p.stale > 0) && (p.drained == nil || !isClosed(p.drained))
+}
+
 func (p *pull) hasWorked() bool {
 	p.b.mu.Lock()
 	defer p.b.mu.Unlock()
@@ -125,7 +135,8 @@ func (p *pull) hasWorked() bool {
 func (p *pull) Ended(err error) {
 	p.b.mu.Lock()
 	defer p.b.mu.Unlock()
-	p.in, p.outstanding, p.moved = nil, Amount{}, errors.Is(err, core.ErrMoved)
+	p.in, p.moved = nil, errors.Is(err, core.ErrMoved)
+	p.account.reset()
 	if p.moved {
 		err = core.ErrDisconnected
 	}
@@ -140,47 +151,110 @@ func (p *pull) endLocked(err error) {
 }
 
 func (p *pull) unsubscribeLocked(discard bool) {
-	p.over, p.closed = true, p.closed || discard
-	switch {
-	case p.in == nil:
-	case p.closed:
+	if p.closed {
+		return
+	}
+	p.over, p.closed = true, discard
+	if p.in == nil {
+		return
+	}
+	// What an ordered consumer loses here shows as a gap.
+	if discard && (p.engine != nil || !p.mayGetMoreLocked()) {
 		p.in.Close()
-	default:
+		return
+	}
+	if p.drained == nil {
 		p.drained = p.in.Drain()
 	}
+	if !discard {
+		return
+	}
+	if p.leftovers != nil {
+		p.leftovers.expect(p.drained)
+	}
+	go func(in core.Inbox, drained <-chan struct{}) {
+		defer in.Close()
+		select {
+		case <-drained:
+		case <-p.b.js.Conn.Context().Done():
+		}
+	}(p.in, p.drained)
 }
 
-func (p *pull) deliveredLocked(raw *core.Msg) {
+func (p *pull) handBackLocked(replies []string) { handBack(p.b.js.Conn, replies) }
+
+// deliveredLocked reports whether the message has to be handed back.
+func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {
 	b := p.b
 	m := b.newMsgLocked(raw)
-	p.got, p.worked, p.needAll = p.got+1, true, false
+	p.worked, p.needAll = true, false
 	if !p.snapshotUntil.IsZero() {
 		p.largest = max(p.largest, int(m.size))
 		if ack, _ := api.ParseAck(raw.Reply); int64(ack.UnixNano) > p.snapshotUntil.UnixNano() {
 			p.snapshotUntil = time.Time{}
 		}
 	}
-	p.receivedLocked(Amount{1, int(m.size)})
+	charged := int(m.size)
 	if raw.Header != nil || raw.HeaderLen > 0 {
-		p.notePinLocked(raw)
+		charged -= p.notePinLocked(raw)
+	}
+	p.account.deliver(charged)
+	if b.prefetch != nil {
+		p.measureLocked(raw.Reply)
 	}
 	switch {
-	case b.quota == 0 || b.capacity > 0 && b.held.Msgs == b.capacity || b.held.Msgs > 2*MaxBatch:
-		// More than was asked for. Unacknowledged, it will come again.
-	case p.engine == nil || p.admitLocked(raw):
-		b.addLocked(m)
+	case !p.closed && b.hasRoomLocked():
+		if p.engine == nil || p.admitLocked(raw) {
+			b.addLocked(m)
+		}
+	case p.leftovers != nil:
+		p.leftovers.add(m, m, &b.consumer.CachedInfo().Config)
+	default:
+		return true
+	}
+	return false
+}
+
+// measureLocked times a request from a consumer that has messages ready. Unlike a PING,
+// that includes the way to a distant server, and the wait for a quorum.
+func (p *pull) measureLocked(reply string) {
+	if !p.timedFrom.IsZero() {
+		p.b.prefetch.answered(time.Since(p.timedFrom))
+		p.timedFrom = time.Time{}
+	}
+	if !p.account.isSettled() {
+		return
+	}
+	ack, ok := api.ParseAck(reply)
+	p.backlogged = ack.Pending > 0
+	if ok && p.ackPrefix == "" {
+		p.ackPrefix = ack.Prefix(reply)
 	}
 }
 
-func (p *pull) notePinLocked(m *core.Msg) {
-	const key = "Nats-Pin-Id"
+// notePinLocked returns the bytes that a pin has added to m, which the server does not charge.
+func (p *pull) notePinLocked(m *core.Msg) int {
+	const (
+		key        = "Nats-Pin-Id"
+		emptyBlock = len("NATS/1.0\r\n\r\n")
+	)
 	id := m.Header.Get(key)
-	if borrowed := wire.FindHeader(m.RawHeader(), key); borrowed != nil && string(borrowed) != p.last.PinID {
+	if borrowed := wire.FindHeader(m.RawHeader(), key); string(borrowed) == p.last.PinID && borrowed != nil {
+		id = p.last.PinID
+	} else if borrowed != nil {
 		id = string(borrowed)
 	}
-	if id != "" && id != p.last.PinID {
+	if id == "" {
+		return 0
+	}
+	if id != p.last.PinID {
 		p.pin.Store(new(id))
 	}
+	line := len(key+": \r\n") + len(id)
+	if block := int(m.BodyLen) - len(m.Data) + int(m.HeaderLen); block == emptyBlock+line {
+		return block
+	}
+	return line
 }
 
 func (p *pull) admitLocked(m *core.Msg) bool {
@@ -204,17 +278,23 @@ func (p *pull) Receive(msgs []core.Msg) {
 	b := p.b
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	var unwanted []string
 	for i := range msgs {
-		switch m := &msgs[i]; {
-		case p.closed:
-			return
-		case m.Reply != "": // a stored message can carry any status
-			p.deliveredLocked(m)
-		case !p.over:
-			p.statusLocked(int(m.Status), m)
+		m := &msgs[i]
+		if m.Reply == "" { // a stored message can carry any status
+			p.statusLocked(m)
+		} else if p.deliveredLocked(m) {
+			unwanted = append(unwanted, m.Reply)
 		}
+	}
+	b.handBack(unwanted)
+	if p.closed {
+		return
+	}
+	for r, ok := p.account.next(); ok && !p.over; r, ok = p.account.next() {
+		p.completeLocked(r)
 	}
 	p.silence.Extend(silenceTimeout(p.last.Heartbeat))
 	p.advanceLocked()
-	b.reader.wakeLocked()
+	b.arrivedLocked()
 }

@@ -17,6 +17,19 @@ const (
 	minFetchWait = 750 * time.Millisecond
 )
 
+// await waits for done, for as long as the call may.
+func (p *pull) await(done <-chan struct{}) {
+	var deadline <-chan time.Time
+	if p.requested.isFetch() {
+		deadline = time.After(time.Until(p.requested.deadline))
+	}
+	select {
+	case <-done:
+	case <-deadline:
+	case <-p.b.drainCtx.Done():
+	}
+}
+
 // watch returns why the pull has stopped asking: nil if the buffer wants no more.
 func (p *pull) watch() error {
 	timer := time.NewTimer(p.untilSilent())
@@ -38,6 +51,7 @@ func (p *pull) watch() error {
 			return p.endOverdue()
 		case <-timer.C:
 		}
+		p.keepConsumerActive()
 		// A backlog may hold up the sign of life. Only a fetch cannot wait out an outage.
 		switch {
 		case p.untilSilent() > 0:
@@ -72,7 +86,7 @@ func (js *Client) fetchContext(parent context.Context, plan *Plan) (context.Cont
 func (p *pull) endOverdue() error {
 	p.b.mu.Lock()
 	defer p.b.mu.Unlock()
-	if p.worked && p.effective.Heartbeat > 0 && p.silence.Left() > 0 {
+	if p.worked && p.effective.Heartbeat > 0 && p.silence.Left() > 0 && !p.account.isOwed() {
 		p.endLocked(nil)
 	} else {
 		p.endLocked(p.b.js.Err.NoHeartbeat)
@@ -89,7 +103,9 @@ func (p *pull) giveUpIfSilent(linkWorks bool) {
 	p.b.mu.Lock()
 	defer p.b.mu.Unlock()
 	switch {
-	case p.outstanding.Msgs == 0 || p.silence.Left() > 0 || p.b.drainCtx.Err() != nil:
+	case p.account.isSettled() || p.silence.Left() > 0 || p.b.drainCtx.Err() != nil:
+	case p.account.isOwed() && p.effective.isFetch() && p.last.Heartbeat == 0:
+		p.silence.Allow(expiryGrace) // messages wait for a quorum, and the deadline bounds that
 	case p.effective.NoWait && linkWorks:
 		p.endLocked(nil) // a consumer that is paused or at MaxAckPending does not answer
 	default:
@@ -103,10 +119,32 @@ func (p *pull) untilSilent() time.Duration {
 	p.b.mu.Lock()
 	defer p.b.mu.Unlock()
 	wait := silenceTimeout(p.last.Heartbeat)
-	if p.outstanding.Msgs > 0 && !p.over {
+	if !p.account.isSettled() && !p.over {
 		wait = min(wait, p.silence.Left())
 	}
+	if threshold := p.inactiveThreshold(); threshold > 0 {
+		wait = min(wait, threshold/3)
+	}
 	return wait
+}
+
+// inactiveThreshold returns after how long the server deletes a consumer from which a
+// prefetch holds requests back, or 0.
+func (p *pull) inactiveThreshold() time.Duration {
+	if p.b.prefetch == nil {
+		return 0
+	}
+	return p.b.consumer.CachedInfo().Config.InactiveThreshold
+}
+
+// keepConsumerActive stands in for the request that a larger buffer would have open while
+// a slow handler runs. Any ack counts as activity, and this one names no message.
+func (p *pull) keepConsumerActive() {
+	p.b.mu.Lock()
+	defer p.b.mu.Unlock()
+	if p.inactiveThreshold() > 0 && p.account.isSettled() && p.ackPrefix != "" {
+		_ = p.b.js.Conn.Send(p.ackPrefix+"1.0.0.0.0", "", api.ProgressBody) // the connection reports a lost link
+	}
 }
 
 func silenceTimeout(heartbeat time.Duration) time.Duration {

@@ -165,12 +165,12 @@ func isClosed(ch <-chan struct{}) bool {
 
 func (s *PullSubscription[M]) redelivers() bool {
 	info := s.CachedInfo()
-	return info.Config.AckPolicy == "explicit" && !isAssumed(info)
+	return info.Config.AckPolicy == "explicit" && info.Config.MaxDeliver <= 0 && !isAssumed(info)
 }
 
 // keep saves a message for a fetch that waits, or for the next.
-func (s *PullSubscription[M]) keep(m M, size int) {
-	if !s.leftovers.add(m, size) {
+func (s *PullSubscription[M]) keep(m *Msg) {
+	if !s.leftovers.add(s.wrap(&m.Msg), m, &s.CachedInfo().Config) {
 		return
 	}
 	s.js.Conn.Go(func() {
@@ -188,7 +188,7 @@ func (s *PullSubscription[M]) Leftovers() Amount { return s.leftovers.amount() }
 // AdvanceLocked implements core.Source.
 func (s *PullSubscription[M]) AdvanceLocked() {}
 
-// StopLocked gives up the leftovers if discard is set.
+// StopLocked hands the leftovers back if discard is set.
 func (s *PullSubscription[M]) StopLocked(discard bool) {
 	s.stopped = true
 	for _, f := range s.all {
@@ -200,7 +200,13 @@ func (s *PullSubscription[M]) StopLocked(discard bool) {
 	for s.retired.Len() > 0 {
 		s.retired.Pop().halt(true)
 	}
-	if n := s.leftovers.discard(); n > 0 && s.CachedInfo().Config.AckPolicy == "none" {
-		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, n))
+	unread, cfg := s.leftovers.discard(), &s.CachedInfo().Config
+	if cfg.AckPolicy != "none" {
+		handBack(s.js.Conn, unread)
+		if err := lossOf(cfg, unread); err != nil {
+			s.queue.Report(err)
+		}
+	} else if len(unread) > 0 {
+		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, len(unread)))
 	}
 }

@@ -95,13 +95,28 @@ func (p *push) advanceLocked() {
 func (p *push) unsubscribeLocked(discard bool) {
 	if p.standIn != nil {
 		p.standIn.relieve(p.conn, p.inbox)
-		p.standIn = nil
 	}
 	if discard {
 		p.inbox.Close()
 	} else {
 		p.inbox.Drain()
 	}
+}
+
+// handBackLocked waits until the server has seen the UNSUB, or it would send the messages
+// here again. A server that needs a stand-in might drop them, and is left to their AckWait.
+func (p *push) handBackLocked(replies []string) {
+	if len(replies) == 0 || p.standIn != nil {
+		return
+	}
+	unsubscribed := p.inbox.Drain()
+	go func() {
+		select {
+		case <-unsubscribed:
+			handBack(p.conn, replies)
+		case <-p.conn.Context().Done():
+		}
+	}()
 }
 
 // Push is a push consumer that the application manages.
@@ -129,7 +144,6 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 	d := &bufferDestination{Locker: &h.mu, b: &h.Buffer, consumer: c, events: make(chan error, 2), heapPerByte: 2}
 	d.push = push{conn: c.js.Conn, to: d, standIn: newStandIn(c.js.Conn, cfg)}
 	d.monitor.init(&c.handle)
-	d.heardAt.Store(c.js.Conn.Reconnects())
 	if cfg.FlowControl {
 		d.heapPerByte = 4 // a whole window of small messages with headers must fit
 	}
@@ -148,8 +162,7 @@ type bufferDestination struct {
 	b        *Buffer
 	consumer *Push
 	monitor  pushMonitor
-	heardAt  atomic.Uint64 // the reconnects when the consumer last sent anything
-	events   chan error    // has room for one ErrSlowConsumer, and the end of the inbox
+	events   chan error // has room for one ErrSlowConsumer, and the end of the inbox
 
 	heapPerByte int32 // the memory allowed for each byte of the buffer's limit
 	dropping    bool  // guarded by the lock
@@ -194,7 +207,7 @@ func (d *bufferDestination) watch() error {
 		switch {
 		case err == core.ErrSlowConsumer, err == errs.NoHeartbeat:
 			d.b.reader.report(err)
-		case err != errs.ConsumerDeleted || !d.consumer.returns(d.b.drainCtx, d.heardAt.Load(), d.b.reader.report):
+		case err != errs.ConsumerDeleted || !d.consumer.returns(d.b.drainCtx, d.b.reader.report):
 			return err
 		}
 	}
@@ -202,7 +215,6 @@ func (d *bufferDestination) watch() error {
 
 func (d *bufferDestination) acceptsLocked([]core.Msg) bool {
 	d.monitor.heard()
-	d.heardAt.Store(d.b.js.Conn.Reconnects())
 	if d.b.queue.Len() == 0 {
 		d.push.inbox.SetDropping(false)
 	}
@@ -226,9 +238,9 @@ func (d *bufferDestination) deliverLocked(raw *core.Msg) {
 }
 
 func (d *bufferDestination) heartbeatLocked(api.Heartbeat) {}
-func (d *bufferDestination) wakeLocked()                   { d.b.reader.wakeLocked() }
+func (d *bufferDestination) wakeLocked()                   { d.b.arrivedLocked() }
 func (d *bufferDestination) ended(err error)               { d.events <- err }
 
 func (d *bufferDestination) backlogLocked() core.Backlog {
-	return core.Backlog{Delivered: d.b.handed, Msgs: d.b.queue.Len()}
+	return (*bufferBacklog)(d.b).BacklogLocked()
 }

@@ -17,18 +17,25 @@ const standInTime = 250 * time.Millisecond
 //
 // It subscribes in a queue group of its own, which does not keep the consumer sending.
 // It acknowledges nothing, so what only it has received is delivered again.
-type standIn struct{ subject string }
+type standIn struct {
+	subject string
+	used    bool
+}
 
 // newStandIn returns nil if the consumer needs none. It must not be called under a lock.
 func newStandIn(conn core.Conn, cfg *api.ConsumerSettings) *standIn {
 	if cfg.AckPolicy == "none" || !wire.IsBefore(conn.Link().ServerVersion, 2, 15) {
 		return nil
 	}
-	return &standIn{cfg.DeliverSubject}
+	return &standIn{subject: cfg.DeliverSubject}
 }
 
-// relieve unsubscribes inbox. A drain of the connection waits for the stand-in to end.
+// relieve unsubscribes inbox, once. A drain of the connection waits for the stand-in to end.
 func (s *standIn) relieve(conn core.Conn, inbox core.Inbox) {
+	if s.used {
+		return
+	}
+	s.used = true
 	own, err := conn.Subscribe(s.subject, conn.NewInbox(), true, s)
 	if err != nil {
 		return // the connection has closed

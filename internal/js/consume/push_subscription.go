@@ -27,6 +27,7 @@ type pushSubscription struct {
 
 	// Guarded by the queue's lock.
 	push      push
+	extender  extender
 	monitor   *pushMonitor // nil until the set-up is over, which no handler precedes
 	alone     bool         // it gets every delivery of the consumer
 	losesGaps bool         // what a gap leaves out is not delivered again
@@ -96,7 +97,10 @@ func (s *pushSubscription) begin() {
 	s.Lock()
 	defer s.Unlock()
 	s.monitor = monitor
-	s.WakeLocked()
+	if s.ctx.Err() == nil {
+		s.extender.init(s.js.Conn, &s.Named, s.Queue)
+	}
+	s.wakeLocked()
 	if monitor.beats || monitor.probes {
 		go workers.Guard(func() { s.watch(monitor) }, func() { s.Report(workers.ErrGoexit) })
 	}
@@ -126,6 +130,17 @@ func (s *pushSubscription) StopLocked(discard bool) {
 	s.cancel()
 	if s.push.inbox != nil {
 		s.push.unsubscribeLocked(discard)
+	}
+	if !discard {
+		return
+	}
+	unread := s.extender.stopLocked()
+	if s.owned.Load() && s.CachedInfo().Config.Durable == "" {
+		return // nobody else reads the consumer
+	}
+	s.push.handBackLocked(unread)
+	if err := lossOf(&s.CachedInfo().Config, unread); err != nil {
+		s.Report(err)
 	}
 }
 
@@ -178,6 +193,7 @@ func (s *pushSubscription) reportGapLocked(sent uint64) {
 
 func (s *pushSubscription) wakeLocked() {
 	if s.monitor != nil {
+		s.extender.startLocked()
 		s.WakeLocked()
 	}
 }

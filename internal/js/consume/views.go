@@ -48,6 +48,7 @@ func (b *Buffer) keepViewsLocked() {
 // adopt returns a message that an earlier Buffer has left, in the form that b takes.
 func (b *Buffer) adopt(m *Msg) *Msg {
 	if b.views == nil {
+		m.buffer = b
 		return m
 	}
 	header := wire.RestoreHeader(m.Header)
