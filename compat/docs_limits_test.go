@@ -77,6 +77,8 @@ var limitSources = []struct{ row, sources string }{
 	{"TTL of a message, key or marker", "in api.WholeSeconds; api.maxTTL"},
 
 	{"Buffer of `Consume` and `Messages`", "consume.defaultMaxMsgs; consume.maxBufferedBytes"},
+	{"What they fetch ahead within that", "consume.prefetchMargin; consume.prefetchRoundTrips; consume.maxPullLatency"},
+	{"In-progress acks for buffered messages", "consume.ticksPerAckWait; consume.maxIdleTicks"},
 	{"One pull without a limit in bytes", "consume.firstPullWindow; consume.minPullWindow; consume.maxPullWindow"},
 	{"One fetch", "consume.MaxBatch; consume.defaultExpiry"},
 	{"Heartbeat", "consume.defaultHeartbeat; ordered.ReplicatedHeartbeat; consume.MinHeartbeat"},
@@ -84,7 +86,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Buffer of a push consumer", "core.PendingMsgsLimit; core.PendingBytesLimit"},
 	{"Silence of a push consumer without heartbeats", "consume.quietProbe; consume.reconnectProbe"},
 	{"Second subscription after leaving a push consumer, before server 2.15", "consume.standInTime"},
-	{"A durable that is missing after a reconnect", "consume.missingWait"},
+	{"A durable that is missing", "consume.missingWait"},
 	{"Memory of an ordered subscription or follower", "core.PendingBytesLimit * 2; core.PendingBytesLimit * 4"},
 	{"Consumer of an `OrderedConsumer` between calls", "consume.idleTime; consume.maxIdle"},
 	{"Ordered consumer that a crash leaves", "consume.pushInactive; consume.pullInactive; consume.interestInactive"},

@@ -59,6 +59,22 @@ func consuming(s servers) {
 		contents(s.consumer(jetstream.ConsumerConfig{}).Fetch(3))
 		return results(s.has(`"max_bytes"`))
 	})
+	atSite("size of the first pull", s.plain, func(s *site) []any {
+		defer must(s.consumer(jetstream.ConsumerConfig{}).Consume(ignore)).Stop()
+		return results(s.sent(`"batch":\d+`))
+	})
+	atSite("message that waits in the buffer", s.plain, func(s *site) []any {
+		it := must(s.consumer(jetstream.ConsumerConfig{AckWait: time.Second}).Messages(jetstream.PullMaxMessages(9)))
+		defer it.Stop()
+		must(it.Next())
+		return results(s.sent(`\+WPI`) != "")
+	})
+	atSite("buffer at a stop", s.plain, func(s *site) []any {
+		it := must(s.consumer(jetstream.ConsumerConfig{}).Messages(jetstream.PullMaxMessages(9)))
+		must(it.Next())
+		it.Stop()
+		return results(s.sent(`-NAK`) != "")
+	})
 	atSite("default heartbeat", s.plain, func(s *site) []any {
 		defer must(s.consumer(jetstream.ConsumerConfig{}).Consume(ignore)).Stop()
 		return results(s.sent(`"idle_heartbeat":\d+`))
