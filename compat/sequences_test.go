@@ -117,6 +117,7 @@ var allowances = []allowance{
 	{"What `Drain` waits for", `(messages|Unsubscribe|Stop).* nc.Drain.* => nc.IsClosed: true -> false`, true},
 	{"What `Drain` waits for", `nc.Drain.* (AutoUnsubscribe\S*|Stop) => nc.IsClosed: true -> false`, true},
 	{"What `Drain` waits for", `^older push.* hold.*Drain.* AutoUnsubscribe\S* => consumer: 0 -> 1`, true},
+	{"A connection's `Drain`", `^older \w+:( (?:[^D ]|D[^r])\S*)* nc.Drain.* => consumer: 0 -> 1`, false}, // no Drain of its own came first
 	{"Calls during a `Drain`", `nc.Drain.* Request\w* => result: == nats: connection draining -> `, true},
 	{"Calls during a `Drain`", `nc.Drain.* ForceReconnect => Status: \w+ -> DRAINING`, true},
 	{"A request that is given up in an outage", inOutage + ` Request.* restore => Stats`, true},
