@@ -123,9 +123,14 @@ var port = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 
 // outcomes runs a program of scenarios with its imports pointing at module.
 func outcomes(t *testing.T, program, module string, arguments ...string) map[string]string {
+	return parseOutcomes(goCommand(t, slices.Concat([]string{"run"}, sourcesFor(t, program, module), arguments)...))
+}
+
+// sourcesFor returns a copy of a program's files that imports module.
+func sourcesFor(t *testing.T, program, module string) (files []string) {
 	sources, err := filepath.Glob(program + "/*.go")
 	require.NoError(t, err)
-	args, folder := []string{"run"}, t.TempDir()
+	folder := t.TempDir()
 	for _, source := range sources {
 		text, err := os.ReadFile(source)
 		require.NoError(t, err)
@@ -134,10 +139,14 @@ func outcomes(t *testing.T, program, module string, arguments ...string) map[str
 			text = []byte(strings.NewReplacer(natsgoModule, module, ourModule, module).Replace(string(text)))
 		}
 		require.NoError(t, os.WriteFile(file, text, 0o600))
-		args = append(args, file)
+		files = append(files, file)
 	}
+	return files
+}
+
+func parseOutcomes(printed string) map[string]string {
 	all := map[string]string{}
-	for line := range strings.Lines(goCommand(t, append(args, arguments...)...)) {
+	for line := range strings.Lines(printed) {
 		name, outcome, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
 		all[name] = port.ReplaceAllString(outcome, "127.0.0.1")
 	}

@@ -63,6 +63,7 @@ func try(name string, scenario func(r *run) []any) {
 	// Nothing else ends this program if its test times out.
 	defer time.AfterFunc(2*patience, func() { panic("stuck in scenario " + name) }).Stop()
 	must(admin.AddStream(&nats.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Storage: nats.MemoryStorage, AllowDirect: true}))
+	until(func() bool { return len(gather(admin.StreamNames())) > 0 }) // the list of a cluster may lag
 	for i, subject := range []string{"s.a", "s.b", "s.a"} {
 		must(admin.Publish(subject, fmt.Append(nil, i+1)))
 	}
@@ -81,11 +82,20 @@ func try(name string, scenario func(r *run) []any) {
 		_ = r.nc.Flush() // it may be closed
 		fmt.Printf("%s\t%s\n%[1]s: subjects\t%[3]s\n", name, strings.ReplaceAll(steady(shown), "\n", ""), steady(r.subjects()))
 		r.nc.Close()
-		for _, name := range gather(admin.StreamNames()) {
-			check(admin.DeleteStream(name))
-		}
+		deleteStreams()
 	}()
 	shown = showAll(scenario(r))
+}
+
+// deleteStreams goes on until none is listed, since the list of a cluster may lag.
+func deleteStreams() {
+	for names := gather(admin.StreamNames()); len(names) > 0; names = gather(admin.StreamNames()) {
+		for _, name := range names {
+			if err := admin.DeleteStream(name); err != nats.ErrStreamNotFound {
+				check(err)
+			}
+		}
+	}
 }
 
 func (r *run) Dial(network, address string) (net.Conn, error) {

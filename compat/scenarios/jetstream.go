@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	nats "github.com/hawser/hawser"
@@ -14,11 +15,19 @@ func withStream(url string, scenarios func(context.Context, jetstream.JetStream,
 	defer nc.Close()
 	ctx, js := context.Background(), must(jetstream.New(nc, jetstream.WithDefaultTimeout(patience)))
 	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}}))
+	awaitLookup(js, "s.a", nil)
 	for _, data := range []string{"1", "2", "3"} {
 		must(js.Publish(ctx, "s.a", []byte(data), jetstream.WithMsgID(data)))
 	}
 	scenarios(ctx, js, stream)
 	check(js.DeleteStream(ctx, "S"))
+	awaitLookup(js, "s.a", jetstream.ErrStreamNotFound)
+}
+
+// awaitLookup waits until a search for the stream of subject has the given error. The leader
+// of a cluster may learn of a change after the stream's own leader has answered.
+func awaitLookup(js jetstream.JetStream, subject string, want error) {
+	comes(patience, func() bool { return errors.Is(errOf(js.StreamNameBySubject(background, subject)), want) })
 }
 
 func streams(url string) {

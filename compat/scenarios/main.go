@@ -43,18 +43,37 @@ func main() {
 		runSequences(os.Args[2], must(time.ParseDuration(os.Args[3])), os.Args[4:])
 		return
 	}
+	defer besides.Wait()
+	if os.Args[1] == clusterArgument {
+		brief = must(time.ParseDuration(os.Args[2]))
+		jetStream(servers{plain: os.Args[3], old: os.Args[4]})
+		backlogs(os.Args[3])
+		return
+	}
 	brief = must(time.ParseDuration(os.Args[1]))
 	s := servers{os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6], os.Args[7], os.Args[8]}
-	defer besides.Wait()
-	for _, scenarios := range []func(servers){handshakes, settings, linkFaults, consuming, publishFaults, bucketFaults, olderFaults} {
+	for _, scenarios := range []func(servers){handshakes, settings, linkFaults, jetStream} {
 		scenarios(s)
 	}
 	degraded(s.degraded)
 	transports(s)
 	permissions(s)
 	for _, scenarios := range []func(url string){
-		options, publishing, subscribing, requesting, outages, closing, nothing, streams, consumers, quirks, buckets, services,
+		options, publishing, subscribing, requesting, outages, closing, nothing, services,
 	} {
+		scenarios(s.plain)
+	}
+}
+
+// clusterArgument runs the scenarios of JetStream, and those that need replicas. After it
+// come brief, and the clusters plain and old.
+const clusterArgument = "cluster"
+
+func jetStream(s servers) {
+	for _, scenarios := range []func(servers){consuming, publishFaults, bucketFaults, olderFaults} {
+		scenarios(s)
+	}
+	for _, scenarios := range []func(url string){streams, consumers, quirks, buckets} {
 		scenarios(s.plain)
 	}
 }

@@ -198,6 +198,7 @@ func newSite(url string, opts ...nats.Option) *site {
 	s.js = must(jetstream.New(s.nc, jetstream.WithDefaultTimeout(patience)))
 	s.admin = must(jetstream.New(connect(url), jetstream.WithDefaultTimeout(patience)))
 	must(s.admin.CreateStream(background, jetstream.StreamConfig{Name: s.name, Subjects: []string{s.name + ".*"}, Storage: jetstream.MemoryStorage}))
+	awaitLookup(s.admin, s.name+".a", nil)
 	for _, data := range []string{"1", "2", "3"} {
 		s.store(data)
 	}
