@@ -40,6 +40,13 @@ type bucketLoad struct {
 
 func (b *bucketLoad) stream() string { return "KV_" + b.name }
 
+func (b *bucketLoad) kinds() []string {
+	if b.volatile() {
+		return inBothAPIs("key Put", "key Delete", "Watch")
+	}
+	return inBothAPIs("key Put", "key Delete", "Watch", "Keys", "History")
+}
+
 // depth is the bucket's history. The server reads one of 1 in another way.
 func (b *bucketLoad) depth() int {
 	if b.storage == jetstream.MemoryStorage {
@@ -86,18 +93,20 @@ func (b *bucketLoad) start() {
 func (b *bucketLoad) write(rng *rand.Rand, key string, remove bool) {
 	kv, ctx := b.handle(rng), context.Background()
 	if remove {
-		_ = b.log.record(b.history, key, "", func() (uint64, error) { return 0, kv.Delete(ctx, key) }) // the log has the outcome
+		_ = b.log.record(b.history, callThrough(kv, b, "key Delete"), key, "", func() (uint64, error) { return 0, kv.Delete(ctx, key) }) // the log has the outcome
 		return
 	}
 	value := b.newValue()
-	_ = b.log.record(b.history, key, value, func() (uint64, error) { return kv.PutString(ctx, key, value) })
+	_ = b.log.record(b.history, callThrough(kv, b, "key Put"), key, value, func() (uint64, error) { return kv.PutString(ctx, key, value) })
 }
 
 func (b *bucketLoad) listKeys(rng *rand.Rand) {
 	s := snapshot{what: "Keys of " + b.name, covers: matcher(">"), values: map[string]string{}, keysOnly: true}
+	kv := b.handle(rng)
 	s.began = b.now()
-	keys, err := b.handle(rng).Keys(context.Background())
-	if s.ended = b.now(); !b.count("listings", ignore(err, jetstream.ErrNoKeysFound)) {
+	keys, err := kv.Keys(context.Background())
+	s.ended = b.now()
+	if !b.count(callThrough(kv, b, "Keys"), s.began, ignore(err, jetstream.ErrNoKeysFound)) {
 		return
 	}
 	for _, key := range keys {
@@ -117,9 +126,11 @@ func ignore(err, answer error) error {
 func (b *bucketLoad) readHistory(rng *rand.Rand) {
 	key := pick(rng, "a.hot", fmt.Sprint("a.", max(int(b.now()/time.Second)-rng.IntN(3), 0)))
 	rd := &reading{what: "History of " + key + " in " + b.name}
+	kv := b.handle(rng)
 	rd.opened.began = b.now()
-	entries, err := b.handle(rng).History(context.Background(), key)
-	if rd.opened.ended = b.now(); !b.count("listings", ignore(err, jetstream.ErrKeyNotFound)) {
+	entries, err := kv.History(context.Background(), key)
+	rd.opened.ended = b.now()
+	if !b.count(callThrough(kv, b, "History"), rd.opened.began, ignore(err, jetstream.ErrKeyNotFound)) {
 		return
 	}
 	s := snapshot{span: rd.opened, what: rd.what, covers: func(k string) bool { return k == key }, values: map[string]string{}}
@@ -152,9 +163,11 @@ func (b *bucketLoad) watch(rng *rand.Rand) {
 		filter = "a.>" // the filler would only slow the test down
 	}
 	rd := &reading{what: "Watch of " + filter + " in " + b.name}
+	kv := b.handle(rng)
 	rd.opened.began = b.now()
-	watcher, err := b.handle(rng).Watch(context.Background(), filter)
-	if rd.opened.ended = b.now(); !b.count("watches", err) {
+	watcher, err := kv.Watch(context.Background(), filter)
+	rd.opened.ended = b.now()
+	if !b.count(callThrough(kv, b, "Watch"), rd.opened.began, err) {
 		return
 	}
 	initial := snapshot{span: span{rd.opened.began, never}, what: "the start of " + rd.what, covers: matcher(filter), values: map[string]string{}}

@@ -1,6 +1,7 @@
 // Package chaos_test runs every kind of JetStream writer and reader, of both APIs,
 // against a three-node cluster while it breaks the cluster, records what each call
-// returned, and checks that record against what the servers acknowledged.
+// returned, and checks that record against what the servers acknowledged. A call
+// may fail, but each kind must succeed among the faults, and again after the last.
 //
 // A memory stream with one replica loses its messages whenever its node
 // restarts. That is the server's design, so its readers are only required to
@@ -41,8 +42,44 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // each kind. The seed fixes the faults and the load, but not the timing.
 func TestClusterChaos(t *testing.T) {
 	for done, seed := 0, *firstSeed; done < *faultCount; done, seed = done+len(faults), seed+1 {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { newRound(t, seed).run(min(len(faults), *faultCount-done)) })
+		var planned []fault
+		for _, i := range rand.New(rand.NewPCG(seed, 1)).Perm(len(faults))[:min(len(faults), *faultCount-done)] {
+			planned = append(planned, faults[i])
+		}
+		require.NoError(t, injectAll(planned, func(planned []fault) (left []fault) {
+			t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+				r := newRound(t, seed)
+				left = r.run(planned)
+				if len(left) > 0 {
+					t.Skipf("%d faults are left for a new cluster, since after %q: %v", len(left), left[0].name, r.unhealthy)
+				}
+			})
+			return left
+		}))
 	}
+}
+
+// injectAll gives the faults that a round has left to another, twice at most.
+func injectAll(planned []fault, runRound func([]fault) (left []fault)) error {
+	const clusters = 3
+	for range clusters {
+		planned = runRound(planned)
+		if len(planned) == 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("%d clusters have not recovered, and %d faults are left from %q on", clusters, len(planned), planned[0].name)
+}
+
+func TestFaultsThatARoundLeavesAreInjectedOrFailTheTest(t *testing.T) {
+	var given []int
+	recoversFromFive := func(planned []fault) []fault {
+		given = append(given, len(planned))
+		return planned[min(5, len(planned)):]
+	}
+	require.NoError(t, injectAll(faults[:12], recoversFromFive))
+	require.Equal(t, []int{12, 7, 2}, given)
+	require.ErrorContains(t, injectAll(faults[:12], func(planned []fault) []fault { return planned[1:] }), "9 faults are left")
 }
 
 // A layout is how a stream is stored.
@@ -63,6 +100,8 @@ func (l layout) volatile() bool { return l.replicas == 1 && l.storage == jetstre
 // A workload is one stream or bucket, with its writers and readers.
 type workload interface {
 	stream() string
+	// kinds names the calls that it counts, each of which must succeed.
+	kinds() []string
 	// declare creates or updates it, as a service does when it starts.
 	declare(ctx context.Context, js jetstream.JetStream) error
 	start()
@@ -87,6 +126,7 @@ type round struct {
 	workloads []workload
 
 	readers, writers group
+	faultsEnded      chan struct{} // closed once the cluster has recovered from the last fault
 }
 
 // A group is a set of goroutines that each repeat one step until they are stopped.
@@ -100,9 +140,9 @@ func (g *group) stop() {
 	g.Wait()
 }
 
-func (g *group) isStopped() bool {
+func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-g.stopped:
+	case <-ch:
 		return true
 	default:
 		return false
@@ -111,7 +151,7 @@ func (g *group) isStopped() bool {
 
 func newRound(t *testing.T, seed uint64) *round {
 	r := &round{history: newHistory(), t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0))}
-	r.readers.stopped, r.writers.stopped = make(chan struct{}), make(chan struct{})
+	r.readers.stopped, r.writers.stopped, r.faultsEnded = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	r.cluster = hawsertest.NewCluster(t, 3, hawsertest.JetStream(),
 		hawsertest.Config("cluster { no_advertise: true }\nlame_duck_grace_period: \"2500ms\""))
 	var urls []string
@@ -190,7 +230,39 @@ func (r *round) repeat(g *group, pause time.Duration, step func(*rand.Rand)) {
 func (r *round) linger(rng *rand.Rand) {
 	select {
 	case <-r.readers.stopped:
+	case <-r.faultsEnded:
 	case <-time.After(upTo(rng, pick(rng, 100*time.Millisecond, time.Second, 10*time.Second))):
+	}
+}
+
+// A firstResult counts a call that runs in the background. That has succeeded only
+// once it calls its handler.
+type firstResult struct {
+	count   func(error) // all but the first are ignored
+	counted chan struct{}
+}
+
+func (r *round) firstResult(c call) firstResult {
+	var once sync.Once
+	began, counted := r.now(), make(chan struct{})
+	return firstResult{counted: counted, count: func(err error) {
+		once.Do(func() {
+			r.count(c, began, err)
+			close(counted)
+		})
+	}}
+}
+
+func (f firstResult) succeed() { f.count(nil) }
+
+// lingerFor is linger, except that after the last fault it waits for the result.
+func (r *round) lingerFor(rng *rand.Rand, first firstResult) {
+	r.linger(rng)
+	if isClosed(r.faultsEnded) {
+		select {
+		case <-r.readers.stopped:
+		case <-first.counted:
+		}
 	}
 }
 
@@ -207,26 +279,30 @@ func retry(call func(context.Context) error) (err error) {
 	return err
 }
 
-func (r *round) run(count int) {
+// run returns the fault that the servers have not recovered from, and those after it.
+func (r *round) run(planned []fault) (left []fault) {
+	var kinds []string
 	for _, w := range r.workloads {
 		require.NoError(r.t, retry(func(ctx context.Context) error { return w.declare(ctx, r.admin) }), w.stream())
+		r.expect(w.stream(), w.kinds()...)
+		kinds = append(kinds, w.kinds()...)
 	}
+	r.expect(drainedHandler.stream, drainedHandler.kind, drainedPublish.kind)
 	for _, w := range r.workloads {
 		w.start()
 	}
 	func() {
 		defer r.writers.stop() // last, since a reader ends with a message that is new
 		defer r.readers.stop()
-		for _, i := range r.rng.Perm(len(faults))[:count] {
-			time.Sleep(500*time.Millisecond + upTo(r.rng, 500*time.Millisecond))
-			r.note("%s", faults[i].name)
-			faults[i].inject(r)
-			if r.count("faults", nil); !r.awaitCluster() {
-				r.t.Logf("no more faults after %q: %v", faults[i].name, r.unhealthy)
-				return
-			}
+		left = r.inject(planned)
+		if len(left) == 0 {
+			r.checkEveryCallWorks()
 		}
 	}()
+	// A part of a round is too short for each kind of call to have its turn.
+	if dead := r.deadAmongFaults(kinds); len(dead) > 0 && len(planned)-len(left) == len(faults) {
+		r.violate(0, "these never succeeded between the first fault and the last: %q", dead)
+	}
 	for _, w := range r.workloads {
 		w.check()
 	}
@@ -235,10 +311,48 @@ func (r *round) run(count int) {
 	}
 	r.checkNoConsumerIsLeft()
 
-	r.t.Logf("server %s, in %v: %s", r.cluster.Servers()[0].Version(), r.now().Round(time.Second), r.totals())
+	r.t.Logf("server %s, %d faults in %v; calls that succeeded: %s",
+		r.cluster.Servers()[0].Version(), len(planned)-len(left), r.now().Round(time.Second), r.totals())
 	if report := r.report(); report != "" {
 		r.t.Errorf("repeat with -seed %d\n%s", r.seed, report)
 	}
+	return left
+}
+
+func (r *round) inject(planned []fault) (left []fault) {
+	during := span{never, never}
+	for i, f := range planned {
+		time.Sleep(500*time.Millisecond + upTo(r.rng, 500*time.Millisecond))
+		during.began = min(during.began, r.now())
+		r.setFaults(during)
+		r.note("%s", f.name)
+		f.inject(r)
+		if !r.awaitCluster() {
+			return planned[i:]
+		}
+	}
+	during.ended = r.now()
+	r.setFaults(during)
+	close(r.faultsEnded)
+	return nil
+}
+
+// checkEveryCallWorks lets the load go on until each call has succeeded once more.
+func (r *round) checkEveryCallWorks() {
+	began := r.now()
+	_ = retry(func(context.Context) error { // what it gives up on is reported below
+		if !r.worksAfterFaults(drainedHandler) || !r.worksAfterFaults(drainedPublish) {
+			r.deploy(1)
+		}
+		if len(r.deadAfterFaults()) > 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	for _, dead := range r.deadAfterFaults() {
+		r.violate(began, "%s", dead)
+	}
+	r.t.Logf("the calls after the last fault took %v", (r.now() - began).Round(time.Millisecond))
 }
 
 func (r *round) checkNoConsumerIsLeft() {

@@ -44,6 +44,8 @@ var swapModel = porcupine.Model{
 func (c *counterLoad) bucket() string { return "swap_" + c.name }
 func (c *counterLoad) stream() string { return "KV_" + c.bucket() }
 
+func (c *counterLoad) kinds() []string { return inBothAPIs("key Get", "key Create", "key Update") }
+
 func (c *counterLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	_, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: c.bucket(), Replicas: c.replicas, Storage: c.storage})
 	return err
@@ -54,12 +56,24 @@ func (c *counterLoad) start() {
 	for range 3 {
 		c.repeat(&c.writers, 100*time.Millisecond, c.swap)
 	}
+	c.repeat(&c.writers, 300*time.Millisecond, c.create)
+}
+
+func (c *counterLoad) handle(rng *rand.Rand) bucket {
+	return pick(rng, c.handles[c.client(c.layout, rng)]...)
+}
+
+// create takes a new key, since the contested one can be created only once.
+func (c *counterLoad) create(rng *rand.Rand) {
+	kv, began := c.handle(rng), c.now()
+	_, err := kv.Create(context.Background(), c.newValue(), nil)
+	c.count(callThrough(kv, c, "key Create"), began, err)
 }
 
 func (c *counterLoad) swap(rng *rand.Rand) {
-	kv, ctx := pick(rng, c.handles[c.client(c.layout, rng)]...), context.Background()
+	kv, ctx, began := c.handle(rng), context.Background(), c.now()
 	entry, err := kv.Get(ctx, "key")
-	if ignore(err, jetstream.ErrKeyNotFound) != nil {
+	if !c.count(callThrough(kv, c, "key Get"), began, ignore(err, jetstream.ErrKeyNotFound)) {
 		return
 	}
 	time.Sleep(upTo(rng, 20*time.Millisecond)) // for another to come in between
@@ -69,15 +83,15 @@ func (c *counterLoad) swap(rng *rand.Rand) {
 	} else {
 		s.from = string(entry.Value())
 		_, err = kv.Update(ctx, "key", []byte(s.to), entry.Revision())
+		c.count(callThrough(kv, c, "key Update"), during.began, err)
 	}
 	refusal, _ := errors.AsType[*jetstream.APIError](err)
 	older, _ := errors.AsType[*hawser.APIError](err)
 	conflict := refusal != nil && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence ||
 		older != nil && older.ErrorCode == hawser.JSErrCodeStreamWrongLastSequence
 	if err == nil || conflict {
-		during.ended, err = c.now(), nil
+		during.ended = c.now()
 	}
-	c.count("swaps", err)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -12,18 +12,29 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
+// The calls of a service that is shut down.
+var (
+	drainedHandler = call{"RESULTS", "handler in a drain"}
+	drainedPublish = call{"RESULTS", "PublishAsync in a drain"}
+)
+
 // deploy shuts a service down while its handlers read the stores and publish, and
 // perhaps cuts its link as well. The drain must fail no handler, and each async
 // publish must be acknowledged or else counted and handed back.
-func (r *round) deploy() {
+func (r *round) deploy(jobs int) {
+	began := r.now()
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
 	defer cancel()
 	proxy, name := pick(r.rng, r.proxies...), layouts[0].name
 	var accepted, acked, failed, failedInDrain atomic.Uint64
 	nc := r.connect(proxy.URL(), false).Conn()
 	js, err := jetstream.New(nc,
-		jetstream.WithPublishAsyncAckHandler(func(jetstream.JetStream, *hawser.Msg, *jetstream.PubAck) { acked.Add(1) }),
-		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, m *hawser.Msg, _ error) {
+		jetstream.WithPublishAsyncAckHandler(func(jetstream.JetStream, *hawser.Msg, *jetstream.PubAck) {
+			acked.Add(1)
+			r.count(drainedPublish, began, nil)
+		}),
+		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, m *hawser.Msg, err error) {
+			r.count(drainedPublish, began, err)
 			if failed.Add(1); string(m.Data) == "in the drain" {
 				failedInDrain.Add(1)
 			}
@@ -41,7 +52,6 @@ func (r *round) deploy() {
 		return err
 	}))
 
-	const jobs = 12
 	var started sync.WaitGroup
 	started.Add(1)
 	first := sync.OnceFunc(started.Done)
@@ -58,7 +68,8 @@ func (r *round) deploy() {
 			accepted.Add(1)
 		}
 		err = errors.Join(listErr, err, publishErr)
-		if r.count("handlers in a drain", err); errors.Is(err, hawser.ErrConnectionDraining) || errors.Is(err, hawser.ErrBadSubscription) {
+		r.count(drainedHandler, began, err)
+		if errors.Is(err, hawser.ErrConnectionDraining) || errors.Is(err, hawser.ErrBadSubscription) {
 			r.violate(r.now(), "the drain failed a handler: %v", err)
 		}
 		return nil
@@ -68,7 +79,7 @@ func (r *round) deploy() {
 		r.must(nc.Publish("job", nil))
 	}
 	started.Wait()
-	if r.rng.IntN(2) == 0 {
+	if r.rng.IntN(2) == 0 && !isClosed(r.faultsEnded) {
 		defer time.AfterFunc(upTo(r.rng, 200*time.Millisecond), proxy.Cut).Stop()
 	}
 

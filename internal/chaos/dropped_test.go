@@ -55,7 +55,7 @@ func (r *round) isDroppedByServer(ctx context.Context, stream, durable string, s
 	if err != nil || !mayDrop || state.NumPending > 0 || state.NumAckPending > 0 || slices.ContainsFunc(sequences, isSettled) {
 		return false
 	}
-	r.count("durables whose deliveries an old server dropped", nil)
+	r.t.Logf("the server dropped %d deliveries to %s on %s", len(sequences), durable, stream)
 	return true
 }
 

@@ -11,11 +11,13 @@ import (
 	"github.com/hawser/hawser/hawsertest"
 )
 
-// Each fault undoes itself before it returns.
-var faults = []struct {
+// A fault undoes itself before it returns.
+type fault struct {
 	name   string
 	inject func(*round)
-}{
+}
+
+var faults = []fault{
 	{"kill", func(r *round) { r.interrupt((*hawsertest.Server).Kill, restart, 4*time.Second) }},
 	{"stop", func(r *round) { r.interrupt((*hawsertest.Server).Stop, restart, 2*time.Second) }},
 	{"freeze", func(r *round) { r.interrupt((*hawsertest.Server).Freeze, (*hawsertest.Server).Thaw, 8*time.Second) }},
@@ -27,7 +29,7 @@ var faults = []struct {
 	{"link cuts", (*round).cutLinks},
 	{"slow links", (*round).slowLinks},
 	{"services start", (*round).redeclare},
-	{"a service is shut down under load", (*round).deploy},
+	{"a service is shut down under load", func(r *round) { r.deploy(12) }},
 }
 
 func restart(s *hawsertest.Server) error { return s.Restart() }
@@ -38,7 +40,8 @@ func (r *round) must(err error) {
 }
 
 // awaitCluster returns false if a server stays unhealthy, as older ones now and then
-// do. Another fault could then lose data, so the round goes on to its checks.
+// do. Another fault could then lose data, so the round goes on to its checks, and
+// a new cluster gets the faults that are left.
 func (r *round) awaitCluster() (whole bool) {
 	if r.unhealthy == nil {
 		r.unhealthy = r.cluster.WaitReady()

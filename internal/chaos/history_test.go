@@ -3,7 +3,6 @@ package chaos_test
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -44,10 +43,10 @@ type writeLog struct {
 }
 
 // record calls store, and logs it as acknowledged unless it fails.
-func (l *writeLog) record(h *history, key, value string, store func() (sequence uint64, err error)) error {
+func (l *writeLog) record(h *history, c call, key, value string, store func() (sequence uint64, err error)) error {
 	w := write{span: span{h.now(), never}, key: key, value: value}
 	sequence, err := store()
-	if h.count("writes", err); err == nil {
+	if h.count(c, w.began, err) {
 		w.sequence, w.ended = sequence, h.now()
 	}
 	l.mu.Lock()
@@ -108,12 +107,12 @@ func (l *writeLog) checkSnapshot(h *history, s snapshot) {
 
 // history holds the faults of a round, its counts, and what was found wrong.
 type history struct {
+	*tally
 	began time.Time
 
 	mu         sync.Mutex
 	notes      []entry
 	violations []entry
-	counts     map[string]int
 	checks     []func()
 }
 
@@ -122,7 +121,7 @@ type entry struct {
 	text string
 }
 
-func newHistory() *history { return &history{began: time.Now(), counts: map[string]int{}} }
+func newHistory() *history { return &history{tally: newTally(), began: time.Now()} }
 
 func (h *history) now() time.Duration { return time.Since(h.began) }
 
@@ -138,31 +137,11 @@ func (h *history) violate(at time.Duration, format string, args ...any) {
 	h.violations = append(h.violations, entry{at, "WRONG: " + fmt.Sprintf(format, args...)})
 }
 
-// count tallies a call. One that fails has said so, which is no violation.
-func (h *history) count(kind string, err error) (succeeded bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.counts[kind]++; err != nil {
-		h.counts["failed "+kind]++
-	}
-	return err == nil
-}
-
 // checkLater defers a check until the outcome of every write is in the log.
 func (h *history) checkLater(check func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.checks = append(h.checks, check)
-}
-
-func (h *history) totals() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	var parts []string
-	for _, kind := range slices.Sorted(maps.Keys(h.counts)) {
-		parts = append(parts, fmt.Sprint(h.counts[kind], " ", kind))
-	}
-	return strings.Join(parts, ", ")
 }
 
 // report returns the first violations among the faults, or "" if there are none.

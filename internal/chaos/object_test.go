@@ -36,6 +36,8 @@ type objectLoad struct {
 
 func (o *objectLoad) stream() string { return "OBJ_" + o.name }
 
+func (o *objectLoad) kinds() []string { return inBothAPIs("object Put", "object Get", "object List") }
+
 func (o *objectLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	_, err := js.CreateOrUpdateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: o.name, Replicas: o.replicas, Storage: o.storage})
 	return err
@@ -64,7 +66,7 @@ func content(value string) (data []byte) {
 func (o *objectLoad) put(rng *rand.Rand) {
 	store, name, value := o.handle(rng), o.nextKey(rng), o.newValue()
 	meta := jetstream.ObjectMeta{Name: name, Description: value, Opts: &jetstream.ObjectMetaOptions{ChunkSize: objectChunk}}
-	err := o.log.record(o.history, name, value, func() (uint64, error) {
+	err := o.log.record(o.history, callThrough(store, o, "object Put"), name, value, func() (uint64, error) {
 		_, err := store.Put(context.Background(), meta, bytes.NewReader(content(value)))
 		return 0, err
 	})
@@ -83,7 +85,10 @@ func (o *objectLoad) get(store store, name string) error {
 		o.violate(s.began, "%s: %s is corrupt: %v", s.what, name, err)
 		return nil
 	}
-	if err = ignore(err, jetstream.ErrObjectNotFound); o.count("object reads", err) {
+	if !errors.Is(err, jetstream.ErrObjectNotFound) { // which reads no chunk
+		o.count(callThrough(store, o, "object Get"), s.began, err)
+	}
+	if err = ignore(err, jetstream.ErrObjectNotFound); err == nil {
 		s.values = map[string]string{name: value}
 		o.checkLater(func() { o.log.checkSnapshot(o.history, s) })
 	}
@@ -92,9 +97,11 @@ func (o *objectLoad) get(store store, name string) error {
 
 func (o *objectLoad) list(rng *rand.Rand) {
 	s := snapshot{what: "List of " + o.stream(), covers: matcher(">"), values: map[string]string{}}
+	store := o.handle(rng)
 	s.began = o.now()
-	infos, err := o.handle(rng).List(context.Background())
-	if s.ended = o.now(); !o.count("listings", ignore(err, jetstream.ErrNoObjectsFound)) {
+	infos, err := store.List(context.Background())
+	s.ended = o.now()
+	if !o.count(callThrough(store, o, "object List"), s.began, ignore(err, jetstream.ErrNoObjectsFound)) {
 		return
 	}
 	for _, info := range infos {

@@ -12,6 +12,23 @@ import (
 // The types here give nc.JetStream() the shape of package jetstream, so that the
 // same loads and checks run through both.
 
+// inBothAPIs returns the kinds of call, and then the same of the older API.
+func inBothAPIs(kinds ...string) []string {
+	for _, kind := range kinds {
+		kinds = append(kinds, "older "+kind)
+	}
+	return kinds
+}
+
+// callThrough names a call by the API that its bucket or store belongs to.
+func callThrough[Handle any](handle Handle, w workload, kind string) call {
+	switch any(handle).(type) {
+	case olderBucket, olderStore:
+		kind = "older " + kind
+	}
+	return call{w.stream(), kind}
+}
+
 type olderBucket struct{ kv hawser.KeyValue }
 
 // olderEntry has the type of operation that a jetstream.KeyValueEntry must have.

@@ -111,11 +111,19 @@ func (s *streamLoad) pickStart(rng *rand.Rand) orderedStart {
 	)
 }
 
+// orderedForms returns the ways to read in order.
+func (s *streamLoad) orderedForms() []string {
+	if s.volatile() { // only these show each break, and who was told of it
+		return []string{"SubscribeOrdered", "ordered Consume"}
+	}
+	return []string{"SubscribeOrdered", "ordered Consume", "ordered Fetch", "older ordered Subscribe"}
+}
+
 func (s *streamLoad) readInOrder(rng *rand.Rand) {
 	js, start := s.client(s.layout, rng), s.pickStart(rng)
-	filter, form := s.name+pick(rng, ".>", ".a.>"), pick(rng, "SubscribeOrdered", "older Subscribe", "Consume", "Fetch")
-	if s.volatile() { // only these show each break, and who was told of it
-		filter, form = s.name+".>", pick(rng, "SubscribeOrdered", "Consume")
+	filter, form := s.name+pick(rng, ".>", ".a.>"), pick(rng, s.orderedForms()...)
+	if s.volatile() {
+		filter = s.name + ".>"
 		if start.config.DeliverPolicy != jetstream.DeliverLastPolicy {
 			start = orderedStart{}
 		}
@@ -124,7 +132,8 @@ func (s *streamLoad) readInOrder(rng *rand.Rand) {
 	rd := &reading{what: fmt.Sprintf("%s of %s with %v", form, filter, start.config.DeliverPolicy)}
 	rd.opened.began = s.now()
 	stop, err := s.open(js, form, start, rd)
-	if rd.opened.ended = s.now(); !s.count("ordered reads", err) {
+	rd.opened.ended = s.now()
+	if !s.count(call{s.stream(), form}, rd.opened.began, err) {
 		return
 	}
 	s.linger(rng)
@@ -152,7 +161,7 @@ func (s *streamLoad) open(js jetstream.JetStream, form string, start orderedStar
 			OnReset: func(reset hawser.OrderedReset) { rd.report(reset.Reason) },
 		}, handle)
 		return func() { _ = sub.Unsubscribe() }, err
-	case "older Subscribe":
+	case "older ordered Subscribe":
 		sub, err := s.older[js].Subscribe(start.config.FilterSubjects[0], handle, hawser.OrderedConsumer(), start.older)
 		return func() { _ = sub.Unsubscribe() }, err
 	}
@@ -164,13 +173,13 @@ func (s *streamLoad) open(js jetstream.JetStream, form string, start orderedStar
 		meta, _ := m.Metadata()
 		rd.add(m.Subject(), string(m.Data()), meta.Sequence.Stream)
 	}
-	if form == "Consume" {
+	if form == "ordered Consume" {
 		consuming, err := consumer.Consume(add, jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { rd.report(err) }))
 		return func() { consuming.Stop(); <-consuming.Closed() }, err
 	}
 	fetching := group{stopped: make(chan struct{})}
 	fetching.Go(func() {
-		for !fetching.isStopped() {
+		for !isClosed(fetching.stopped) {
 			if batch, err := consumer.Fetch(100, jetstream.FetchMaxWait(300*time.Millisecond)); err == nil {
 				for m := range batch.Messages() {
 					add(m)

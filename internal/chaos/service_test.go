@@ -1,6 +1,7 @@
 package chaos_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,14 @@ type eventLoad struct {
 func (e *eventLoad) stream() string             { return "E_" + e.name }
 func (e *eventLoad) subject(kind string) string { return "events." + e.name + "." + kind }
 
+func (e *eventLoad) kinds() []string {
+	kinds := []string{"Publish", "BulkPublisher", "Work with dead letters", "Follow", "CatchUp", "WaitFor"}
+	if e.atomic {
+		kinds = append(kinds, "PublishBatch")
+	}
+	return kinds
+}
+
 func (e *eventLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name: e.stream(), Subjects: []string{e.subject("*")}, Replicas: e.replicas, Storage: e.storage, Duplicates: 10 * time.Minute,
@@ -66,10 +75,14 @@ func (e *eventLoad) start() {
 	}
 	e.repeat(&e.readers, 100*time.Millisecond, e.project)
 	e.repeat(&e.readers, 300*time.Millisecond, func(rng *rand.Rand) {
-		if working, err := e.work(e.client(e.layout, rng)); e.count("workers with dead letters", err) {
-			e.linger(rng)
-			pick(rng, working.Stop, working.Drain)()
+		first := e.firstResult(call{e.stream(), "Work with dead letters"})
+		working, err := e.work(e.client(e.layout, rng), first.succeed)
+		if err != nil {
+			first.count(err)
+			return
 		}
+		e.lingerFor(rng, first)
+		pick(rng, working.Stop, working.Drain)()
 	})
 }
 
@@ -84,7 +97,9 @@ func (e *eventLoad) values(kind string, count int) (values []string) {
 
 func (e *eventLoad) publishJob(rng *rand.Rand) {
 	value := e.values(pick(rng, "good", "good", "failing", "permanent"), 1)[0]
-	if ack, err := e.client(e.layout, rng).Publish(context.Background(), e.subject("job"), []byte(value)); e.count("writes", err) {
+	began := e.now()
+	ack, err := e.client(e.layout, rng).Publish(context.Background(), e.subject("job"), []byte(value))
+	if e.count(call{e.stream(), "Publish"}, began, err) {
 		e.promise(true, value)
 		e.latest.Store(ack.Sequence)
 	}
@@ -97,8 +112,9 @@ func (e *eventLoad) publishBatch(rng *rand.Rand) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), pick(rng, time.Second, 20*time.Second))
 	defer cancel()
+	began := e.now()
 	ack, err := jetstream.PublishBatch(ctx, e.client(e.layout, rng), msgs)
-	if e.count("batches", err) {
+	if e.count(call{e.stream(), "PublishBatch"}, began, err) {
 		e.latest.Store(ack.Sequence)
 	}
 	if !errors.Is(err, jetstream.ErrBatchOutcomeUnknown) {
@@ -109,13 +125,17 @@ func (e *eventLoad) publishBatch(rng *rand.Rand) {
 func (e *eventLoad) publishInBulk(rng *rand.Rand) {
 	ctx, cancel := context.WithTimeout(context.Background(), pick(rng, 3*time.Second, 30*time.Second))
 	defer cancel()
+	load, began := call{e.stream(), "BulkPublisher"}, e.now()
 	bulk, err := jetstream.NewBulkPublisher(ctx, e.client(e.layout, rng), e.stream())
 	if err != nil {
+		e.count(load, began, err)
 		return
 	}
+	var refusal error
 	accepted := map[string]bool{}
 	for _, value := range e.values("bulk", 1+rng.IntN(100)) {
-		accepted[value] = bulk.Publish(ctx, e.subject("a"), []byte(value)) == nil
+		err := bulk.Publish(ctx, e.subject("a"), []byte(value))
+		accepted[value], refusal = err == nil, cmp.Or(refusal, err)
 		time.Sleep(upTo(rng, 20*time.Millisecond))
 	}
 	err = bulk.Close(ctx)
@@ -127,18 +147,19 @@ func (e *eventLoad) publishInBulk(rng *rand.Rand) {
 			delete(accepted, string(m.Data))
 		}
 	}
-	e.count("bulk loads", err)
+	e.count(load, began, cmp.Or(refusal, err))
 	for value, stored := range accepted {
 		e.promise(stored, value)
 	}
 }
 
-func (e *eventLoad) work(js jetstream.JetStream) (jetstream.ConsumeContext, error) {
+func (e *eventLoad) work(js jetstream.JetStream, onMsg func()) (jetstream.ConsumeContext, error) {
 	consumer, err := js.Consumer(context.Background(), e.stream(), "work")
 	if err != nil {
 		return nil, err
 	}
 	return jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
+		onMsg()
 		switch kind, _, _ := strings.Cut(string(m.Data), " "); kind {
 		case "failing":
 			return errors.New(kind)
@@ -170,13 +191,18 @@ func (e *eventLoad) follow(js jetstream.JetStream) (*jetstream.Follower, error) 
 }
 
 func (e *eventLoad) project(rng *rand.Rand) {
+	began := e.now()
 	f, err := e.follow(e.client(e.layout, rng))
-	if e.count("followers", err) {
+	if e.count(call{e.stream(), "Follow"}, began, err) {
 		e.linger(rng)
 		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 		defer cancel()
 		written := e.latest.Load()
-		if wait := pick(rng, f.CatchUp, func(ctx context.Context) error { return f.WaitFor(ctx, written) }); e.count("catch-ups", wait(ctx)) && f.Checkpoint().Sequence < written {
+		kind, wait := "CatchUp", f.CatchUp
+		if rng.IntN(2) == 0 {
+			kind, wait = "WaitFor", func(ctx context.Context) error { return f.WaitFor(ctx, written) }
+		}
+		if asked := e.now(); e.count(call{e.stream(), kind}, asked, wait(ctx)) && f.Checkpoint().Sequence < written {
 			e.violate(e.now(), "%s: a follower has caught up at %d, and %d was written", e.stream(), f.Checkpoint().Sequence, written)
 		}
 		f.Stop()
@@ -203,7 +229,7 @@ func (e *eventLoad) catchUp() {
 
 func (e *eventLoad) check() {
 	var working jetstream.ConsumeContext
-	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.clients[0]); return err }))
+	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.clients[0], func() {}); return err }))
 	if err := retry(func(context.Context) error { e.catchUp(); return e.checkLetters() }); err != nil {
 		e.violate(e.now(), "%s: %v", e.stream(), err)
 	}
@@ -286,8 +312,9 @@ type leaderLoad struct {
 	fence uint64
 }
 
-func (l *leaderLoad) stream() string { return "KV_leases_" + l.name }
-func (l *leaderLoad) check()         {}
+func (l *leaderLoad) stream() string  { return "KV_leases_" + l.name }
+func (l *leaderLoad) kinds() []string { return []string{"Lead"} }
+func (l *leaderLoad) check()          {}
 
 func (l *leaderLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	_, err := js.CreateOrUpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "leases_" + l.name, Replicas: l.replicas, Storage: l.storage})
@@ -298,13 +325,18 @@ func (l *leaderLoad) start() {
 	for _, js := range l.clients {
 		l.repeat(&l.readers, 300*time.Millisecond, func(rng *rand.Rand) {
 			ctx, cancel := context.WithCancel(context.Background())
+			first := l.firstResult(call{l.stream(), "Lead"})
 			var standing sync.WaitGroup
 			standing.Go(func() {
-				if err := jetstream.Lead(ctx, js, "leases_"+l.name, "leader", 2*time.Second, l.lead); err != context.Canceled {
-					l.count("terms", err)
+				err := jetstream.Lead(ctx, js, "leases_"+l.name, "leader", 2*time.Second, func(ctx context.Context, fence uint64) error {
+					first.succeed()
+					return l.lead(ctx, fence)
+				})
+				if ctx.Err() == nil {
+					first.count(cmp.Or(err, errors.New("it returned nil before any term")))
 				}
 			})
-			l.linger(rng)
+			l.lingerFor(rng, first)
 			cancel()
 			standing.Wait()
 		})
@@ -318,7 +350,6 @@ func (l *leaderLoad) lead(ctx context.Context, fence uint64) error {
 	}
 	l.term, l.fence = ctx, fence
 	l.mu.Unlock()
-	l.count("terms", nil)
 	<-ctx.Done()
 	return ctx.Err()
 }

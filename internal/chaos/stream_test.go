@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,18 @@ type streamLoad struct {
 }
 
 func (s *streamLoad) stream() string { return "S_" + s.name }
+
+var publishForms = []string{"Publish", "PublishAsync", "older Publish", "older PublishAsync"}
+
+func (s *streamLoad) kinds() []string {
+	kinds := slices.Concat(publishForms, s.orderedForms())
+	for _, name := range durables {
+		if !s.volatile() {
+			kinds = append(kinds, "durable "+name)
+		}
+	}
+	return kinds
+}
 
 func (s *streamLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
@@ -76,10 +89,14 @@ func (s *streamLoad) start() {
 	for _, name := range durables {
 		if !s.volatile() {
 			s.repeat(&s.readers, 300*time.Millisecond, func(rng *rand.Rand) {
-				if consuming, err := s.consume(s.client(s.layout, rng), name); s.count("durable reads", err) {
-					s.linger(rng)
-					pick(rng, consuming.Stop, consuming.Drain)()
+				first := s.firstResult(call{s.stream(), "durable " + name})
+				consuming, err := s.consume(s.client(s.layout, rng), name, first.succeed)
+				if err != nil {
+					first.count(err)
+					return
 				}
+				s.lingerFor(rng, first)
+				pick(rng, consuming.Stop, consuming.Drain)()
 			})
 		}
 	}
@@ -87,32 +104,10 @@ func (s *streamLoad) start() {
 
 func (s *streamLoad) publish(rng *rand.Rand) {
 	js, subject, value := s.client(s.layout, rng), s.name+"."+s.nextKey(rng), s.newValue()
-	send := pick(rng,
-		func(ctx context.Context) (uint64, error) {
-			ack, err := js.Publish(ctx, subject, []byte(value), jetstream.WithMsgID(value))
-			return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
-		},
-		func(ctx context.Context) (uint64, error) {
-			ack, err := s.older[js].Publish(subject, []byte(value), hawser.MsgId(value), hawser.Context(ctx))
-			return cmp.Or(ack, new(hawser.PubAck)).Sequence, err
-		},
-		func(ctx context.Context) (uint64, error) {
-			future, err := s.older[js].PublishAsync(subject, []byte(value), hawser.MsgId(value))
-			if err != nil {
-				return 0, err
-			}
-			select {
-			case ack := <-future.Ok():
-				return ack.Sequence, nil
-			case err := <-future.Err():
-				return 0, err
-			case <-ctx.Done():
-				return 0, ctx.Err()
-			}
-		})
-	_ = s.log.record(s.history, subject, value, func() (sequence uint64, err error) { // the log has the outcome
+	form := pick(rng, publishForms...)
+	_ = s.log.record(s.history, call{s.stream(), form}, subject, value, func() (sequence uint64, err error) { // the log has the outcome
 		err = retry(func(ctx context.Context) (err error) {
-			if sequence, err = send(ctx); err == nil {
+			if sequence, err = s.send(ctx, js, form, subject, value); err == nil {
 				s.latest.Store(sequence)
 			}
 			return err
@@ -121,8 +116,46 @@ func (s *streamLoad) publish(rng *rand.Rand) {
 	})
 }
 
-func (s *streamLoad) consume(js jetstream.JetStream, durable string) (reader, error) {
-	handle := func(data []byte) { s.handled.Store([2]string{durable, string(data)}, true) }
+func (s *streamLoad) send(ctx context.Context, js jetstream.JetStream, form, subject, value string) (sequence uint64, _ error) {
+	switch form {
+	case "Publish":
+		ack, err := js.Publish(ctx, subject, []byte(value), jetstream.WithMsgID(value))
+		return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
+	case "PublishAsync":
+		future, err := js.PublishAsync(subject, []byte(value), jetstream.WithMsgID(value))
+		if err != nil {
+			return 0, err
+		}
+		ack, err := awaitAck(ctx, future.Ok(), future.Err())
+		return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
+	case "older Publish":
+		ack, err := s.older[js].Publish(subject, []byte(value), hawser.MsgId(value), hawser.Context(ctx))
+		return cmp.Or(ack, new(hawser.PubAck)).Sequence, err
+	}
+	future, err := s.older[js].PublishAsync(subject, []byte(value), hawser.MsgId(value))
+	if err != nil {
+		return 0, err
+	}
+	ack, err := awaitAck(ctx, future.Ok(), future.Err())
+	return cmp.Or(ack, new(hawser.PubAck)).Sequence, err
+}
+
+func awaitAck[Ack any](ctx context.Context, acked <-chan *Ack, failed <-chan error) (*Ack, error) {
+	select {
+	case ack := <-acked:
+		return ack, nil
+	case err := <-failed:
+		return nil, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *streamLoad) consume(js jetstream.JetStream, durable string, onMsg func()) (reader, error) {
+	handle := func(data []byte) {
+		s.handled.Store([2]string{durable, string(data)}, true)
+		onMsg()
+	}
 	if durable == "push" || durable == "fetch" {
 		return subscribeOlder(s.older[js], s.stream(), durable, func(m *hawser.Msg) { handle(m.Data) })
 	}
@@ -148,7 +181,10 @@ func (s *streamLoad) check() {
 			return
 		}
 		var consuming reader
-		s.must(retry(func(context.Context) (err error) { consuming, err = s.consume(s.clients[0], durable); return err }))
+		s.must(retry(func(context.Context) (err error) {
+			consuming, err = s.consume(s.clients[0], durable, func() {})
+			return err
+		}))
 		s.checkHandled(durable)
 		consuming.Stop()
 	}
