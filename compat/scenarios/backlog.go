@@ -91,11 +91,11 @@ func backlogs(url string) {
 		b.repeat(func() { b.takeBatch(must(c.FetchBytes(pullBytes, wait))) })
 	})
 	atBacklog("Consume with PullMaxBytes", url, consumeBytes)
-	for suffix, opts := range map[string][]nats.PullOpt{
-		"":                   {nats.MaxWait(pullWait)},
-		" with PullMaxBytes": {nats.MaxWait(pullWait), nats.PullMaxBytes(pullBytes)},
+	for limit, opts := range map[string][]nats.PullOpt{
+		"by count":          {nats.MaxWait(pullWait)},
+		"with PullMaxBytes": {nats.MaxWait(pullWait), nats.PullMaxBytes(pullBytes)},
 	} {
-		atBacklog("older Fetch"+suffix, url, func(s *site, _ jetstream.Consumer, b *backlog) {
+		atBacklog("older Fetch "+limit, url, func(s *site, _ jetstream.Consumer, b *backlog) {
 			sub := must(s.older().PullSubscribe("", "C", nats.Bind(s.name, "C")))
 			b.repeat(func() {
 				msgs, err := sub.Fetch(10, opts...)
@@ -105,7 +105,7 @@ func backlogs(url string) {
 				}
 			})
 		})
-		atBacklog("older FetchBatch"+suffix, url, func(s *site, _ jetstream.Consumer, b *backlog) {
+		atBacklog("older FetchBatch "+limit, url, func(s *site, _ jetstream.Consumer, b *backlog) {
 			sub := must(s.older().PullSubscribe("", "C", nats.Bind(s.name, "C")))
 			b.repeat(func() {
 				batch := must(sub.FetchBatch(10, opts...))
