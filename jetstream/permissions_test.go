@@ -36,8 +36,22 @@ func TestDeniedRequestsOfTheLibrarysOwnAreNotReported(t *testing.T) {
 	must(store.PutString(ctx, "name", "data"))
 	must(store.GetInfo(ctx, "name"))
 
+	gone := must(js.CreateConsumer(ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "gone"}))
+	require.NoError(t, s.DeleteConsumer(ctx, "gone"))
+	consume(t, gone, quickBeat).errs.Await(t, 1) // it has asked why the pull failed
+
 	require.Empty(t, nc.Finish(t))
 	require.NoError(t, nc.LastError())
+}
+
+func TestAWatcherWithoutStreamInfoCallsNoHandlerWrittenForNatsGo(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Config(`authorization { users: [{user: u, password: p,
+		permissions: {publish: {deny: "$JS.API.STREAM.INFO.>"}}}] }`))
+	ctx, nc := testkit.Context(t), testkit.Connect(t, server.URL(), hawser.UserInfo("u", "p"), hawser.CompatibleErrors(true))
+	kv := must(must(jetstream.New(nc.Conn)).CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"}))
+	require.Nil(t, testkit.Receive(t, must(kv.WatchAll(ctx)).Updates()))
+	require.Empty(t, nc.Finish(t))
 }
 
 func TestAnObjectsInfoIsReadWhereOnlyDirectGetsAreImported(t *testing.T) {

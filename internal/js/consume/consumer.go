@@ -63,8 +63,12 @@ func (h *handle) CachedInfo() *api.ConsumerInfo { return h.info.Load() }
 
 // Info asks for a report.
 func (h *handle) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+	return h.refresh(ctx, h.js.Client)
+}
+
+func (h *handle) refresh(ctx context.Context, js *api.Client) (*api.ConsumerInfo, error) {
 	known := h.CachedInfo()
-	info, err := h.js.ConsumerInfo(ctx, known.Stream, known.Name)
+	info, err := js.ConsumerInfo(ctx, known.Stream, known.Name)
 	if err == nil {
 		h.info.Store(info)
 	}
@@ -79,7 +83,7 @@ func (h *handle) isGone(ctx context.Context) bool {
 		probe, cancel := h.js.WithReplyTimeout(ctx, probeTimeout)
 		err := backoff.Wait(probe, pause)
 		if err == nil {
-			_, err = h.Info(probe)
+			_, err = h.refresh(probe, h.js.Unreported())
 		}
 		cancel()
 		if !h.js.Err.IsConsumerGone(err) {
@@ -194,7 +198,7 @@ func (c *Named) hasNewLimits(ctx context.Context, p *pull) bool {
 	if isAssumed(c.CachedInfo()) {
 		return false
 	}
-	info, err := c.Info(ctx)
+	info, err := c.refresh(ctx, c.js.Unreported())
 	if err != nil {
 		return false
 	}

@@ -311,7 +311,7 @@ func (c *Ordered) fetch(b *Buffer, plan Plan) error {
 		}
 		if trouble == nil && !b.windsUp() {
 			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.
-			if info, err := c.handle.Info(ctx); err == nil {
+			if info, err := c.refresh(ctx, c.js.Unreported()); err == nil {
 				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, false)
 			}
 		}

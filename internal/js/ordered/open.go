@@ -192,7 +192,7 @@ func (e *Engine) look(ctx context.Context, limit time.Duration) (*Stream, error)
 	}
 	if !e.warned {
 		e.warned = true
-		e.source.Report(err)
+		e.source.Report(core.RecoveringError{Err: err})
 	}
 	return nil, nil
 }

@@ -62,7 +62,7 @@ func (e *Engine) retry(ctx context.Context) error {
 		if failures++; failures == e.cfg.MaxAttempts {
 			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
 		}
-		e.source.Report(fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err))
+		e.source.Report(core.RecoveringError{Err: fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err)})
 		if pause = e.failures; errors.Is(err, context.DeadlineExceeded) {
 			limit, pause = allowed.afterTimeout(), 0 // it has waited already
 		}
