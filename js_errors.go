@@ -145,7 +145,9 @@ var jsErrors = &api.Errors{
 		}
 		return nil
 	},
-	SequencesGone: func(stream string, first, last uint64) error { return &SequencesGoneError{stream, first, last} },
+	SequencesGone: func(stream string, gone api.Gone) error {
+		return &SequencesGoneError{Stream: stream, First: gone.First, Last: gone.Last, Uncertain: gone.Uncertain}
+	},
 
 	// Programs match these texts, which are the server's.
 	ServerShutdown: transientError("Server Shutdown"), MaxBytesExceeded: lastingError("Message Size Exceeds MaxBytes"),

@@ -25,16 +25,24 @@ var (
 	ErrStreamReplaced = ordered.ErrStreamReplaced
 )
 
-// SequencesGoneError says that a stream's limits or a purge removed messages
-// before an ordered subscription could resume at them. Delivery goes on after
-// them. With a filter, the range may have held no message that it wanted.
+// SequencesGoneError says that a stream removed messages before an ordered read came to
+// them, by its limits, a purge or a deletion. Delivery goes on with those that remain.
+// The messages lie in the range, which can also hold others.
 type SequencesGoneError struct {
 	Stream      string
 	First, Last uint64 // both included
+
+	// Uncertain says that the reader may have missed nothing: none of the removed
+	// messages need have matched its filter, or later ones may have replaced them all.
+	Uncertain bool
 }
 
 func (e *SequencesGoneError) Error() string {
-	return fmt.Sprintf("nats: stream %q no longer has sequences %d to %d", e.Stream, e.First, e.Last)
+	text := fmt.Sprintf("nats: stream %q no longer has sequences %d to %d", e.Stream, e.First, e.Last)
+	if e.Uncertain {
+		text += ", and the reader may have missed messages among them"
+	}
+	return text
 }
 
 // StartPosition is where an ordered subscription starts. The zero value is the

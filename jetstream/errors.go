@@ -162,8 +162,8 @@ var errs = &api.Errors{
 		}
 		return nil
 	},
-	SequencesGone: func(stream string, first, last uint64) error {
-		return &hawser.SequencesGoneError{Stream: stream, First: first, Last: last}
+	SequencesGone: func(stream string, gone api.Gone) error {
+		return &hawser.SequencesGoneError{Stream: stream, First: gone.First, Last: gone.Last, Uncertain: gone.Uncertain}
 	},
 
 	InvalidOption: ErrInvalidOption, InvalidSubject: ErrInvalidSubject,

@@ -17,7 +17,7 @@ type Errors struct {
 	FromAPI func(*Error) error
 	ToAPI   func(error) *Error
 	// SequencesGone describes messages that a stream has removed unread.
-	SequencesGone func(stream string, first, last uint64) error
+	SequencesGone func(stream string, gone Gone) error
 
 	InvalidOption, InvalidSubject, InvalidJetStreamResponse, IncompleteList, JetStreamNotEnabled, JetStreamNotEnabledForAccount, BadRequest, ConnectionClosed error
 	StreamNameRequired, InvalidStreamName, StreamNotFound, StreamNameAlreadyInUse, MsgNotFound, MsgDeleteUnsuccessful                                         error
@@ -32,6 +32,13 @@ type Errors struct {
 	InvalidStoreName, NameRequired, BadObjectMeta, ObjectNotFound, NoObjectsFound, ObjectAlreadyExists, UpdateMetaDeleted                                     error
 	ObjectRequired, LinkNotAllowed, NoLinkToDeleted, NoLinkToLink, CantGetBucket                                                                              error
 	DigestMismatch, InvalidDigestFormat, ObjectChanged, ObjectIncomplete, ObjectOutcomeUnknown                                                                error
+}
+
+// Gone is a run of stream sequences, both ends included, in which a reader has missed
+// messages. The zero value is none.
+type Gone struct {
+	First, Last uint64
+	Uncertain   bool // it may have missed none
 }
 
 // Option returns the error for a bad option.

@@ -242,7 +242,7 @@ func (f *feed) announceLocked(reset *ordered.Reset) {
 			*last = *reset
 		case reset.Gone != ordered.Range{}:
 			last.Gone.Last = reset.Gone.Last
-			last.Reason = f.Client.Err.SequencesGone(f.StreamName, last.Gone.First, last.Gone.Last)
+			last.Reason = f.Client.Err.SequencesGone(f.StreamName, api.Gone{First: last.Gone.First, Last: last.Gone.Last})
 		}
 		last.Next = reset.Next
 		return

@@ -101,7 +101,9 @@ func (src *orderedSource) init(js *api.Client, cfg OrderedConfig, whole ordered.
 	cfg.Subjects, cfg.Metadata = slices.Clone(cfg.Subjects), maps.Clone(cfg.Metadata)
 	src.cfg, src.API = cfg, ordered.API{Client: js, StreamName: cfg.Stream, Filters: cfg.Subjects}
 	settings.Start, settings.MaxAttempts = cfg.Start, cfg.MaxAttempts
-	settings.Gone = func(r ordered.Range) error { return js.Err.SequencesGone(cfg.Stream, r.First, r.Last) }
+	settings.Gone = func(r ordered.Range) error {
+		return js.Err.SequencesGone(cfg.Stream, api.Gone{First: r.First, Last: r.Last})
+	}
 	src.engine = ordered.New(whole, settings)
 }
 

@@ -2,6 +2,7 @@ package follow
 
 import (
 	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
 )
 
@@ -63,7 +64,7 @@ func (f *Follower) learnFirst() error {
 func (f *Follower) passRemoved(first uint64) (gone error) {
 	f.locked(func() {
 		if first > f.passed+1 && len(f.cfg.Subjects) == 0 {
-			gone, f.passed = f.js.Err.SequencesGone(f.cfg.Stream, f.passed+1, first-1), first-1
+			gone, f.passed = f.js.Err.SequencesGone(f.cfg.Stream, api.Gone{First: f.passed + 1, Last: first - 1}), first-1
 		}
 	})
 	if gone != nil && !f.endsAtGaps() {

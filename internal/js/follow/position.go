@@ -68,7 +68,7 @@ func (f *Follower) compare(ctx context.Context, s *ordered.Stream, from Checkpoi
 	case s.First <= from.Sequence+1:
 		return nil
 	}
-	gone := f.js.Err.SequencesGone(f.cfg.Stream, from.Sequence+1, s.First-1)
+	gone := f.js.Err.SequencesGone(f.cfg.Stream, api.Gone{First: from.Sequence + 1, Last: s.First - 1})
 	if f.endsAtGaps() {
 		return gone
 	}

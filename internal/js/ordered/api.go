@@ -46,12 +46,22 @@ type streamInfo struct {
 		Retention, Storage string
 		Replicas           int `json:"num_replicas"`
 		Metadata           map[string]string
+		Discard            string
+		MaxAge             time.Duration `json:"max_age"`
+		MaxMsgs            int64         `json:"max_msgs"`
+		MaxBytes           int64         `json:"max_bytes"`
+		MaxPerSubject      int64         `json:"max_msgs_per_subject"`
+		AllowRollup        bool          `json:"allow_rollup_hdrs"`
+		AllowTTL           bool          `json:"allow_msg_ttl"`
+		Mirror             *struct{}
 		Limits             struct {
 			Inactive time.Duration `json:"inactive_threshold"`
 		} `json:"consumer_limits"`
 	}
 	State struct {
 		Messages  uint64
+		Bytes     uint64
+		Distinct  uint64    `json:"num_subjects"`
 		First     uint64    `json:"first_seq"`
 		Last      uint64    `json:"last_seq"`
 		FirstTime time.Time `json:"first_ts"`
@@ -92,6 +102,17 @@ func (info *streamInfo) isAlone() bool {
 	return info.Config.Replicas > 1 && len(info.Cluster.Replicas) == 0
 }
 
+// describeRemoval fills in how the stream removes messages.
+func (info *streamInfo) describeRemoval(s *Stream) {
+	cfg, state := &info.Config, &info.State
+	s.Messages, s.Subjects = state.Messages, state.Distinct
+	s.MaxAge, s.Expires, s.Mirror = cfg.MaxAge, cfg.AllowTTL, cfg.Mirror != nil
+	s.Replaces, s.RollsUp = cfg.MaxPerSubject > 0 || cfg.AllowRollup, cfg.AllowRollup
+	s.Capped = cfg.Discard == "old" && (cfg.MaxMsgs > 0 || cfg.MaxBytes > 0)
+	// Dropping a large message can leave a stream well below its limit in bytes.
+	s.Full = s.Capped && (cfg.MaxMsgs > 0 && int64(state.Messages) >= cfg.MaxMsgs || cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes/2)
+}
+
 // Stream implements Source.
 func (a *API) Stream(ctx context.Context) (Stream, error) {
 	if a.infoDenied != nil {
@@ -112,6 +133,7 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 		LimitsInactivity: info.Config.Limits.Inactive > 0, Memory: info.Config.Storage == "memory",
 		Clustered: info.Cluster.Name != "", Leader: info.Cluster.Leader, Latency: info.latency,
 	}
+	info.describeRemoval(&s)
 	level, _ := strconv.Atoi(info.Config.Metadata["_nats.level"]) // 2.10 has none
 	s.CreatedDrifts = level < steadyCreatedLevel
 	if info.State.Messages > 0 {

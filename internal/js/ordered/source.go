@@ -61,8 +61,18 @@ type Stream struct {
 	First, Last         uint64
 	FirstTime, LastTime time.Time // zero if it holds no messages
 
+	Messages, Subjects uint64 // how many it holds
+
 	Interest, WorkQueue bool // its retention
 	LimitsInactivity    bool // it caps the inactive threshold of its consumers
+
+	MaxAge   time.Duration // 0 for none
+	Capped   bool          // it drops its oldest messages at a limit in messages or bytes
+	Full     bool          // it is at such a limit
+	Expires  bool          // its messages may have a TTL of their own
+	Replaces bool          // a message can remove earlier ones of its subject
+	RollsUp  bool          // or any number of them, by a header
+	Mirror   bool          // it has the sequences of another stream, and may never have had some
 
 	Clustered bool
 	Memory    bool
