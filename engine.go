@@ -43,7 +43,8 @@ func (c coreConn) AwaitBacklog(ctx context.Context, silence time.Duration) bool 
 }
 
 func (c coreConn) Link() core.Link {
-	return core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: c.nc.Health().RTT}
+	health := c.nc.Health()
+	return core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: health.RTT, Unsent: health.QueuedBytes}
 }
 
 func (c coreConn) LinkReplaced() <-chan struct{} {

@@ -160,6 +160,23 @@ func TestLeftoversReachAFetchThatWaits(t *testing.T) {
 	require.Equal(t, []int{0}, numbers(take(t, second.Messages(), 1)))
 }
 
+func TestFetchReturnsWhatAnAbandonedRequestBrings(t *testing.T) {
+	r := newStreamRig(t, "")
+	sub := must(r.js().PullSubscribe("s.a", "C", hawser.MaxDeliver(1)))
+	awaitWaiting := func(n int) {
+		testkit.Eventually(t, "they wait", func() bool { return must(sub.ConsumerInfo()).NumWaiting == n })
+	}
+	ctx, cancel := context.WithCancel(testkit.Context(t))
+	first := async(func() error { return errOf(sub.Fetch(5, hawser.Context(ctx))) })
+	awaitWaiting(1)
+	cancel()
+	require.Equal(t, context.Canceled, testkit.Receive(t, first))
+	second := async(func() error { return errOf(sub.Fetch(5, hawser.MaxWait(time.Hour))) })
+	awaitWaiting(2)
+	r.store("s.a", 0, 1, 0)
+	require.NoError(t, testkit.Receive(t, second))
+}
+
 func TestLeftoversCanBeFetchedDuringADrain(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))

@@ -78,7 +78,7 @@ var limitSources = []struct{ row, sources string }{
 
 	{"Buffer of `Consume` and `Messages`", "consume.defaultMaxMsgs; consume.maxBufferedBytes"},
 	{"What they fetch ahead within that", "consume.prefetchMargin; consume.prefetchRoundTrips; consume.maxPullLatency"},
-	{"In-progress acks for buffered messages", "consume.ticksPerAckWait; consume.maxIdleTicks"},
+	{"In-progress acks for buffered messages", "consume.ticksPerAckWait; consume.maxExtended; consume.maxIdleTicks; consume.maxUnsent"},
 	{"One pull without a limit in bytes", "consume.firstPullWindow; consume.minPullWindow; consume.maxPullWindow"},
 	{"One fetch", "consume.MaxBatch; consume.defaultExpiry"},
 	{"Heartbeat", "consume.defaultHeartbeat; ordered.ReplicatedHeartbeat; consume.MinHeartbeat"},

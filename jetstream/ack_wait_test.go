@@ -3,6 +3,7 @@ package jetstream_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -214,6 +215,17 @@ func TestEphemeralConsumerOutlivesASlowHandler(t *testing.T) {
 	require.Empty(t, got.errs.All())
 }
 
+// cancelledFetch gives up a fetch whose messages are on their way, and leaves the proxy stalled.
+func (b *bench) cancelledFetch(c jetstream.Consumer, count int) {
+	b.store(0, count, 0)
+	b.proxy.Stall(hawsertest.ToClient)
+	ctx, cancel := context.WithCancel(b.ctx)
+	batch := must(c.Fetch(count, jetstream.FetchContext(ctx)))
+	testkit.Eventually(b.t, "they are sent", func() bool { return b.info().Delivered.Consumer == uint64(count) })
+	cancel()
+	require.Equal(b.t, context.Canceled, failure(fetched(batch, nil)))
+}
+
 func TestNextCallTakesWhatACancelledFetchLeft(t *testing.T) {
 	for name, read := range map[string]func(*testing.T, jetstream.Consumer) []int{
 		"Fetch": func(_ *testing.T, c jetstream.Consumer) []int {
@@ -224,15 +236,90 @@ func TestNextCallTakesWhatACancelledFetchLeft(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)
 			c := b.consumer(jetstream.ConsumerConfig{MaxDeliver: 1})
-			b.store(0, 5, 0)
-			b.proxy.Stall(hawsertest.ToClient)
-			ctx, cancel := context.WithCancel(b.ctx)
-			batch := must(c.Fetch(4, jetstream.FetchContext(ctx)))
-			testkit.Eventually(t, "they are sent", func() bool { return b.info().NumAckPending == 4 })
-			cancel()
-			require.Equal(t, context.Canceled, failure(fetched(batch, nil)))
+			b.cancelledFetch(c, 4)
+			b.store(4, 5, 0)
 			time.AfterFunc(50*time.Millisecond, b.proxy.Resume) // the next call has begun by then, or finds them there
 			require.Equal(t, upTo(0, 5), read(t, c))
 		})
 	}
+}
+
+func TestShutdownGivesUpWhatACancelledFetchLeft(t *testing.T) {
+	for want, cfg := range map[string]jetstream.ConsumerConfig{
+		"":                   {AckWait: time.Hour},
+		"3 were not handled": {MaxDeliver: 1},
+		"3 came after":       {AckPolicy: jetstream.AckNonePolicy},
+	} {
+		t.Run(want, func(t *testing.T) {
+			b := newBench(t)
+			b.cancelledFetch(b.consumer(cfg), 3)
+			b.proxy.Resume()
+			require.NoError(t, b.Shutdown(b.ctx))
+			if want != "" {
+				require.ErrorContains(t, b.AwaitError(t, hawser.ErrSlowConsumer).Err, want)
+				return
+			}
+			require.ElementsMatch(t, upTo(0, 3), must(fetched(must(b.admin.Consumer(b.ctx, "ORDERS", "C")).Fetch(3))))
+		})
+	}
+}
+
+func TestStopReportsALastDeliveryThatIsOnItsWay(t *testing.T) {
+	for name, read := range bufferedReaders {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			stop := b.holdAtFirst(read, jetstream.ConsumerConfig{MaxDeliver: 1}, 1)
+			b.proxy.Stall(hawsertest.ToClient)
+			b.store(1, 2, 0)
+			testkit.Eventually(t, "it is sent", func() bool { return b.info().NumAckPending == 2 })
+			stop()
+			b.proxy.Resume()
+			require.ErrorContains(t, b.AwaitError(t, hawser.ErrSlowConsumer).Err, "from sequence 2 to 2")
+		})
+	}
+}
+
+func TestEachCallerOfASharedIteratorGetsAMessage(t *testing.T) {
+	const callers = 8
+	b := newBench(t)
+	it := must(b.consumer(jetstream.ConsumerConfig{}).Messages())
+	defer it.Stop()
+	var got testkit.Log[jetstream.Msg]
+	for range callers {
+		go func() {
+			m, _ := it.Next() // nil fails below
+			got.Add(m)
+		}()
+	}
+	b.awaitWaiting(1)
+	b.store(0, callers, 0)
+	require.NotContains(t, got.Await(t, callers), nil)
+}
+
+func TestExtensionsDoNotPileUpOnALinkThatCannotCarryThem(t *testing.T) {
+	const count, ackWait = 5000, 200 * time.Millisecond
+	b := newBench(t)
+	for range count {
+		must(b.admin.PublishAsync("orders.a", []byte("0"), jetstream.WithStallWait(time.Minute)))
+	}
+	testkit.Receive(t, b.admin.PublishAsyncComplete())
+	nc := testkit.Connect(t, b.proxy.URL(), hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {
+		conn, err := net.Dial(network, address)
+		return slowWriter{conn}, err
+	})))
+	cfg := jetstream.ConsumerConfig{Durable: "C", DeliverSubject: "deliver", AckWait: ackWait, MaxAckPending: -1, MaxDeliver: 1}
+	var queued testkit.Log[int]
+	must(must(must(jetstream.New(nc.Conn)).CreatePushConsumer(b.ctx, "ORDERS", cfg)).Consume(func(jetstream.Msg) {
+		time.Sleep(ackWait / 10)
+		queued.Add(nc.Health().QueuedBytes)
+	}))
+	require.Less(t, slices.Max(queued.Await(t, 100)), 512<<10)
+}
+
+// A slowWriter sends 1 MB a second. Socket buffers would hide a proxy's limit from the client.
+type slowWriter struct{ net.Conn }
+
+func (w slowWriter) Write(b []byte) (int, error) {
+	time.Sleep(time.Duration(len(b)) * time.Microsecond)
+	return w.Conn.Write(b)
 }

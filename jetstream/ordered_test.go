@@ -162,7 +162,9 @@ func TestOrderedCarriesOnWithoutStreamInfo(t *testing.T) {
 	b.store(0, 10, 0)
 	got.expect(t, upTo(0, 10))
 	require.Empty(t, got.errs.All())
-	require.ErrorContains(t, b.LastError(), "will go unnoticed")
+	reports := b.Finish(t)
+	require.Len(t, reports, 1)
+	require.ErrorContains(t, reports[0].Err, "will go unnoticed")
 }
 
 func TestOrderedInfoOutlastsResets(t *testing.T) {

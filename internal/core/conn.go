@@ -113,11 +113,12 @@ type Caller interface {
 	Start(m *Msg, background bool) error
 }
 
-// Link is the state of a link. In an outage, only RTT is set.
+// Link is the state of a link. In an outage, only RTT and Unsent are set.
 type Link struct {
 	Up            bool
 	ServerVersion string
 	RTT           time.Duration
+	Unsent        int // bytes that wait to be written
 }
 
 // Call is a request in flight.

@@ -31,8 +31,8 @@ type source interface {
 	advanceLocked()
 	// unsubscribeLocked lets what is on its way arrive, unless discard is set.
 	unsubscribeLocked(discard bool)
-	// handBackLocked follows a discard, with the ack subjects of what was not handed over.
-	handBackLocked(replies []string)
+	// giveUpLocked discards, and hands back what is on its way and the messages with these ack subjects.
+	giveUpLocked(replies []string)
 }
 
 // A reader is the application's end of a Buffer: a Handler, an Iterator, a Batch or a fetcher.
@@ -171,10 +171,7 @@ func (b *Buffer) stop(reason error) {
 	b.stopped, b.endErr = true, reason
 	b.cancel()
 	if b.source != nil {
-		b.source.unsubscribeLocked(true)
-		unread := b.extender.stopLocked()
-		b.reportLoss(unread)
-		b.source.handBackLocked(unread)
+		b.source.giveUpLocked(b.extender.stopLocked())
 	}
 	if b.onStop != nil {
 		b.onStop()

@@ -2,9 +2,7 @@ package consume
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +18,11 @@ const (
 	// maxIdleTicks is how long waiting messages are extended while the application takes
 	// none. After that the server may give them to an instance that is not stuck.
 	maxIdleTicks = 2 * ticksPerAckWait
+
+	// Extensions must not hold up the application's own acks. So only the oldest messages of
+	// a backlog get them, and none does while the link has so many bytes left to write.
+	maxExtended = 2048
+	maxUnsent   = 256 << 10
 )
 
 // A backlog is the messages that wait for the application, in a Buffer or a Subscription.
@@ -77,6 +80,7 @@ func (e *extender) startLocked() {
 }
 
 func (e *extender) tick() {
+	congested := e.conn.Link().Unsent > maxUnsent
 	e.backlog.Lock()
 	defer e.backlog.Unlock()
 	e.armed = false
@@ -86,14 +90,14 @@ func (e *extender) tick() {
 	for m := range e.retained {
 		e.extend(m.Reply)
 	}
-	waiting := !e.stopped && e.extendBacklogLocked()
+	waiting := !e.stopped && e.extendBacklogLocked(congested)
 	if waiting || len(e.retained) > 0 {
 		e.startLocked()
 	}
 }
 
 // extendBacklogLocked reports whether any messages wait.
-func (e *extender) extendBacklogLocked() bool {
+func (e *extender) extendBacklogLocked(congested bool) bool {
 	now := e.backlog.BacklogLocked()
 	taken := now.Delivered - e.handed
 	e.handed = now.Delivered
@@ -104,11 +108,18 @@ func (e *extender) extendBacklogLocked() bool {
 	switch {
 	case e.idleTicks >= maxIdleTicks+ticksPerAckWait:
 		e.expired = now.Delivered + int64(now.Msgs)
-	case e.idleTicks > maxIdleTicks:
+	case e.idleTicks > maxIdleTicks, congested:
 	case taken >= 4*int64(now.Msgs): // all will be taken long before the next tick
 	default:
-		for reply := range e.unexpiredLocked() {
-			e.extend(reply)
+		position := now.Delivered
+		for reply := range e.backlog.RepliesLocked() {
+			position++
+			if position > now.Delivered+maxExtended {
+				break
+			}
+			if position > e.expired {
+				e.extend(reply)
+			}
 		}
 	}
 	return now.Msgs > 0
@@ -116,19 +127,6 @@ func (e *extender) extendBacklogLocked() bool {
 
 func (e *extender) extend(reply string) {
 	_ = e.conn.Send(reply, "", api.ProgressBody) // it fails without a link, which the connection reports
-}
-
-// unexpiredLocked leaves out the messages that another instance may have by now.
-func (e *extender) unexpiredLocked() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		position := e.backlog.BacklogLocked().Delivered
-		for reply := range e.backlog.RepliesLocked() {
-			position++
-			if position > e.expired && !yield(reply) {
-				return
-			}
-		}
-	}
 }
 
 // retainLocked extends m until releaseLocked, however long that takes.
@@ -167,36 +165,4 @@ func (e *extender) stopTimerLocked() {
 	if e.stopped && len(e.retained) == 0 && e.armed && e.timer.Stop() {
 		e.armed = false
 	}
-}
-
-// isLastDelivery reports whether MaxDeliver keeps a message from coming again.
-func isLastDelivery(cfg *api.ConsumerSettings, reply string) bool {
-	if cfg.MaxDeliver <= 0 {
-		return false
-	}
-	ack, _ := api.ParseAck(reply)
-	return ack.Deliveries >= uint64(cfg.MaxDeliver)
-}
-
-// handBack has messages that no handler has had delivered again at once.
-func handBack(conn core.Conn, replies []string) {
-	for _, reply := range replies {
-		_ = conn.Send(reply, "", api.NakBody) // without a link they come after their AckWait
-	}
-}
-
-// lossOf returns an error if any of the messages that are given up will not come again.
-func lossOf(cfg *api.ConsumerSettings, replies []string) error {
-	var lost []uint64
-	for _, reply := range replies {
-		if isLastDelivery(cfg, reply) {
-			ack, _ := api.ParseAck(reply)
-			lost = append(lost, ack.StreamSeq)
-		}
-	}
-	if lost == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %d were not handled in the last delivery that MaxDeliver allows, from sequence %d to %d",
-		core.ErrSlowConsumer, len(lost), slices.Min(lost), slices.Max(lost))
 }

@@ -16,6 +16,8 @@ type fetcher[M any] struct {
 	// Guarded by mu.
 	emit   func(M)
 	wanted int // by the present fetch
+	// abandonedUntil is when the last request that an earlier fetch has left open expires.
+	abandonedUntil time.Time
 }
 
 func newFetcher[M any](s *PullSubscription[M]) *fetcher[M] {
@@ -49,7 +51,11 @@ func (f *fetcher[M]) fetch(plan Plan, emit func(M)) (got int, abandoned bool, er
 	default:
 	}
 	got, f.emit, f.wanted = plan.Buffer.Msgs-f.wanted, nil, 0
-	return got, pulls && p.in != nil && !p.account.isSettled() && time.Until(plan.deadline) > 0, err
+	abandoned = pulls && p.in != nil && !p.account.isSettled() && time.Until(plan.deadline) > 0
+	if abandoned && plan.deadline.After(f.abandonedUntil) {
+		f.abandonedUntil = plan.deadline
+	}
+	return got, abandoned, err
 }
 
 // takeLeftoversLocked reports whether they complete the present fetch.
@@ -76,6 +82,14 @@ func (f *fetcher[M]) putLocked(m *Msg) {
 	}
 	f.emit(f.sub.wrap(&m.Msg))
 	if f.wanted--; f.wanted == 0 {
+		f.pull.endLocked(nil)
+	}
+}
+
+// wakeLocked ends a prompt fetch whose messages may have answered an abandoned request.
+// Its own would then go on waiting for a first.
+func (f *fetcher[M]) wakeLocked() {
+	if f.pull.requested.Prompt && f.held.Msgs > 0 && !f.abandonedUntil.IsZero() && time.Now().Before(f.abandonedUntil) {
 		f.pull.endLocked(nil)
 	}
 }

@@ -1,9 +1,12 @@
 package consume
 
 import (
+	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/js/api"
 )
@@ -24,7 +27,9 @@ type leftover[M any] struct {
 	expires time.Time // when the server delivers it again; zero for never
 }
 
-// add keeps msg, which is from as the caller wants it.
+func (l *leftover[M]) isCurrent() bool { return l.expires.IsZero() || time.Now().Before(l.expires) }
+
+// add keeps msg, which is the delivery from in the caller's type.
 func (l *leftovers[M]) add(msg M, from *Msg, cfg *api.ConsumerSettings) (first bool) {
 	kept := leftover[M]{msg: msg, reply: from.Reply, size: int(from.size)}
 	if cfg.AckPolicy == "explicit" && cfg.AckWait > 0 && !isLastDelivery(cfg, from.Reply) {
@@ -49,7 +54,7 @@ func (l *leftovers[M]) take(held, limit Amount, emit func(M)) (_ Amount, full bo
 		}
 		l.queue.Pop()
 		l.bytes -= next.size
-		if next.expires.IsZero() || time.Now().Before(next.expires) {
+		if next.isCurrent() {
 			held = held.plus(Amount{1, next.size})
 			emit(next.msg)
 		}
@@ -68,10 +73,16 @@ func (l *leftovers[M]) expect(drained <-chan struct{}) {
 func (l *leftovers[M]) expected() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.last != nil && isClosed(l.last) {
-		l.last = nil
+	if isClosed(l.last) {
+		return nil
 	}
 	return l.last
+}
+
+func (l *leftovers[M]) isLatest(drained <-chan struct{}) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last == drained
 }
 
 func (l *leftovers[M]) amount() Amount {
@@ -80,15 +91,62 @@ func (l *leftovers[M]) amount() Amount {
 	return Amount{l.queue.Len(), l.bytes}
 }
 
-// discard returns the ack subjects of those that the server has not delivered again.
-func (l *leftovers[M]) discard() (replies []string) {
+// giveUp hands back those that the server has not delivered again. It returns an error if
+// any will not come again.
+func (l *leftovers[M]) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, left := range l.queue.Items() {
-		if left.expires.IsZero() || time.Now().Before(left.expires) {
+	all := l.queue.Items()
+	l.queue, l.bytes = fifo.Queue[leftover[M]]{}, 0
+	l.mu.Unlock()
+	if len(all) > 0 && cfg.AckPolicy == "none" {
+		return fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, len(all))
+	}
+	var replies []string
+	for _, left := range all {
+		if left.isCurrent() {
 			replies = append(replies, left.reply)
 		}
 	}
-	l.queue, l.bytes = fifo.Queue[leftover[M]]{}, 0
-	return replies
+	handBack(conn, replies)
+	return lossOf(cfg, replies)
+}
+
+// A lateFetch is a Batch that has ended while messages may be on their way. It gives them
+// up if no call has taken them when their AckWait has passed, or when the connection ends.
+type lateFetch struct {
+	b       *Buffer
+	late    *leftovers[*Msg]
+	drained <-chan struct{}
+	ending  context.Context
+	end     context.CancelFunc
+}
+
+func watchLateFetch(b *Buffer, late *leftovers[*Msg], drained <-chan struct{}) {
+	f := &lateFetch{b: b, late: late, drained: drained}
+	f.ending, f.end = context.WithTimeout(b.js.Conn.Context(), ackWaitOf(&b.consumer.CachedInfo().Config))
+	late.expect(drained)
+	if b.js.Conn.Join(f, core.PhaseReads) != nil {
+		f.end()
+	}
+	go func() {
+		defer b.js.Conn.Leave(f)
+		defer f.end()
+		awaitDrain(b.js.Conn, drained)
+		if late.amount().Msgs > 0 {
+			<-f.ending.Done()
+			f.giveUp()
+		}
+	}()
+}
+
+func (f *lateFetch) ConnDraining() { f.end() }
+func (f *lateFetch) ConnClosed()   { f.giveUp() }
+
+func (f *lateFetch) giveUp() {
+	if !f.late.isLatest(f.drained) {
+		return // what is there now is a later fetch's to give up
+	}
+	if err := f.late.giveUp(f.b.js.Conn, &f.b.consumer.CachedInfo().Config); err != nil {
+		f.b.report(err)
+	}
 }

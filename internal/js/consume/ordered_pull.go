@@ -46,7 +46,7 @@ func (js *Client) NewOrdered(ctx context.Context, cfg OrderedConfig) (*Ordered, 
 	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, api.NewConsumerName())
 	c := &Ordered{handle: handle{js: js}, turn: make(chan struct{}, 1)}
 	c.report = js.Conn.Report
-	c.init(js.Client, cfg, c, ordered.Config{})
+	c.init(js.Unreported(), cfg, c, ordered.Config{})
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
 	if err := c.engine.Start(ctx); err != nil {

@@ -170,18 +170,18 @@ func (p *pull) unsubscribeLocked(discard bool) {
 		return
 	}
 	if p.leftovers != nil {
-		p.leftovers.expect(p.drained)
+		watchLateFetch(p.b, p.leftovers, p.drained)
 	}
 	go func(in core.Inbox, drained <-chan struct{}) {
-		defer in.Close()
-		select {
-		case <-drained:
-		case <-p.b.js.Conn.Context().Done():
-		}
+		awaitDrain(p.b.js.Conn, drained)
+		in.Close()
 	}(p.in, p.drained)
 }
 
-func (p *pull) handBackLocked(replies []string) { handBack(p.b.js.Conn, replies) }
+func (p *pull) giveUpLocked(replies []string) {
+	p.unsubscribeLocked(true)
+	p.b.handBack(replies)
+}
 
 // deliveredLocked reports whether the message has to be handed back.
 func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {

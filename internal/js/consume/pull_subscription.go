@@ -3,7 +3,6 @@ package consume
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -165,7 +164,7 @@ func isClosed(ch <-chan struct{}) bool {
 
 func (s *PullSubscription[M]) redelivers() bool {
 	info := s.CachedInfo()
-	return info.Config.AckPolicy == "explicit" && info.Config.MaxDeliver <= 0 && !isAssumed(info)
+	return info.Config.AckPolicy == "explicit" && info.Config.MaxDeliver != 1 && !isAssumed(info)
 }
 
 // keep saves a message for a fetch that waits, or for the next.
@@ -200,13 +199,7 @@ func (s *PullSubscription[M]) StopLocked(discard bool) {
 	for s.retired.Len() > 0 {
 		s.retired.Pop().halt(true)
 	}
-	unread, cfg := s.leftovers.discard(), &s.CachedInfo().Config
-	if cfg.AckPolicy != "none" {
-		handBack(s.js.Conn, unread)
-		if err := lossOf(cfg, unread); err != nil {
-			s.queue.Report(err)
-		}
-	} else if len(unread) > 0 {
-		s.queue.Report(fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, len(unread)))
+	if err := s.leftovers.giveUp(s.js.Conn, &s.CachedInfo().Config); err != nil {
+		s.queue.Report(err)
 	}
 }

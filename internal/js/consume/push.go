@@ -30,11 +30,15 @@ type push struct {
 	conn   core.Conn
 	to     destination
 	copies bool // the destination keeps views
+	// reportLoss takes the ack subjects of messages that are given up. It is nil if they have no acks.
+	reportLoss func(replies []string)
 
 	// Guarded by the destination's lock.
 	inbox   core.Inbox
 	flow    api.Flow
 	standIn *standIn // optional
+	givenUp bool
+	unread  []string // the ack subjects to hand back
 }
 
 func (p *push) subscribeLocked(subject, group string, linkBound bool) error {
@@ -53,6 +57,10 @@ func (p *push) Borrows(reply []byte) bool {
 func (p *push) Receive(msgs []core.Msg) {
 	p.to.Lock()
 	defer p.to.Unlock()
+	if p.givenUp {
+		p.giveUpLateLocked(msgs)
+		return
+	}
 	if !p.to.acceptsLocked(msgs) {
 		return
 	}
@@ -103,20 +111,41 @@ func (p *push) unsubscribeLocked(discard bool) {
 	}
 }
 
-// handBackLocked waits until the server has seen the UNSUB, or it would send the messages
+// giveUpLocked hands the messages back once the server has seen the UNSUB, or it would send them
 // here again. A server that needs a stand-in might drop them, and is left to their AckWait.
-func (p *push) handBackLocked(replies []string) {
-	if len(replies) == 0 || p.standIn != nil {
+func (p *push) giveUpLocked(replies []string) {
+	if p.reportLoss == nil {
+		p.unsubscribeLocked(true)
 		return
 	}
-	unsubscribed := p.inbox.Drain()
+	if p.givenUp {
+		return
+	}
+	p.givenUp, p.unread = true, replies
+	p.reportLoss(replies)
+	p.unsubscribeLocked(false)
+	inbox, drained := p.inbox, p.inbox.Drain()
 	go func() {
-		select {
-		case <-unsubscribed:
-			handBack(p.conn, replies)
-		case <-p.conn.Context().Done():
+		awaitDrain(p.conn, drained)
+		inbox.Close()
+		p.to.Lock()
+		defer p.to.Unlock()
+		if p.standIn == nil {
+			handBack(p.conn, p.unread)
 		}
+		p.unread = nil
 	}()
+}
+
+// giveUpLateLocked takes what was on its way at giveUpLocked.
+func (p *push) giveUpLateLocked(msgs []core.Msg) {
+	before := len(p.unread)
+	for i := range msgs {
+		if isStored(&msgs[i]) {
+			p.unread = append(p.unread, msgs[i].Reply)
+		}
+	}
+	p.reportLoss(p.unread[before:])
 }
 
 // Push is a push consumer that the application manages.
@@ -143,6 +172,9 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 	cfg := &c.CachedInfo().Config
 	d := &bufferDestination{Locker: &h.mu, b: &h.Buffer, consumer: c, events: make(chan error, 2), heapPerByte: 2}
 	d.push = push{conn: c.js.Conn, to: d, standIn: newStandIn(c.js.Conn, cfg)}
+	if cfg.AckPolicy != "none" {
+		d.push.reportLoss = h.reportLoss
+	}
 	d.monitor.init(&c.handle)
 	if cfg.FlowControl {
 		d.heapPerByte = 4 // a whole window of small messages with headers must fit
@@ -192,10 +224,14 @@ func (d *bufferDestination) fetchLoop() error {
 			err = d.watch()
 		}
 	}
-	defer d.push.inbox.Close()
 	select {
 	case <-d.push.inbox.Drain():
 	case <-d.b.stopCtx.Done():
+	}
+	d.Lock()
+	defer d.Unlock()
+	if !d.push.givenUp {
+		d.push.inbox.Close()
 	}
 	return err
 }

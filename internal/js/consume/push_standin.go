@@ -45,10 +45,7 @@ func (s *standIn) relieve(conn core.Conn, inbox core.Inbox) {
 	go func() {
 		defer conn.Leave(s)
 		defer own.Close()
-		select {
-		case <-unsubscribed:
-		case <-conn.Context().Done():
-		}
+		awaitDrain(conn, unsubscribed)
 		select {
 		case <-time.After(standInTime):
 		case <-conn.Context().Done():

@@ -100,6 +100,10 @@ func (s *pushSubscription) begin() {
 	if s.ctx.Err() == nil {
 		s.extender.init(s.js.Conn, &s.Named, s.Queue)
 	}
+	// Nobody else reads an ephemeral consumer that was made for it.
+	if cfg := &s.CachedInfo().Config; cfg.AckPolicy != "none" && (cfg.Durable != "" || !s.owned.Load()) {
+		s.push.reportLoss = s.reportLoss
+	}
 	s.wakeLocked()
 	if monitor.beats || monitor.probes {
 		go workers.Guard(func() { s.watch(monitor) }, func() { s.Report(workers.ErrGoexit) })
@@ -128,18 +132,17 @@ func (s *pushSubscription) EndAfterLocked(total int64) {
 
 func (s *pushSubscription) StopLocked(discard bool) {
 	s.cancel()
-	if s.push.inbox != nil {
-		s.push.unsubscribeLocked(discard)
+	switch {
+	case s.push.inbox == nil:
+	case discard:
+		s.push.giveUpLocked(s.extender.stopLocked())
+	default:
+		s.push.unsubscribeLocked(false)
 	}
-	if !discard {
-		return
-	}
-	unread := s.extender.stopLocked()
-	if s.owned.Load() && s.CachedInfo().Config.Durable == "" {
-		return // nobody else reads the consumer
-	}
-	s.push.handBackLocked(unread)
-	if err := lossOf(&s.CachedInfo().Config, unread); err != nil {
+}
+
+func (s *pushSubscription) reportLoss(replies []string) {
+	if err := lossOf(&s.CachedInfo().Config, replies); err != nil {
 		s.Report(err)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -113,6 +114,7 @@ type Iterator struct {
 	Buffer
 	tellsSilence bool          // Next returns a missed heartbeat
 	ready        chan struct{} // tells one caller of Next to look again
+	waiting      atomic.Int32  // callers of Next that have found nothing
 	unreported   error         // what Next has yet to tell; guarded by mu
 }
 
@@ -139,24 +141,32 @@ func (it *Iterator) Next(ctx context.Context, timeout time.Duration) (*Msg, erro
 		if timeout > 0 && expired == nil {
 			expired = time.After(timeout)
 		}
+		var err error
 		select {
 		case <-it.ready:
 		case <-it.done:
 		case <-cancelled:
-			return nil, ctx.Err()
+			err = ctx.Err()
 		case <-expired:
-			return nil, core.ErrTimeout
+			err = core.ErrTimeout
+		}
+		it.waiting.Add(-1)
+		if err != nil {
+			return nil, err
 		}
 	}
 }
 
-// poll returns neither a message nor an error if it would have to wait.
+// poll returns neither a message nor an error if it would have to wait, and then counts the caller as waiting.
 func (it *Iterator) poll() (m *Msg, err error) {
 	it.mu.Lock()
 	defer it.mu.Unlock()
 	it.dormant = false
 	if m = it.nextLocked(); it.awaitsAcks {
 		it.unacked = m
+	}
+	if m != nil && it.prefetch != nil && it.waiting.Load() > 0 {
+		it.handOverLocked(Amount{}) // or the other callers would have no message until this one returns
 	}
 	it.endIfDoneLocked()
 	it.wakeLocked() // for the next caller that waits
@@ -171,6 +181,9 @@ func (it *Iterator) poll() (m *Msg, err error) {
 		err, it.endErr = it.endErr, nil
 	default:
 		err = it.js.Err.MsgIteratorClosed
+	}
+	if m == nil && err == nil {
+		it.waiting.Add(1)
 	}
 	return m, err
 }
