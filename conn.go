@@ -42,6 +42,7 @@ type Conn struct {
 	events  eventQueue
 	workers workers.Pool // runs message handlers
 	timers  wait.Timers
+	shared  sync.Map // of core.SharedBy
 
 	status   atomic.Int32               // written under mu
 	info     atomic.Pointer[ServerInfo] // from the latest link; never nil

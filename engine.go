@@ -31,6 +31,7 @@ func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
 func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
 func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }
 func (c coreConn) MaxPayload() int64        { return c.nc.MaxPayload() }
+func (c coreConn) Shared() *sync.Map        { return &c.nc.shared }
 func (c coreConn) Reconnects() uint64       { return c.nc.reconnects() }
 
 func (c coreConn) Join(m core.Member, phase core.Phase) error { return c.nc.routes.join(m, phase) }

@@ -90,6 +90,8 @@ var limitSources = []struct{ row, sources string }{
 	{"Memory of an ordered subscription or follower", "core.PendingBytesLimit * 2; core.PendingBytesLimit * 4"},
 	{"Consumer of an `OrderedConsumer` between calls", "consume.idleTime; consume.maxIdle"},
 	{"Ordered consumer that a crash leaves", "consume.pushInactive; consume.pullInactive; consume.interestInactive"},
+	{"Ordered reads of one connection that replace their consumers at once", "ordered.maxTurns; ordered.maxStreamTurns"},
+	{"Wait of a reader's request for stream info, so that others can share it", "ordered.maxGather"},
 	{"Entries that a list of streams or consumers reads ahead", "api.listerBuffer"},
 
 	{"Pauses of `Work` before a redelivery", "all jetstream.defaultWorkBackoff"},

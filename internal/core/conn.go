@@ -44,6 +44,8 @@ type Conn interface {
 	Join(m Member, phase Phase) error
 	// Leave does nothing if m has left already.
 	Leave(m Member)
+	// Shared holds the values of SharedBy.
+	Shared() *sync.Map
 
 	// Report sends an error to the ErrorHandler and LastError.
 	Report(err error)
@@ -104,6 +106,17 @@ type Conn interface {
 	CallInBackground(m Msg, done func(Msg, error)) (Call, error)
 	// NewCaller returns a Caller whose done keeps no part of a reply.
 	NewCaller(done func(Msg, error)) Caller
+}
+
+// SharedBy returns the one T of a connection, whichever face asks. It starts as the zero value.
+func SharedBy[T any](conn Conn) *T {
+	key := (*T)(nil)
+	value, found := conn.Shared().Load(key)
+	if !found {
+		value, _ = conn.Shared().LoadOrStore(key, new(T))
+	}
+	shared, _ := value.(*T)
+	return shared
 }
 
 // A Caller makes one call after another, and allocates for none.

@@ -80,24 +80,63 @@ type InfoRequest struct {
 // StreamInfo gets a report, with every page of its subjects.
 func (c *Client) StreamInfo(ctx context.Context, name string, request InfoRequest) (*StreamInfo, error) {
 	var info *StreamInfo
-	for {
+	subjects := map[string]uint64{}
+	err := c.PageSubjects(subjects, func(offset int) (map[string]uint64, int, error) {
+		request.Offset = offset
 		page, err := Call[StreamInfo](ctx, c, EndpointStreamInfo+name, request)
 		switch {
 		case err != nil:
-			return nil, Bare(err, c.Err.StreamNotFound)
+			return nil, 0, Bare(err, c.Err.StreamNotFound)
 		case page.Config.Name == "":
-			return nil, c.Err.InvalidJetStreamResponse
-		case len(page.State.Subjects) == 0 && request.Offset < page.Total:
-			return nil, fmt.Errorf("%w: got %d of %d subjects", c.Err.IncompleteList, request.Offset, page.Total)
+			return nil, 0, c.Err.InvalidJetStreamResponse
 		case info == nil:
-			info = page
+			info, request.DeletedDetails = page, false
+		}
+		return page.State.Subjects, page.Total, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(subjects) > 0 {
+		info.State.Subjects = subjects
+	}
+	return info, nil
+}
+
+// subjectOverlap is how many subjects two pages have in common at first.
+const subjectOverlap = 1000
+
+// PageSubjects adds to counts every subject that exists all the while. A server sorts them
+// anew for each page, so one that is removed moves the rest forward. Hence pages overlap,
+// and one that starts after the end of the last is asked for again from further back.
+func (c *Client) PageSubjects(counts map[string]uint64, pageAt func(offset int) (page map[string]uint64, total int, err error)) error {
+	var (
+		reached   string // no subject up to this one is missing
+		end, size int    // of the page that had it
+	)
+	for overlap := subjectOverlap; ; {
+		offset := end - min(overlap, size/2)
+		page, total, err := pageAt(offset)
+		if err != nil {
+			return err
+		}
+		maps.Copy(counts, page)
+		more := offset+len(page) < total
+		if offset == 0 && !more {
+			return nil
+		}
+		names := slices.Collect(maps.Keys(page))
+		joins := len(names) > 0 && (offset == 0 || slices.Min(names) <= reached)
+		switch {
+		case joins && !more:
+			return nil
+		case joins && offset+len(names) > end:
+			reached, end, size = slices.Max(names), offset+len(names), len(names)
+		case overlap < size/2:
+			overlap *= 8
 		default:
-			maps.Copy(info.State.Subjects, page.State.Subjects)
+			return fmt.Errorf("%w: the stream's subjects change faster than they can be read", c.Err.IncompleteList)
 		}
-		if request.Offset += len(page.State.Subjects); request.Offset >= page.Total {
-			return info, nil
-		}
-		request.DeletedDetails = false // came with the first page
 	}
 }
 

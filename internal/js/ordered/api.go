@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -26,18 +25,18 @@ const (
 
 	// steadyCreatedLevel is the API level of server 2.15.
 	steadyCreatedLevel = 5
-	// pageOverlap is how many subjects may vanish between two pages of them.
-	pageOverlap = 1000
 )
 
-// API asks the server about one stream, for a Source to embed.
+// API asks the server about one stream, for a Source to embed. It is safe for concurrent use.
 type API struct {
 	StreamName string
 	Filters    []string
 	Client     *api.Client
 
-	infoDenied, getDenied error // asking again would only be reported again
-	alone                 bool  // the leader has been believed to have no other replica
+	// Asking again after a denial would only be reported again.
+	infoDenied atomic.Pointer[error]
+	getDenied  atomic.Bool
+	alone      atomic.Bool // the leader has been believed to have no other replica
 }
 
 type streamInfo struct {
@@ -113,20 +112,21 @@ func (info *streamInfo) describeRemoval(s *Stream) {
 	s.Full = s.Capped && (cfg.MaxMsgs > 0 && int64(state.Messages) >= cfg.MaxMsgs || cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes/2)
 }
 
-// Stream implements Source.
+// Stream implements Source. Calls at about the same time share one request, which is
+// sent after each of them began.
 func (a *API) Stream(ctx context.Context) (Stream, error) {
-	if a.infoDenied != nil {
-		return Stream{}, a.infoDenied
+	if denied := a.infoDenied.Load(); denied != nil {
+		return Stream{}, *denied
 	}
-	info, err := a.askLeader(ctx)
+	info, err := a.askShared(ctx)
 	if a.Client.Conn.IsDeniedPublish(err) {
-		a.infoDenied = fmt.Errorf("nats: %w: %w", ErrStreamHidden, err)
-		err = a.infoDenied
+		err = fmt.Errorf("nats: %w: %w", ErrStreamHidden, err)
+		a.infoDenied.Store(new(err))
 	}
 	if err != nil {
 		return Stream{}, api.Bare(err, a.Client.Err.StreamNotFound)
 	}
-	a.alone = info.isAlone()
+	a.alone.Store(info.isAlone())
 	s := Stream{
 		Created: info.Created, First: info.State.First, Last: info.State.Last,
 		Interest: info.Config.Retention == "interest", WorkQueue: info.Config.Retention == "workqueue",
@@ -191,7 +191,7 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 
 // StoredAt implements Source.
 func (a *API) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) {
-	if a.getDenied != nil {
+	if a.getDenied.Load() {
 		return time.Time{}, nil
 	}
 	type stored struct{ Message struct{ Time time.Time } }
@@ -202,37 +202,28 @@ func (a *API) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) 
 	case ctx.Err() != nil, errors.Is(err, core.ErrDisconnected):
 		return time.Time{}, err
 	case a.Client.Conn.IsDeniedPublish(err):
-		a.getDenied = err
+		a.getDenied.Store(true)
 	}
 	return time.Time{}, nil // it is gone, or the account does not export this call
 }
 
 // Subjects implements Source.
 func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint64, err error) {
-	type request struct {
-		Filter string `json:"subjects_filter"`
-		Offset int    `json:"offset,omitempty"`
-	}
 	counts = map[string]uint64{}
 	for _, filter := range a.Filters {
-		for offset, reached, more := 0, "", true; more; {
-			page, err := api.Call[streamInfo](ctx, a.Client, api.EndpointStreamInfo+a.StreamName, request{filter, offset})
-			if err != nil {
+		err := a.Client.PageSubjects(counts, func(offset int) (map[string]uint64, int, error) {
+			page, err := api.Call[streamInfo](ctx, a.Client, api.EndpointStreamInfo+a.StreamName, api.InfoRequest{SubjectsFilter: filter, Offset: offset})
+			switch {
+			case err != nil:
 				return nil, 0, err
-			}
-			subjects := page.State.Subjects
-			if !page.isFromLeader() || page.isAlone() && !a.alone {
+			case !page.isFromLeader() || page.isAlone() && !a.alone.Load():
 				return nil, 0, errors.New("the stream has no leader")
 			}
-			if more = offset+len(subjects) < page.Total; more || offset > 0 {
-				names := slices.Sorted(maps.Keys(subjects))
-				if len(names) == 0 || offset > 0 && names[0] > reached || more && len(names) <= pageOverlap {
-					return nil, 0, errors.New("the stream's subjects change faster than they can be read")
-				}
-				offset, reached = offset+len(names)-pageOverlap, names[len(names)-1]
-			}
-			maps.Copy(counts, subjects)
 			last = max(last, page.State.Last)
+			return page.State.Subjects, page.Total, nil
+		})
+		if err != nil {
+			return nil, 0, err
 		}
 	}
 	return counts, last, nil

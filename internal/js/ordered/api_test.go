@@ -3,13 +3,16 @@ package ordered_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser/internal/core"
@@ -18,14 +21,17 @@ import (
 )
 
 func scriptedAPI(answer func(ctx context.Context, body []byte) ([]byte, error)) *ordered.API {
-	return &ordered.API{Filters: []string{">"}, Client: api.New(scriptedConn{answer: answer}, "", new(api.Errors))}
+	return &ordered.API{Filters: []string{">"}, Client: api.New(scriptedConn{answer: answer, shared: new(sync.Map)}, "", new(api.Errors))}
 }
 
 type scriptedConn struct {
 	core.Conn
 	answer func(ctx context.Context, body []byte) ([]byte, error)
+	shared *sync.Map
 }
 
+func (c scriptedConn) Shared() *sync.Map                              { return c.shared }
+func (scriptedConn) Link() core.Link                                  { return core.Link{Up: true} }
 func (scriptedConn) IsDeniedPublish(error) bool                       { return false }
 func (scriptedConn) RoundTrip(context.Context) error                  { return nil }
 func (scriptedConn) AwaitBacklog(context.Context, time.Duration) bool { return true }
@@ -62,7 +68,7 @@ func TestOnlyALeaderWithItsQuorumIsBelieved(t *testing.T) {
 
 func TestNoSubjectFallsBetweenTwoPages(t *testing.T) {
 	const total, pageSize = 7000, 3000
-	for removed, whole := range map[int]bool{0: true, 500: true, 2500: false} {
+	for removed, whole := range map[int]bool{0: true, 500: true, 1400: true, 2500: false} {
 		var names []string
 		for i := range total {
 			names = append(names, fmt.Sprintf("%05d", i))
@@ -107,4 +113,112 @@ func TestNodeThatClaimsToBeTheOnlyReplicaIsBelievedLast(t *testing.T) {
 			require.Equal(t, want, s.Leader)
 		})
 	}
+}
+
+// sibling returns an API on the connection of a, as another face would make it.
+func sibling(a *ordered.API, stream string) *ordered.API {
+	return &ordered.API{StreamName: stream, Client: api.New(a.Client.Conn, "", new(api.Errors))}
+}
+
+// countingAPI answers after a delay, with the number of the request as the last sequence.
+func countingAPI(asked *atomic.Uint64, delay time.Duration) *ordered.API {
+	return scriptedAPI(func(ctx context.Context, _ []byte) ([]byte, error) {
+		reply := fmt.Appendf(nil, `{"state":{"last_seq":%d}}`, asked.Add(1))
+		select {
+		case <-time.After(delay):
+			return reply, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	})
+}
+
+func TestCallersShareOnlyARequestThatIsNotSentYet(t *testing.T) {
+	for _, delay := range []time.Duration{10 * time.Millisecond, 400 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			var asked atomic.Uint64
+			var callers sync.WaitGroup
+			first, began := countingAPI(&asked, delay), time.Now()
+			for i := range 100 {
+				callers.Go(func() {
+					s, err := sibling(first, "").Stream(t.Context())
+					assert.NoError(t, err)
+					assert.EqualValues(t, min(i+1, 2), s.Last)
+				})
+				synctest.Wait()
+			}
+			callers.Wait()
+			require.EqualValues(t, 2, asked.Load())
+			require.Equal(t, delay+min(delay, 100*time.Millisecond), time.Since(began))
+		})
+	}
+}
+
+func TestSharedRequestOutlivesTheCallerThatSentIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Uint64
+		var callers sync.WaitGroup
+		a := countingAPI(&asked, 400*time.Millisecond)
+		// The second gives up before it has sent, and the third after.
+		for _, limit := range []time.Duration{time.Minute, 50 * time.Millisecond, 300 * time.Millisecond, time.Minute} {
+			callers.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), limit)
+				defer cancel()
+				_, err := a.Stream(ctx)
+				assert.Equal(t, ctx.Err(), err)
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+	})
+}
+
+func TestSharedRefusalIsTheErrorOfEachFace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var callers sync.WaitGroup
+		first := scriptedAPI(func(context.Context, []byte) ([]byte, error) {
+			time.Sleep(time.Millisecond)
+			return []byte("not JSON"), nil
+		})
+		for range 4 {
+			a := sibling(first, "")
+			a.Client.Err.InvalidJetStreamResponse = errors.New("invalid")
+			callers.Go(func() {
+				_, err := a.Stream(t.Context())
+				assert.ErrorIs(t, err, a.Client.Err.InvalidJetStreamResponse)
+			})
+		}
+		callers.Wait()
+	})
+}
+
+func TestTurnsAreBoundedAndOneStreamCannotTakeAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var held atomic.Int32
+		var callers sync.WaitGroup
+		first := scriptedAPI(nil)
+		ctx, cancel := context.WithCancel(t.Context())
+		hold := func(stream string) int32 {
+			for range 200 {
+				callers.Go(func() {
+					if end, err := sibling(first, stream).AwaitTurn(ctx); err == nil {
+						defer end()
+						held.Add(1)
+						<-ctx.Done()
+					}
+				})
+			}
+			synctest.Wait()
+			return held.Swap(0)
+		}
+		require.Equal(t, []int32{32, 32, 32, 32, 0}, []int32{hold("a"), hold("b"), hold("c"), hold("d"), hold("e")})
+		cancel()
+		callers.Wait()
+		held.Store(0)
+
+		ctx, cancel = context.WithCancel(t.Context())
+		require.Equal(t, []int32{32, 32, 32, 32}, []int32{hold("e"), hold("d"), hold("c"), hold("b")}, "every turn came back")
+		cancel()
+		callers.Wait()
+	})
 }

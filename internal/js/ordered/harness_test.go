@@ -73,6 +73,8 @@ func (r relay) pass(ctx context.Context, c *call) *call {
 
 func (r relay) Sync(ctx context.Context) error { return r.pass(ctx, &call{method: syncCall}).err }
 
+func (r relay) AwaitTurn(context.Context) (func(), error) { return func() {}, nil }
+
 // AwaitBacklog stands for a link without one.
 func (r relay) AwaitBacklog(context.Context, time.Duration) bool { return true }
 

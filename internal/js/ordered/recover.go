@@ -48,7 +48,7 @@ func (e *Engine) retry(ctx context.Context) error {
 		if err := e.source.Sync(ctx); err != nil {
 			return err
 		}
-		err := e.attempt(ctx, limit)
+		err := e.attemptInTurn(ctx, limit)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -67,6 +67,17 @@ func (e *Engine) retry(ctx context.Context) error {
 			limit, pause = allowed.afterTimeout(), 0 // it has waited already
 		}
 	}
+}
+
+// attemptInTurn holds one turn for a whole attempt, so that no timeout runs while it
+// waits, and no new consumer is left unused until the server removes it.
+func (e *Engine) attemptInTurn(ctx context.Context, limit time.Duration) error {
+	end, err := e.source.AwaitTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	return e.attempt(ctx, limit)
 }
 
 // awaitReset returns true when a reset is due, and false when ctx ends.

@@ -17,6 +17,9 @@ type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
 	// room for more messages. It fails only if the Source has ended, or ctx has.
 	Sync(ctx context.Context) error
+	// AwaitTurn waits until the connection has room for more requests in the background.
+	// The caller makes one at a time, and then calls end.
+	AwaitTurn(ctx context.Context) (end func(), err error)
 	// AwaitBacklog is a wait.Backlog.
 	AwaitBacklog(ctx context.Context, silence time.Duration) bool
 
