@@ -4,8 +4,8 @@
 // freeze, reload or put in lame duck mode. It listens on loopback, keeps its
 // files in a temporary folder, and ends when the test binary does, however that
 // ends. A [Cluster] is several of them. A [Proxy] stands between a client and a
-// server and cuts, stalls, throttles or drops the traffic. The package works
-// with any client.
+// server and cuts, stalls, delays, throttles or drops the traffic. The package
+// works with any client.
 //
 // To call a [hawser.HandlerFunc] without a server, make its message with [Request]
 // or [StreamMsg].

@@ -30,6 +30,7 @@ func (d Direction) ways() []Direction {
 // rules are the faults that apply to future connections too, in one direction.
 type rules struct {
 	bytesPerSecond int // 0 for no limit
+	delay          time.Duration
 	filter         func(Frame) bool
 }
 

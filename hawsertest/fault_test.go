@@ -155,6 +155,7 @@ func TestFaultsRejectBadArguments(t *testing.T) {
 	assert.PanicsWithValue(t, "hawsertest: direction 0 is not ToServer, ToClient or Both", func() { r.Stall(0) })
 	assert.PanicsWithValue(t, "hawsertest: CutAfter was given the negative amount -1", func() { r.CutAfter(Both, -1) })
 	assert.PanicsWithValue(t, "hawsertest: Throttle was given the negative amount -1", func() { r.Throttle(Both, -1) })
+	assert.PanicsWithValue(t, "hawsertest: Delay was given the negative duration -1ns", func() { r.Delay(Both, -1) })
 	assert.PanicsWithValue(t, "hawsertest: DropNext needs a match function", func() { r.DropNext(Both, nil) })
 	r.open(ToServer)
 }

@@ -3,6 +3,8 @@ package hawsertest
 import (
 	"net"
 	"time"
+
+	"github.com/hawser/hawser/internal/fifo"
 )
 
 const (
@@ -27,8 +29,10 @@ type pipe struct {
 	changed  chan struct{} // says that the faults may have changed
 
 	// Owned by the goroutine.
-	scanner frameScanner
-	held    []byte // the start of a frame that is to be shown whole
+	delayed      fifo.Queue[chunk]
+	delayedBytes int
+	scanner      frameScanner
+	held         []byte // the start of a frame that is to be shown whole
 
 	// Guarded by Proxy.mu.
 	stalled     bool
@@ -47,12 +51,12 @@ func newPipe(l *link, way Direction, src, dst *net.TCPConn) *pipe {
 func (p *pipe) run() {
 	buf := make([]byte, readSize)
 	for {
-		n, err := p.src.Read(buf)
+		c := p.receive(buf)
 		p.proxy.mu.Lock()
 		p.awaitResume()
 		p.proxy.mu.Unlock()
-		p.relay(buf[:n])
-		if err != nil {
+		p.relay(c.data)
+		if c.err != nil {
 			break
 		}
 	}
@@ -189,7 +193,7 @@ func (p *pipe) cut() {
 	p.closeWrite()
 	p.swallow()
 	p.reverse.swallow()
-	_ = p.dst.SetReadDeadline(time.Now().Add(linger)) // fails only if it is closed already
+	time.AfterFunc(linger, func() { p.dst.Close() })
 }
 
 // spent reports whether p's sender is done, or is writing to a receiver that it
