@@ -108,7 +108,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Until `Get` on a cluster notices a new mirror", "kv.mirrorCheckInterval"},
 	{"Channel of a watcher or key lister", "watch.watchBuffer"},
 	{"A listing that receives nothing", "watch.listingGrace"},
-	{"Checks for keys that are rewritten ahead of a reader", "ordered.maxLaps"},
+	{"Checks in a row in which a reader gains nothing on writers who rewrite keys ahead of it", "ordered.maxStalls"},
 	{"Age from which `PurgeDeletes` removes a marker", "kv.defaultMarkerAge"},
 
 	{"A chunk", "object.defaultChunkSize"},

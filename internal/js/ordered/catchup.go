@@ -1,6 +1,10 @@
 package ordered
 
-import "hash/maphash"
+import (
+	"context"
+	"hash/maphash"
+	"time"
+)
 
 // Progress says whether the application has been handed what the stream held
 // when it began to read. Once it is not Behind, it stays as it is.
@@ -11,11 +15,12 @@ const (
 	Behind Progress = iota
 	// CaughtUp says that each subject which had a message all the while has had one handed over.
 	CaughtUp
-	// Outrun says that for maxLaps writers kept replacing messages ahead of the reader.
+	// Outrun says that the reader has stopped gaining on writers who replace messages ahead of it.
 	Outrun
 )
 
-const maxLaps = 16
+// maxStalls is how many checks in a row may find the end no nearer.
+const maxStalls = 16
 
 var subjectSeed = maphash.MakeSeed()
 
@@ -34,8 +39,13 @@ func (s subjectCounts) decrement(hash uint64) {
 //
 // On a quiet stream that is a matter of counting. But a message that is replaced
 // before its turn moves to the end, and the server's count of pending messages
-// runs low meanwhile. So if the stream has changed, the leader is asked which
-// subjects it has, and the end comes when each of them has been handed over.
+// runs low meanwhile. So if the stream has changed, the leader is asked for one of
+// two proofs:
+//
+//   - Where it ends. Each subject's last message has then either been delivered, or lies
+//     between the reader and that end. If no sequence in between is skipped, none was
+//     missed. That is one small request, but filters and busy subjects can defeat it.
+//   - Which subjects it has. The end comes when each of them has been handed over.
 type catchUp struct {
 	progress Progress
 	policy   Policy
@@ -49,11 +59,25 @@ type catchUp struct {
 	byCount bool
 	spare   uint64
 
-	handed   []uint64      // a hash of each message's subject, until the first check
-	checkDue bool          // the subjects are to be asked for
-	missing  subjectCounts // messages that are still to come; nil before the first check
-	lapEnd   uint64        // the stream's last sequence at the latest check
-	laps     int
+	checkDue bool               // the leader is to be asked
+	abandon  context.CancelFunc // ends the check that is under way; may be nil
+	lapEnd   uint64             // the stream's last sequence at the latest check
+
+	run    Range // the latest deliveries that skipped no sequence
+	needed Range // what run must cover to prove the end; empty before the first look
+
+	size    int           // how many messages were handed over
+	handed  []uint64      // a hash of each one's subject, until the subjects are first listed
+	missing subjectCounts // messages that are still to come; nil until then
+	missed  int           // the subjects that were missing at the latest listing
+	stalls  int
+}
+
+// listingTime estimates how long a server needs to list the subjects. It sorts all of
+// them anew for each page.
+func (c *catchUp) listingTime() time.Duration {
+	const pageSize = 100_000
+	return time.Duration(c.size) * time.Duration(1+c.size/pageSize) * time.Microsecond
 }
 
 // opened counts anew for a consumer that takes over at next.
@@ -64,7 +88,7 @@ func (c *catchUp) opened(consumer Consumer, before, after *Stream, next uint64) 
 	if !c.began && before != nil {
 		c.end = before.Last
 	}
-	c.began, c.left, c.spare = true, consumer.Pending, maxLaps*max(consumer.Pending, maxLaps)
+	c.began, c.left, c.spare = true, consumer.Pending, maxStalls*max(consumer.Pending, maxStalls)
 	c.intact, c.byCount = after != nil && after.Last == c.end, after == nil || c.policy == FromSequence
 	if !c.byCount && next > c.end {
 		c.left = 0
@@ -83,7 +107,16 @@ func (c *catchUp) countedAll(pending uint64) {
 	}
 }
 
-func (c *catchUp) finish(p Progress) { *c = catchUp{progress: p} }
+func (c *catchUp) finish(p Progress) {
+	c.abandonCheck()
+	*c = catchUp{progress: p}
+}
+
+func (c *catchUp) abandonCheck() {
+	if c.abandon != nil {
+		c.abandon()
+	}
+}
 
 // delivered takes each delivery in order. It needs progress to be Behind.
 func (c *catchUp) delivered(d Delivery, handed bool) {
@@ -93,8 +126,15 @@ func (c *catchUp) delivered(d Delivery, handed bool) {
 			c.handed = append(c.handed, hash)
 		}
 		c.missing.decrement(hash)
+		c.size++
 	}
+	if d.StreamSeq > c.run.Last+1 {
+		c.run.First = d.StreamSeq
+	}
+	c.run.Last = max(c.run.Last, d.StreamSeq)
 	switch {
+	case c.hasNeeded():
+		c.finish(CaughtUp)
 	case c.left > 0:
 		c.intact = c.intact && d.StreamSeq <= c.end
 		if c.left--; c.left == 0 {
@@ -109,6 +149,23 @@ func (c *catchUp) delivered(d Delivery, handed bool) {
 		c.finish(CaughtUp)
 	case d.StreamSeq >= c.lapEnd:
 		c.checkDue = true // what is missing has moved again, or is gone
+	}
+}
+
+func (c *catchUp) hasNeeded() bool {
+	return c.needed != Range{} && c.run.First <= c.needed.First && c.run.Last >= c.needed.Last
+}
+
+// looked takes the stream's last sequence, which was asked for after the delivery of reached.
+func (c *catchUp) looked(reached, last uint64) {
+	if c.progress != Behind {
+		return
+	}
+	last = max(last, c.end) // a new leader may not have applied all yet
+	c.needed, c.lapEnd = Range{reached + 1, last}, last
+	c.checkDue = c.run.Last >= last
+	if c.hasNeeded() {
+		c.finish(CaughtUp)
 	}
 }
 
@@ -135,15 +192,20 @@ func (c *catchUp) checked(subjects map[string]uint64, last uint64) {
 		missing.decrement(hash)
 	}
 	c.missing, c.handed, c.lapEnd, c.checkDue = missing, nil, last, false
-	if len(missing) == 0 {
+	switch len(missing) {
+	case 0:
 		c.finish(CaughtUp)
+	case c.missed:
+		c.stalled()
+	default:
+		c.missed, c.stalls = len(missing), 0
 	}
-	c.nextLap()
 }
 
-// nextLap counts a check that has not shown the end.
-func (c *catchUp) nextLap() {
-	if c.laps++; c.laps > maxLaps && c.progress == Behind {
+// stalled counts a check that has brought the end no nearer.
+func (c *catchUp) stalled() {
+	c.stalls++
+	if c.stalls >= maxStalls && c.progress == Behind {
 		c.finish(Outrun)
 	}
 }

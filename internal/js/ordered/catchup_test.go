@@ -55,7 +55,8 @@ func TestCaughtUpMeansThatNoLastingSubjectWasMissed(t *testing.T) {
 		up, cursor := catchUp{policy: FromLastPerSubject}, uint64(0)
 		up.opened(Consumer{Pending: pending}, &Stream{Last: before}, &Stream{Last: b.last}, 0)
 
-		events := rapid.SliceOfN(rapid.SampledFrom([]string{"put", "put", "remove", "send", "send", "check"}), 0, 60).Draw(t, "events")
+		var reached, last uint64 // of the look that is under way
+		events := rapid.SliceOfN(rapid.SampledFrom([]string{"put", "put", "remove", "send", "send", "check", "ask", "answer", "look"}), 0, 60).Draw(t, "events")
 		for _, event := range append(events, slices.Repeat([]string{"check", "send"}, 10)...) {
 			if up.progress != Behind {
 				break
@@ -69,6 +70,12 @@ func TestCaughtUpMeansThatNoLastingSubjectWasMissed(t *testing.T) {
 				delete(unseen, s)
 			case event == "check" && up.checkDue:
 				up.checked(b.counts(), b.last)
+			case event == "ask":
+				reached, last = up.run.Last, 0
+			case event == "answer":
+				last = b.last
+			case event == "look" && last > 0:
+				up.looked(reached, last)
 			case event == "send" && s == "":
 				up.idle(b.last)
 			case event == "send":
@@ -112,6 +119,37 @@ func TestWritersThatStayAheadEndTheWait(t *testing.T) {
 		}
 		require.Equal(t, Outrun, up.progress)
 	}
+}
+
+func TestUnbrokenRunToTheEndNeedsNoListing(t *testing.T) {
+	up := catchUp{policy: FromLastPerSubject}
+	up.opened(Consumer{Pending: 1}, &Stream{Last: 1}, &Stream{Last: 1}, 0)
+	up.delivered(Delivery{StreamSeq: 2}, true)
+	up.looked(2, 4)
+	up.delivered(Delivery{StreamSeq: 4}, true)
+	require.Equal(t, Behind, up.progress, "3 may have moved to the end")
+	require.True(t, up.checkDue)
+	up.looked(4, 6)
+	up.delivered(Delivery{StreamSeq: 5}, true)
+	require.Equal(t, Behind, up.progress)
+	up.delivered(Delivery{StreamSeq: 6}, true)
+	require.Equal(t, CaughtUp, up.progress)
+}
+
+func TestReaderThatGainsOnWritersIsNeverOutrun(t *testing.T) {
+	b := &bucket{latest: map[string]uint64{}}
+	for i := range 10 * maxStalls {
+		b.put(fmt.Sprint(i))
+	}
+	up := catchUp{policy: FromLastPerSubject}
+	up.opened(Consumer{}, &Stream{Last: b.last - 1}, &Stream{Last: b.last}, 0)
+	for subject := range b.counts() {
+		up.checked(b.counts(), b.last)
+		require.Equal(t, Behind, up.progress)
+		b.put(subject)
+		up.delivered(Delivery{StreamSeq: b.last, Subject: subject}, true)
+	}
+	require.Equal(t, CaughtUp, up.progress)
 }
 
 func TestSnapshotThatStopsAtARemovedMessageIsNotTakenForWhole(t *testing.T) {

@@ -8,6 +8,9 @@ import (
 // quickestRestart is less than a node needs to restart and make its consumers again.
 const quickestRestart = 50 * time.Millisecond
 
+// worthLooking is the time for a listing of subjects above which a cheaper proof is tried first.
+const worthLooking = 10 * time.Millisecond
+
 // mayHaveStartedOverLocked reports whether the stream could have been emptied without
 // a sign. Its node makes the consumer again, which counts from 1 as if nothing had
 // happened, and that shows as a gap only after a delivery.
@@ -28,14 +31,14 @@ func (e *Engine) Check(ctx context.Context) {
 // reset due, which asks again with backoff and reports.
 func (e *Engine) check(ctx context.Context) {
 	e.mu.Lock()
-	identity, subjects := e.checkDue && !e.wanted, e.cursor.catchUp.checkDue && !e.wanted
+	identity, end := e.checkDue && !e.wanted, e.cursor.catchUp.checkDue && !e.wanted
 	e.checkDue = false
 	e.mu.Unlock()
 	if identity {
 		e.checkIdentity(ctx)
 	}
-	if subjects {
-		e.checkSubjects(ctx)
+	if end {
+		e.checkEnd(ctx)
 	}
 }
 
@@ -48,19 +51,73 @@ func (e *Engine) checkIdentity(ctx context.Context) {
 	}
 }
 
-func (e *Engine) checkSubjects(ctx context.Context) {
+// checkEnd seeks a proof that the initial messages are over. It tries the cheap one for
+// as long as the other would take, and stops once a reset is due or deliveries have told.
+func (e *Engine) checkEnd(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	e.mu.Lock()
+	up := &e.cursor.catchUp
+	up.abandon = cancel
+	if e.wanted || up.progress != Behind {
+		cancel()
+	}
+	listingTime, stalls := up.listingTime(), up.stalls
+	e.mu.Unlock()
+
+	if listingTime > worthLooking {
+		e.lookForEnd(ctx, listingTime)
+	}
+	if ctx.Err() == nil {
+		e.checkSubjects(ctx, time.Duration(stalls+1)*(firstAttempt+4*listingTime))
+	}
+	e.cfg.OnProgress()
+}
+
+// lookForEnd asks where the stream ends, and again whenever the reader has come that far.
+func (e *Engine) lookForEnd(ctx context.Context, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	defer e.signal() // for any that was not meant for this loop
+	up := &e.cursor.catchUp
+	for ctx.Err() == nil {
+		e.mu.Lock()
+		due, reached := up.checkDue, up.run.Last
+		e.mu.Unlock()
+		if !due {
+			select {
+			case <-e.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		s, err := e.source.Stream(ctx)
+		if err != nil {
+			return
+		}
+		e.mu.Lock()
+		if e.identity.compare(&s, e.cursor.passed()) == same {
+			up.looked(reached, s.Last)
+		} else {
+			e.wantResetLocked(nil, true)
+		}
+		e.mu.Unlock()
+	}
+}
+
+func (e *Engine) checkSubjects(ctx context.Context, limit time.Duration) {
 	var last uint64
-	counts, err := within(ctx, e, firstAttempt, func(ctx context.Context) (counts map[string]uint64, err error) {
+	counts, err := within(ctx, e, limit, func(ctx context.Context) (counts map[string]uint64, err error) {
 		counts, last, err = e.source.Subjects(ctx)
 		return counts, err
 	})
 	e.mu.Lock()
-	if err == nil {
+	defer e.mu.Unlock()
+	switch {
+	case err == nil:
 		e.cursor.catchUp.checked(counts, last)
-	} else {
-		e.cursor.catchUp.nextLap()
+	case ctx.Err() == nil:
+		e.cursor.catchUp.stalled()
 		e.wantResetLocked(nil, false)
 	}
-	e.mu.Unlock()
-	e.cfg.OnProgress()
 }

@@ -158,6 +158,7 @@ func (e *Engine) wantResetLocked(reason error, broken bool) {
 		e.wanted, e.reason = true, reason
 	}
 	e.broken = e.broken || broken
+	e.cursor.catchUp.abandonCheck()
 	e.signal()
 }
 
