@@ -14,7 +14,8 @@ import (
 
 // KeyWatcher follows keys through reconnects and server restarts. If its bucket is
 // replaced, the ErrorHandler is given [ErrStreamReplaced], and it goes on at the
-// first revision of the new one.
+// first revision of the new one. A key that it has delivered, and that leaves the bucket
+// without a marker, gets a [KeyValuePurge] entry with the revision of the entry before it.
 type KeyWatcher interface {
 	// Updates delivers the initial entries, one nil, and then the updates. It is
 	// closed at the end of the watch, of its Context or of the connection.

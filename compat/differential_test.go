@@ -89,6 +89,7 @@ var deliberate = map[string]claim{
 	"listing that is cut short":         {"A listing that is cut short", "no way to tell", "canceled"},
 	"slow object transfer":              {"An object read without a deadline", "timeout", "<nil>"},
 	"source of an object's info":        {"An object's info", `"true" "true"`, `"true" "false"`},
+	"watched key without a marker":      {"A watched key or object that leaves", `"false"`, `"true"`},
 	"watched rename":                    {"Renaming an object", "new", "old"},
 
 	"push consumer that is gone":       {"A push consumer without heartbeats", "false", "true"},

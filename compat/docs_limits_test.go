@@ -107,6 +107,8 @@ var limitSources = []struct{ row, sources string }{
 	{"Wait of `Create` for a lagging replica", "kv.maxReplicaLag"},
 	{"Until `Get` on a cluster notices a new mirror", "kv.mirrorCheckInterval"},
 	{"Channel of a watcher or key lister", "watch.watchBuffer"},
+	{"Pause between a watcher's checks for removed keys", "watch.checkEvery; watch.minCheckPause"},
+	{"The least such pause, as a multiple of the time of that listing", "watch.checkCostFactor"},
 	{"A listing that receives nothing", "watch.listingGrace"},
 	{"Checks in a row in which a reader gains nothing on writers who rewrite keys ahead of it", "ordered.maxStalls"},
 	{"Age from which `PurgeDeletes` removes a marker", "kv.defaultMarkerAge"},

@@ -171,7 +171,8 @@ func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
 
 // KeyWatcher follows keys through reconnects and server restarts. If its bucket
 // is replaced, the ErrorHandler receives [hawser.ErrStreamReplaced], and it goes on
-// at the first revision of the new one.
+// at the first revision of the new one. A key that it has delivered, and that leaves the
+// bucket without a marker, gets a [KeyValuePurge] entry with the revision of the entry before it.
 type KeyWatcher interface {
 	// Updates delivers the initial entries, one nil, and then the updates. A
 	// closed channel yields nil too, and WatchErr then tells why it is closed.

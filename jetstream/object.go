@@ -107,7 +107,9 @@ type ObjectResult interface {
 	Error() error
 }
 
-// ObjectWatcher follows the objects of a bucket, through reconnects and restarts.
+// ObjectWatcher follows the objects of a bucket, through reconnects and restarts. An
+// object that it has delivered, and that leaves the bucket without a trace, as the old
+// name does in a rename, gets an info with Deleted set.
 type ObjectWatcher interface {
 	// Updates returns the channel of the infos. When it is closed, WatchErr says why.
 	Updates() <-chan *ObjectInfo

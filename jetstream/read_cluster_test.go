@@ -139,7 +139,11 @@ func TestWatchersNoticeAMemoryBucketThatStartedOver(t *testing.T) {
 	require.NoError(t, cluster.WaitReady())
 	retried(t, func(ctx context.Context) (uint64, error) { return made.Put(ctx, "fresh", nil) })
 	for nc, w := range watchers {
-		require.Equal(t, "fresh", testkit.Receive(t, w.Updates()).Key())
+		e := testkit.Receive(t, w.Updates())
+		for e.Operation() == jetstream.KeyValuePurge && e.Key() != "fresh" { // the old keys
+			e = testkit.Receive(t, w.Updates())
+		}
+		require.Equal(t, []any{"fresh", jetstream.KeyValuePut}, []any{e.Key(), e.Operation()})
 		nc.AwaitError(t, hawser.ErrStreamReplaced)
 	}
 }

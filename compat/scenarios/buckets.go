@@ -134,6 +134,15 @@ func bucketFaults(s servers) {
 	atSite("source of an object's info", s.plain, func(s *site) []any {
 		return results(errOf(s.objects().GetInfo(background, "a")) == jetstream.ErrObjectNotFound, s.has("DIRECT.GET"))
 	})
+	atSite("watched key without a marker", s.plain, func(s *site) []any {
+		kv := s.bucket(jetstream.KeyValueConfig{})
+		watcher := must(kv.WatchAll(background, jetstream.UpdatesOnly()))
+		must(kv.Put(background, "a", nil))
+		<-watcher.Updates()
+		s.outage(func() { check(must(s.admin.Stream(background, "KV_"+s.name)).Purge(background)) })
+		entry, _ := briefly(watcher.Updates()).(jetstream.KeyValueEntry)
+		return results(entry != nil && entry.Operation() == jetstream.KeyValuePurge)
+	})
 	atSite("watched rename", s.plain, func(s *site) []any {
 		store := s.objects()
 		must(store.PutString(background, "old", "text"))

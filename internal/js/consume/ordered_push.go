@@ -42,6 +42,10 @@ type FeedConfig struct {
 type FeedStatus struct {
 	Live    atomic.Bool   // it has a consumer, as far as it knows
 	Pending atomic.Uint64 // what the server last said that it has yet to send
+
+	// The stream as it was before its first consumer, and its latest, began to deliver.
+	// They are nil if stream info is denied.
+	FirstStream, LatestStream atomic.Pointer[ordered.Stream]
 }
 
 // A feed fills the queue of a Subscription from the push consumers that its engine
@@ -225,6 +229,8 @@ func (f *feed) Resume(reset *ordered.Reset) {
 	if f.status != nil {
 		f.status.Pending.Store(f.latest.NumPending)
 		f.status.Live.Store(true)
+		f.status.FirstStream.CompareAndSwap(nil, f.engine.Stream())
+		f.status.LatestStream.Store(f.engine.Stream())
 	}
 	f.current.live = true
 	f.current.push.inbox.Resume()

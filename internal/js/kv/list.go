@@ -27,13 +27,20 @@ func specOf[T any](b *Bucket, filters []string, opts watch.Options, decode func(
 		}
 		spec.Subjects = append(spec.Subjects, b.storedPrefix+filter)
 	}
-	spec.Decode = func(m core.Msg, at api.Ack) (none T, _ bool) {
+	spec.Decode = func(m core.Msg, at api.Ack) (none T, _ watch.Kind) {
 		op := operationOf(m.Header)
 		key, ours := strings.CutPrefix(m.Subject, b.storedPrefix)
 		if !ours || op != OpPut && opts.IgnoreDeletes {
-			return none, false
+			return none, watch.Unwanted
 		}
-		return decode(Entry{b.Name, key, m.Data, at.StreamSeq, at.Pending, time.Unix(0, int64(at.UnixNano)), op})
+		entry, wanted := decode(Entry{b.Name, key, m.Data, at.StreamSeq, at.Pending, time.Unix(0, int64(at.UnixNano)), op})
+		switch {
+		case !wanted:
+			return none, watch.Unwanted
+		case op != OpPut:
+			return entry, watch.Deletion
+		}
+		return entry, watch.Value
 	}
 	return spec, nil
 }
@@ -51,6 +58,10 @@ func Watch[T any](ctx context.Context, b *Bucket, filters []string, opts watch.O
 	spec, err := specOf(b, filters, opts, func(e Entry) (T, bool) { return wrap(&e), true })
 	if err != nil {
 		return nil, err
+	}
+	spec.Marker = func(subject string, revision uint64) T {
+		key := strings.TrimPrefix(subject, b.storedPrefix)
+		return wrap(&Entry{Bucket: b.Name, Key: key, Revision: revision, Created: time.Now(), Op: OpPurge})
 	}
 	return watch.Start(ctx, b.js, spec)
 }

@@ -105,6 +105,15 @@ func (s *Store) infoSubject(name string) string {
 
 func encodeName(name string) string { return base64.URLEncoding.EncodeToString([]byte(name)) }
 
+// decodeName leaves a name as it is if its writer has not encoded it.
+func decodeName(encoded string) string {
+	name, err := base64.URLEncoding.DecodeString(encoded)
+	if err != nil {
+		return encoded
+	}
+	return string(name)
+}
+
 // chunkSubject is the only way from an info to its chunks. Any writer may have
 // stored the nuid, and a wildcard in it would stand for other objects' data.
 func (s *Store) chunkSubject(info *Info) (string, error) {
@@ -160,13 +169,23 @@ func watchSpec[T any](s *Store, opts watch.Options, convert func(*Info) T) watch
 	opts.MetaOnly = false // an info has no data to leave out, and is itself the body
 	return watch.Spec[T]{
 		Stream: s.Stream.Name, Subjects: []string{infoPrefix(s.Name) + ">"}, Options: opts,
-		Decode: func(m core.Msg, at api.Ack) (none T, _ bool) {
+		Decode: func(m core.Msg, at api.Ack) (none T, _ watch.Kind) {
 			info := decodeInfo(m.Data, time.Unix(0, int64(at.UnixNano)))
 			if info == nil { // one bad writer must not hide all other objects
 				s.js.Conn.Report(fmt.Errorf("%w: skipped sequence %d of bucket %s", s.js.Err.BadObjectMeta, at.StreamSeq, s.Name))
-				return none, false
+				return none, watch.Unwanted
 			}
-			return convert(info), !info.Deleted || !opts.IgnoreDeletes
+			switch {
+			case !info.Deleted:
+				return convert(info), watch.Value
+			case opts.IgnoreDeletes:
+				return none, watch.Unwanted
+			}
+			return convert(info), watch.Deletion
+		},
+		Marker: func(subject string, _ uint64) T {
+			name := decodeName(strings.TrimPrefix(subject, infoPrefix(s.Name)))
+			return convert(&Info{Meta: Meta{Name: name}, Bucket: s.Name, ModTime: time.Now().UTC(), Deleted: true})
 		},
 	}
 }

@@ -51,6 +51,16 @@ func (o Options) start() ordered.Position {
 	return ordered.Position{Policy: ordered.FromLastPerSubject}
 }
 
+// Kind says what a message means to a watcher.
+type Kind uint8
+
+// The kinds of message.
+const (
+	Unwanted Kind = iota
+	Value
+	Deletion
+)
+
 // Spec describes a watch or a listing of entries of type T.
 type Spec[T any] struct {
 	Stream   string
@@ -63,7 +73,9 @@ type Spec[T any] struct {
 	// is removed unseen was a missed update.
 	Unfiltered bool
 	// Decode runs on one goroutine.
-	Decode func(m core.Msg, at api.Ack) (entry T, wanted bool)
+	Decode func(m core.Msg, at api.Ack) (T, Kind)
+	// Marker makes the entry for a subject that was removed without one. A listing needs none.
+	Marker func(subject string, revision uint64) T
 }
 
 // Watcher is every face's watcher, and its listers that read a bucket.
@@ -71,6 +83,7 @@ type Watcher[T any] struct {
 	js      *api.Client
 	spec    Spec[T]
 	entries chan T
+	remover *remover // nil if no markers are to be made
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	done    chan struct{}
@@ -145,13 +158,29 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (core.Queue, error) {
 			}
 		}
 	case !spec.UpdatesOnly:
-		// A watcher that is outrun misses nothing: the rest follows as updates.
-		cfg.OnCaughtUp = func(ordered.Progress) { w.send(*new(T)) }
+		cfg.OnCaughtUp = w.endInitial
+	}
+	var r *remover
+	if !spec.Listing && !spec.IgnoreDeletes {
+		r = newRemover(w.js, spec, w.send)
+		cfg.Status, cfg.OnReset = &r.status, r.noteReset
 	}
 	opening, cancel := w.js.Bound(ctx)
 	defer cancel()
 	queue, err := OpenQueue(opening, w.js, cfg)
+	if err == nil && r != nil && r.attach(queue) {
+		w.remover = r
+		go workers.Guard(func() { r.run(w.ctx) }, func() { w.end(workers.ErrGoexit) })
+	}
 	return queue, api.Bare(err, context.DeadlineExceeded)
+}
+
+// endInitial takes any progress. A watcher that is outrun misses nothing: the rest follows as updates.
+func (w *Watcher[T]) endInitial(ordered.Progress) {
+	w.send(*new(T))
+	if w.remover != nil {
+		w.remover.noteCaughtUp()
+	}
 }
 
 func (w *Watcher[T]) endListing(progress ordered.Progress) {
@@ -199,9 +228,14 @@ func (w *Watcher[T]) forward(next func() (core.Msg, error)) error {
 		if w.spec.Listing && at.StreamSeq < w.spec.ResumeFrom {
 			continue
 		}
-		if entry, wanted := w.spec.Decode(m, at); wanted {
-			w.send(entry)
+		entry, kind := w.spec.Decode(m, at)
+		if kind == Unwanted {
+			continue
 		}
+		if w.remover != nil {
+			w.remover.note(m.Subject, at, kind == Value)
+		}
+		w.send(entry)
 	}
 }
 
@@ -214,6 +248,9 @@ func (w *Watcher[T]) send(entry T) {
 	select {
 	case w.entries <- entry:
 	case <-w.ctx.Done():
+	}
+	if w.remover != nil {
+		w.remover.noteWait()
 	}
 }
 
