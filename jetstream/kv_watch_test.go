@@ -288,6 +288,18 @@ func TestKVKeysAreWholeBesideABusyWriter(t *testing.T) {
 	}
 }
 
+func TestKVKeysOfALargeBusyBucketNeedNoListOfSubjects(t *testing.T) {
+	r, keys := newKVRig(t), kvKeys(100_000)
+	r.put(keys...)
+	l, listings := must(r.kv.ListKeys(t.Context())), r.countListings()
+	r.put(keys[len(keys)-10:]...) // flow control holds them back
+	listed := restOfKeys(l)
+	require.NoError(t, jetstream.WatchErr(l))
+	slices.Sort(listed)
+	require.True(t, slices.Equal(keys, listed), "listed %d keys", len(listed))
+	require.Zero(t, listings.Load())
+}
+
 // The replies that the second watcher waits for are queued behind the entries of the first.
 func TestKVWatcherStartsOnASlowLink(t *testing.T) {
 	r := newKVRig(t)

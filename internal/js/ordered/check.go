@@ -106,6 +106,11 @@ func (e *Engine) lookForEnd(ctx context.Context, limit time.Duration) {
 }
 
 func (e *Engine) checkSubjects(ctx context.Context, limit time.Duration) {
+	endTurn, err := e.source.AwaitTurn(ctx)
+	if err != nil {
+		return // the check is no longer needed, or the lost link brings a reset
+	}
+	defer endTurn()
 	var last uint64
 	counts, err := within(ctx, e, limit, func(ctx context.Context) (counts map[string]uint64, err error) {
 		counts, last, err = e.source.Subjects(ctx)
