@@ -76,22 +76,22 @@ func (e *Engine) checkEnd(ctx context.Context) {
 
 // lookForEnd asks where the stream ends, and again whenever the reader has come that far.
 func (e *Engine) lookForEnd(ctx context.Context, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	looking, cancel := context.WithTimeout(ctx, limit) // which lets a request finish, on a far link too
 	defer cancel()
 	defer e.signal() // for any that was not meant for this loop
 	up := &e.cursor.catchUp
-	for ctx.Err() == nil {
+	for looking.Err() == nil {
 		e.mu.Lock()
 		due, reached := up.checkDue, up.run.Last
 		e.mu.Unlock()
 		if !due {
 			select {
 			case <-e.wake:
-			case <-ctx.Done():
+			case <-looking.Done():
 			}
 			continue
 		}
-		s, err := e.source.Stream(ctx)
+		s, err := within(ctx, e, firstAttempt, e.source.Stream)
 		if err != nil {
 			return
 		}
