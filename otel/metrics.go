@@ -41,6 +41,9 @@ func WithMetricAttributes(attrs ...attribute.KeyValue) MetricsOption {
 // The instruments are named "hawser.*". The connection's [hawser.Name] is their
 // messaging.client.id; give several connections different names, or
 // [WithMetricAttributes].
+//
+// Call it again to add the lag of a later consumer or follower. Calls with the same
+// connection, provider and attributes report the connection once.
 func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, err error) {
 	if nc == nil {
 		return nil, hawser.ErrInvalidConnection
@@ -74,8 +77,15 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 	if in.err != nil {
 		return nil, in.err
 	}
-	attrs := metric.WithAttributeSet(attribute.NewSet(c.attrs...))
-	registration, err := in.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+	r := &registration{nc: nc, provider: c.provider, attrs: attribute.NewSet(c.attrs...)}
+	attrs := metric.WithAttributeSet(r.attrs)
+	callback, err := in.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		observeLags(ctx, c.lags, func(source lagSource, n uint64) {
+			o.ObserveFloat64(lag, float64(n), metric.WithAttributes(slices.Concat(c.attrs, source.attrs)...))
+		})
+		if !r.isFirst() {
+			return nil
+		}
 		stats, health, links := nc.Stats(), nc.Health(), 0.0
 		if nc.IsConnected() {
 			links = 1
@@ -94,15 +104,16 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		o.ObserveFloat64(unconfirmed, float64(health.UnconfirmedBytes), attrs)
 		o.ObserveInt64(expired, int64(health.Expired), attrs)
 		o.ObserveInt64(rejected, int64(health.Rejected), attrs)
-		observeLags(ctx, c.lags, func(source lagSource, n uint64) {
-			o.ObserveFloat64(lag, float64(n), metric.WithAttributes(slices.Concat(c.attrs, source.attrs)...))
-		})
 		return nil
 	}, in.all...)
 	if err != nil {
 		return nil, err
 	}
-	return registration.Unregister, nil
+	r.add()
+	return func() error {
+		defer r.remove()
+		return callback.Unregister()
+	}, nil
 }
 
 // instruments gathers what a meter makes, and its errors.

@@ -2,6 +2,7 @@ package otel_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -12,6 +13,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/jetstream"
 	"github.com/hawser/hawser/otel"
 )
 
@@ -79,6 +81,30 @@ func TestMetricsFollowTheConnection(t *testing.T) {
 	require.NoError(t, unregister())
 	values, _ = collect(reader)
 	require.Empty(t, values)
+}
+
+func TestMetricsCountAConnectionOnceForEachProvider(t *testing.T) {
+	nc := testkit.Connect(t, hawsertest.NewServer(t, hawsertest.JetStream()).URL())
+	js := must(jetstream.New(nc.Conn))
+	must(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S"}))
+	consumer := must(js.CreateConsumer(t.Context(), "S", jetstream.ConsumerConfig{Durable: "C"}))
+	require.NoError(t, must(nc.SubscribeSync("a")).SetPendingLimits(1, -1))
+	require.NoError(t, errors.Join(nc.Publish("a", nil), nc.Publish("a", nil), nc.Flush()))
+
+	reader, otherReader := sdkmetric.NewManualReader(), sdkmetric.NewManualReader()
+	provider := otel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
+	first, second := must(otel.Metrics(nc.Conn, provider)), must(otel.Metrics(nc.Conn, provider, otel.WithConsumerLag(consumer)))
+	other := must(otel.Metrics(nc.Conn, otel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(otherReader)))))
+	for _, unregister := range []func() error{first, second} {
+		values, _ := collect(reader)
+		require.Subset(t, values, map[string]float64{"hawser.messages.dropped": 1, "hawser.consumer.lag": 0})
+		values, _ = collect(otherReader)
+		require.Subset(t, values, map[string]float64{"hawser.messages.dropped": 1})
+		require.NoError(t, unregister())
+	}
+	values, _ := collect(reader)
+	require.Empty(t, values)
+	require.NoError(t, other())
 }
 
 func TestMetricsRefusesNil(t *testing.T) {
