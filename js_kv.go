@@ -26,6 +26,7 @@ const (
 // ErrTimeout may have been stored.
 type KeyValue interface {
 	// Get returns the latest entry of key, or ErrKeyNotFound if there is none or it is deleted.
+	// It is never older than a write that this connection has had acknowledged.
 	Get(key string) (entry KeyValueEntry, err error)
 
 	// GetRevision is Get for one revision of key.

@@ -83,6 +83,7 @@ var deliberate = map[string]claim{
 
 	"bucket of an old client":           {"`CreateKeyValue` on an old bucket", "true", "false"},
 	"missing key":                       {"`Get` of a key without an entry", `"true" "false"`, `"true" "true"`},
+	"key that only a mirror has":        {"`Get` of a value that only a mirror has", "true", "false"},
 	"filtered mirror of another domain": {"A filtered, renaming or late-starting mirror", "true", "false"},
 	"key TTL under the marker's":        {"A `KeyTTL` or `PurgeTTL`", "<nil>", "invalid jetstream option"},
 	"key that changes during a listing": {"`ListKeys`", "2", "1"},

@@ -104,7 +104,8 @@ var limitSources = []struct{ row, sources string }{
 
 	{"Name of a bucket", "in api.CheckName"},
 	{"Revisions kept of a key", "kv.maxHistory"},
-	{"Wait of `Create` for a lagging replica", "kv.maxReplicaLag"},
+	{"Written keys that a connection remembers for `Get`", "api.writeGeneration; api.writeGeneration * 2"},
+	{"Wait for a lagging replica, if the leader may not be asked", "kv.maxReplicaLag; kv.maxReadPause"},
 	{"Until `Get` on a cluster notices a new mirror", "kv.mirrorCheckInterval"},
 	{"Channel of a watcher or key lister", "watch.watchBuffer"},
 	{"Pause between a watcher's checks for removed keys", "watch.checkEvery; watch.minCheckPause"},

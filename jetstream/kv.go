@@ -27,7 +27,8 @@ const (
 // ended, may have been stored.
 type KeyValue interface {
 	// Get returns the latest entry of key, or ErrKeyNotFound if there is none
-	// or it is deleted. Any replica may answer, even one that lags.
+	// or it is deleted. It is never older than a write that this connection has had
+	// acknowledged. A replica that lags may still hide the writes of others.
 	Get(ctx context.Context, key string) (KeyValueEntry, error)
 
 	// GetRevision is Get for one revision of key, or with 0 for the latest.

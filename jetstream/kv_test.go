@@ -48,7 +48,7 @@ func TestKVMirrorsAndSources(t *testing.T) {
 	require.Equal(t, jetstream.StreamSource{Name: "b"}, *origin)
 	must(mirror.PutString(ctx, "k", "v"))
 	for _, kv := range []jetstream.KeyValue{mirror, r.kv, merged} { // the mirror answers gets for its origin too
-		testkit.Eventually(t, "the key is copied", func() bool { return errorOf(kv.Get(ctx, "k")) == nil })
+		testkit.Eventually(t, "the key is copied", func() bool { return must(kv.Status(ctx)).Values() == 1 })
 		require.Equal(t, "v", string(must(kv.Get(ctx, "k")).Value()))
 		require.Equal(t, []string{"k"}, must(kv.Keys(ctx)))
 	}

@@ -87,6 +87,22 @@ func bucketFaults(s servers) {
 	atSite("missing key", s.plain, func(s *site) []any {
 		return results(errOf(s.bucket(jetstream.KeyValueConfig{}).Get(background, "none")) == jetstream.ErrKeyNotFound, s.has("STREAM.MSG.GET"))
 	})
+	atSite("key that only a mirror has", s.plain, func(s *site) []any {
+		kv := s.bucket(jetstream.KeyValueConfig{})
+		must(kv.Put(background, "k", nil))
+		must(s.js.CreateKeyValue(background, jetstream.KeyValueConfig{Bucket: s.name + "-m", Mirror: &jetstream.StreamSource{Name: s.name}, Storage: jetstream.MemoryStorage}))
+		origin := must(s.admin.Stream(background, "KV_"+s.name))
+		comes(patience, func() bool {
+			m, err := origin.GetMsg(background, 1)
+			return err == nil && m.Header.Get(jetstream.StreamHeader) == "KV_"+s.name+"-m"
+		})
+		check(origin.Purge(background))
+		found := false
+		for range 40 {
+			found = found || errOf(kv.Get(background, "k")) == nil
+		}
+		return results(found)
+	})
 	atSite("filtered mirror of another domain", s.plain, func(s *site) []any {
 		s.bucket(jetstream.KeyValueConfig{Mirror: &jetstream.StreamSource{Name: "far", Domain: "far", FilterSubject: "$KV.far.a"}})
 		return results(s.has(`"mirror_direct":true`))

@@ -224,6 +224,7 @@ func (s *Stream) Purge(ctx context.Context, request PurgeRequest) (uint64, error
 	if err := s.Client.succeeded(reply, err); err != nil {
 		return 0, err
 	}
+	s.Client.Changed(s.Name, request.Subject, UnknownSequence)
 	return reply.Purged, nil
 }
 
@@ -233,6 +234,9 @@ func (s *Stream) DeleteMsg(ctx context.Context, sequence uint64, erase bool) err
 		Sequence uint64 `json:"seq"`
 		NoErase  bool   `json:"no_erase,omitempty"`
 	}{sequence, !erase})
+	if err == nil {
+		s.Client.Changed(s.Name, "", UnknownSequence)
+	}
 	if s.Client.Err.IsRefusal(err) {
 		return fmt.Errorf("%w: %w", s.Client.Err.MsgDeleteUnsuccessful, err)
 	}

@@ -11,11 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 )
 
 const (
-	streamPrefix    = "KV_"
+	streamPrefix    = api.KVStreamPrefix
 	allKeys         = ">"
 	maxHistory      = 64
 	duplicateWindow = 2 * time.Minute
@@ -28,7 +29,7 @@ var Kind = &api.BucketKind{
 }
 
 // subjectPrefix is what precedes a key in the subjects of bucket.
-func subjectPrefix(bucket string) string { return "$KV." + bucket + "." }
+func subjectPrefix(bucket string) string { return api.KVSubjectPrefix + bucket + "." }
 
 // Bucket is a handle on one bucket.
 type Bucket struct {
@@ -39,8 +40,10 @@ type Bucket struct {
 	// A key is stored under one prefix, and written to another if the bucket is
 	// a mirror or lies behind an API prefix.
 	storedPrefix, writePrefix string
-	origin                    string // the stream that takes the writes
+	origin                    *api.Stream // takes the writes; it is Stream, unless that is a mirror
+	originName                string      // of its bucket
 
+	writes      *api.Writes
 	mirrorCheck atomic.Pointer[mirrorCheck]
 }
 
@@ -59,10 +62,10 @@ func bucketIn(stream *api.Stream) (*Bucket, error) {
 		return nil, js.Err.BadBucket
 	}
 	name := strings.TrimPrefix(stream.Name, streamPrefix)
-	b := &Bucket{js: js, Name: name, Stream: stream, storedPrefix: subjectPrefix(name), writePrefix: subjectPrefix(name), origin: stream.Name}
+	b := &Bucket{js: js, Name: name, Stream: stream, storedPrefix: subjectPrefix(name), writePrefix: subjectPrefix(name), origin: stream}
 	prefix := js.Prefix
 	if mirror := cfg.Mirror; mirror != nil {
-		b.origin, b.writePrefix = mirror.Name, subjectPrefix(strings.TrimPrefix(mirror.Name, streamPrefix))
+		b.writePrefix = subjectPrefix(strings.TrimPrefix(mirror.Name, streamPrefix))
 		renames := func(t api.Transform) bool { return strings.HasPrefix(t.Destination, b.storedPrefix) }
 		if !slices.ContainsFunc(mirror.SubjectTransforms, renames) {
 			b.storedPrefix = b.writePrefix
@@ -70,7 +73,9 @@ func bucketIn(stream *api.Stream) (*Bucket, error) {
 		if mirror.External != nil && mirror.External.API != "" {
 			prefix = strings.TrimSuffix(mirror.External.API, ".") + "."
 		}
+		b.origin = js.With(prefix, js.Timeout).NewStream(mirror.Name, new(api.StreamInfo))
 	}
+	b.originName, b.writes = strings.TrimPrefix(b.origin.Name, streamPrefix), core.SharedBy[api.Writes](js.Conn)
 	if prefix != api.DefaultPrefix {
 		b.writePrefix = prefix + b.writePrefix
 	}

@@ -89,10 +89,11 @@ func (l *lease) look(ctx context.Context) (s sighting, _ error) {
 	request := api.GetRequest{LastFor: l.storedPrefix + l.key}
 	m, err := l.Stream.GetFromLeader(ctx, request)
 	if errors.Is(err, core.ErrPermissionViolation) && l.Stream.CachedInfo().Config.AllowDirect {
-		m, err = l.Stream.GetDirect(ctx, request)
+		m = new(api.StoredMsg)
+		*m, err = l.read(ctx, l.key, 0)
 	}
 	switch {
-	case errors.Is(err, l.js.Err.MsgNotFound):
+	case errors.Is(err, l.js.Err.MsgNotFound), err == nil && m.Sequence == 0:
 		return s, nil
 	case err != nil:
 		return s, err

@@ -115,8 +115,8 @@ func (b *Bucket) PurgeDeletes(ctx context.Context, age time.Duration) error {
 	for _, marker := range markers {
 		// The listing may be a lagging replica's, or of a bucket that has been replaced since.
 		subject := b.storedPrefix + marker.Key
-		last, answered := b.askLeader(ctx, api.GetRequest{LastFor: subject})
-		if answered && (last == nil || last.Sequence != marker.Revision || operationOf(last.Header) == OpPut) {
+		last, err := b.askLeader(ctx, b.Stream, subject, 0)
+		if err == nil && (last.Sequence != marker.Revision || operationOf(last.Header) == OpPut) {
 			continue
 		}
 		// A bound by sequence spares a value that has been put since.

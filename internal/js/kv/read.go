@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -52,70 +53,147 @@ type Entry struct {
 	Op              Op
 }
 
-// mirrorCheckInterval is how long a cluster's word holds that a bucket has no mirror.
-const mirrorCheckInterval = time.Second
+const (
+	// mirrorCheckInterval is how long a cluster's word holds that a bucket has no mirror.
+	mirrorCheckInterval = time.Second
+	// maxReplicaLag is how long a replica has to show a write, if the leader cannot be asked.
+	// By then the key may have expired, or the bucket have been replaced.
+	maxReplicaLag = 2 * time.Second
+	maxReadPause  = 250 * time.Millisecond
+)
 
 // Get returns one revision of key, or with 0 the latest, unless that is a marker.
 func (b *Bucket) Get(ctx context.Context, key string, revision uint64) (*Entry, error) {
-	entry, err := b.read(ctx, key, revision)
-	if err == nil && entry.Op != OpPut {
-		return nil, b.js.Err.KeyNotFound
-	}
-	return entry, err
-}
-
-// read is Get that returns markers too.
-//
-// A server makes every mirror in the account answer direct gets for its origin,
-// whatever the mirror's config says, and whatever keys it lacks or keeps longer.
-func (b *Bucket) read(ctx context.Context, key string, revision uint64) (*Entry, error) {
 	if !isKey(key) {
 		return nil, b.js.Err.InvalidKey
 	}
+	m, err := b.read(ctx, key, revision)
+	switch {
+	case err != nil:
+		return nil, err
+	case m.Sequence == 0 || operationOf(m.Header) != OpPut:
+		return nil, b.js.Err.KeyNotFound
+	}
+	return &Entry{Bucket: b.Name, Key: key, Value: m.Data, Revision: m.Sequence, Created: m.Time}, nil
+}
+
+// read returns a value, a marker, or a message with no sequence for neither.
+//
+// Any replica answers a direct get, and so does every mirror in the account, whatever
+// it lacks or keeps longer. So the leader is asked about an answer that is behind this
+// connection's writes, or that may be a mirror's.
+func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.StoredMsg, error) {
+	floor := b.floorOf(key)
+	for pause := time.Duration(0); ; pause = min(max(2*pause, time.Millisecond), maxReadPause) {
+		asked := time.Now()
+		m, fromMirror, err := b.askAny(ctx, key, revision)
+		behind := !floor.Admits(m.Sequence)
+		if err != nil || !behind && !fromMirror && (m.Sequence != 0 || !b.mayHaveMirror(ctx)) {
+			return m, err
+		}
+		if pause == 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = b.js.Bound(ctx)
+			defer cancel()
+		}
+		var current api.StoredMsg
+		if behind {
+			current, err = b.askOrigin(ctx, key, revision)
+		} else {
+			current, err = b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
+		}
+		// The request may be denied, or not imported.
+		barred := errors.Is(err, core.ErrPermissionViolation) || err == core.ErrNoResponders
+		switch {
+		case err == nil:
+			if behind && revision == 0 && !floor.Admits(current.Sequence) {
+				answer := api.Floor{Sequence: cmp.Or(current.Sequence, floor.Sequence), Removed: current.Sequence == 0, Since: asked}
+				b.writes.Answered(b.origin.Client.Prefix, b.originName, key, answer)
+			}
+			return current, nil
+		case ctx.Err() != nil:
+			return api.StoredMsg{}, ctx.Err()
+		case !behind && (barred || !fromMirror): // a bucket stays readable without its leader
+			return m, nil
+		case barred && (revision != 0 && m.Sequence != 0 || asked.Sub(floor.Since) > maxReplicaLag):
+			if revision == 0 {
+				b.writes.Waive(b.originName, key, floor.Since)
+			}
+			return m, nil
+		case !barred && !core.Retryable(err):
+			return api.StoredMsg{}, err
+		}
+		if err := b.js.Sleep(ctx, pause); err != nil {
+			return api.StoredMsg{}, err
+		}
+	}
+}
+
+// floorOf returns what a read of key must find.
+func (b *Bucket) floorOf(key string) api.Floor {
+	info := b.Stream.CachedInfo()
+	if b.origin == b.Stream && (!info.Config.AllowDirect || !b.isClustered()) {
+		return api.Floor{} // the bucket's own answers are its leader's
+	}
+	return b.writes.Floor(b.origin.Client.Prefix, b.originName, key)
+}
+
+// askAny makes a direct get, if the bucket allows that.
+func (b *Bucket) askAny(ctx context.Context, key string, revision uint64) (_ api.StoredMsg, fromMirror bool, _ error) {
 	request := b.Stream.LastOf(b.storedPrefix, key)
 	subject := request.LastFor
 	if revision != 0 {
 		request = api.GetRequest{Sequence: revision}
 	}
-	stored, err := b.Stream.GetValue(ctx, request)
-	m := &stored
-	if b.Stream.CachedInfo().Config.AllowDirect &&
-		(err == b.js.Err.MsgNotFound && b.mayHaveMirror(ctx) || err == nil && b.isMirrorsOwn(m, subject)) {
-		if current, answered := b.askLeader(ctx, request); answered {
-			m, err = current, nil
-		} else if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
+	m, err := b.Stream.GetValue(ctx, request)
+	// The server's value follows any that was stored.
+	from := m.Header[api.HeaderStream]
+	fromMirror = b.Stream.CachedInfo().Config.AllowDirect && len(from) > 0 && from[len(from)-1] != b.Stream.Name
+	if errors.Is(err, b.js.Err.MsgNotFound) || err == nil && m.Subject != subject {
+		return api.StoredMsg{}, fromMirror, nil
 	}
-	switch {
-	case errors.Is(err, b.js.Err.MsgNotFound), err == nil && (m == nil || m.Subject != subject):
-		return nil, b.js.Err.KeyNotFound
-	case err != nil:
-		return nil, err
-	}
-	return &Entry{Bucket: b.Name, Key: key, Value: m.Data, Revision: m.Sequence, Created: m.Time, Op: operationOf(m.Header)}, nil
+	return m, fromMirror, err
 }
 
-// askLeader returns a message, or nil for none. A bucket stays readable without its leader.
-func (b *Bucket) askLeader(ctx context.Context, request api.GetRequest) (_ *api.StoredMsg, answered bool) {
+// askOrigin asks the leader that takes the bucket's writes.
+func (b *Bucket) askOrigin(ctx context.Context, key string, revision uint64) (api.StoredMsg, error) {
+	m, err := b.askLeader(ctx, b.origin, subjectPrefix(b.originName)+key, revision)
+	if b.origin != b.Stream && errors.Is(err, b.js.Err.StreamNotFound) { // a mirror outlives its origin
+		return b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
+	}
+	return m, err
+}
+
+// askLeader leaves time for another request, since an election swallows this one.
+func (b *Bucket) askLeader(ctx context.Context, stream *api.Stream, subject string, revision uint64) (api.StoredMsg, error) {
 	ctx, cancel := b.js.BoundToHalf(ctx)
 	defer cancel()
-	m, err := b.Stream.GetFromLeader(ctx, request)
-	return m, err == nil || err == b.js.Err.MsgNotFound
+	request := api.GetRequest{Sequence: revision}
+	if revision == 0 {
+		request.LastFor = subject
+	}
+	switch m, err := stream.GetFromLeader(ctx, request); {
+	case err == b.js.Err.MsgNotFound, err == nil && m.Subject != subject:
+		return api.StoredMsg{}, nil
+	case err != nil:
+		return api.StoredMsg{}, err
+	default:
+		return *m, nil
+	}
 }
 
-// isMirrorsOwn reports whether m comes from a mirror that has renamed it, or has
-// kept it past the bucket's TTL.
-func (b *Bucket) isMirrorsOwn(m *api.StoredMsg, subject string) bool {
-	from, ttl := m.Header[api.HeaderStream], b.Stream.CachedInfo().Config.MaxAge
-	return len(from) > 0 && from[len(from)-1] != b.Stream.Name && (m.Subject != subject || ttl > 0 && time.Since(m.Time) > ttl)
+func (b *Bucket) isClustered() bool {
+	c := b.Stream.CachedInfo().Cluster
+	return c != nil && c.Name != "" && c.Name != c.Leader // a lone leaf node calls itself a cluster
 }
 
 // mayHaveMirror spares a cluster's API a request for each miss, which does not
 // say who sent it. A lone server does not list the mirrors of a stream.
 func (b *Bucket) mayHaveMirror(ctx context.Context) bool {
-	// A lone leaf node calls itself a cluster.
-	if c := b.Stream.CachedInfo().Cluster; c == nil || c.Name == "" || c.Name == c.Leader {
+	switch {
+	case !b.Stream.CachedInfo().Config.AllowDirect:
+		return false
+	case !b.isClustered():
 		return true
 	}
 	if last := b.mirrorCheck.Load(); last != nil && time.Since(last.at) < mirrorCheckInterval {

@@ -2,7 +2,6 @@ package kv
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,10 +11,6 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/publish"
 )
-
-// maxReplicaLag is how long Create tries to learn what a key holds. A mirror
-// with a filter or a TTL of its own may never have it.
-const maxReplicaLag = 2 * time.Second
 
 // Put stores value, whatever key held before, and returns the revision.
 func (b *Bucket) Put(ctx context.Context, key string, value []byte) (uint64, error) {
@@ -41,15 +36,21 @@ func (b *Bucket) Create(ctx context.Context, key string, value []byte, ttl time.
 			atLeader = lastSequenceIn(refusal)
 		}
 		marker = 0
-		switch last, err := b.read(ctx, key, 0); {
-		case errors.Is(err, b.js.Err.KeyNotFound): // removed since, or yet to reach this replica
-		case err != nil:
+		last, err := b.read(ctx, key, 0)
+		if err != nil {
 			return 0, err
-		case last.Revision < atLeader:
-		case last.Op == OpPut:
+		}
+		if last.Sequence < atLeader {
+			if current, err := b.askOrigin(ctx, key, 0); err == nil {
+				last = current
+			}
+		}
+		switch {
+		case last.Sequence == 0, last.Sequence < atLeader: // removed since, or yet to reach this replica
+		case operationOf(last.Header) == OpPut:
 			return 0, b.conflictAs(b.js.Err.KeyExists, refusal)
 		default:
-			marker = last.Revision
+			marker = last.Sequence
 		}
 		if marker == 0 && pause > 0 && time.Since(began)+pause > maxReplicaLag {
 			return 0, b.conflictAs(b.js.Err.KeyExists, refusal)
@@ -102,8 +103,8 @@ func (b *Bucket) write(ctx context.Context, key string, m publish.Message) (uint
 	switch {
 	case err != nil:
 		return 0, err
-	case ack.Stream != b.origin && ack.Stream != b.Stream.Name: // a mirror may have been promoted
-		return 0, fmt.Errorf("%w: stream %q took the write to %s, not %q", b.js.Err.InvalidJSAck, ack.Stream, m.Subject, b.origin)
+	case ack.Stream != b.origin.Name && ack.Stream != b.Stream.Name: // a mirror may have been promoted
+		return 0, fmt.Errorf("%w: stream %q took the write to %s, not %q", b.js.Err.InvalidJSAck, ack.Stream, m.Subject, b.origin.Name)
 	}
 	return ack.Sequence, nil
 }
@@ -127,7 +128,7 @@ func (b *Bucket) checkEntryTTL(ctx context.Context, ttl time.Duration) error {
 	// The bucket may have been updated since it was opened.
 	ctx, cancel := b.js.BoundToHalf(ctx)
 	defer cancel()
-	if info, err := b.js.Unreported().StreamInfo(ctx, b.origin, api.InfoRequest{}); err == nil {
+	if info, err := b.js.Unreported().StreamInfo(ctx, b.origin.Name, api.InfoRequest{}); err == nil {
 		cfg = &info.Config
 	}
 	if !raisesTTL(cfg, ttl) {

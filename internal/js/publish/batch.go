@@ -57,6 +57,9 @@ func Batch(ctx context.Context, js *api.Client, msgs []core.Msg) (*BatchAck, err
 	for began, failures := time.Now(), 1; ; failures++ {
 		ack, err := b.attempt(ctx)
 		if err == nil {
+			for i := range b.msgs {
+				js.Changed(ack.Stream, b.msgs[i].Subject, ack.Sequence-uint64(len(b.msgs)-1-i))
+			}
 			return ack, nil
 		}
 		switch {

@@ -214,6 +214,8 @@ func (b *Bulk) finishLocked(cause error, mayBeStored bool) {
 	e := b.at(b.head)
 	if cause != nil {
 		b.loseLocked(e, cause, mayBeStored)
+	} else {
+		b.js.Changed(b.stream.Name, e.subject, api.UnknownSequence)
 	}
 	if b.bytes -= len(e.body); cap(e.body) > keptBuffer {
 		e.body = nil

@@ -86,7 +86,7 @@ func (p *pendingPublish) onReply(reply core.Msg, err error) {
 
 // completeLocked acts on the reply to an attempt.
 func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
-	ack, retry, err := p.handleReply(w.js.Err, &w.acks, reply, err)
+	ack, retry, err := p.handleReply(w.js, &w.acks, reply, err)
 	if retry {
 		if !w.closed {
 			w.scheduleLocked(&w.paused, p, p.RetryWait)

@@ -78,15 +78,18 @@ func (m *Message) Require(option string, r api.Release) {
 }
 
 // handleReply returns the result of an attempt, or says to make another after RetryWait.
-func (m *Message) handleReply(errs *api.Errors, acks *AckReader, reply []byte, err error) (_ *Ack, retry bool, _ error) {
+func (m *Message) handleReply(js *api.Client, acks *AckReader, reply []byte, err error) (_ *Ack, retry bool, _ error) {
 	switch {
 	case err == nil:
-		ack, err := acks.Read(errs, reply)
+		ack, err := acks.Read(js.Err, reply)
+		if err == nil {
+			js.Changed(ack.Stream, m.Subject, ack.Sequence)
+		}
 		return ack, false, err
 	case err != core.ErrNoResponders:
 		return nil, false, err
 	case m.Retries == 0:
-		return nil, false, errs.NoStreamResponse
+		return nil, false, js.Err.NoStreamResponse
 	}
 	m.Retries--
 	return nil, true, nil
@@ -129,7 +132,7 @@ func (m *Message) attempt(ctx context.Context, js *api.Client) (_ *Ack, retry bo
 	reply, err := js.Conn.Store(ctx, m.Msg, js.Timeout, js.RefusalOf)
 	acks := ackReaders.Get().(*AckReader)
 	defer ackReaders.Put(acks)
-	return m.handleReply(js.Err, acks, reply.Data, err)
+	return m.handleReply(js, acks, reply.Data, err)
 }
 
 // Future holds the outcome of an async publish, with a face's own type of ack. Its
