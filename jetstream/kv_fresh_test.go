@@ -174,7 +174,7 @@ func TestKVGetIsNeverBehindItsConnection(t *testing.T) {
 		require.NoError(t, r.js.DeleteKeyValue(ctx, r.name))
 		r.create(t)
 		require.Equal(t, "none", r.value(t))
-		require.EqualValues(t, 1, r.asked.Load())
+		require.EqualValues(t, 2, r.asked.Load(), "each handle remembers the denial")
 		require.Empty(t, r.nc.Finish(t))
 	})
 }

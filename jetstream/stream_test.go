@@ -1,10 +1,12 @@
 package jetstream_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -115,7 +117,16 @@ func TestStreamInfoSubjectsPastOnePage(t *testing.T) {
 			require.NoError(t, js.Conn().Publish(subject, nil))
 		}
 	}
-	require.Equal(t, subjects, len(must(s.Info(ctx, jetstream.WithSubjectFilter(">"))).State.Subjects))
+	// More subjects leave the first page than it has in common with the second.
+	remove := sync.OnceFunc(func() {
+		require.NoError(t, s.Purge(ctx, jetstream.WithPurgeSequence(1112)))
+	})
+	traced := must(jetstream.New(js.Conn(), jetstream.WithClientTrace(&jetstream.ClientTrace{RequestSent: func(_ string, body []byte) {
+		if bytes.Contains(body, []byte("offset")) {
+			remove()
+		}
+	}})))
+	require.Equal(t, subjects, len(must(must(traced.Stream(ctx, cfg.Name)).Info(ctx, jetstream.WithSubjectFilter(">"))).State.Subjects))
 }
 
 func TestMirrorsAndSourcesCopy(t *testing.T) {

@@ -43,7 +43,7 @@ func TestALeadersAnswerLowersOnlyTheFloorOfEarlierWrites(t *testing.T) {
 		c, w := newWrites()
 		c.Changed("KV_b", "$JS.hub.API.$KV.b.k", 9)
 		c.Changed("KV_b", "$KV.b.k", 8)
-		time.Sleep(1)
+		time.Sleep(time.Millisecond)
 		answer := Floor{Sequence: 2, Since: time.Now()}
 		w.Answered("here", "b", "k", answer)
 		require.EqualValues(t, 2, w.Floor("here", "b", "k").Sequence)
