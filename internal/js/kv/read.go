@@ -87,9 +87,13 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 	for pause := time.Duration(0); ; pause = min(max(2*pause, time.Millisecond), maxReadPause) {
 		asked := time.Now()
 		m, fromMirror, err := b.askAny(ctx, key, revision)
-		behind := !floor.Admits(m.Sequence)
-		if err != nil || !behind && !fromMirror && (m.Sequence != 0 || !b.mayHaveMirror(ctx)) {
-			return m, err
+		missed, behind := errors.Is(err, b.js.Err.MsgNotFound), !floor.Admits(m.Sequence)
+		switch {
+		case err != nil && !missed:
+			return api.StoredMsg{}, err
+		case behind, fromMirror, missed && b.mayHaveMirror(ctx):
+		default:
+			return m, nil
 		}
 		if pause == 0 {
 			var cancel context.CancelFunc
@@ -138,7 +142,7 @@ func (b *Bucket) floorOf(key string) api.Floor {
 	return b.writes.Floor(b.origin.Client.Prefix, b.originName, key)
 }
 
-// askAny makes a direct get, if the bucket allows that.
+// askAny makes a direct get, if the bucket allows that. It blanks the message of another key.
 func (b *Bucket) askAny(ctx context.Context, key string, revision uint64) (_ api.StoredMsg, fromMirror bool, _ error) {
 	request := b.Stream.LastOf(b.storedPrefix, key)
 	subject := request.LastFor
@@ -149,8 +153,8 @@ func (b *Bucket) askAny(ctx context.Context, key string, revision uint64) (_ api
 	// The server's value follows any that was stored.
 	from := m.Header[api.HeaderStream]
 	fromMirror = b.Stream.CachedInfo().Config.AllowDirect && len(from) > 0 && from[len(from)-1] != b.Stream.Name
-	if errors.Is(err, b.js.Err.MsgNotFound) || err == nil && m.Subject != subject {
-		return api.StoredMsg{}, fromMirror, nil
+	if m.Subject != subject {
+		m = api.StoredMsg{}
 	}
 	return m, fromMirror, err
 }
