@@ -207,6 +207,9 @@ func (s *Subscription) idleLocked() {
 	case s.closed:
 		s.finishCloseLocked()
 	default:
+		if s.source != nil {
+			s.source.AdvanceLocked()
+		}
 		s.closeIfDoneLocked()
 	}
 }

@@ -311,5 +311,9 @@ func (q *coreQueue) RepliesLocked() iter.Seq[string] {
 
 func (q *coreQueue) BacklogLocked() core.Backlog {
 	s := q.s
-	return core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.withinLimitsLocked(tally{})}
+	backlog := core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.withinLimitsLocked(tally{})}
+	if s.running {
+		backlog.Handling = 1
+	}
+	return backlog
 }

@@ -141,7 +141,7 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	js := api.New(coreConn{nc}, prefix, jsErrors)
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
-	if err := consume.Subscribe(ctx, js, feed, newCoreQueue(nc, s)); err != nil {
+	if _, err := consume.Subscribe(ctx, js, feed, newCoreQueue(nc, s)); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -507,18 +507,20 @@ func TestResetsBehindABusyHandlerAreToldAsOneWithAllThatIsGone(t *testing.T) {
 	require.Equal(t, []hawser.OrderedReset{{Reason: gone, ResumeSequence: 10}}, rd.resets.All())
 }
 
-func TestOrderedTakesNoRemovedMessageForAGap(t *testing.T) {
+func TestOrderedNamesDeletedMessagesAheadOfThoseThatFollow(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.store("s.a", 1, 301, 20_000)
-	var resets atomic.Int64
-	sub := must(r.SubscribeOrderedSync(t.Context(), hawser.OrderedConfig{Stream: "S", OnReset: func(hawser.OrderedReset) { resets.Add(1) }}))
+	var resets testkit.Log[hawser.OrderedReset]
+	sub := must(r.SubscribeOrderedSync(t.Context(), hawser.OrderedConfig{Stream: "S", OnReset: resets.Add}))
 	for seq := 250; seq < 260; seq++ { // beyond the first flow control window
 		r.api("STREAM.MSG.DELETE.S", fmt.Sprintf(`{"seq":%d}`, seq))
 	}
 	for _, want := range append(span(1, 250), span(260, 301)...) {
 		require.EqualValues(t, want, must(must(sub.NextMsg(patience)).Metadata()).Sequence.Stream)
+		require.Equal(t, want >= 260, len(resets.All()) > 0)
 	}
-	require.Zero(t, resets.Load())
+	gone := &hawser.SequencesGoneError{Stream: "S", First: 250, Last: 259}
+	require.Equal(t, []hawser.OrderedReset{{Reason: gone, ResumeSequence: 260}}, resets.All())
 }
 
 func TestOrderedSetUpEndsWithItsContext(t *testing.T) {
@@ -563,6 +565,6 @@ func TestOrderedNamesWhatRetentionRemovedFromASnapshot(t *testing.T) {
 	r.restore(t)
 
 	rd.expect(t, []int{3, 5, 6, 7, 8, 9})
-	gone := &hawser.SequencesGoneError{Stream: "S", First: 4, Last: 4}
+	gone := &hawser.SequencesGoneError{Stream: "S", First: 4, Last: 4, Uncertain: true}
 	require.Equal(t, []hawser.OrderedReset{{Reason: gone, ResumeSequence: 5}}, rd.resets.All())
 }

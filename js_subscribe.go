@@ -148,6 +148,6 @@ func (js *jsContext) subscribeOrdered(ctx context.Context, o *subOpts, queue cor
 	}
 	ctx, cancel := js.api.Bound(ctx)
 	defer cancel()
-	err := consume.Subscribe(ctx, js.api, feed, queue)
+	_, err := consume.Subscribe(ctx, js.api, feed, queue)
 	return api.Bare(refusalIn(err), ErrStreamNotFound, ErrJetStreamNotEnabled, context.DeadlineExceeded, context.Canceled)
 }

@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -29,6 +28,12 @@ type Checkpoint struct {
 	Sequence uint64    `json:"seq"`                     // of the last message handled
 	Time     time.Time `json:"time,omitzero"`           // when that was stored
 	Created  time.Time `json:"stream_created,omitzero"` // zero before server 2.15, where it is not steady
+	Filters  string    `json:"filters,omitzero"`        // separated by spaces; ">" for none
+
+	// These keep the next follower from taking for lost what this one did not need.
+
+	Passed     uint64 `json:"passed,omitzero"`      // if set, no message up to here is left to handle
+	HolesUntil uint64 `json:"holes_until,omitzero"` // if set, the stream lacked messages up to here when the first follower began
 }
 
 // FollowOpt configures [Follow].
@@ -41,12 +46,10 @@ type followOpts struct {
 
 // FollowFrom resumes after a checkpoint. Follow fails if the stream is another one
 // ([hawser.ErrStreamReplaced]), ends before it ([ErrStreamBehind]), or has removed what
-// came next ([*hawser.SequencesGoneError]; see [FollowPastGaps]).
+// came next ([*hawser.SequencesGoneError]; see [FollowPastGaps]). It refuses a checkpoint
+// that is damaged, or whose filters do not cover the new ones.
 func FollowFrom(c Checkpoint) FollowOpt {
 	return func(o *followOpts) error {
-		if c.Stream != "" && c.Stream != o.Stream {
-			return errs.Option(fmt.Sprintf("the checkpoint is of stream %q, not %q", c.Stream, o.Stream))
-		}
 		o.From = follow.Checkpoint(c)
 		return nil
 	}
@@ -69,8 +72,10 @@ func FollowWith(mw ...hawser.Middleware) FollowOpt {
 }
 
 // FollowOnCheckpoint calls save after each message, or after the last of an atomic batch,
-// and before the next is handled. It is the place to commit a transaction. Its errors are
-// treated as the handler's are.
+// and before the next is handled. It is the place to commit a transaction.
+//
+// An error or a panic of save ends the follower, since the handler's writes may have been
+// rolled back. Load the state again, and resume from the checkpoint that is stored with it.
 func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt {
 	return func(o *followOpts) error {
 		if save == nil {
@@ -84,9 +89,7 @@ func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt 
 }
 
 // FollowPastGaps goes on when the stream has removed messages before they were read, and
-// only tells the ErrorHandler. Choose it too for a mirror with a filter, whose sequences
-// skip. A follower with [FollowSubjects] always goes on, since it cannot know whether any
-// of them matched, and notices them only at its start and after an outage.
+// only tells the ErrorHandler. Any follower does that for a loss that is uncertain.
 func FollowPastGaps() FollowOpt {
 	return func(o *followOpts) error {
 		o.PastGaps = true
@@ -102,6 +105,9 @@ func FollowPastGaps() FollowOpt {
 // [*HandlerError], and h gets the same message again after a pause of up to two seconds.
 // A [Permanent] error ends the follower, and so does a stream that is replaced or has
 // removed unread messages. h must not acknowledge the message.
+//
+// The stream must have [LimitsPolicy] as its retention. Others do not keep messages for a
+// follower that is down.
 func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFunc, opts ...FollowOpt) (*Follower, error) {
 	if h == nil {
 		return nil, ErrHandlerRequired
@@ -133,11 +139,13 @@ type Follower struct{ engine *follow.Follower }
 
 // CatchUp waits until all that the stream held at the call is handled. It asks the
 // stream's leader, and so also waits for a cluster to have one. Once the follower has
-// ended, it returns why. The handler must not call it.
+// ended, it returns why. For a message that a later one of its subject has replaced, it
+// waits for that one. The handler must not call it.
 func (f *Follower) CatchUp(ctx context.Context) error { return f.engine.CatchUp(ctx) }
 
 // WaitFor is CatchUp for the messages up to a sequence, such as that of a [PubAck]. After
-// it, a program reads its own write. The sequence need not match the filters.
+// it, a program reads its own write. The sequence need not match the filters. It too asks
+// the leader, which shows that the stream is still the same.
 func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
 	return f.engine.WaitFor(ctx, sequence)
 }
@@ -153,7 +161,7 @@ func (f *Follower) Checkpoint() Checkpoint { return Checkpoint(f.engine.Checkpoi
 func (f *Follower) Lag() uint64 { return f.engine.Lag() }
 
 // Stop ends the handler's context, and waits until it has returned. An atomic batch that
-// is under way first gets five seconds to be finished. The handler may call Stop too.
+// is under way, and the saving of a checkpoint, get five seconds to be finished. The handler may call Stop too.
 func (f *Follower) Stop() { f.engine.Stop() }
 
 // Done returns a channel that is closed when the follower has ended.

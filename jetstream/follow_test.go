@@ -194,9 +194,12 @@ func TestACheckpointTellsAnotherStream(t *testing.T) {
 
 func TestACheckpointKeepsItsFormat(t *testing.T) {
 	const stored = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","stream_created":"2026-01-02T03:04:05Z"}`
-	var c jetstream.Checkpoint
-	require.NoError(t, json.Unmarshal([]byte(stored), &c))
-	require.Equal(t, stored, string(must(json.Marshal(c))))
+	const whole = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","filters":"a.* b","passed":9,"holes_until":20}`
+	for _, text := range []string{stored, whole} {
+		var c jetstream.Checkpoint
+		require.NoError(t, json.Unmarshal([]byte(text), &c))
+		require.Equal(t, text, string(must(json.Marshal(c))))
+	}
 }
 
 func TestAFollowerEndsAtAReplacedStreamAndAtAGap(t *testing.T) {
@@ -238,12 +241,7 @@ func TestACheckpointNeverFallsInsideABatch(t *testing.T) {
 	b.storeBatch("orders.a", "orders.a", "orders.b")
 	for filter, want := range map[string][]uint64{"orders.>": {3, 6}, "orders.a": {2, 5}} {
 		var saved testkit.Log[uint64]
-		var fails atomic.Bool
-		fails.Store(true)
 		p := b.follow(jetstream.FollowSubjects(filter), jetstream.FollowOnCheckpoint(func(_ context.Context, c jetstream.Checkpoint) error {
-			if fails.Swap(false) {
-				return errNoStock
-			}
 			saved.Add(c.Sequence)
 			return nil
 		}))

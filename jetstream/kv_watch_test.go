@@ -155,11 +155,17 @@ func TestKVWatcherReportsOnlyUpdatesThatItMissed(t *testing.T) {
 	r.expect(other, "")
 	r.outage(func() { r.put("k") }) // replaces what was seen
 	r.expect(all, "k")
-	r.outage(func() { r.put("k", "k") }) // revision 4 is never seen
+	r.outage(func() { r.put("k", "k") }) // revision 4 is replaced unseen, which is no loss
 	r.expect(all, "k")
 	r.put("other")
 	r.expect(other, "other")
-	require.Equal(t, []*hawser.SequencesGoneError{{Stream: "KV_b", First: 4, Last: 4}},
+	r.outage(func() {
+		r.put("k")
+		require.NoError(t, must(r.directJS.Stream(t.Context(), "KV_b")).Purge(t.Context()))
+	})
+	// The filtered watcher cannot know that it has missed nothing.
+	r.nc.Reports.Until(t, func(all []testkit.Report) bool { return len(testkit.OfType[*hawser.SequencesGoneError](all)) == 2 })
+	require.ElementsMatch(t, []*hawser.SequencesGoneError{{Stream: "KV_b", First: 7, Last: 7}, {Stream: "KV_b", First: 7, Last: 7, Uncertain: true}},
 		testkit.OfType[*hawser.SequencesGoneError](r.nc.Finish(t)))
 }
 

@@ -94,7 +94,7 @@ func (c *cache) apply(m *hawser.Msg) {
 }
 
 // reset forgets all values if messages were missed, since any may be stale. The
-// rest of the stream follows, which is all that a rebuild would read.
+// rest of the stream follows, and fills the cache again.
 func (c *cache) reset(r hawser.OrderedReset) {
 	_, gone := errors.AsType[*hawser.SequencesGoneError](r.Reason)
 	if gone || errors.Is(r.Reason, hawser.ErrStreamReplaced) {

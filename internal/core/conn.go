@@ -206,7 +206,7 @@ type Queue interface {
 
 // Source fills a Queue, which calls it under its lock.
 type Source interface {
-	// AdvanceLocked follows the handing over of each message.
+	// AdvanceLocked follows the handing over of each message, and the end of the last handler.
 	AdvanceLocked()
 	// StopLocked lets what is on its way arrive, unless discard is set. It may be
 	// called more than once.
@@ -224,6 +224,7 @@ type LimitedSource interface {
 // Backlog says how far the application has read.
 type Backlog struct {
 	Delivered    int64
+	Handling     int  // of those, how many the handler may not have finished
 	Msgs, Memory int  // that wait
 	BytesLimit   int  // negative for none
 	Full         bool // a pending limit is exceeded

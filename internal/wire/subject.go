@@ -61,7 +61,7 @@ func IsLiteral(s string) bool {
 	return IsSubject(s)
 }
 
-// Matches reports whether a filter, which may have wildcards, covers a subject.
+// Matches reports whether a filter, which may have wildcards, covers a subject or another filter.
 func Matches(filter, subject string) bool {
 	for want := range strings.SplitSeq(filter, ".") {
 		if subject == "" {
@@ -71,7 +71,8 @@ func Matches(filter, subject string) bool {
 			return true
 		}
 		var got string
-		if got, subject, _ = strings.Cut(subject, "."); want != "*" && want != got {
+		got, subject, _ = strings.Cut(subject, ".")
+		if want != got && (want != "*" || got == ">") {
 			return false
 		}
 	}

@@ -110,6 +110,7 @@ const (
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
 	codeWrongLastSequence     = 10071
+	CodeTooManyConsumers      = 10026
 	CodeJetStreamNotEnabled   = 10076
 	codeConsumerAlreadyExists = 10105
 	CodeRollupFailed          = 10111

@@ -253,7 +253,7 @@ func (b *Buffer) arrivedLocked() {
 
 // handBack has messages that no handler has had delivered again, and reports those that cannot be.
 func (b *Buffer) handBack(replies []string) {
-	if len(replies) > 0 && b.consumer.CachedInfo().Config.AckPolicy != "none" {
+	if len(replies) > 0 && b.consumer.needsAcks() {
 		b.reportLoss(replies)
 		handBack(b.js.Conn, replies)
 	}
@@ -294,6 +294,14 @@ func (b *Buffer) putLocked(m *Msg) {
 	} else {
 		b.queue.Push(m)
 	}
+}
+
+// handledLocked counts the messages that the application has finished, or that a Batch has given it.
+func (b *Buffer) handledLocked() int64 {
+	if b.capacity > 0 {
+		return int64(b.held.Msgs)
+	}
+	return b.handed - int64(b.current.Msgs+b.retained)
 }
 
 func (b *Buffer) isEmptyLocked() bool { return b.queue.Len() == 0 && b.views.IsEmpty() }

@@ -23,6 +23,8 @@ type Client struct {
 type Consumer interface {
 	CachedInfo() *api.ConsumerInfo
 	Info(context.Context) (*api.ConsumerInfo, error)
+	// needsAcks reports whether the application has to acknowledge its messages.
+	needsAcks() bool
 }
 
 // A Puller is a Consumer that is asked for its messages.
@@ -40,7 +42,7 @@ func begin(ctx context.Context, c Puller, b *Buffer, r reader, plan Plan) error 
 	}
 	b.init(ctx, js, c, r)
 	b.quota = tighter(b.quota, plan.StopAfter)
-	if plan.prefetches(&c.CachedInfo().Config) {
+	if c.needsAcks() && plan.prefetches(&c.CachedInfo().Config) {
 		b.prefetch = new(prefetch)
 	}
 	err := c.run(b, plan)
@@ -57,6 +59,8 @@ type handle struct {
 }
 
 func (h *handle) client() *Client { return h.js }
+
+func (h *handle) needsAcks() bool { return h.CachedInfo().Config.AckPolicy != "none" }
 
 // CachedInfo returns the server's latest report.
 func (h *handle) CachedInfo() *api.ConsumerInfo { return h.info.Load() }

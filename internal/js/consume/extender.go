@@ -51,7 +51,7 @@ type extender struct {
 }
 
 func (e *extender) init(conn core.Conn, consumer Consumer, of backlog) {
-	if consumer.CachedInfo().Config.AckPolicy != "none" {
+	if consumer.needsAcks() {
 		e.conn, e.consumer, e.backlog = conn, consumer, of
 	}
 }

@@ -82,7 +82,7 @@ func (idle *idleConsumers) releaseLocked(c *Ordered) {
 
 // release deletes the consumer, and has the next call make another.
 func (c *Ordered) release() {
-	c.Retire()
+	c.removeAll()
 	c.engine.Break(nil)
 }
 

@@ -46,10 +46,11 @@ func (js *Client) NewOrdered(ctx context.Context, cfg OrderedConfig) (*Ordered, 
 	cfg.NamePrefix = cmp.Or(cfg.NamePrefix, api.NewConsumerName())
 	c := &Ordered{handle: handle{js: js}, turn: make(chan struct{}, 1)}
 	c.report = js.Conn.Report
-	c.init(js.Unreported(), cfg, c, ordered.Config{})
+	c.init(js.Unreported(), cfg, c, ordered.Config{OnGone: c.reportGone})
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
 	if err := c.engine.Start(ctx); err != nil {
+		c.removeAll()
 		return nil, err
 	}
 	js.idle.add(c)
@@ -68,6 +69,14 @@ func (c *Ordered) Report(err error) {
 		c.report(err)
 	}
 }
+
+func (c *Ordered) reportGone() {
+	if gone := c.engine.TakeGone(); gone != (ordered.Gone{}) {
+		c.engine.ReportGone(gone)
+	}
+}
+
+func (c *Ordered) needsAcks() bool { return false }
 
 // Open implements ordered.Source.
 func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
@@ -93,7 +102,7 @@ func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, 
 			return ordered.Consumer{}, err
 		default:
 			c.info.Store(info)
-			return stateOf(info), nil
+			return c.opened(ctx, info), nil
 		}
 	}
 }
@@ -158,7 +167,7 @@ func (c *Ordered) awaitTurn(ctx context.Context) error {
 }
 
 func (c *Ordered) endTurn() {
-	if c.live.Load() != nil {
+	if c.live.Load() != nil || c.retired.Load() != nil {
 		c.js.idle.add(c)
 	}
 	<-c.turn
@@ -200,9 +209,11 @@ func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, 
 	if plan.defaultBeat && c.engine.Stream().Replicated() {
 		plan.Heartbeat = min(plan.Heartbeat, ordered.ReplicatedHeartbeat)
 	}
-	p := b.startPull(c.CachedInfo(), plan, &c.noPin, c.engine)
+	plan.scan = c.engine.ScanInterval(c.engine.Stream())
+	p := b.startOrderedPull(c.CachedInfo(), plan, &c.noPin, c.engine)
 	trouble = p.watch()
 	p.finish(trouble != nil)
+	c.engine.CheckMissed(ctx)
 	switch {
 	case trouble == nil:
 	case trouble == core.ErrDisconnected:
@@ -272,7 +283,12 @@ func (c *Ordered) takeOver(ctx context.Context, b *Buffer) error {
 		b.addLocked(b.adopt(c.unread[0]))
 		c.unread = c.unread[1:]
 	}
-	b.onStop = c.Retire // at once, in case the connection closes next
+	b.onStop = func() { // at once, in case the connection closes next
+		if b.endErr == core.ErrConnectionClosed {
+			c.removeAll()
+		}
+		c.Retire()
+	}
 	b.onEnd = func(unread []*Msg) {
 		c.unread = slices.Concat(unread, c.unread)
 		if b.capacity == 0 && b.quota > 0 { // after a fetch or StopAfter, programs ask Info how far they have come
@@ -312,7 +328,8 @@ func (c *Ordered) fetch(b *Buffer, plan Plan) error {
 		if trouble == nil && !b.windsUp() {
 			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.
 			if info, err := c.refresh(ctx, c.js.Unreported()); err == nil {
-				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, false)
+				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, stateOf(info.Config.ReplayPolicy == "instant", false))
+				c.engine.CheckMissed(ctx)
 			}
 		}
 		if b.windsUp() || !c.engine.Due() {

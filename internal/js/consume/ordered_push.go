@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,7 +27,9 @@ type FeedConfig struct {
 	Gone      ordered.GonePolicy
 	Name      string // of the first consumer, and the start of that of later ones; optional
 
-	Status *FeedStatus // optional
+	// Resumable says that a later read is to continue this one, which an interest stream does not allow.
+	Resumable bool
+	Resume    *ordered.Resume // of the read that this one continues, if any
 
 	// The callbacks are optional, and run in order with the messages.
 
@@ -36,29 +37,22 @@ type FeedConfig struct {
 	OnReset func(ordered.Reset)
 	// OnCaughtUp is called once, behind the initial messages.
 	OnCaughtUp func(ordered.Progress)
+	// OnPassed says that no more messages will come up to a sequence, where none has shown that.
+	OnPassed func(sequence uint64)
 }
 
-// FeedStatus is kept up to date by a feed.
-type FeedStatus struct {
-	Live    atomic.Bool   // it has a consumer, as far as it knows
-	Pending atomic.Uint64 // what the server last said that it has yet to send
-
-	// The stream as it was before its first consumer, and its latest, began to deliver.
-	// They are nil if stream info is denied.
-	FirstStream, LatestStream atomic.Pointer[ordered.Stream]
-}
-
-// A feed fills the queue of a Subscription from the push consumers that its engine
+// A Feed fills the queue of a Subscription from the push consumers that its engine
 // asks for. What the engine admits is never dropped: the stream may no longer have it.
-type feed struct {
+type Feed struct {
 	orderedSource
 	queue     core.Queue
 	onReset   func(ordered.Reset)
-	status    *FeedStatus     // may be nil
+	onPassed  func(uint64)
+	resumable bool
+	pending   atomic.Uint64   // what the server last said that it has yet to send
 	ctx       context.Context // ends when the feed is stopped
 	cancel    context.CancelFunc
-	forgetful atomic.Bool // an interest stream, which forgets what it has delivered
-	inOrder   bool        // heartbeats tell where the consumer is; not so while it times a replay
+	inOrder   bool // heartbeats tell where the consumer is; not so while it times a replay
 	name      string
 	named     bool // a consumer has been given name; owned by the engine
 
@@ -67,6 +61,11 @@ type feed struct {
 	latest     *api.ConsumerInfo // of the last consumer that was made
 	initial    uint64            // what the first to deliver had pending
 	resumed    bool
+	began      uint64                 // the sequence before the first that it could deliver
+	first      *ordered.Stream        // as it was then
+	passed     uint64                 // up to which the queue has a message or a call of onPassed
+	lastPassed *uint64                // that waits in the queue, with nothing behind it
+	lost       ordered.Gone           // the first proven loss
 	deleted    <-chan struct{}        // closed when the last consumer's deletion is over
 	room       chan struct{}          // closed when the backlog has fallen to reopenBacklog
 	lastReset  *ordered.Reset         // that waits in the queue, with nothing behind it
@@ -75,27 +74,28 @@ type feed struct {
 
 // Subscribe fills queue with the messages of a stream, once each and in order,
 // until it ends. ctx bounds only the set-up.
-func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Queue) (err error) {
+func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Queue) (_ *Feed, err error) {
 	js = js.Quiet()
 	if cfg.Stream == "" {
 		if cfg.Stream, err = streamOf(ctx, js, cfg.Subjects); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	f := &feed{queue: queue, onReset: cfg.OnReset, status: cfg.Status, onCaughtUp: cfg.OnCaughtUp, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil}
+	f := &Feed{queue: queue, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil, resumable: cfg.Resumable}
+	f.onReset, f.onCaughtUp, f.onPassed = cfg.OnReset, cfg.OnCaughtUp, cfg.OnPassed
 	f.report = queue.Report
-	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone}
+	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone, Resume: cfg.Resume, OnGone: f.announce}
 	if cfg.Heartbeat == 0 {
 		settings.ReplicatedHeartbeat = ordered.ReplicatedHeartbeat
 	}
 	if cfg.OnCaughtUp != nil {
-		settings.OnProgress = f.progressed
+		settings.OnProgress = f.announce
 	}
 	f.init(js, cfg.OrderedConfig, f, settings)
 	f.ctx, f.cancel = context.WithCancel(js.Conn.Context())
 	if err := queue.Open(cmp.Or(strings.Join(cfg.Subjects, ","), ">"), f); err != nil {
 		f.cancel()
-		return err
+		return nil, err
 	}
 	// A ClientTrace or a middleware may end the goroutine.
 	workers.Guard(func() { err = f.engine.Start(ctx) }, func() { queue.Close(workers.ErrGoexit) })
@@ -104,17 +104,17 @@ func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Q
 		queue.Close(nil)
 		switch {
 		case js.Conn.Context().Err() != nil, errors.Is(err, core.ErrConnectionClosed):
-			return core.ErrConnectionClosed
+			return nil, core.ErrConnectionClosed
 		case stopped && ctx.Err() == nil && errors.Is(err, context.Canceled):
-			return core.ErrConnectionDraining
+			return nil, core.ErrConnectionDraining
 		}
-		return fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
+		return nil, fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
 	}
 	go workers.Guard(func() { f.engine.Run(f.ctx) }, func() {
 		queue.Report(workers.ErrGoexit)
 		queue.Close(workers.ErrGoexit)
 	})
-	return nil
+	return f, nil
 }
 
 // streamOf finds the one stream that stores the subjects.
@@ -138,9 +138,9 @@ func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream st
 }
 
 // The exported methods implement ordered.Source and core.Source.
-func (f *feed) Report(err error) { f.report(err) }
+func (f *Feed) Report(err error) { f.report(err) }
 
-func (f *feed) Sync(ctx context.Context) error {
+func (f *Feed) Sync(ctx context.Context) error {
 	f.queue.Lock()
 	room := wait.Signal(f.queue.BacklogLocked().Memory <= reopenBacklog, &f.room)
 	f.queue.Unlock()
@@ -152,29 +152,38 @@ func (f *feed) Sync(ctx context.Context) error {
 	}
 }
 
-func (f *feed) Stream(ctx context.Context) (ordered.Stream, error) {
+func (f *Feed) Stream(ctx context.Context) (ordered.Stream, error) {
 	stream, err := f.API.Stream(ctx)
-	if stream.Interest {
-		f.forgetful.Store(true)
-	}
-	if stream.WorkQueue {
-		err = errors.New("a work-queue stream cannot be read in order, since its messages must be acknowledged")
+	switch {
+	case stream.WorkQueue:
+		err = errors.New("a work-queue stream cannot be read in order, since its Retention lets only one consumer have a message")
+	case stream.Interest && f.resumable:
+		err = errors.New("an interest stream cannot be followed, since its Retention drops what is published while the follower is down")
 	}
 	return stream, err
 }
 
 // Open leaves the inbox unsubscribed. The server sends nothing then, which keeps a flow
 // control window of messages from coming ahead of the replies that set the consumer up.
-func (f *feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
+func (f *Feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
 	cfg, conn := f.configAt(at), f.Client.Conn
-	cfg.DeliverSubject, cfg.Heartbeat, cfg.MaxDeliver, cfg.FlowControl = conn.NewInbox(), at.Heartbeat, 1, true
+	cfg.DeliverSubject, cfg.Heartbeat, cfg.FlowControl = conn.NewInbox(), at.Heartbeat, true
 	// The inbox is subscribed to two round trips later, which a slow link draws out.
 	cfg.Inactive = f.cfg.Inactive
-	if stream := at.Stream; stream != nil && !stream.LimitsInactivity && 10*stream.Latency > cmp.Or(cfg.Inactive, pushInactive) {
+	switch stream := at.Stream; {
+	case stream == nil || stream.LimitsInactivity:
+	case stream.Interest:
+		cfg.Inactive = cmp.Or(cfg.Inactive, interestInactive)
+	case 10*stream.Latency > cmp.Or(cfg.Inactive, pushInactive):
 		cfg.Inactive = 10 * stream.Latency
 	}
-	d := &queueDestination{Locker: f.queue, feed: f}
-	d.push = push{conn: conn, to: d, copies: f.queue.Copies()}
+	d := &queueDestination{Locker: f.queue, feed: f, stream: at.Stream}
+	d.push = push{conn: conn, to: d, copies: f.queue.Copies(), held: f.engine.Held}
+	if cfg.AckPolicy == "none" {
+		cfg.MaxDeliver = 1
+	} else {
+		d.acks = new(orderedAcks)
+	}
 	f.queue.Lock()
 	err := f.ctx.Err()
 	if err == nil {
@@ -196,14 +205,15 @@ func (f *feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, err
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
+	consumer := f.opened(ctx, info)
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	f.latest = info
-	return stateOf(info), cmp.Or(d.endErr, f.ctx.Err())
+	return consumer, cmp.Or(d.endErr, f.ctx.Err())
 }
 
 // createNamed never takes a consumer over, such as one that an earlier run of the program has left.
-func (f *feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter string) (*api.ConsumerInfo, error) {
+func (f *Feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter string) (*api.ConsumerInfo, error) {
 	if f.name != "" && !f.named {
 		f.named, cfg.Name = true, f.name
 		if info, err := f.create(ctx, cfg, filter, api.Create); !f.Client.Err.IsConsumerTaken(err) {
@@ -214,46 +224,49 @@ func (f *feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter s
 	return f.create(ctx, cfg, filter, api.CreateOrUpdate)
 }
 
-func (f *feed) Resume(reset *ordered.Reset) {
+func (f *Feed) Resume(reset *ordered.Reset) {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	if f.ctx.Err() != nil {
 		return
 	}
-	if reset != nil && f.onReset != nil {
-		f.announceLocked(reset)
+	if reset != nil {
+		f.queueResetLocked(reset)
 	}
 	if !f.resumed {
 		f.resumed, f.initial = true, f.latest.NumPending
+		f.began, f.first = f.engine.Passed(), f.engine.Stream()
 	}
-	if f.status != nil {
-		f.status.Pending.Store(f.latest.NumPending)
-		f.status.Live.Store(true)
-		f.status.FirstStream.CompareAndSwap(nil, f.engine.Stream())
-		f.status.LatestStream.Store(f.engine.Stream())
-	}
+	f.pending.Store(f.latest.NumPending)
 	f.current.live = true
 	f.current.push.inbox.Resume()
+	f.markPassedLocked()
 	f.markCaughtUpLocked()
 	f.queue.WakeLocked()
 }
 
-// announceLocked queues the call of onReset, or joins one that is still the newest entry.
-func (f *feed) announceLocked(reset *ordered.Reset) {
+// queueResetLocked queues the call of onReset, or joins one that is still the newest entry.
+func (f *Feed) queueResetLocked(reset *ordered.Reset) {
+	if f.lost == (ordered.Gone{}) && !reset.Gone.Uncertain {
+		f.lost = reset.Gone
+	}
+	if f.onReset == nil {
+		return
+	}
 	if last := f.lastReset; last != nil {
 		switch {
 		case last.Reason == ordered.ErrStreamReplaced || reset.Reason == ordered.ErrStreamReplaced:
 			*last = ordered.Reset{Reason: ordered.ErrStreamReplaced}
-		case last.Gone == ordered.Range{}:
+		case last.Gone == ordered.Gone{}:
 			*last = *reset
-		case reset.Gone != ordered.Range{}:
-			last.Gone.Last = reset.Gone.Last
-			last.Reason = f.Client.Err.SequencesGone(f.StreamName, api.Gone{First: last.Gone.First, Last: last.Gone.Last})
+		case reset.Gone != ordered.Gone{}:
+			last.Gone = ordered.Join(last.Gone, reset.Gone)
+			last.Reason = f.Client.Err.SequencesGone(f.StreamName, last.Gone)
 		}
 		last.Next = reset.Next
 		return
 	}
-	f.lastReset = reset
+	f.lastReset, f.lastPassed = reset, nil
 	f.queue.PushCallbackLocked(func() {
 		f.queue.Lock()
 		if f.lastReset == reset {
@@ -264,7 +277,41 @@ func (f *feed) announceLocked(reset *ordered.Reset) {
 	})
 }
 
-func (f *feed) markCaughtUpLocked() {
+// markGoneLocked comes ahead of the message at next.
+func (f *Feed) markGoneLocked(next uint64) {
+	if gone := f.engine.TakeGone(); gone != (ordered.Gone{}) {
+		reset := f.engine.ReportGone(gone)
+		reset.Next = next
+		f.queueResetLocked(&reset)
+	}
+}
+
+// markPassedLocked queues the call of onPassed, or joins one that is still the newest entry.
+func (f *Feed) markPassedLocked() {
+	if f.onPassed == nil {
+		return
+	}
+	passed := f.engine.Passed()
+	switch {
+	case passed <= f.passed:
+	case f.lastPassed != nil:
+		*f.lastPassed = passed
+	default:
+		upTo := new(passed)
+		f.lastPassed = upTo
+		f.queue.PushCallbackLocked(func() {
+			f.queue.Lock()
+			if f.lastPassed == upTo {
+				f.lastPassed = nil
+			}
+			f.queue.Unlock()
+			f.onPassed(*upTo)
+		})
+	}
+	f.passed = passed
+}
+
+func (f *Feed) markCaughtUpLocked() {
 	if tell := f.onCaughtUp; tell != nil {
 		if progress := f.engine.Progress(); progress != ordered.Behind {
 			f.onCaughtUp, f.lastReset = nil, nil
@@ -273,40 +320,46 @@ func (f *feed) markCaughtUpLocked() {
 	}
 }
 
-func (f *feed) progressed() {
+// announce queues the calls for what the engine has learned without a delivery.
+func (f *Feed) announce() {
 	f.queue.Lock()
 	defer f.queue.Unlock()
-	f.markCaughtUpLocked()
+	f.announceLocked()
 	f.queue.WakeLocked()
 }
 
-func (f *feed) Retire() {
+func (f *Feed) announceLocked() {
+	f.markGoneLocked(f.engine.Passed() + 1)
+	f.markPassedLocked()
+	f.markCaughtUpLocked()
+}
+
+func (f *Feed) Retire() {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	f.retireLocked()
 }
 
-func (f *feed) retireLocked() {
-	if f.status != nil {
-		f.status.Live.Store(false)
-	}
+func (f *Feed) retireLocked() {
 	if f.current != nil {
 		f.current.push.unsubscribeLocked(true)
 		f.current = nil
 	}
-	if deleted := f.deleteLive(); deleted != nil {
+	if f.ctx.Err() == nil {
+		f.orderedSource.Retire()
+	} else if deleted := f.removeAll(); deleted != nil {
 		f.deleted = deleted
 	}
 }
 
-func (f *feed) StopLocked(bool) {
+func (f *Feed) StopLocked(bool) {
 	f.cancel()
 	f.retireLocked()
 }
 
-func (f *feed) AdvanceLocked() {
+func (f *Feed) AdvanceLocked() {
 	if f.current != nil {
-		f.current.push.advanceLocked()
+		f.current.advanceLocked()
 	}
 	if f.room != nil && f.queue.BacklogLocked().Memory <= reopenBacklog {
 		close(f.room)
@@ -314,15 +367,66 @@ func (f *feed) AdvanceLocked() {
 	}
 }
 
+// Engine returns the state machine behind f.
+func (f *Feed) Engine() *ordered.Engine { return f.engine }
+
+// Pending returns what the server last said that it has yet to send.
+func (f *Feed) Pending() uint64 { return f.pending.Load() }
+
+// Began returns the sequence before the first that f could deliver, and the state of the
+// stream at that time, which is nil if stream info is denied.
+func (f *Feed) Began() (uint64, *ordered.Stream) {
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	return f.began, f.first
+}
+
+// IsLive reports whether f has a consumer, as far as it knows.
+func (f *Feed) IsLive() bool { return f.liveDestination() != nil }
+
+func (f *Feed) liveDestination() *queueDestination {
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	if d := f.current; d != nil && d.live && d.endErr == nil {
+		return d
+	}
+	return nil
+}
+
+// Lost returns the first proven loss, if there has been one.
+func (f *Feed) Lost() ordered.Gone {
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	return f.lost
+}
+
+// Pass moves on to a sequence, up to which the stream's leader has said that it has no more
+// messages for f. That answer can overtake a delivery of one that is gone by now, so the
+// consumer is asked how many it has sent. If that fails, a heartbeat will do the same.
+func (f *Feed) Pass(ctx context.Context, sequence uint64) {
+	d := f.liveDestination()
+	if d == nil {
+		return
+	}
+	info, err := f.infoOf(ctx, f.live.Load())
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	if err == nil && f.current == d {
+		f.engine.Pass(info.Delivered.Consumer, sequence)
+		f.announceLocked()
+		f.queue.WakeLocked()
+	}
+}
+
 // The methods of Subscription.
 
-func (f *feed) InitialPending() uint64 {
+func (f *Feed) InitialPending() uint64 {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	return f.initial
 }
 
-func (f *feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+func (f *Feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 	f.queue.Lock()
 	latest, resetting := f.latest, f.ctx.Err() == nil && (f.current == nil || !f.current.live)
 	f.queue.Unlock()
@@ -335,7 +439,7 @@ func (f *feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 }
 
 // Release only waits for the deletion that the stop has begun, and not for a dead server.
-func (f *feed) Release(bool) error {
+func (f *Feed) Release(bool) error {
 	const longest = time.Second
 	f.queue.Lock()
 	deleted := f.deleted
@@ -347,70 +451,4 @@ func (f *feed) Release(bool) error {
 		}
 	}
 	return nil
-}
-
-// queueDestination takes the messages of one of a feed's consumers.
-type queueDestination struct {
-	sync.Locker
-	push push
-	feed *feed
-
-	// Guarded by the lock.
-	live   bool  // its inbox is subscribed to
-	endErr error // why that has ended
-}
-
-// acceptsLocked bounds the backlog in memory, and what it refuses shows as a gap. Flow
-// control does not bound it, since a server counts neither subjects nor decoded headers.
-func (d *queueDestination) acceptsLocked(msgs []core.Msg) bool {
-	f := d.feed
-	if f.current != d || !d.live {
-		return false
-	}
-	f.engine.Heard()
-	least := core.PendingBytesLimit // less would not fit the server's window
-	if f.forgetful.Load() {
-		least *= 2 // a drop is a loss, so a window of small messages with headers must fit too
-	}
-	backlog := f.queue.BacklogLocked()
-	for i := range msgs {
-		backlog.Memory += int(msgs[i].Memory)
-	}
-	return backlog.Msgs == 0 || backlog.Memory/2 <= max(backlog.BytesLimit, least)
-}
-
-func (d *queueDestination) deliverLocked(m *core.Msg) {
-	f := d.feed
-	if ack, stored := api.ParseAck(m.Reply); stored && f.engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
-		f.queue.PushLocked(m)
-		if f.lastReset = nil; f.status != nil {
-			f.status.Pending.Store(ack.Pending)
-		}
-	}
-	f.markCaughtUpLocked()
-}
-
-func (d *queueDestination) heartbeatLocked(beat api.Heartbeat) {
-	d.feed.engine.Heartbeat(beat.LastConsumer, beat.LastStream, d.feed.inOrder && beat.Stalled == "")
-	d.feed.markCaughtUpLocked()
-}
-
-func (d *queueDestination) wakeLocked()                 { d.feed.queue.WakeLocked() }
-func (d *queueDestination) backlogLocked() core.Backlog { return d.feed.queue.BacklogLocked() }
-
-func (d *queueDestination) ended(err error) {
-	d.Lock()
-	defer d.Unlock()
-	if d.feed.current != d {
-		return
-	}
-	if errors.Is(err, core.ErrDisconnected) {
-		err = core.ErrDisconnected
-	} else if d.live {
-		d.feed.report(err) // the set-up has succeeded, and cannot tell of it
-	}
-	if d.endErr = err; d.feed.status != nil {
-		d.feed.status.Live.Store(false)
-	}
-	d.feed.engine.Break(err)
 }

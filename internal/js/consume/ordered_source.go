@@ -20,6 +20,9 @@ const (
 	pushInactive     = 5 * time.Second // the server's default
 	pullInactive     = 30 * time.Second
 	interestInactive = 5 * time.Minute
+
+	// interestAckWait never runs out: a lost delivery shows as a gap, and a new consumer repeats it.
+	interestAckWait = 365 * 24 * time.Hour
 )
 
 // OrderedConfig describes the consumers of an ordered read, by pull or by push.
@@ -28,6 +31,7 @@ type OrderedConfig struct {
 	Subjects    []string
 	Start       ordered.Position
 	HeadersOnly bool
+	Unfiltered  bool // Subjects cover the stream
 
 	ReplayPolicy json.RawMessage // nil for instant
 	Inactive     time.Duration
@@ -66,6 +70,7 @@ type temporaryConsumer struct {
 	Inactive       time.Duration     `json:"inactive_threshold,omitempty"`
 	Replicas       int               `json:"num_replicas,omitempty"`
 	AckPolicy      string            `json:"ack_policy"`
+	AckWait        time.Duration     `json:"ack_wait,omitempty"`
 	MemoryStorage  bool              `json:"mem_storage"`
 	ExtraSettings
 
@@ -84,10 +89,15 @@ var deliverPolicies = [...]string{
 // another. Ordered and feed each add the rest of ordered.Source.
 type orderedSource struct {
 	ordered.API
-	cfg          OrderedConfig
-	engine       *ordered.Engine
-	report       func(error) // may be called on the goroutine that reads the socket
-	live         atomic.Pointer[liveConsumer]
+	cfg    OrderedConfig
+	engine *ordered.Engine
+	report func(error) // may be called on the goroutine that reads the socket
+	live   atomic.Pointer[liveConsumer]
+	// An interest stream keeps a message only for its consumers. So there the one that is
+	// retired stays until the next has been made.
+	interest     atomic.Bool
+	retired      atomic.Pointer[liveConsumer]
+	made         bool // any consumer; owned by the engine
 	deleteDenied atomic.Bool
 }
 
@@ -101,9 +111,8 @@ func (src *orderedSource) init(js *api.Client, cfg OrderedConfig, whole ordered.
 	cfg.Subjects, cfg.Metadata = slices.Clone(cfg.Subjects), maps.Clone(cfg.Metadata)
 	src.cfg, src.API = cfg, ordered.API{Client: js, StreamName: cfg.Stream, Filters: cfg.Subjects}
 	settings.Start, settings.MaxAttempts = cfg.Start, cfg.MaxAttempts
-	settings.Gone = func(r ordered.Range) error {
-		return js.Err.SequencesGone(cfg.Stream, api.Gone{First: r.First, Last: r.Last})
-	}
+	settings.Unfiltered = cfg.Unfiltered || len(cfg.Subjects) == 0 || slices.Contains(cfg.Subjects, ">")
+	settings.Gone = func(gone ordered.Gone) error { return js.Err.SequencesGone(cfg.Stream, gone) }
 	src.engine = ordered.New(whole, settings)
 }
 
@@ -121,6 +130,12 @@ func (src *orderedSource) configAt(at ordered.Spec) temporaryConsumer {
 	}
 	cfg.MaxAckPending = cmp.Or(cfg.MaxAckPending, -1)
 	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.Subjects)
+	if at.Stream != nil && at.Stream.Interest {
+		src.interest.Store(true)
+		cfg.AckPolicy, cfg.AckWait = "all", interestAckWait
+		cfg.MaxAckPending, cfg.BackOff = -1, nil
+		cfg.MemoryStorage = false // or a restart of the server would end its interest
+	}
 	return cfg
 }
 
@@ -135,18 +150,65 @@ func (src *orderedSource) create(ctx context.Context, cfg *temporaryConsumer, fi
 	case err != core.ErrDisconnected && err != core.ErrMaxSubscriptionsExceeded && ctx.Err() == nil: // only after these may it exist all the same
 		src.live.CompareAndSwap(asked, nil)
 	}
+	if src.Client.Err.HasCode(err, api.CodeTooManyConsumers) {
+		src.remove(src.retired.Swap(nil)) // which leaves room for the next attempt
+	}
 	return info, err
 }
 
-func stateOf(info *api.ConsumerInfo) ordered.Consumer {
-	return ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader}
+// stateOf returns what a consumer's heartbeat or report says of it.
+func stateOf(inOrder, idle bool) ordered.State {
+	switch {
+	case !inOrder:
+		return ordered.Delaying
+	case idle:
+		return ordered.Idle
+	}
+	return ordered.Waiting
 }
 
-func (src *orderedSource) Retire() { src.deleteLive() }
+// opened follows the creation of the consumer that is to be read.
+func (src *orderedSource) opened(ctx context.Context, info *api.ConsumerInfo) ordered.Consumer {
+	c := ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader, AfterBreak: src.made}
+	src.made = true
+	if retired := src.retired.Swap(nil); retired != nil {
+		_, err := src.infoOf(ctx, retired)
+		c.AfterBreak = err != nil
+		src.remove(retired)
+	}
+	return c
+}
 
-// deleteLive returns a channel that is closed when that is over, or nil if there is nothing to delete.
-func (src *orderedSource) deleteLive() <-chan struct{} {
+func (src *orderedSource) infoOf(ctx context.Context, c *liveConsumer) (*api.ConsumerInfo, error) {
+	if c == nil {
+		return nil, src.Client.Err.OrderedConsumerReset
+	}
+	ctx, cancel := src.Client.Bound(ctx)
+	defer cancel()
+	return src.Client.ConsumerInfo(ctx, src.StreamName, c.name)
+}
+
+func (src *orderedSource) IsAlive(ctx context.Context) bool {
+	_, err := src.infoOf(ctx, src.live.Load())
+	return err == nil
+}
+
+func (src *orderedSource) Retire() {
 	c := src.live.Swap(nil)
+	if c != nil && !c.unconfirmed && src.interest.Load() {
+		c = src.retired.Swap(c)
+	}
+	src.remove(c)
+}
+
+// removeAll is Retire for a read that has ended. It returns what remove does.
+func (src *orderedSource) removeAll() <-chan struct{} {
+	retired := src.remove(src.retired.Swap(nil))
+	return cmp.Or(src.remove(src.live.Swap(nil)), retired)
+}
+
+// remove deletes c. It returns a channel that is closed when that is over, or nil if there is nothing to do.
+func (src *orderedSource) remove(c *liveConsumer) <-chan struct{} {
 	if c == nil || src.deleteDenied.Load() {
 		return nil
 	}

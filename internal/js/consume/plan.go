@@ -39,11 +39,12 @@ type Plan struct {
 	NoWait    bool // only for a fetch
 	Prompt    bool // a fetch that waits for its first message, and for no other
 
-	defaultSize bool      // the caller has not chosen the size of the buffer
-	defaultBeat bool      // nor the heartbeat
-	overlap     bool      // a request may be made while another waits
-	windowed    bool      // the caller has set no limit in bytes; see pullWindow
-	deadline    time.Time // of a fetch
+	defaultSize bool          // the caller has not chosen the size of the buffer
+	defaultBeat bool          // nor the heartbeat
+	overlap     bool          // a request may be made while another waits
+	windowed    bool          // the caller has set no limit in bytes; see pullWindow
+	scan        time.Duration // if set, heartbeats are asked for so often, though silence may last as long
+	deadline    time.Time     // of a fetch
 }
 
 // Priority is the part of a pull that is for priority groups.
@@ -122,10 +123,10 @@ func (p *Plan) checkPriority(errs *api.Errors, cfg *api.ConsumerSettings) error 
 	return nil
 }
 
-// prefetches reports whether the buffer's size is to follow the application's rate. Without
-// acks a message loses nothing by waiting, and a priority policy goes by who has a request open.
+// prefetches reports whether the buffer's size is to follow the application's rate, if its
+// messages need acks. A priority policy goes by who has a request open.
 func (p *Plan) prefetches(cfg *api.ConsumerSettings) bool {
-	return p.defaultSize && cfg.AckPolicy != "none" && len(cfg.PriorityGroups) == 0
+	return p.defaultSize && len(cfg.PriorityGroups) == 0
 }
 
 // within returns the plan as the consumer's own limits allow it.

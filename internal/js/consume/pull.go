@@ -41,6 +41,10 @@ type pull struct {
 	last      nextRequest
 	needAll   bool // the next message is too large for a partly full buffer
 	oversized bool // the next message is too large for a window, and is asked for alone
+	// Only for an ordered consumer.
+	stream    *ordered.Stream // may be nil
+	acks      *orderedAcks    // nil unless that is an interest stream
+	settledAt time.Time       // when the consumer was last left without a request
 	// Only for a buffer with a prefetch.
 	backlogged bool      // the consumer had more when the account was last settled
 	timedFrom  time.Time // set while a request to such a consumer awaits its first message
@@ -54,9 +58,13 @@ type pull struct {
 	silence       api.Silence // counts only while something is outstanding
 }
 
-// startPull makes the first request. Its errors come from watch.
-func (b *Buffer) startPull(info *api.ConsumerInfo, plan Plan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
+// startOrderedPull makes the first request. Its errors come from watch.
+func (b *Buffer) startOrderedPull(info *api.ConsumerInfo, plan Plan, pin *atomic.Pointer[string], engine *ordered.Engine) *pull {
 	p := b.newPull(plan, pin, engine)
+	p.stream = engine.Stream()
+	if info.Config.AckPolicy != "none" {
+		p.acks = new(orderedAcks)
+	}
 	p.begin(info)
 	return p
 }
@@ -259,7 +267,10 @@ func (p *pull) notePinLocked(m *core.Msg) int {
 
 func (p *pull) admitLocked(m *core.Msg) bool {
 	ack, _ := api.ParseAck(m.Reply) // the zero value shows as a gap
-	if p.engine.Admit(ordered.DeliveryOf(m.Subject, ack)) {
+	if p.engine.Admit(ordered.DeliveryOf(m, ack, p.stream)) {
+		if p.acks != nil {
+			p.acks.last = m.Reply
+		}
 		return true
 	}
 	p.endIfResetIsDueLocked()
@@ -293,6 +304,12 @@ func (p *pull) Receive(msgs []core.Msg) {
 	}
 	for r, ok := p.account.next(); ok && !p.over; r, ok = p.account.next() {
 		p.completeLocked(r)
+	}
+	if p.acks != nil {
+		p.acks.endRead(b.handed + int64((*bufferBacklog)(b).BacklogLocked().Msgs))
+	}
+	if p.engine != nil && p.account.isSettled() {
+		p.settledAt = time.Now()
 	}
 	p.silence.Extend(silenceTimeout(p.last.Heartbeat))
 	p.advanceLocked()

@@ -40,10 +40,20 @@ func (p *pull) watch() error {
 		waiting, cancel = p.b.js.fetchContext(waiting, &p.requested)
 		defer cancel()
 	}
+	var checkDue <-chan struct{}
+	if p.engine != nil {
+		checkDue = p.engine.Wake()
+	}
 	for {
 		select {
 		case err := <-p.result:
 			return err
+		case <-checkDue:
+			p.engine.Check(waiting)
+			p.b.mu.Lock()
+			p.endIfResetIsDueLocked()
+			p.b.mu.Unlock()
+			continue
 		case <-waiting.Done():
 			if p.b.drainCtx.Err() != nil {
 				return nil

@@ -47,6 +47,9 @@ func (p *pull) limitLocked(room Amount) Amount {
 // advanceLocked asks for more if the plan says so.
 func (p *pull) advanceLocked() {
 	b, plan := p.b, &p.effective
+	if p.acks != nil {
+		p.acks.send(b.js.Conn, b.handledLocked())
+	}
 	size, low := plan.Buffer.Msgs, plan.Low.Msgs
 	if b.prefetch != nil {
 		size = b.prefetch.size()
@@ -97,7 +100,11 @@ func (p *pull) askLocked(room Amount) {
 	}
 	r.NoWait = r.NoWait || plan.Prompt // with an expiry, a server waits for the first message
 
-	body, err := json.Marshal(r)
+	sent := r
+	if r.Heartbeat > 0 {
+		sent.Heartbeat = tighter(r.Heartbeat, plan.scan)
+	}
+	body, err := json.Marshal(sent)
 	if err == nil {
 		err = p.b.js.Conn.Send(p.subject, p.inbox+strconv.Itoa(p.account.asked+1), body)
 	}
@@ -108,6 +115,9 @@ func (p *pull) askLocked(room Amount) {
 	now := time.Now()
 	if p.account.isSettled() || r.Heartbeat == 0 {
 		p.silence.Allow(wait)
+	}
+	if p.account.isSettled() && p.engine != nil {
+		p.engine.Held(p.settledAt)
 	}
 	if p.account.isSettled() && p.backlogged {
 		p.timedFrom = now

@@ -18,7 +18,7 @@ func (p *pull) statusLocked(m *core.Msg) {
 	if m.Status == wire.StatusControl {
 		p.worked = true
 		if beat, ok := api.ParseHeartbeat(m.Header); ok && p.engine != nil && !p.over {
-			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, p.inOrder)
+			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, stateOf(p.inOrder, true))
 			p.endIfResetIsDueLocked()
 		}
 		return

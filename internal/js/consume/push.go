@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
@@ -32,11 +33,14 @@ type push struct {
 	copies bool // the destination keeps views
 	// reportLoss takes the ack subjects of messages that are given up. It is nil if they have no acks.
 	reportLoss func(replies []string)
+	// held, if set, follows an answer to flow control, with the time of the request.
+	held func(since time.Time)
 
 	// Guarded by the destination's lock.
 	inbox   core.Inbox
 	flow    api.Flow
-	standIn *standIn // optional
+	askedAt time.Time // of the flow control request that is owed
+	standIn *standIn  // optional
 	givenUp bool
 	unread  []string // the ack subjects to hand back
 }
@@ -74,6 +78,9 @@ func (p *push) Receive(msgs []core.Msg) {
 			p.to.heartbeatLocked(beat)
 		}
 		backlog := p.to.backlogLocked()
+		if !p.flow.IsOwed() {
+			p.askedAt = time.Now()
+		}
 		p.flow.Note(m.Reply, m.Header, backlog.Delivered+int64(backlog.Msgs))
 	}
 	p.advanceLocked()
@@ -96,6 +103,9 @@ func (p *push) advanceLocked() {
 	if backlog := p.to.backlogLocked(); !backlog.Full {
 		if reply, due := p.flow.Due(backlog.Delivered); due {
 			_ = p.conn.Send(reply, "", nil) // if it is lost, a heartbeat asks again
+			if p.held != nil {
+				p.held(p.askedAt)
+			}
 		}
 	}
 }
@@ -172,7 +182,7 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 	cfg := &c.CachedInfo().Config
 	d := &bufferDestination{Locker: &h.mu, b: &h.Buffer, consumer: c, events: make(chan error, 2), heapPerByte: 2}
 	d.push = push{conn: c.js.Conn, to: d, standIn: newStandIn(c.js.Conn, cfg)}
-	if cfg.AckPolicy != "none" {
+	if c.needsAcks() {
 		d.push.reportLoss = h.reportLoss
 	}
 	d.monitor.init(&c.handle)

@@ -121,7 +121,7 @@ type Iterator struct {
 // Iterate returns an Iterator, which pulls nothing before the first call of Next.
 func Iterate(c Puller, plan Plan, tellsSilence bool) (*Iterator, error) {
 	it := &Iterator{tellsSilence: tellsSilence, ready: make(chan struct{}, 1)}
-	it.dormant, it.awaitsAcks = true, c.CachedInfo().Config.AckPolicy != "none"
+	it.dormant, it.awaitsAcks = true, c.needsAcks()
 	return it, begin(context.Background(), c, &it.Buffer, it, plan)
 }
 

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// batchGrace is how long a Follower that is to end may take to finish an atomic batch.
-	batchGrace = 5 * time.Second
+	// endGrace is how long a Follower that is to end may take to finish an atomic batch, or to save.
+	endGrace = 5 * time.Second
 	// batchQuiet is the silence after which it asks whether a filter hides the end of a batch.
 	batchQuiet = 50 * time.Millisecond
 )
@@ -47,30 +47,33 @@ type Config struct {
 
 // A Follower runs on one of the connection's workers.
 type Follower struct {
-	cfg    Config
-	js     *api.Client
-	queue  core.Queue
-	status consume.FeedStatus
+	cfg   Config
+	js    *api.Client
+	queue core.Queue
+	feed  *consume.Feed
+	trims bool // the stream's own limits remove messages
 
-	ending  context.Context // ends, with the reason, when no more is to be begun
-	end     context.CancelCauseFunc
-	working context.Context // of handlers
-	abort   context.CancelFunc
-	done    chan struct{}
+	ending      context.Context // ends, with the reason, when no more is to be begun
+	end         context.CancelCauseFunc
+	working     context.Context // of handlers
+	abort       context.CancelFunc
+	saving      context.Context // of Save, which a handler that has succeeded must not go without
+	abortSaving context.CancelFunc
+	done        chan struct{}
 
 	// Owned by run.
-	last        Checkpoint // of the last message handled
-	first       uint64     // where the stream began when it was last asked
-	firstServes int64      // how many messages had arrived by then
-	failure     error      // that has ended it, whatever else was about to
-	reason      error      // why it has ended; anyone may read it once done is closed
+	last    Checkpoint // of the last message handled
+	passed  uint64     // up to here, each message has been handled or will not come
+	atLoss  bool       // it has come to a proven loss
+	failure error      // that has ended it, whatever else was about to
+	reason  error      // why it has ended; anyone may read it once done is closed
 
 	mu         sync.Mutex
 	runner     workers.Identity
 	checkpoint Checkpoint
 	batch      string        // the id of the batch that is partly handled
 	through    uint64        // up to here, all that it follows is handled and saved
-	passed     uint64        // up to here, what has not come is no gap, or one that is known
+	skips      uint64        // how often passed has moved over sequences without a message
 	finished   int64         // messages taken from the queue and dealt with
 	moved      chan struct{} // closed when through has moved
 }
@@ -79,9 +82,13 @@ type Follower struct {
 func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err error) {
 	f := &Follower{cfg: cfg, js: js.Quiet(), queue: js.Conn.NewQueue(), done: make(chan struct{})}
 	f.ending, f.end = context.WithCancelCause(context.Background())
-	f.working, f.abort = context.WithCancel(cfg.Context)
+	if err := cfg.From.check(js.Err, cfg.Stream, f.filters()); err != nil {
+		return nil, err
+	}
+	f.saving, f.abortSaving = context.WithCancel(cfg.Context)
+	f.working, f.abort = context.WithCancel(f.saving)
 	if err := js.Conn.Join(f, core.PhaseFollowers); err != nil {
-		f.abort()
+		f.abortSaving()
 		return nil, err
 	}
 	started := false
@@ -91,22 +98,27 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 			f.finish()
 		}
 	}()
-	feed := consume.FeedConfig{Status: &f.status, OnReset: f.reset}
+	feed := consume.FeedConfig{Resumable: true, OnReset: f.reset, OnPassed: f.pass}
 	feed.Stream, feed.Subjects = cfg.Stream, cfg.Subjects
-	if cfg.From.Sequence > 0 {
-		feed.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: cfg.From.Sequence + 1}
+	if !cfg.PastGaps {
+		feed.Gone = ordered.EndAtGone
+	}
+	if from := cfg.From; from.continues() {
+		feed.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: from.position() + 1}
+		feed.Resume = &ordered.Resume{HolesUntil: from.HolesUntil, Time: from.Time}
 	}
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
 	// The feed notices what changes after its start, so the check has to follow that.
-	if err := consume.Subscribe(ctx, js, feed, f.queue); err != nil {
+	if f.feed, err = consume.Subscribe(ctx, js, feed, f.queue); err != nil {
 		return nil, err
 	}
-	if f.last, err = f.verify(ctx); err != nil {
+	if f.last, err = f.resume(ctx); err != nil {
 		f.queue.Close(nil)
 		return nil, err
 	}
-	f.checkpoint, f.through, started = f.last, f.last.Sequence, true
+	f.checkpoint, f.through = f.last, f.passed
+	started = true
 	js.Conn.GoLoop(func() {
 		defer f.finish()
 		defer f.conclude()
@@ -131,10 +143,14 @@ func (f *Follower) conclude() {
 	if f.reason != ErrStopped && f.reason != core.ErrConnectionDraining && f.reason != core.ErrConnectionClosed {
 		f.js.Conn.Report(fmt.Errorf("nats: following stream %q has ended: %w", f.cfg.Stream, f.reason))
 	}
+	// It has ended ahead of a loss, which the next follower may have no way to prove.
+	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && !f.cfg.PastGaps && !f.atLoss {
+		f.js.Conn.Report(f.js.Err.SequencesGone(f.cfg.Stream, lost))
+	}
 }
 
 func (f *Follower) finish() {
-	f.abort()
+	f.abortSaving()
 	close(f.done)
 	f.js.Conn.Leave(f)
 }
@@ -147,9 +163,7 @@ func (f *Follower) run() error {
 			return err
 		}
 		at, _ := api.ParseAck(m.Reply) // nothing is admitted without one
-		if err := f.reach(at.StreamSeq); err != nil {
-			return err
-		}
+		f.pass(at.StreamSeq - 1)
 		batch := m.Header.Get(api.HeaderBatchID)
 		// Programs use ids again, so the first message of a batch ends any other.
 		if f.batch != "" && (batch != f.batch || m.Header.Get(api.HeaderBatchSequence) == "1") {
@@ -161,15 +175,47 @@ func (f *Follower) run() error {
 			return nil
 		}
 		commits := batch == "" || m.Header.Get(api.HeaderBatchCommit) != ""
-		if err := f.persist(at.StreamSeq, func() error { return f.cfg.Handle(f.working, &m) }); err != nil {
+		if err := f.handle(at.StreamSeq, &m); err != nil {
 			return err
 		}
-		if f.last.Sequence, f.last.Time = at.StreamSeq, time.Unix(0, int64(at.UnixNano)).UTC(); commits {
+		f.last, f.passed = f.last.at(at.StreamSeq, time.Unix(0, int64(at.UnixNano)).UTC()), at.StreamSeq
+		if commits {
 			if err := f.save(); err != nil {
 				return err
 			}
 		}
 		f.locked(func() { f.finished++ })
+	}
+}
+
+// reset runs inside the queue's Next.
+func (f *Follower) reset(r ordered.Reset) {
+	f.atLoss = r.Gone != ordered.Gone{} && !r.Gone.Uncertain && !f.cfg.PastGaps
+	if f.atLoss || r.Reason == ordered.ErrStreamReplaced {
+		f.fail(r.Reason)
+		f.queue.Close(r.Reason)
+	}
+}
+
+// pass moves over the sequences up to one that have no message for the handler.
+func (f *Follower) pass(sequence uint64) {
+	if sequence <= f.passed {
+		return
+	}
+	f.passed = sequence
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.skips++
+	if f.batch == "" {
+		f.advanceLocked()
+	}
+}
+
+func (f *Follower) advanceLocked() {
+	f.through = f.passed
+	if f.moved != nil {
+		close(f.moved)
+		f.moved = nil
 	}
 }
 
@@ -205,10 +251,10 @@ func (f *Follower) next() (core.Msg, error) {
 	return f.queue.Next(f.ending)
 }
 
-// persist repeats a call until it succeeds or is not to be made again.
-func (f *Follower) persist(sequence uint64, call func() error) error {
+// handle calls the handler until it succeeds or is not to be called again.
+func (f *Follower) handle(sequence uint64, m *core.Msg) error {
 	for attempts := 1; ; attempts++ {
-		err := call()
+		err := f.cfg.Handle(f.working, m)
 		if err == nil {
 			return nil
 		}
@@ -235,17 +281,20 @@ func (f *Follower) waiting() context.Context {
 	return f.ending
 }
 
-// save moves the checkpoint to the last message handled.
+// save moves the checkpoint to the last message handled. A failure is the end: it may have
+// rolled the handler's writes back, and a second call would then store the checkpoint without them.
 func (f *Follower) save() error {
 	if f.cfg.Save != nil {
-		if err := f.persist(f.last.Sequence, func() error { return f.cfg.Save(f.working, f.last) }); err != nil {
-			return err
+		if err := f.cfg.Save(f.saving, f.last); err != nil {
+			_, err = f.cfg.Failed(f.last.Sequence, 1, err)
+			f.fail(fmt.Errorf("saving a checkpoint has failed, so load the state again and resume from the stored checkpoint: %w", err))
+			return f.failure
 		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.checkpoint, f.batch = f.last, ""
-	f.advanceLocked(f.last.Sequence)
+	f.advanceLocked()
 	return nil
 }
 
@@ -255,15 +304,17 @@ func (f *Follower) locked(do func()) {
 	do()
 }
 
-// endSoon lets a batch be finished first. Otherwise it aborts the handler if told to.
+// endSoon lets a batch and a checkpoint be finished first. If told to, it aborts a handler
+// outside a batch at once.
 func (f *Follower) endSoon(reason error, aborts bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.end(reason)
-	if f.batch != "" {
-		timer := time.AfterFunc(batchGrace, f.abort)
-		context.AfterFunc(f.working, func() { timer.Stop() })
-	} else if aborts {
+	if f.batch != "" || aborts {
+		timer := time.AfterFunc(endGrace, f.abortSaving)
+		context.AfterFunc(f.saving, func() { timer.Stop() })
+	}
+	if f.batch == "" && aborts {
 		f.abort()
 	}
 }

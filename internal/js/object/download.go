@@ -62,7 +62,10 @@ func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Do
 		heartbeat := max(min(timeout, time.Minute)/4, consume.MinHeartbeat)
 		chunks := consume.FeedConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
 		chunks.Stream, chunks.Subjects = s.Stream.Name, []string{d.subject}
-		d.queue, err = step(ctx, s.js, func(ctx context.Context) (core.Queue, error) { return watch.OpenQueue(ctx, s.js, chunks) })
+		d.queue, err = step(ctx, s.js, func(ctx context.Context) (core.Queue, error) {
+			queue, _, err := watch.OpenQueue(ctx, s.js, chunks)
+			return queue, err
+		})
 		if err == context.DeadlineExceeded && ctx.Err() == nil {
 			err = stalled(timeout)
 		}

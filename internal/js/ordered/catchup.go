@@ -35,6 +35,9 @@ func (s subjectCounts) decrement(hash uint64) {
 	}
 }
 
+// A Range is a run of stream sequences, both ends included.
+type Range struct{ First, Last uint64 }
+
 // catchUp finds the end of the initial messages.
 //
 // On a quiet stream that is a matter of counting. But a message that is replaced

@@ -162,12 +162,12 @@ func TestSnapshotThatStopsAtARemovedMessageIsNotTakenForWhole(t *testing.T) {
 	}
 
 	atTheLast := begin()
-	require.Equal(t, reopen, atTheLast.heartbeat(1, 9, true))
+	require.Equal(t, reopen, atTheLast.heartbeat(1, 9, Idle))
 	require.Equal(t, Behind, atTheLast.catchUp.progress)
 	require.Equal(t, Position{Policy: FromSequence, Sequence: 10}, atTheLast.position())
 
 	midway := begin()
-	require.Equal(t, skip, midway.heartbeat(1, 6, true))
-	require.Equal(t, reopen, midway.heartbeat(1, 6, true))
+	require.Equal(t, skip, midway.heartbeat(1, 6, Idle))
+	require.Equal(t, reopen, midway.heartbeat(1, 6, Idle))
 	require.Equal(t, Position{Policy: FromLastPerSubject}, midway.position())
 }

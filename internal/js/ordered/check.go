@@ -40,6 +40,7 @@ func (e *Engine) check(ctx context.Context) {
 	if end {
 		e.checkEnd(ctx)
 	}
+	e.CheckMissed(ctx)
 }
 
 func (e *Engine) checkIdentity(ctx context.Context) {

@@ -1,7 +1,6 @@
 package ordered
 
-// Range is a run of stream sequences, both ends included. The zero value is empty.
-type Range struct{ First, Last uint64 }
+import "time"
 
 type verdict uint8
 
@@ -34,6 +33,9 @@ type cursor struct {
 	quiet  bool // a heartbeat has come since the last delivery
 
 	catchUp catchUp
+	missed  missed
+	gone    Gone    // what the last admit or heartbeat has found, until the Engine takes it
+	resumes *Resume // nil unless start continues an earlier read
 }
 
 func newCursor(start Position, trackProgress bool) cursor {
@@ -79,12 +81,14 @@ func (c *cursor) fixEnd(last uint64) {
 	c.start = Position{Policy: FromSequence, Sequence: last + 1}
 }
 
-// opened begins on a consumer made at position, and returns the sequences that
-// the stream no longer has. before and after are the stream's state around the
+// opened begins on a consumer made at position, and returns what the reader has
+// missed. before and after are the stream's state around the
 // creation, or nil if it cannot be had.
-func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
+func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 	c.received, c.lapped, c.quiet, c.listed = 0, false, false, c.inSnapshot && consumer.Pending > 0
 	c.catchUp.opened(consumer, before, after, c.next)
+	m := &c.missed
+	isFirst := m.stream == nil
 	switch {
 	case c.next == 0:
 		// "Last" would mean something else by the next time.
@@ -92,11 +96,28 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Range) {
 		if before != nil && c.start.Policy == FromFirst {
 			c.next = max(c.next, before.First) // a follower may not have trimmed so far yet
 		}
-	case before != nil:
-		// Nothing has been delivered yet, so what was trimmed up to the start is lost.
-		if first := max(before.First, min(after.First, consumer.StreamSeq+1)); first > c.next {
-			gone, c.next = Range{c.next, first - 1}, first
+		if after != nil && after.Trims() {
+			m.trimmedTo = after.Last
 		}
+	case before != nil:
+		if isFirst && c.resumes != nil {
+			m.holesUntil, m.unreadSince = c.resumes.HolesUntil, c.resumes.Time
+		}
+		// Nothing has been delivered yet, so what was trimmed up to the start is lost.
+		first := max(before.First, min(after.First, consumer.StreamSeq+1))
+		gone = m.resume(consumer, after, c.next, first, time.Now())
+		c.next = max(c.next, first)
+	}
+	switch {
+	case after == nil:
+		m.stream = nil
+	case isFirst && c.inSnapshot:
+		m.holesUntil = after.Last
+	case isFirst && c.resumes == nil:
+		m.excuseHoles(after)
+	}
+	if after != nil {
+		m.opened(consumer, after, c.next, c.inSnapshot)
 	}
 	if c.inSnapshot {
 		c.openedSnapshot(consumer, after)
@@ -127,6 +148,16 @@ func (c *cursor) admit(d Delivery) verdict {
 		c.leaveSnapshot()
 		return reopen
 	}
+	if d.StreamSeq >= c.next {
+		gone, taken := c.missed.deliver(d, c.next, time.Now)
+		c.gone = gone
+		if !taken {
+			c.next = max(c.next, min(d.StreamSeq, gone.Last+1))
+			return reopen
+		}
+	} else {
+		c.missed.delivered++ // it was counted as pending too
+	}
 	if c.catchUp.progress == Behind {
 		c.catchUp.delivered(d, d.StreamSeq >= c.next)
 	}
@@ -141,13 +172,15 @@ func (c *cursor) admit(d Delivery) verdict {
 }
 
 // heartbeat finds a gap if the server has sent more than was received, or has
-// begun to count again. An idle consumer has also passed all that its filter
+// begun to count again. The consumer has also passed all that its filter
 // leaves out, up to lastStream.
-func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
+func (c *cursor) heartbeat(lastConsumer, lastStream uint64, state State) verdict {
 	switch onList := c.inSnapshot || c.listed && c.catchUp.progress == Behind; {
 	case lastConsumer != c.received:
 		return gap
-	case !idle:
+	case state == Delaying, state == Waiting && (onList || c.lapped):
+	case state == Waiting:
+		c.passTo(lastStream)
 	case onList && lastStream < c.snapshotEnd && !c.quiet: // it may have only just begun
 		c.quiet = true
 	case onList && lastStream < c.snapshotEnd:
@@ -156,10 +189,17 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, idle bool) verdict {
 		c.leaveSnapshot()
 		return reopen
 	default:
-		c.inSnapshot, c.next = false, max(c.next, lastStream+1)
+		c.inSnapshot = false
+		c.passTo(lastStream)
+		c.gone = Join(c.gone, c.missed.idle(lastStream, time.Now()))
 		c.catchUp.idle(lastStream)
 	}
 	return skip
+}
+
+func (c *cursor) passTo(last uint64) {
+	c.gone = c.missed.pass(c.next, last, time.Now)
+	c.next = max(c.next, last+1)
 }
 
 // passed returns the last stream sequence that is dealt with, or 0.

@@ -32,21 +32,45 @@ type GonePolicy uint8
 // The policies for removed sequences.
 const (
 	ReportAllGone GonePolicy = iota
-	ReportNewGone            // those stored since the Engine first saw the stream, once it has caught up
+	ReportNewGone            // once the reader has caught up
 	ReportNoneGone
+	// EndAtGone leaves the report of a proven loss to a reader that ends with it.
+	EndAtGone
 )
+
+// State is what a consumer is doing when it says how far it has come.
+type State uint8
+
+// The states of a consumer.
+const (
+	Idle     State = iota // it has nothing to send
+	Waiting               // it may have more, which has yet to be asked for
+	Delaying              // it may have taken a message that it has not sent, as in a timed replay
+)
+
+// Resume describes the earlier read that a start at a sequence continues.
+type Resume struct {
+	HolesUntil uint64    // as Engine.HolesUntil gave it
+	Time       time.Time // when its last message was stored; optional
+}
 
 // Config configures an Engine.
 type Config struct {
 	Start Position
+	// Resume is nil for a new read, which has not missed what was deleted before it began.
+	Resume *Resume
+	// Unfiltered says that the consumers take every message of the stream.
+	Unfiltered bool
 	// Heartbeat is the consumer's idle heartbeat. It is 0 if the Source watches
 	// heartbeats itself, and calls Break.
 	Heartbeat time.Duration
 	// ReplicatedHeartbeat, if set, takes its place on a stream with followers.
 	ReplicatedHeartbeat time.Duration
 	// Gone makes the error for sequences that retention has removed.
-	Gone       func(Range) error
+	Gone       func(Gone) error
 	GonePolicy GonePolicy
+	// OnGone is called by Run and Check when TakeGone has something to return.
+	OnGone func()
 	// OnProgress must be set for Progress. Run calls it when that may have changed
 	// without a call of Admit or Heartbeat.
 	OnProgress func()
@@ -62,11 +86,12 @@ type Engine struct {
 	silence api.Silence
 	beat    atomic.Int64  // the present consumer's heartbeat
 	wake    chan struct{} // signals that a reset or a check is due
+	hasGone atomic.Bool
 
 	// Owned by the goroutine in Start, Run, Recover or Check.
 	failures     int       // attempts since a consumer last worked
-	firstEnd     uint64    // the stream's last sequence when it was first seen
 	shorterSince time.Time // when its leader first lacked messages that were read
+	afterBreak   bool      // of any consumer since the last that was kept
 	warned       bool      // that stream info is denied
 	unreported   Reset     // what the next Resume gives, if it has a Reason
 
@@ -80,15 +105,23 @@ type Engine struct {
 	reason     error     // why; nil if the application need not hear of it
 	broken     bool      // nothing more from this consumer may be handed over
 	progressed bool      // this consumer has brought something new, or has nothing to bring
+
+	startedOver      bool
+	gone             Gone      // that TakeGone has yet to return
+	lookAt, lookedAt time.Time // lookAt is zero if no look is planned
+	lookIsUrgent     bool
+	lookTimer        *time.Timer
 }
 
 // New returns an Engine. Call Start, and then Run, or else Check and Recover
 // before each request for messages.
 func New(source Source, cfg Config) *Engine {
-	return &Engine{
+	e := &Engine{
 		cfg: cfg, source: source, silence: api.NewSilence(), wake: make(chan struct{}, 1),
 		cursor: newCursor(cfg.Start, cfg.OnProgress != nil),
 	}
+	e.cursor.resumes, e.cursor.missed.unfiltered = cfg.Resume, cfg.Unfiltered
+	return e
 }
 
 // Admit reports whether a delivery is to be handed over, and if so moves the cursor.
@@ -107,19 +140,52 @@ func (e *Engine) Admit(d Delivery) bool {
 	return v == hand
 }
 
-// Heartbeat takes a heartbeat, in its order among the calls of Admit. idle is
-// false if the consumer waits for flow control.
-func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, idle bool) {
+// Heartbeat takes a heartbeat, in its order among the calls of Admit.
+func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, state State) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.broken {
 		e.checkDue = e.checkDue || e.mayHaveStartedOverLocked()
-		v := e.cursor.heartbeat(lastConsumer, lastStream, idle)
+		v := e.cursor.heartbeat(lastConsumer, lastStream, state)
 		e.actLocked(v, v != gap)
 	}
 }
 
+// Pass takes the word that a consumer has no message up to lastStream, beyond the sent ones
+// that it has counted since. That holds only if those have all arrived.
+func (e *Engine) Pass(sent, lastStream uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.broken && sent == e.cursor.received {
+		e.actLocked(e.cursor.heartbeat(sent, lastStream, Waiting), false)
+	}
+}
+
+// Passed returns the sequence up to which all is admitted, left out or gone.
+func (e *Engine) Passed() uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cursor.passed()
+}
+
+// HolesUntil returns up to where the stream lacked messages when the read began, if a
+// reader that continues this one needs to know. Otherwise it returns 0.
+func (e *Engine) HolesUntil() uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if m := &e.cursor.missed; m.stream != nil && m.isDense() {
+		return m.holesUntil
+	}
+	return 0
+}
+
+// Wake signals that Check or Recover may be due, to a Source that does not use Run.
+func (e *Engine) Wake() <-chan struct{} { return e.wake }
+
 func (e *Engine) actLocked(v verdict, progress bool) {
+	e.noteGoneLocked(e.cursor.gone)
+	e.cursor.gone = Gone{}
+	e.planLookLocked()
 	e.progressed = e.progressed || progress || v == reopen
 	switch v {
 	case gap:

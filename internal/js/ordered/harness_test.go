@@ -22,11 +22,11 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-type goneError ordered.Range
+type goneError ordered.Gone
 
 func (e goneError) Error() string { return fmt.Sprintf("%d to %d are gone", e.First, e.Last) }
 
-func gone(r ordered.Range) error { return goneError(r) }
+func gone(r ordered.Gone) error { return goneError(r) }
 
 type method string
 
@@ -82,6 +82,8 @@ func (r relay) Stream(ctx context.Context) (ordered.Stream, error) {
 	c := r.pass(ctx, &call{method: streamCall})
 	return c.stream, c.err
 }
+
+func (r relay) IsAlive(context.Context) bool { return false }
 
 func (r relay) StoredAt(ctx context.Context, sequence uint64) (time.Time, error) {
 	c := r.pass(ctx, &call{method: storedCall, sequence: sequence})

@@ -18,6 +18,8 @@ const (
 	modelBeat = 5 * time.Second
 	// A tick outlasts any backoff, whose jitter so cannot change a run.
 	tick = 3 * time.Second
+
+	allSubjects = "abcd"
 )
 
 var errRefused = errors.New("refused")
@@ -28,7 +30,8 @@ type account struct {
 	owed    selection
 	allowed uint64          // later messages may come though they are not owed
 	settled uint64          // the last sequence handed over or called gone
-	excused map[uint64]bool // may be missing without a word
+	excused map[uint64]bool // may be missing without a further word
+	handed  map[uint64]bool
 }
 
 // settleThrough requires that nothing is still owed up to seq.
@@ -47,13 +50,23 @@ func (a *account) hand(t *rapid.T, from *stream, seq uint64) {
 	require.Greater(t, seq, a.settled, "repeated or out of order")
 	require.True(t, seq > a.allowed || slices.Contains(a.stream.selected(a.owed), seq), "sequence %d was not asked for", seq)
 	a.settleThrough(t, seq-1)
-	a.settled = seq
+	a.settled, a.handed[seq] = seq, true
 }
 
+// lose takes a report. With a filter, its range may hold messages that come, or have come.
 func (a *account) lose(t *rapid.T, r goneError) {
-	require.True(t, a.settled < r.First && r.First <= r.Last && r.Last <= a.stream.trimmed, "%v, with %d settled and %d trimmed", r, a.settled, a.stream.trimmed)
-	a.settleThrough(t, r.First-1)
-	a.settled = r.Last
+	require.LessOrEqual(t, r.First, r.Last)
+	if a.stream.filter == allSubjects {
+		require.True(t, a.settled < r.First && r.Last <= a.stream.trimmed || len(a.owed.listed) > 0, "%v, with %d settled and %d trimmed", r, a.settled, a.stream.trimmed)
+	}
+	missed := slices.ContainsFunc(a.stream.matching(r.First), func(seq uint64) bool { return seq <= min(r.Last, a.stream.trimmed) && !a.handed[seq] })
+	require.True(t, missed || r.Uncertain, "%v, but none was missed", r)
+	for seq := r.First; seq <= r.Last; seq++ {
+		a.excused[seq] = true
+	}
+	if a.stream.filter == allSubjects && len(a.owed.listed) == 0 {
+		a.settleThrough(t, r.Last)
+	}
 }
 
 // A world is an Engine between a model server and the application's account.
@@ -119,7 +132,7 @@ func (w *world) resume(reset *ordered.Reset) {
 
 // offer opens the account for a start, whose meaning the first consumer fixes.
 func (w *world) offer(s *stream, start ordered.Position) *account {
-	a := &account{stream: s, owed: w.atCreate.resolve(start), excused: map[uint64]bool{}}
+	a := &account{stream: s, owed: w.atCreate.resolve(start), excused: map[uint64]bool{}, handed: map[uint64]bool{}}
 	a.allowed = a.owed.from
 	switch start.Policy {
 	case ordered.FromSequence:
@@ -182,23 +195,39 @@ func (w *world) arrive() {
 	if !ok {
 		return
 	}
-	for _, seq := range f.passed {
-		w.account.excused[seq] = true
-	}
+	w.excuse(f.passed)
 	w.engine.Heard()
-	if f.heartbeat {
-		w.engine.Heartbeat(f.ConsumerSeq, f.StreamSeq, !f.stalled)
-	} else if w.engine.Admit(f.Delivery) {
+	admitted := false
+	switch {
+	case f.stalled:
+		w.engine.Heartbeat(f.ConsumerSeq, f.StreamSeq, ordered.Waiting)
+	case f.heartbeat:
+		w.engine.Heartbeat(f.ConsumerSeq, f.StreamSeq, ordered.Idle)
+	default:
+		admitted = w.engine.Admit(f.Delivery)
+	}
+	if gone := w.engine.TakeGone(); gone != (ordered.Gone{}) {
+		w.account.lose(w.t, goneError(gone))
+	}
+	if admitted {
 		w.account.hand(w.t, w.consumer.stream, f.StreamSeq)
+	}
+}
+
+// excuse takes messages that a consumer has passed over. Only without a filter, and outside a
+// snapshot, does each of them show.
+func (w *world) excuse(passed []uint64) {
+	for _, seq := range passed {
+		if w.hidden || w.stream.filter != allSubjects || w.start.Policy == ordered.FromLastPerSubject {
+			w.account.excused[seq] = true
+		}
 	}
 }
 
 // drop loses a frame. After a lost heartbeat the consumer is still a live one.
 func (w *world) drop() {
 	if f, ok := w.takeFrame(); ok && f.heartbeat {
-		for _, seq := range f.passed {
-			w.account.excused[seq] = true
-		}
+		w.excuse(f.passed)
 	}
 }
 
@@ -315,7 +344,7 @@ func checkModel(t *rapid.T, policy ordered.Policy) {
 	w := &world{t: t, calls: make(relay), start: ordered.Position{Policy: policy}, hidden: rapid.IntRange(0, 3).Draw(t, "hidden") == 3}
 	w.stream = &stream{
 		created: time.Unix(0, 0),
-		filter:  rapid.SampledFrom([]string{"abcd", "abc", "a"}).Draw(t, "filter"),
+		filter:  rapid.SampledFrom([]string{allSubjects, "abc", "a"}).Draw(t, "filter"),
 		clamps:  rapid.Bool().Draw(t, "clamps"),
 	}
 	w.publish()
@@ -327,7 +356,7 @@ func checkModel(t *rapid.T, policy ordered.Policy) {
 	case ordered.FromTime:
 		w.start.Time = time.Unix(rapid.Int64Range(0, int64(w.began)+5).Draw(t, "time"), 0)
 	}
-	w.engine = ordered.New(w.calls, ordered.Config{Start: w.start, Heartbeat: modelBeat, Gone: gone})
+	w.engine = ordered.New(w.calls, ordered.Config{Start: w.start, Heartbeat: modelBeat, Gone: gone, OnGone: func() {}, Unfiltered: w.stream.filter == allSubjects})
 	defer w.calls.start(w.engine)()
 
 	w.run()

@@ -96,12 +96,12 @@ func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err
 
 	e.mu.Lock()
 	relative, initial := e.cursor.position().isRelative(), e.cursor.catchUp.progress == Behind
+	consumer.AfterBreak, e.afterBreak = e.afterBreak, false
 	gone := e.cursor.opened(consumer, before, after)
 	e.stream, e.openedAt = after, time.Now()
 	e.mu.Unlock()
-	if gone = e.worthTelling(gone, initial); gone != (Range{}) {
-		e.unreported = Reset{Reason: e.cfg.Gone(gone), Gone: gone}
-		e.source.Report(e.unreported.Reason)
+	if gone != (Gone{}) && e.isWorthTelling(initial) {
+		e.unreported = e.ReportGone(gone)
 	}
 	// A node that restarts makes its consumers again, and works out their start
 	// anew. One with nothing to deliver would show no sign of that.
@@ -137,13 +137,15 @@ func (e *Engine) identify(ctx context.Context, limit time.Duration, s *Stream) e
 	}
 	e.shorterSince = time.Time{}
 	if verdict != same || id.created.IsZero() {
-		e.firstEnd, id.handed = s.Last, mark{}
+		id.handed = mark{}
 	}
 	id.created, id.end = s.Created, endOf(s)
 
 	e.mu.Lock()
-	if e.identity = id; verdict != same {
+	e.identity = id
+	if verdict != same {
 		e.cursor = newCursor(Position{}, e.cursor.catchUp.progress == Behind)
+		e.cursor.missed.unfiltered, e.startedOver = e.cfg.Unfiltered, true
 	}
 	e.mu.Unlock()
 	if verdict != same {
@@ -153,15 +155,13 @@ func (e *Engine) identify(ctx context.Context, limit time.Duration, s *Stream) e
 	return nil
 }
 
-// worthTelling applies the GonePolicy. initial says that the reader had not caught up.
-func (e *Engine) worthTelling(gone Range, initial bool) Range {
-	switch policy := e.cfg.GonePolicy; {
-	case policy == ReportAllGone:
-		return gone
-	case policy == ReportNewGone && !initial && gone.Last > e.firstEnd:
-		return Range{max(gone.First, e.firstEnd+1), gone.Last}
+// ReportGone reports gone as the GonePolicy says, and returns the Reset that tells of it.
+func (e *Engine) ReportGone(gone Gone) Reset {
+	reset := Reset{Reason: e.cfg.Gone(gone), Gone: gone}
+	if gone.Uncertain || e.cfg.GonePolicy != EndAtGone {
+		e.source.Report(reset.Reason)
 	}
-	return Range{}
+	return reset
 }
 
 // findEnd tells the cursor where the stream ends, if its start depends on that.

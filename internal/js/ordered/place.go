@@ -13,6 +13,8 @@ const (
 	maxPlacements = 40
 	// placementTimeout is the least that a create is given before its node is taken for dead.
 	placementTimeout = 250 * time.Millisecond
+
+	minHeartbeat = 100 * time.Millisecond // that a server accepts
 )
 
 var errMisplaced = fmt.Errorf("%w: no consumer was placed on a replica that is up to date", errUnsettled)
@@ -24,7 +26,14 @@ func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Con
 		spec.Heartbeat = e.cfg.ReplicatedHeartbeat
 	}
 	e.beat.Store(int64(spec.Heartbeat))
-	create := func(ctx context.Context) (Consumer, error) { return e.source.Open(ctx, spec) }
+	if scan := e.ScanInterval(s); scan > 0 && spec.Heartbeat > 0 {
+		spec.Heartbeat = min(spec.Heartbeat, scan)
+	}
+	create := func(ctx context.Context) (Consumer, error) {
+		consumer, err := e.source.Open(ctx, spec)
+		e.afterBreak = e.afterBreak || consumer.AfterBreak
+		return consumer, err
+	}
 	if !s.Replicated() {
 		return within(ctx, e, limit, create)
 	}
@@ -51,6 +60,16 @@ func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Con
 		e.source.Retire()
 	}
 	return Consumer{}, errMisplaced
+}
+
+// ScanInterval returns how often a consumer of s should send a heartbeat, whatever its silence
+// may last, or 0 for no need. Only heartbeats keep the cursor of a filtered reader ahead
+// of a short MaxAge, and a new consumer would take what that has passed for missed.
+func (e *Engine) ScanInterval(s *Stream) time.Duration {
+	if s == nil || s.MaxAge == 0 || e.cfg.Unfiltered || e.cfg.GonePolicy == ReportNoneGone {
+		return 0
+	}
+	return max(s.MaxAge/8, minHeartbeat)
 }
 
 func (e *Engine) suits(s *Stream, c Consumer) bool {

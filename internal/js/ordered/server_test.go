@@ -22,7 +22,7 @@ type stream struct {
 func (s *stream) last() uint64 { return uint64(len(s.subjects)) }
 
 func (s *stream) state() ordered.Stream {
-	state := ordered.Stream{Created: s.created, Last: s.last()}
+	state := ordered.Stream{Created: s.created, Last: s.last(), Messages: s.last() - s.trimmed}
 	if s.last() > 0 {
 		state.First = s.trimmed + 1
 	}

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // ErrStreamHidden is wrapped by a Source that may not ask for stream info.
 var ErrStreamHidden = errors.New("stream info is denied, so a replaced or trimmed stream will go unnoticed")
 
 // Source makes consumers for an Engine, which calls it without its lock. Only
-// AwaitBacklog may be called while another method runs.
+// AwaitBacklog, Stream and IsAlive may be called while another method runs.
 type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
 	// room for more messages. It fails only if the Source has ended, or ctx has.
@@ -25,6 +27,8 @@ type Source interface {
 
 	// Stream returns the state of the stream, as its leader has it.
 	Stream(ctx context.Context) (Stream, error)
+	// IsAlive reports whether the server confirms that the present consumer exists.
+	IsAlive(ctx context.Context) bool
 	// StoredAt returns the time of a message, or zero if that cannot be had.
 	StoredAt(ctx context.Context, sequence uint64) (time.Time, error)
 	// Subjects counts the messages of each subject that the consumers take. None
@@ -53,7 +57,7 @@ type Spec struct {
 // Reset describes a change of consumer.
 type Reset struct {
 	Reason error
-	Gone   Range  // what Reason tells of, if anything
+	Gone   Gone   // what Reason tells of, if anything
 	Next   uint64 // the first stream sequence that can follow; 0 if unknown
 }
 
@@ -95,6 +99,12 @@ type Follower struct {
 // Replicated reports whether a consumer can land on a follower. It is false on nil.
 func (s *Stream) Replicated() bool { return s != nil && len(s.Followers) > 0 }
 
+// Trims reports whether the stream's own limits remove messages.
+func (s *Stream) Trims() bool { return s.MaxAge > 0 || s.Capped || s.Expires }
+
+// frontMovesWithoutLoss reports whether messages leave the stream that no reader needs.
+func (s *Stream) frontMovesWithoutLoss() bool { return s.Replaces || s.Interest }
+
 // volatile reports whether a restart of one node empties the stream, while the
 // cluster keeps its creation time and makes its consumers again.
 func (s *Stream) volatile() bool { return s != nil && s.Clustered && s.Memory && !s.Replicated() }
@@ -104,6 +114,8 @@ type Consumer struct {
 	StreamSeq uint64 // its cursor: the start minus one
 	Pending   uint64
 	Server    string // where it runs, in a cluster
+	// AfterBreak says that an earlier consumer is not known to have lasted until this one was made.
+	AfterBreak bool
 }
 
 // Delivery places a message in its stream and its consumer.
@@ -112,9 +124,14 @@ type Delivery struct {
 
 	UnixNano int64
 	Subject  string
+	RollsUp  bool // it has removed any number of earlier messages
 }
 
-// DeliveryOf returns the place that an ack subject gives.
-func DeliveryOf(subject string, ack api.Ack) Delivery {
-	return Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending, UnixNano: int64(ack.UnixNano), Subject: subject}
+// DeliveryOf returns the place of m, whose reply subject gives ack. s may be nil.
+func DeliveryOf(m *core.Msg, ack api.Ack, s *Stream) Delivery {
+	d := Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending, UnixNano: int64(ack.UnixNano), Subject: m.Subject}
+	if s != nil && s.RollsUp {
+		d.RollsUp = m.Header[api.HeaderRollup] != nil || wire.FindHeader(m.RawHeader(), api.HeaderRollup) != nil
+	}
+	return d
 }

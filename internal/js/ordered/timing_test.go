@@ -158,7 +158,7 @@ func TestSilenceIsLeftToASourceThatWatchesForIt(t *testing.T) {
 func TestHeartbeatOfAConsumerThatBeganAgainResets(t *testing.T) {
 	onBench(t, ordered.Config{}, func(t *testing.T, b *bench) {
 		require.True(t, b.Admit(ordered.Delivery{StreamSeq: 1, ConsumerSeq: 1}))
-		b.Heartbeat(0, 9, true)
+		b.Heartbeat(0, 9, ordered.Idle)
 		reset, _ := b.resumed()
 		require.Equal(t, &ordered.Reset{Reason: core.ErrSequenceGap, Next: 2}, reset)
 	})

@@ -47,7 +47,7 @@ type keyState struct {
 type remover struct {
 	leader ordered.API
 	queue  core.Queue
-	status consume.FeedStatus
+	feed   *consume.Feed
 	mark   func(subject string, revision uint64)
 	whole  bool          // the watcher receives every subject of the stream
 	due    chan struct{} // calls for a check
@@ -76,8 +76,9 @@ func newRemover[T any](js *api.Client, spec *Spec[T], send func(T)) *remover {
 
 // attach takes the open subscription. It returns false if stream info is denied, which
 // leaves nothing to check with.
-func (r *remover) attach(queue core.Queue) bool {
-	r.queue, r.verified = queue, r.status.FirstStream.Load()
+func (r *remover) attach(queue core.Queue, feed *consume.Feed) bool {
+	r.queue, r.feed = queue, feed
+	_, r.verified = feed.Began()
 	return r.verified != nil
 }
 
@@ -121,7 +122,7 @@ func (r *remover) noteReset(reset ordered.Reset) {
 		r.position, r.checkedTo, r.verified = 0, 0, nil
 		r.replaced++
 	}
-	if !r.removedNothing(r.status.LatestStream.Load()) {
+	if !r.removedNothing(r.feed.Engine().Stream()) {
 		r.suspect()
 	}
 }
@@ -183,7 +184,7 @@ func (r *remover) run(ctx context.Context) {
 			return
 		case err == nil:
 			wait, failures = max(checkEvery, checkCostFactor*pause), 0
-		case !r.status.Live.Load(): // the subscription reports an outage
+		case !r.feed.IsLive(): // the subscription reports an outage
 			wait, failures = minCheckPause, 0
 		default:
 			if failures > 0 { // an election can take one request with it
@@ -210,7 +211,7 @@ func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.
 	if err != nil || !needed {
 		return 0, err
 	}
-	if !r.status.Live.Load() {
+	if !r.feed.IsLive() {
 		return 0, core.ErrDisconnected // its recovery needs the turn more
 	}
 	state, err := ask(ctx, &r.leader, limit, r.leader.Stream)

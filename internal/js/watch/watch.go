@@ -142,9 +142,9 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (core.Queue, error) {
 	spec, errs := &w.spec, w.js.Err
 	var cfg consume.FeedConfig
 	cfg.Stream, cfg.Subjects, cfg.Start, cfg.HeadersOnly = spec.Stream, spec.Subjects, spec.start(), spec.MetaOnly
-	// A bucket replaces older entries as a matter of course.
-	if cfg.Gone = ordered.ReportNoneGone; spec.Unfiltered && !spec.Listing {
-		cfg.Gone = ordered.ReportNewGone
+	cfg.Unfiltered, cfg.Gone = spec.Unfiltered, ordered.ReportNewGone
+	if spec.Listing {
+		cfg.Gone = ordered.ReportNoneGone // it promises only the entries that exist throughout
 	}
 	switch {
 	case spec.Listing:
@@ -163,12 +163,12 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (core.Queue, error) {
 	var r *remover
 	if !spec.Listing && !spec.IgnoreDeletes {
 		r = newRemover(w.js, spec, w.send)
-		cfg.Status, cfg.OnReset = &r.status, r.noteReset
+		cfg.OnReset = r.noteReset
 	}
 	opening, cancel := w.js.Bound(ctx)
 	defer cancel()
-	queue, err := OpenQueue(opening, w.js, cfg)
-	if err == nil && r != nil && r.attach(queue) {
+	queue, feed, err := OpenQueue(opening, w.js, cfg)
+	if err == nil && r != nil && r.attach(queue, feed) {
 		w.remover = r
 		go workers.Guard(func() { r.run(w.ctx) }, func() { w.end(workers.ErrGoexit) })
 	}
@@ -289,9 +289,9 @@ func (w *Watcher[T]) ConnDraining() { w.end(core.ErrConnectionDraining) }
 func (w *Watcher[T]) ConnClosed() { w.end(core.ErrConnectionClosed) }
 
 // OpenQueue starts the ordered subscription of a watcher, a listing or an object read.
-func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (core.Queue, error) {
+func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (core.Queue, *consume.Feed, error) {
 	queue := js.Conn.NewQueue()
-	err := consume.Subscribe(ctx, js, cfg, queue)
+	feed, err := consume.Subscribe(ctx, js, cfg, queue)
 	switch refusal := js.Err.ToAPI(err); {
 	case errors.Is(err, js.Err.StreamNotFound):
 		err = fmt.Errorf("%w: %w", js.Err.BucketNotFound, js.Err.StreamNotFound)
@@ -300,7 +300,7 @@ func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (cor
 	case refusal != nil:
 		err = js.Err.FromAPI(refusal)
 	}
-	return queue, err
+	return queue, feed, err
 }
 
 // NextWithin waits for a message, and allows for one that is on its way over a slow link.

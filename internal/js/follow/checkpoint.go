@@ -1,0 +1,143 @@
+package follow
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wire"
+)
+
+// timePrecision allows for a database that has rounded the times of a checkpoint.
+const timePrecision = time.Millisecond
+
+// Checkpoint has the fields of jetstream.Checkpoint.
+type Checkpoint struct {
+	Stream     string
+	Sequence   uint64
+	Time       time.Time
+	Created    time.Time
+	Filters    string
+	Passed     uint64
+	HolesUntil uint64
+}
+
+// position returns the sequence up to which nothing is left to handle.
+func (c *Checkpoint) position() uint64 { return max(c.Sequence, c.Passed) }
+
+// continues reports whether a follower has made c, and it is not just the start of a stream.
+func (c *Checkpoint) continues() bool { return c.position() > 0 || c.Filters != "" }
+
+// check refuses a checkpoint that is damaged, or that a follower of these filters cannot continue.
+func (c *Checkpoint) check(errs *api.Errors, stream string, filters []string) error {
+	earlier := strings.Fields(c.Filters)
+	damage := ""
+	switch {
+	case c.Stream == "" && *c != (Checkpoint{}):
+		damage = "it names no stream"
+	case c.Stream != "" && c.Stream != stream:
+		return errs.Option(fmt.Sprintf("the checkpoint is of stream %q, not %q", c.Stream, stream))
+	case c.Sequence == 0 && !c.Time.IsZero():
+		damage = "it has the time of a message, but no sequence"
+	case c.position() >= math.MaxInt64 || c.HolesUntil >= math.MaxInt64:
+		damage = "no stream has such a sequence"
+	case slices.ContainsFunc(earlier, func(filter string) bool { return !api.IsFilter(filter) }):
+		damage = fmt.Sprintf("%q is not a list of filters", c.Filters)
+	}
+	if damage != "" {
+		return errs.Option("the checkpoint is damaged: " + damage)
+	}
+	for _, filter := range filters {
+		if len(earlier) > 0 && !wire.MatchesAny(earlier, filter) {
+			return errs.Option(fmt.Sprintf("the checkpoint is of a follower of %q, which has not handled the earlier messages of %q", c.Filters, filter))
+		}
+	}
+	return nil
+}
+
+// checkStream fails unless s is the stream that c is of, and still reaches it.
+func (f *Follower) checkStream(ctx context.Context, s *ordered.Stream, c Checkpoint) error {
+	differ := func(a, b time.Time) bool { return a.Sub(b).Abs() >= timePrecision }
+	replaced := !c.Created.IsZero() && !s.CreatedDrifts && differ(s.Created, c.Created)
+	if !c.Time.IsZero() && s.First <= c.Sequence {
+		replaced = replaced || s.FirstTime.Sub(c.Time) >= timePrecision
+	}
+	if !c.Time.IsZero() && s.First <= c.Sequence && c.Sequence <= s.Last {
+		// The message itself is the best proof: a stream that was restored from a backup has it too.
+		switch m, err := f.get(ctx, api.GetRequest{Sequence: c.Sequence}); {
+		case err == nil:
+			replaced = differ(m.Time, c.Time)
+		case err != f.js.Err.MsgNotFound:
+			return err
+		}
+	}
+	switch {
+	case replaced:
+		return fmt.Errorf("%w: the checkpoint at sequence %d is not of this %q", ordered.ErrStreamReplaced, c.Sequence, f.cfg.Stream)
+	case s.Last < c.position():
+		return fmt.Errorf("%w: %q ends at sequence %d, and the checkpoint is at %d", f.cfg.Behind, f.cfg.Stream, s.Last, c.position())
+	}
+	return nil
+}
+
+// resume returns the checkpoint that the follower begins with, once its feed has started.
+func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
+	engine := f.feed.Engine()
+	began, s := f.feed.Began()
+	if s == nil {
+		if s, err = engine.Look(ctx); err != nil { // which gives the denial
+			return c, err
+		}
+	}
+	c = f.cfg.From
+	if c.continues() {
+		if err := f.checkStream(ctx, s, c); err != nil {
+			return c, err
+		}
+	}
+	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && lost.First <= began && !f.cfg.PastGaps {
+		return c, f.js.Err.SequencesGone(f.cfg.Stream, lost)
+	}
+	c.Stream, c.Filters = f.cfg.Stream, strings.Join(f.filters(), " ")
+	c.Created = s.Created.UTC()
+	if s.CreatedDrifts { // older servers change it in a restart or an update
+		c.Created = time.Time{}
+	}
+	c.Passed, c.HolesUntil = 0, engine.HolesUntil()
+	f.trims, f.passed = s.Trims(), began
+	return c.at(c.Sequence, c.Time), nil
+}
+
+// at returns c after the given message.
+func (c Checkpoint) at(sequence uint64, stored time.Time) Checkpoint {
+	c.Sequence, c.Time = sequence, stored
+	if c.HolesUntil <= sequence {
+		c.HolesUntil = 0
+	}
+	return c
+}
+
+// filters returns what the follower takes, in an order that does not depend on its options'.
+func (f *Follower) filters() []string {
+	if len(f.cfg.Subjects) == 0 {
+		return []string{">"}
+	}
+	return slices.Sorted(slices.Values(f.cfg.Subjects))
+}
+
+// Checkpoint returns that of the last message that is handled and saved.
+func (f *Follower) Checkpoint() Checkpoint {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	c := f.checkpoint
+	// Without this, the next follower would take what has gone since for missed.
+	if f.through > c.Sequence && (f.trims || c.Sequence == 0) {
+		c.Passed = f.through
+	}
+	return c
+}

@@ -1,0 +1,156 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wait"
+)
+
+// usualDelay is how long a wait goes without a question, since a followed message comes sooner.
+const usualDelay = 10 * time.Millisecond
+
+// unfinished counts the messages that have arrived and are not dealt with.
+func (f *Follower) unfinished() (n int64) {
+	f.locked(func() { n = -f.finished }) // first, so that the count is never too low
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	backlog := f.queue.BacklogLocked()
+	return n + backlog.Delivered + int64(backlog.Msgs)
+}
+
+// Lag counts those and what the server has yet to send.
+func (f *Follower) Lag() uint64 { return uint64(f.unfinished()) + f.feed.Pending() }
+
+// CatchUp waits for all that the stream holds now.
+func (f *Follower) CatchUp(ctx context.Context) error {
+	return f.awaitTarget(ctx, func(s *ordered.Stream) uint64 { return s.Last })
+}
+
+// WaitFor waits for all up to a sequence.
+func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
+	return f.awaitTarget(ctx, func(*ordered.Stream) uint64 { return sequence })
+}
+
+// awaitTarget looks at the stream first, since a sequence of one that has just replaced it
+// may seem to be reached.
+//
+// Where messages replace each other, one that was skipped may have a successor beyond the
+// target. So it waits for the stream's end again, until nothing more is skipped on the way or
+// the consumer has had nothing left to send.
+func (f *Follower) awaitTarget(ctx context.Context, target func(*ordered.Stream) uint64) error {
+	if ctx == nil {
+		return core.ErrInvalidContext
+	}
+	for isLast := false; ; isLast = f.feed.Pending() == 0 {
+		before := f.countSkips()
+		s, err := f.look(ctx)
+		if err != nil {
+			return err
+		}
+		if !s.Replaces {
+			return f.await(ctx, s, target(s))
+		}
+		if err := f.await(ctx, s, max(target(s), s.Last)); err != nil || isLast || f.countSkips() == before {
+			return err
+		}
+	}
+}
+
+func (f *Follower) countSkips() (n uint64) {
+	f.locked(func() { n = f.skips })
+	return n
+}
+
+// look asks the stream's leader for its state, until that is of the stream that is followed.
+func (f *Follower) look(ctx context.Context) (*ordered.Stream, error) {
+	for failures := 1; f.Err() == nil; failures++ {
+		asking, cancel := f.js.Bound(ctx)
+		s, err := f.feed.Engine().Look(asking)
+		cancel()
+		switch {
+		case err == nil && !f.feed.Engine().StartedOver():
+			return s, nil
+		case isLasting(f.js.Err, err):
+			return nil, err
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case backoff.Wait(ctx, failures) != nil: // if the stream is another, the follower is about to end
+			return nil, errors.Join(ctx.Err(), err)
+		}
+	}
+	return nil, f.Err()
+}
+
+// await asks the server whenever nothing has happened for a pause, which grows. s is an earlier look.
+func (f *Follower) await(ctx context.Context, s *ordered.Stream, sequence uint64) error {
+	for pause := usualDelay; ; {
+		f.mu.Lock()
+		reached, moved := f.through >= sequence, wait.Signal(false, &f.moved)
+		f.mu.Unlock()
+		if err := f.Err(); reached || err != nil {
+			return err
+		}
+		select {
+		case <-moved:
+		case <-f.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+			pause = min(2*pause, time.Second)
+			if err := f.passUnfollowed(ctx, s, sequence); isLasting(f.js.Err, err) {
+				return err
+			}
+		}
+	}
+}
+
+// passUnfollowed has the feed move on to a sequence if no message up to it is left to come. No
+// delivery shows that, where the last ones are filtered out or deleted, and a heartbeat takes long.
+func (f *Follower) passUnfollowed(ctx context.Context, s *ordered.Stream, sequence uint64) (err error) {
+	if f.unfinished() > 0 {
+		return nil
+	}
+	passed := f.feed.Engine().Passed()
+	if s.Last < sequence {
+		s, err = f.look(ctx)
+	}
+	if err != nil || s.Last < sequence || passed >= sequence {
+		return err
+	}
+	more, err := f.holdsMore(ctx, passed, func(next *api.StoredMsg) bool { return next.Sequence <= sequence })
+	if err == nil && !more {
+		f.feed.Pass(ctx, sequence)
+	}
+	return err
+}
+
+// holdsMore reports whether the stream has, after a sequence, a next message of any
+// of the filters for which counts is true.
+func (f *Follower) holdsMore(ctx context.Context, after uint64, counts func(*api.StoredMsg) bool) (bool, error) {
+	for _, filter := range f.filters() {
+		switch next, err := f.get(ctx, api.GetRequest{Sequence: after + 1, NextFor: filter}); {
+		case err == f.js.Err.MsgNotFound:
+		case err != nil:
+			return false, err
+		case counts(next):
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (f *Follower) get(ctx context.Context, request api.GetRequest) (*api.StoredMsg, error) {
+	ctx, cancel := f.js.Bound(ctx)
+	defer cancel()
+	return f.js.NewStream(f.cfg.Stream, new(api.StreamInfo)).GetFromLeader(ctx, request)
+}
+
+func isLasting(errs *api.Errors, err error) bool {
+	return errors.Is(err, core.ErrPermissionViolation) || errors.Is(err, errs.StreamNotFound)
+}
