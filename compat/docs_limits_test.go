@@ -82,7 +82,7 @@ var limitSources = []struct{ row, sources string }{
 	{"One pull without a limit in bytes", "consume.firstPullWindow; consume.minPullWindow; consume.maxPullWindow"},
 	{"One fetch", "consume.MaxBatch; consume.defaultExpiry"},
 	{"Heartbeat", "consume.defaultHeartbeat; ordered.ReplicatedHeartbeat; consume.MinHeartbeat"},
-	{"Heartbeat of a filtered ordered read of a stream with `MaxAge`", "ordered.minHeartbeat"},
+	{"Heartbeat of a filtered ordered read of a stream with limits", "ordered.minHeartbeat"},
 	{"Questions of an ordered read about what was removed", "ordered.lagTime; ordered.lookInterval"},
 	{"Pause before consuming or a follower's handler is retried", "backoff.shortest; backoff.longest"},
 	{"Buffer of a push consumer", "core.PendingMsgsLimit; core.PendingBytesLimit"},

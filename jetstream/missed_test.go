@@ -282,3 +282,97 @@ func TestWaitForDoesNotTakeANewStreamsSequenceForReached(t *testing.T) {
 	b.store(0, 1, 0)
 	require.Equal(t, hawser.ErrStreamReplaced, p.WaitFor(b.ctx, 1))
 }
+
+func TestWhatLimitsRemoveBeforeTheFirstDeliveryIsNoLoss(t *testing.T) {
+	b := newBench(t)
+	b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = 10 })
+	b.store(0, 10, 0)
+	c := b.ordered(jetstream.OrderedConsumerConfig{})
+	b.store(10, 15, 0)
+	b.awaitConsumers(0)
+	require.Equal(t, 5, numberOf(must(c.Next())))
+	require.Empty(t, b.Finish(t))
+}
+
+func TestCatchUpDoesNotTakeAPurgeForAReplacement(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*jetstream.StreamConfig)
+		refill int
+	}{
+		"per subject": {func(cfg *jetstream.StreamConfig) { cfg.MaxMsgsPerSubject = 1000 }, 0},
+		"rollups":     {func(cfg *jetstream.StreamConfig) { cfg.AllowRollup = true }, 60},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, gate := newBench(t), make(chan struct{})
+			b.reconfigure(c.change)
+			b.storePairs(30)
+			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { <-gate; return nil }))
+			require.NoError(t, b.Flush())
+			require.NoError(t, b.orders().Purge(b.ctx))
+			b.store(0, c.refill, 0)
+			close(gate)
+			require.ErrorAs(t, f.CatchUp(b.ctx), new(*hawser.SequencesGoneError))
+		})
+	}
+}
+
+func TestARollupIsNoLoss(t *testing.T) {
+	b, gate := newBench(t), make(chan struct{})
+	b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.AllowRollup = true })
+	b.storePairs(30)
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { <-gate; return nil }))
+	must(b.admin.PublishMsg(b.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}))
+	close(gate)
+	require.NoError(t, f.CatchUp(b.ctx))
+	require.Empty(t, b.Finish(t))
+}
+
+func TestWaitForAHandledMessageDoesNotWaitForTheRest(t *testing.T) {
+	b := newBench(t)
+	b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgsPerSubject = 5 })
+	b.store(0, 2, 0)
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, m *hawser.Msg) error {
+		if sequenceOf(m) == 2 {
+			<-ctx.Done()
+		}
+		return nil
+	}))
+	require.NoError(t, f.WaitFor(b.ctx, 1))
+}
+
+func TestAKeyThatIsReplacedInAnOutageIsNoLossDespiteATTL(t *testing.T) {
+	b := newBench(t)
+	kv := must(b.admin.CreateKeyValue(b.ctx, jetstream.KeyValueConfig{Bucket: "b", TTL: time.Hour}))
+	w := must(must(b.js.KeyValue(b.ctx, "b")).WatchAll(b.ctx, jetstream.UpdatesOnly()))
+	b.duringOutage(func() {
+		must(kv.PutString(b.ctx, "k", "1"))
+		must(kv.PutString(b.ctx, "k", "2"))
+	})
+	require.Equal(t, "2", string(testkit.Receive(t, w.Updates()).Value()))
+	require.Empty(t, testkit.OfType[*hawser.SequencesGoneError](b.Finish(t)))
+}
+
+// The front passes the cursor only later, while the next request is open.
+func TestAPauseBetweenFetchesIsNotBlamedForWhatGoesAfterIt(t *testing.T) {
+	b := newBench(t)
+	b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgs = 3 })
+	c := b.ordered(jetstream.OrderedConsumerConfig{FilterSubjects: []string{"orders.a"}, InactiveThreshold: time.Hour})
+	b.store(0, 1, 0)
+	must(c.Next())
+	time.Sleep(300 * time.Millisecond) // the handler's work
+	looked := make(chan struct{}, 9)
+	b.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+		if strings.Contains(string(f.Data), "stream_info_response") {
+			looked <- struct{}{}
+		}
+		return true
+	})
+	batch := must(c.Fetch(1, jetstream.FetchMaxWait(9*time.Second))) // too short for heartbeats
+	testkit.Receive(t, looked)
+	for range 5 {
+		must(b.admin.Publish(b.ctx, "orders.b", nil))
+	}
+	b.store(1, 2, 0)
+	require.Equal(t, []int{1}, must(fetched(batch, nil)))
+	require.Empty(t, b.Finish(t))
+}

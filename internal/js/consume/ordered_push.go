@@ -412,10 +412,16 @@ func (f *Feed) Pass(ctx context.Context, sequence uint64) {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	if err == nil && f.current == d {
-		f.engine.Pass(info.Delivered.Consumer, sequence)
+		f.engine.Pass(info.Delivered.Consumer, info.NumPending, sequence)
 		f.announceLocked()
 		f.queue.WakeLocked()
 	}
+}
+
+// Settle is ordered.Engine.Settle, and queues its report before it returns.
+func (f *Feed) Settle(counted, last uint64) {
+	f.engine.Settle(counted, last)
+	f.announce()
 }
 
 // The methods of Subscription.

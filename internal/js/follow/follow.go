@@ -73,7 +73,7 @@ type Follower struct {
 	checkpoint Checkpoint
 	batch      string        // the id of the batch that is partly handled
 	through    uint64        // up to here, all that it follows is handled and saved
-	skips      uint64        // how often passed has moved over sequences without a message
+	skipped    ordered.Range // holds the sequences without a message that no wait has resolved; First is 0 if none
 	finished   int64         // messages taken from the queue and dealt with
 	moved      chan struct{} // closed when through has moved
 }
@@ -118,6 +118,9 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 		return nil, err
 	}
 	f.checkpoint, f.through = f.last, f.passed
+	if f.passed > 0 {
+		f.skipped.First = 1 // what lies before its start may have been replaced too
+	}
 	started = true
 	js.Conn.GoLoop(func() {
 		defer f.finish()
@@ -202,10 +205,10 @@ func (f *Follower) pass(sequence uint64) {
 	if sequence <= f.passed {
 		return
 	}
-	f.passed = sequence
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.skips++
+	f.skipped = ordered.Range{First: cmp.Or(f.skipped.First, f.passed+1), Last: sequence}
+	f.passed = sequence
 	if f.batch == "" {
 		f.advanceLocked()
 	}

@@ -39,32 +39,78 @@ func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
 
 // awaitTarget looks at the stream first, since a sequence of one that has just replaced it
 // may seem to be reached.
-//
-// Where messages replace each other, one that was skipped may have a successor beyond the
-// target. So it waits for the stream's end again, until nothing more is skipped on the way or
-// the consumer has had nothing left to send.
-func (f *Follower) awaitTarget(ctx context.Context, target func(*ordered.Stream) uint64) error {
+func (f *Follower) awaitTarget(ctx context.Context, targetIn func(*ordered.Stream) uint64) error {
 	if ctx == nil {
 		return core.ErrInvalidContext
 	}
-	for isLast := false; ; isLast = f.feed.Pending() == 0 {
-		before := f.countSkips()
-		s, err := f.look(ctx)
+	before := f.progress()
+	s, err := f.look(ctx)
+	if err != nil {
+		return err
+	}
+	target := targetIn(s)
+	if err := f.await(ctx, s, target); err != nil {
+		return err
+	}
+	if first := f.progress().skipped.First; !s.Replaces || first == 0 || first > target {
+		return nil
+	}
+	return f.awaitSuccessors(ctx, s, before)
+}
+
+// awaitSuccessors waits for the messages that have replaced skipped ones. Those that were
+// skipped before the look s have theirs within it. So it waits for the stream's end, and looks
+// again, until nothing more is skipped on the way or the consumer has had nothing left to send.
+func (f *Follower) awaitSuccessors(ctx context.Context, s *ordered.Stream, before progress) error {
+	for isLast := false; ; {
+		err := f.await(ctx, s, s.Last)
 		if err != nil {
 			return err
 		}
-		if !s.Replaces {
-			return f.await(ctx, s, target(s))
+		now := f.progress()
+		if now.skipped.Last == before.skipped.Last {
+			f.feed.Settle(before.through, s.Last)
+			return f.resolveSkips(ctx, s.Last)
 		}
-		if err := f.await(ctx, s, max(target(s), s.Last)); err != nil || isLast || f.countSkips() == before {
+		if isLast {
+			return f.resolveSkips(ctx, s.Last)
+		}
+		before, isLast = now, f.feed.Pending() == 0
+		if s, err = f.look(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (f *Follower) countSkips() (n uint64) {
-	f.locked(func() { n = f.skips })
-	return n
+// resolveSkips notes that what was skipped up to last was replaced, unless it has proved lost.
+func (f *Follower) resolveSkips(ctx context.Context, last uint64) error {
+	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && lost.First <= last && !f.cfg.PastGaps {
+		select {
+		case <-f.done:
+			return f.Err()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.skipped.Last <= last {
+		f.skipped.First = 0
+	} else {
+		f.skipped.First = max(f.skipped.First, last+1)
+	}
+	return nil
+}
+
+type progress struct {
+	through uint64
+	skipped ordered.Range
+}
+
+func (f *Follower) progress() progress {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return progress{f.through, f.skipped}
 }
 
 // look asks the stream's leader for its state, until that is of the stream that is followed.

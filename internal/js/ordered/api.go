@@ -107,6 +107,7 @@ func (info *streamInfo) describeRemoval(s *Stream) {
 	s.Messages, s.Subjects = state.Messages, state.Distinct
 	s.MaxAge, s.Expires, s.Mirror = cfg.MaxAge, cfg.AllowTTL, cfg.Mirror != nil
 	s.Replaces, s.RollsUp = cfg.MaxPerSubject > 0 || cfg.AllowRollup, cfg.AllowRollup
+	s.PerSubject = uint64(max(cfg.MaxPerSubject, 0))
 	s.Capped = cfg.Discard == "old" && (cfg.MaxMsgs > 0 || cfg.MaxBytes > 0)
 	// Dropping a large message can leave a stream well below its limit in bytes.
 	s.Full = s.Capped && (cfg.MaxMsgs > 0 && int64(state.Messages) >= cfg.MaxMsgs || cfg.MaxBytes > 0 && int64(state.Bytes) >= cfg.MaxBytes/2)

@@ -96,8 +96,8 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 		if before != nil && c.start.Policy == FromFirst {
 			c.next = max(c.next, before.First) // a follower may not have trimmed so far yet
 		}
-		if after != nil && after.Trims() {
-			m.trimmedTo = after.Last
+		if after != nil {
+			c.begin(consumer, before, after)
 		}
 	case before != nil:
 		if isFirst && c.resumes != nil {
@@ -123,6 +123,22 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 		c.openedSnapshot(consumer, after)
 	}
 	return gone
+}
+
+// begin takes the first consumer of a read that does not start at a sequence.
+func (c *cursor) begin(consumer Consumer, before, after *Stream) {
+	m := &c.missed
+	if after.Trims() {
+		m.trimmedTo = after.Last
+	}
+	m.unreadSince = after.FirstTime
+	if consumer.Pending > 0 {
+		return
+	}
+	m.unreadSince = time.Now()
+	if c.start.isRelative() && !c.inSnapshot {
+		c.next = max(c.next, before.Last+1) // the leader has found nothing to deliver
+	}
 }
 
 func (c *cursor) openedSnapshot(consumer Consumer, after *Stream) {
@@ -198,7 +214,7 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, state State) verdict
 }
 
 func (c *cursor) passTo(last uint64) {
-	c.gone = c.missed.pass(c.next, last, time.Now)
+	c.gone = c.missed.pass(c.next, last)
 	c.next = max(c.next, last+1)
 }
 

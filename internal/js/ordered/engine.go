@@ -153,10 +153,14 @@ func (e *Engine) Heartbeat(lastConsumer, lastStream uint64, state State) {
 
 // Pass takes the word that a consumer has no message up to lastStream, beyond the sent ones
 // that it has counted since. That holds only if those have all arrived.
-func (e *Engine) Pass(sent, lastStream uint64) {
+func (e *Engine) Pass(sent, pending, lastStream uint64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.broken && sent == e.cursor.received {
+	switch {
+	case e.broken || sent != e.cursor.received:
+	case e.cursor.missed.fallsTo(pending, e.cursor.next):
+		e.actLocked(reopen, true)
+	default:
 		e.actLocked(e.cursor.heartbeat(sent, lastStream, Waiting), false)
 	}
 }

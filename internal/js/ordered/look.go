@@ -18,7 +18,8 @@ func (e *Engine) Held(since time.Time) {
 	if time.Since(since) > lagTime {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		e.cursor.missed.held = true
+		e.cursor.missed.hold(e.cursor.next, time.Now())
+		e.planLookLocked()
 	}
 }
 
@@ -51,20 +52,20 @@ func (e *Engine) isWorthTelling(initial bool) bool {
 // planLookLocked has the stream looked at if the reader stays behind, or a jump is suspect.
 func (e *Engine) planLookLocked() {
 	m := &e.cursor.missed
-	suspects := m.suspect != Gone{}
-	if !suspects && !m.wantsCount(e.cursor.next) || e.cfg.GonePolicy == ReportNoneGone {
+	if m.suspect == (Gone{}) && !m.wantsCount(e.cursor.next) || e.cfg.GonePolicy == ReportNoneGone {
 		e.lookAt = time.Time{}
 		return
 	}
-	if !e.lookAt.IsZero() && (!suspects || e.lookIsUrgent) {
+	urgent := m.suspect != Gone{} && m.suspect.Last != unknownEnd // or the front may pass it afterwards
+	if !e.lookAt.IsZero() && (!urgent || e.lookIsUrgent) {
 		return
 	}
 	wait := lagTime
-	if suspects {
+	if urgent {
 		wait = 0
 	}
 	wait = max(wait, lookInterval-time.Since(e.lookedAt))
-	e.lookAt, e.lookIsUrgent = time.Now().Add(wait), suspects
+	e.lookAt, e.lookIsUrgent = time.Now().Add(wait), urgent
 	if e.lookTimer == nil {
 		e.lookTimer = time.AfterFunc(wait, e.signal)
 	} else {
@@ -108,6 +109,14 @@ func (e *Engine) Look(ctx context.Context) (*Stream, error) {
 		return nil, errUnsettled
 	}
 	return &s, nil
+}
+
+// Settle takes the word of a reader of a stream whose messages replace each other: it had
+// passed counted before it learned of the end at last, and has skipped nothing since.
+func (e *Engine) Settle(counted, last uint64) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.noteGoneLocked(e.cursor.missed.settle(counted, last))
 }
 
 // StartedOver reports whether the stream has been replaced since the read began.

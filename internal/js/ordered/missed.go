@@ -15,7 +15,7 @@ type Gone = api.Gone
 const (
 	// maxCounts bounds the counts of consumers that were replaced before they had caught up.
 	maxCounts = 4
-	// unknownEnd is the end of a count until a look has told it.
+	// unknownEnd ends a count until a look has told its end, and a suspect run until the cursor has moved.
 	unknownEnd = math.MaxUint64
 )
 
@@ -50,9 +50,8 @@ type missed struct {
 	fellCovered bool   // likewise, but the loss may be among those that are covered
 
 	unreadSince time.Time // each unread message was stored after this; kept only with a MaxAge
-	held        bool      // since the last delivery, the consumer has had to wait for the reader
-	suspect     Gone      // jumps after such a wait, for the next look to judge
-	suspectAged bool      // they were old enough for MaxAge
+	suspect     Gone      // the jump after the reader has held its consumer back, for the next look to judge
+	suspectAged bool      // it was old enough for MaxAge
 }
 
 // A count says that delivered must reach total by the stream sequence last.
@@ -82,16 +81,16 @@ func (m *missed) excuseHoles(s *Stream) {
 // resume takes a consumer that was to continue at next, of a stream that begins at first.
 func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time) Gone {
 	earlier := cmp.Or(m.stream, s)
-	m.stream, m.trimmedTo = s, 0
+	m.stream = s
 	fell := m.fell && s.Last-s.Messages > earlier.Last-earlier.Messages // or the server has only corrected its count
 	var gone Gone
 	if first > next {
 		gone = m.jump(next, first-1)
 		fell = fell || c.Pending < m.pending && next > m.covered
 		emptied := m.unfiltered && s.Replaces && !s.Mirror && s.Messages == 0 && s.Last > m.holesUntil
-		dropped := s.Full || m.isAged(now) || s.Replaces && s.Subjects < earlier.Subjects
-		if emptied || dropped || !s.frontMovesWithoutLoss() {
-			gone = Join(gone, Gone{First: next, Last: first - 1, Uncertain: !emptied})
+		front := Gone{First: max(next, m.trimmedTo+1), Last: first - 1, Uncertain: !emptied}
+		if front.First <= front.Last && (emptied || s.mayHaveDropped(earlier, m.isAged(now))) {
+			gone = Join(gone, front)
 		}
 	}
 	if fell && !m.isExact(next) {
@@ -105,7 +104,7 @@ func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time
 		m.pending = 0
 	}
 	m.fell, m.fellCovered = false, false
-	return Join(gone, m.judgeSuspect(s))
+	return Join(gone, m.judgeSuspect(s, earlier))
 }
 
 // cover returns a loss somewhere in a run, of which no more is reported.
@@ -119,13 +118,17 @@ func (m *missed) cover(first, last uint64) Gone {
 // tells nothing. One that starts beyond its replica's end counts what comes before its start.
 func (m *missed) opened(c Consumer, s *Stream, next uint64, inSnapshot bool) {
 	pending := max(c.Pending, m.pending) // a replica may lag, or messages may be gone
-	m.stream, m.held = s, false
+	m.stream = s
 	m.countable = !inSnapshot && !s.Replaces
 	m.overcounts = c.Pending == 0 && (s.Replicated() || next > s.Last+1)
 	m.notePending(c.Pending, next)
 	if !inSnapshot && pending > 0 && next > m.covered {
-		m.counts = append(m.counts[:min(len(m.counts), maxCounts-1)], count{s.Last, m.delivered + pending})
+		m.addCount(count{s.Last, m.delivered + pending})
 	}
+}
+
+func (m *missed) addCount(c count) {
+	m.counts = append(m.counts[:min(len(m.counts), maxCounts-1)], c)
 }
 
 func (m *missed) notePending(pending, from uint64) {
@@ -148,6 +151,9 @@ func (m *missed) jump(first, last uint64) (gone Gone) {
 	if m.isExact(last) {
 		gone = Gone{First: max(first, m.holesUntil+1), Last: last}
 		m.discount(gone.First, last)
+	}
+	if m.unfiltered && m.stream.onlyRollsUp() && !m.stream.Mirror && last > m.holesUntil {
+		m.addCount(count{last, m.delivered + 1}) // which only a rollup can meet
 	}
 	if len(m.counts) == 0 {
 		return gone
@@ -189,17 +195,27 @@ func (m *missed) checkCounts(passed uint64) Gone {
 	return Gone{}
 }
 
-// pass moves on from next to the sequence after last, for a delivery or a heartbeat.
-func (m *missed) pass(next, last uint64, now func() time.Time) Gone {
-	if m.stream == nil || last < next {
-		return Gone{}
+// hold takes the end of a time in which the consumer had to wait for the reader at next.
+func (m *missed) hold(next uint64, now time.Time) {
+	if m.stream == nil || m.isExact(next) {
+		return
 	}
-	gone := m.jump(next, last)
-	if m.held && gone == (Gone{}) && last > max(m.trimmedTo, m.covered) {
-		aged := m.isAged(now())
-		if aged || m.stream.Capped || m.stream.Expires {
-			m.suspect = Join(m.suspect, Gone{First: next, Last: last, Uncertain: true})
-			m.suspectAged = m.suspectAged || aged
+	aged := m.isAged(now)
+	if aged || m.stream.Capped || m.stream.Expires || m.stream.Replaces {
+		m.suspect = Join(m.suspect, Gone{First: max(next, m.trimmedTo+1, m.covered+1), Last: unknownEnd, Uncertain: true})
+		m.suspectAged = m.suspectAged || aged
+	}
+}
+
+// pass moves on from next to the sequence after last, for a delivery or a heartbeat.
+func (m *missed) pass(next, last uint64) (gone Gone) {
+	if m.stream != nil && last >= next {
+		gone = m.jump(next, last)
+	}
+	if m.suspect.Last == unknownEnd {
+		m.suspect.Last = last
+		if last < m.suspect.First || gone != (Gone{}) {
+			m.suspect, m.suspectAged = Gone{}, false
 		}
 	}
 	return gone
@@ -211,7 +227,7 @@ func (m *missed) deliver(d Delivery, next uint64, now func() time.Time) (_ Gone,
 	if m.stream == nil {
 		return Gone{}, true
 	}
-	gone := m.pass(next, d.StreamSeq-1, now)
+	gone := m.pass(next, d.StreamSeq-1)
 	fell := d.Pending+1 < m.pending && !m.isExact(next)
 	m.fell = fell && next > m.covered
 	m.fellCovered = m.fellCovered || fell && !m.fell
@@ -221,32 +237,57 @@ func (m *missed) deliver(d Delivery, next uint64, now func() time.Time) (_ Gone,
 	m.delivered++
 	m.overcounts = m.overcounts && d.Pending > 0
 	m.notePending(d.Pending, d.StreamSeq+1)
-	m.trimmedTo, m.held = 0, false
+	m.trimmedTo = 0
 	if len(m.counts) > 0 {
+		for i, c := range m.counts {
+			if d.StreamSeq > c.last && m.stream.onlyRollsUp() {
+				m.counts[i].total++ // it has taken no other's place
+			}
+		}
 		m.counts = slices.DeleteFunc(m.counts, func(c count) bool { return c.total <= m.delivered || d.RollsUp })
 	}
 	if len(m.counts) == 0 {
 		m.firstJump = 0
 	}
-	if m.stream.MaxAge > 0 {
+	switch {
+	case m.stream.MaxAge == 0:
+	case d.Pending == 0:
+		m.unreadSince = now()
+	default:
 		m.unreadSince = time.Unix(0, d.UnixNano)
 	}
 	return gone, true
 }
 
-// idle takes a consumer's word that it has nothing to send up to last.
-func (m *missed) idle(last uint64, now time.Time) (gone Gone) {
-	if len(m.counts) > 0 && m.counts[0].last <= last {
-		gone = m.checkCounts(last)
-		if gone != (Gone{}) && m.stream.Replaces {
-			gone.Last = last // a successor may be what is gone
-		}
-		m.counts, m.firstJump = nil, 0
+// settle returns a loss if a count that ends by counted is not met, though the cursor has
+// passed last, and with it any message that has taken the place of a counted one.
+func (m *missed) settle(counted, last uint64) Gone {
+	if len(m.counts) == 0 || m.counts[0].last > counted {
+		return Gone{}
 	}
+	gone := m.checkCounts(counted)
+	if gone != (Gone{}) && m.stream.Replaces {
+		gone.Last = last // a successor may be what is gone
+	}
+	m.counts = slices.DeleteFunc(m.counts, func(c count) bool { return c.last <= counted })
+	return gone
+}
+
+// fallsTo takes the pending count of a consumer whose deliveries have all arrived. It
+// reports whether a new consumer has to place a loss.
+func (m *missed) fallsTo(pending, next uint64) bool {
+	m.fell = pending < m.pending && next > m.covered && !m.isExact(next)
+	return m.fell
+}
+
+// idle takes a consumer's word that it has nothing to send up to last.
+func (m *missed) idle(last uint64, now time.Time) Gone {
+	gone := m.settle(last, last)
 	if first := max(m.pendingFrom, m.covered+1); m.pending > 0 && first <= last {
 		gone = Join(gone, Gone{First: first, Last: last, Uncertain: m.pendingFrom <= m.covered})
 	}
-	m.pending, m.trimmedTo, m.held, m.unreadSince = 0, 0, false, now
+	m.pending, m.trimmedTo = 0, 0
+	m.unreadSince = now
 	return gone
 }
 
@@ -280,14 +321,14 @@ func (m *missed) endLook(s *Stream) Gone {
 	if s == nil {
 		return Gone{}
 	}
-	return m.judgeSuspect(s)
+	return m.judgeSuspect(s, m.stream)
 }
 
 // judgeSuspect returns the part of the suspect jumps that the front of s has passed.
-func (m *missed) judgeSuspect(s *Stream) Gone {
+func (m *missed) judgeSuspect(s, earlier *Stream) Gone {
 	gone, aged := m.suspect, m.suspectAged
 	m.suspect, m.suspectAged = Gone{}, false
-	if gone == (Gone{}) || s.First <= gone.First || s.frontMovesWithoutLoss() && !s.Full && !aged {
+	if gone == (Gone{}) || s.First <= gone.First || !s.mayHaveDropped(earlier, aged) {
 		return Gone{}
 	}
 	gone.Last = min(gone.Last, s.First-1)

@@ -42,6 +42,9 @@ func (w *lossyWorld) pending() []uint64 {
 func (w *lossyWorld) state() *Stream {
 	stored, last := w.stored(), uint64(len(w.subjects))
 	s := &Stream{First: last + 1, Last: last, Messages: uint64(len(stored)), Replaces: w.replaces}
+	if w.replaces {
+		s.PerSubject = 1
+	}
 	if len(stored) > 0 {
 		s.First = stored[0]
 	}

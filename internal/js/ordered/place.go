@@ -64,12 +64,12 @@ func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Con
 
 // ScanInterval returns how often a consumer of s should send a heartbeat, whatever its silence
 // may last, or 0 for no need. Only heartbeats keep the cursor of a filtered reader ahead
-// of a short MaxAge, and a new consumer would take what that has passed for missed.
+// of a tight limit, and a new consumer would take what that has passed for missed.
 func (e *Engine) ScanInterval(s *Stream) time.Duration {
-	if s == nil || s.MaxAge == 0 || e.cfg.Unfiltered || e.cfg.GonePolicy == ReportNoneGone {
+	if s == nil || s.retention() == 0 || e.cfg.Unfiltered || e.cfg.GonePolicy == ReportNoneGone {
 		return 0
 	}
-	return max(s.MaxAge/8, minHeartbeat)
+	return max(s.retention()/8, minHeartbeat)
 }
 
 func (e *Engine) suits(s *Stream, c Consumer) bool {

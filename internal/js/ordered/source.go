@@ -1,6 +1,7 @@
 package ordered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -73,13 +74,14 @@ type Stream struct {
 	Interest, WorkQueue bool // its retention
 	LimitsInactivity    bool // it caps the inactive threshold of its consumers
 
-	MaxAge   time.Duration // 0 for none
-	Capped   bool          // it drops its oldest messages at a limit in messages or bytes
-	Full     bool          // it is at such a limit
-	Expires  bool          // its messages may have a TTL of their own
-	Replaces bool          // a message can remove earlier ones of its subject
-	RollsUp  bool          // or any number of them, by a header
-	Mirror   bool          // it has the sequences of another stream, and may never have had some
+	MaxAge     time.Duration // 0 for none
+	Capped     bool          // it drops its oldest messages at a limit in messages or bytes
+	Full       bool          // it is at such a limit
+	Expires    bool          // its messages may have a TTL of their own
+	Replaces   bool          // a message can remove earlier ones of its subject
+	RollsUp    bool          // or any number of them, by a header
+	PerSubject uint64        // the most messages that it keeps of one subject; 0 for no limit
+	Mirror     bool          // it has the sequences of another stream, and may never have had some
 
 	Clustered bool
 	Memory    bool
@@ -102,8 +104,31 @@ func (s *Stream) Replicated() bool { return s != nil && len(s.Followers) > 0 }
 // Trims reports whether the stream's own limits remove messages.
 func (s *Stream) Trims() bool { return s.MaxAge > 0 || s.Capped || s.Expires }
 
-// frontMovesWithoutLoss reports whether messages leave the stream that no reader needs.
-func (s *Stream) frontMovesWithoutLoss() bool { return s.Replaces || s.Interest }
+// onlyRollsUp reports whether no message but a rollup replaces others.
+func (s *Stream) onlyRollsUp() bool { return s.RollsUp && s.PerSubject == 0 }
+
+// mayHaveDropped reports whether the front of s may have passed a message that a reader
+// needed. Acks and replacements move it too, so where they do, it takes another sign.
+func (s *Stream) mayHaveDropped(earlier *Stream, aged bool) bool {
+	switch {
+	case s.Full, aged, !s.Replaces && !s.Interest:
+		return true
+	case s.Interest:
+		return false
+	case s.RollsUp:
+		return s.Subjects < earlier.Subjects
+	}
+	return s.Messages < max(earlier.Messages, s.PerSubject)
+}
+
+// retention returns about how long the limits of s keep a message, or 0 for no limit so far.
+func (s *Stream) retention() time.Duration {
+	if !s.Full || s.FirstTime.IsZero() {
+		return s.MaxAge
+	}
+	kept := max(s.LastTime.Sub(s.FirstTime), time.Since(s.FirstTime), 1)
+	return min(kept, cmp.Or(s.MaxAge, kept))
+}
 
 // volatile reports whether a restart of one node empties the stream, while the
 // cluster keeps its creation time and makes its consumers again.
