@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -106,29 +107,31 @@ func (nc *Conn) Barrier(f func()) error {
 	if f == nil {
 		return ErrInvalidArg
 	}
+	subs := slices.DeleteFunc(nc.routes.subscriptions(), func(s *Subscription) bool { return s.kind != AsyncSubscription })
 	var waiting atomic.Int64
+	waiting.Store(int64(len(subs))) // first, so that f runs in the turn of the last to arrive
 	arrive := func() {
 		if waiting.Add(-1) == 0 {
 			f()
 		}
 	}
-	// Counting the caller keeps f from running before all callbacks are placed.
-	waiting.Add(1)
-	placed := false
-	for _, s := range nc.routes.subscriptions() {
+	placed, isLast := false, len(subs) == 0
+	for _, s := range subs {
 		s.mu.Lock()
-		if s.kind == AsyncSubscription && !s.closed {
-			waiting.Add(1)
+		if s.closed {
+			isLast = waiting.Add(-1) == 0
+		} else {
 			s.pushCallbackLocked(arrive)
 			s.wakeLocked()
 			placed = true
 		}
 		s.mu.Unlock()
 	}
-	if placed {
-		nc.background(func() { workers.Guard(arrive, func() { nc.report(nil, workers.ErrGoexit) }) })
-	} else {
-		arrive()
+	switch {
+	case isLast && placed:
+		nc.background(func() { workers.Guard(f, func() { nc.report(nil, workers.ErrGoexit) }) })
+	case isLast:
+		f()
 	}
 	return nil
 }
