@@ -103,3 +103,16 @@ func TestObjectTransfersMeetTheLeadersDeath(t *testing.T) {
 		}
 	}
 }
+
+func TestObjectPutOutlastsAClusterThatHasYetToLearnOfTheBucket(t *testing.T) {
+	t.Parallel()
+	ctx, server := testkit.Context(t), hawsertest.NewCluster(t, 3, hawsertest.JetStream()).Servers()[0]
+	proxy := hawsertest.NewProxy(t, server.URL())
+	store := must(must(jetstream.New(testkit.Connect(t, proxy.URL()).Conn)).CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "o"}))
+	asked := proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return f.Subject == "$JS.API.STREAM.MSG.GET.OBJ_o" })
+	stored := make(chan error)
+	go func() { stored <- failure(store.PutString(ctx, "name", "data")) }()
+	const early = `{"error":{"code":404,"err_code":10059,"description":"stream not found"}}`
+	require.NoError(t, testkit.Connect(t, server.URL()).Publish(testkit.Receive(t, asked).Reply, []byte(early)))
+	require.NoError(t, testkit.Receive(t, stored))
+}

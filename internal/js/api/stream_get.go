@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -66,11 +67,19 @@ func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*Stored
 	if s.leaderDenied.Load() {
 		return nil, core.ErrPermissionViolation
 	}
-	msg, err := s.Client.Unreported().getFromLeader(ctx, s.Name, request)
-	if errors.Is(err, core.ErrPermissionViolation) {
-		s.leaderDenied.Store(true)
+	for failures := 1; ; failures++ {
+		msg, err := s.Client.Unreported().getFromLeader(ctx, s.Name, request)
+		if errors.Is(err, core.ErrPermissionViolation) {
+			s.leaderDenied.Store(true)
+		}
+		// A cluster's own leader can learn of a new stream after the stream's has answered its creation.
+		const attempts = 4
+		cluster := s.CachedInfo().Cluster
+		mayBeEarly := errors.Is(err, s.Client.Err.StreamNotFound) && cluster != nil && cluster.Name != ""
+		if !mayBeEarly || failures == attempts || backoff.Wait(ctx, failures) != nil {
+			return msg, err
+		}
 	}
-	return msg, err
 }
 
 func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRequest) (*StoredMsg, error) {
