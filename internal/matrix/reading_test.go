@@ -1,0 +1,125 @@
+package matrix_test
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/jetstream"
+)
+
+// beginReading starts the reader on a stream that has messages and holes, and waits for its first delivery.
+func (t *trial) beginReading() {
+	compose := t.batch
+	if t.condition.ballast {
+		compose = t.backlog
+	}
+	t.store(compose())
+	t.removeFated(removedBeforeRead)
+	t.markRemoved(func(m *message) { m.goneAtStart = true })
+	t.startReader()
+	if t.refusal != nil {
+		return
+	}
+	if t.stream.config.Retention == jetstream.InterestPolicy {
+		t.store(compose()) // the stream has kept nothing for a reader that was not there
+	}
+	t.catchUp()
+	t.await(func(f fault) bool { return f.kind == undelivered && !t.entered })
+	if t.stream.expires() {
+		t.markRemoved(func(m *message) { m.optional = true })
+	}
+}
+
+func (t *trial) releaseHandler() {
+	close(t.released)
+}
+
+// resumeReading starts the program again, where it left off.
+func (t *trial) resumeReading() {
+	if t.end != nil {
+		return
+	}
+	t.startReader()
+	t.catchUp()
+	if t.reader.family == ordered {
+		// Unlike a checkpoint, a start sequence begins a new read.
+		t.settle()
+		t.markRemoved(func(m *message) { m.optional = true })
+	}
+}
+
+// finishReading shows that the reader is still alive, and lets it see a gap at the stream's end.
+func (t *trial) finishReading() {
+	t.settle()
+	t.store([]*message{t.newMessage(true, true)})
+	t.settle()
+}
+
+func (t *trial) startReader() {
+	url := t.url
+	if t.publisher != nil {
+		url = t.anyServer()
+	}
+	resumes := t.program != nil
+	p := t.connect(url)
+	p.nc.SetErrorHandler(func(_ *hawser.Conn, _ *hawser.Subscription, err error) { p.report(err) })
+	t.record(func() {
+		if n := len(t.deliveries); n > 0 {
+			p.resumeAt = t.deliveries[n-1].sequence + 1
+		}
+	})
+	t.program = p
+
+	var err error
+	t.retry("start the reader", func(ctx context.Context) error {
+		err = t.reader.start(ctx, p)
+		if isTransient(err) {
+			return err
+		}
+		return nil
+	})
+	switch {
+	case err != nil && resumes:
+		p.ended(err)
+	case err != nil:
+		t.record(func() { t.refusal = err })
+	}
+}
+
+// isTransient reports whether a busy machine can be the cause of err.
+func isTransient(err error) bool {
+	return hawser.Retryable(err) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// markRemoved calls mark with each message that the stream does not hold.
+func (t *trial) markRemoved(mark func(*message)) {
+	state := t.look()
+	t.record(func() {
+		for _, m := range t.messages {
+			if !state.holds(m) {
+				mark(m)
+			}
+		}
+	})
+}
+
+// catchUp has a reader that can do so wait for the messages so far, in the background.
+func (t *trial) catchUp() {
+	p := t.program
+	if p == nil || p.catchUp == nil || p.stopping.Load() {
+		return
+	}
+	var last uint64
+	for _, m := range t.messages {
+		if m.generation == t.generation {
+			last = max(last, m.sequence)
+		}
+	}
+	w := &wait{published: len(t.messages)}
+	t.record(func() { t.waits = append(t.waits, w) })
+	p.background.Go(func() {
+		err := p.catchUp(p.ctx, last)
+		t.record(func() { w.returned, w.handled, w.err = true, len(t.deliveries), err })
+	})
+}
