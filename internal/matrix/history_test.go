@@ -71,8 +71,12 @@ type snapshot struct {
 	generation int
 }
 
+// holds is also true of a message that is newer than the snapshot, so an old one hides no fault.
 func (s snapshot) holds(m *message) bool {
-	return m.generation == s.generation && s.holdsSequence(m.sequence)
+	if m.generation != s.generation {
+		return m.generation > s.generation
+	}
+	return m.sequence > s.LastSeq || s.holdsSequence(m.sequence)
 }
 
 func (s snapshot) holdsSequence(n uint64) bool {

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/hawser/hawser/internal/testkit"
@@ -28,11 +29,25 @@ var (
 // parallel is how many cells of a lane run at once. A cell mostly waits, so it is well above the number of cores.
 var parallel = min(16*runtime.GOMAXPROCS(0), 64)
 
+// regressions are in every sample. Each has shown a fault that no pair of values is enough for.
+var regressions = []string{
+	"read/MaxMsgs/SubscribeOrdered/slowHandler/R1/unfiltered",
+	"read/onePerSubject/Follow.CatchUp/slowHandler/R1/unfiltered",
+	"read/interest/Follow.CatchUp/restart/R1/unfiltered",
+	"read/interest/SubscribeOrdered/outage/R1/filtered",
+	"read/recreated/FollowPastGaps.WaitFor/steady/R1/unfiltered",
+	"publish/limits/Put/steady/R3",
+}
+
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestMatrix(t *testing.T) {
+	t.Setenv("GOGC", "400") // for the servers, which have few messages and much garbage
 	sites := []*site{newSite(t, 1), newSite(t, 3)}
 	cells := slices.Concat(choose(readCells(sites)), choose(publishCells(sites)))
+	for _, name := range regressions {
+		require.True(t, slices.ContainsFunc(cells, func(c cell) bool { return c.name() == name }), "there is no cell %s", name)
+	}
 
 	var failures testkit.Log[faultKind]
 	var lanes sync.WaitGroup
@@ -119,7 +134,13 @@ func choose(cells []cell) []cell {
 	if *all {
 		return shuffled(cells, *seed) // which mixes busy cells with waiting ones
 	}
-	return pairwise(cells, cell.labels, *seed)
+	sample := pairwise(cells, cell.labels, *seed)
+	for _, c := range cells {
+		if slices.Contains(regressions, c.name()) && !slices.Contains(sample, c) {
+			sample = append(sample, c)
+		}
+	}
+	return sample
 }
 
 // exists reports whether the combination can be set up at all.

@@ -27,6 +27,7 @@ func (t *trial) finishPublishing() {
 	t.publishUntilAnswered()
 
 	// A message that was said not to be stored may yet be on its way to the witness.
+	t.look()
 	t.awaitStream("the witness has every message", func(s snapshot) bool {
 		return !s.holdsSequence(s.LastSeq) || slices.ContainsFunc(t.deliveries, func(d delivery) bool { return d.sequence == s.LastSeq })
 	})

@@ -23,7 +23,7 @@ const (
 	// attemptTimeout bounds one attempt of a call, since a busy cluster can drop a request.
 	attemptTimeout = 10 * time.Second
 	// A stream does not announce its changes, so it is asked after pauses in this range.
-	shortestPause, longestPause = 10 * time.Millisecond, 250 * time.Millisecond
+	shortestPause, longestPause = 20 * time.Millisecond, 320 * time.Millisecond
 )
 
 // A trial is the run of one cell. Its methods belong to the test's goroutine, except record.
@@ -146,7 +146,6 @@ func (t *trial) awaitStream(what string, reached func(snapshot) bool) {
 func (t *trial) until(reached func() bool) bool {
 	deadline := time.Now().Add(*patience)
 	for pause := shortestPause; time.Now().Before(deadline); pause = min(2*pause, longestPause) {
-		t.look()
 		stale := time.After(pause)
 		for fresh := true; fresh; {
 			t.mu.Lock()
@@ -161,6 +160,7 @@ func (t *trial) until(reached func() bool) bool {
 				fresh = false
 			}
 		}
+		t.look()
 	}
 	return false
 }
