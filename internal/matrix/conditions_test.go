@@ -16,6 +16,7 @@ type condition struct {
 	latency  time.Duration // of the proxy, each way
 	holds    bool          // the handler waits in its first call until releaseHandler, and is slow after that
 	ballast  bool          // the server keeps most of the first batch back meanwhile
+	endsLink bool          // the reader loses its link or its subscription
 	proxied  bool          // the feature connects through trial.proxy
 	healthy  bool          // the reader keeps up, and so has nothing to report
 	restarts bool          // the program is down while messages are removed
@@ -37,7 +38,7 @@ var readConditions = []*condition{
 	{name: "farLink", proxied: true, latency: 75 * time.Millisecond, script: (*trial).overrun},
 
 	// Deliveries are lost on their way, and the stream moves on during the outage.
-	{name: "outage", proxied: true, script: func(t *trial) {
+	{name: "outage", proxied: true, endsLink: true, script: func(t *trial) {
 		t.settle()
 		t.proxy.Swallow(hawsertest.ToClient)
 		t.proxy.Refuse(true)
@@ -49,14 +50,14 @@ var readConditions = []*condition{
 	}},
 
 	// Messages that the filter leaves out have expired since the last delivery.
-	{name: "shortCut", proxied: true, healthy: true, suits: hasMaxAge, script: func(t *trial) {
+	{name: "shortCut", proxied: true, endsLink: true, healthy: true, suits: hasMaxAge, script: func(t *trial) {
 		t.settle()
 		t.removeMessages()
 		t.proxy.Cut()
 		t.store(t.batch())
 	}},
 
-	{name: "restart", holds: true, restarts: true, suits: canResume, script: func(t *trial) {
+	{name: "restart", holds: true, endsLink: true, restarts: true, suits: canResume, script: func(t *trial) {
 		t.releaseHandler()
 		t.program.shutdown() // with messages in its buffer
 		t.overrun()

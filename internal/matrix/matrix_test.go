@@ -143,7 +143,7 @@ func choose(cells []cell) []cell {
 	return sample
 }
 
-// exists reports whether the combination can be set up at all.
+// exists reports whether the combination can be set up, and the server can get it right.
 func (c cell) exists() bool {
 	switch {
 	case !c.site.supports(c.stream.since):
@@ -152,11 +152,23 @@ func (c cell) exists() bool {
 		return false
 	case c.condition.suits != nil && !c.condition.suits(c):
 		return false
+	case c.reader.pushed && c.condition.endsLink:
+		// An older server permanently drops a push delivery that finds no subscriber.
+		return c.site.supports("2.12")
 	case c.publisher != nil:
 		// A mirror or a sourced stream takes no publishes.
 		return c.site.supports(c.publisher.since) && c.stream.copies == notCopied
 	}
 	return true
+}
+
+// knownFault returns the fault that the library still has in this cell, or "". The cell
+// fails if it has another, or none, so that a fix must remove its case here.
+func (c cell) knownFault() faultKind {
+	if c.publisher != nil && c.publisher.name == "PublishBatch" && c.stream.smallQuota && len(c.site.servers) == 1 {
+		return wrongAck // the server keeps the part of a batch that fits, and PublishBatch takes that for all
+	}
+	return ""
 }
 
 func (c cell) usesBucket() bool {

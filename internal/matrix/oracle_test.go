@@ -269,9 +269,11 @@ func (o *oracle) heardConsumerIsGone() bool {
 		jetstream.ErrConsumerDeleted, jetstream.ErrConsumerNotFound, jetstream.ErrNoHeartbeat,
 		hawser.ErrConsumerDeleted, hawser.ErrConsumerNotActive, hawser.ErrNoResponders,
 	}
-	return slices.ContainsFunc(o.reports, func(r report) bool {
-		return r.generation > 0 && slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(r.err, sign) })
-	})
+	return slices.ContainsFunc(o.reports, func(r report) bool { return r.generation > 0 && isAny(r.err, signs...) })
+}
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
 func covers(gone *hawser.SequencesGoneError, m *message) bool {

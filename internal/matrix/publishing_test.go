@@ -2,6 +2,7 @@ package matrix_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/stretchr/testify/require"
@@ -60,6 +61,10 @@ func (t *trial) publish() []result {
 	msgs := t.compose(batchSize)
 	results := t.publishBatch(ctx, t.register(msgs))
 	t.recordResults(msgs, results)
+	last := t.look().LastSeq
+	if i := slices.IndexFunc(msgs, func(m *message) bool { return m.sequence > last }); i >= 0 {
+		t.failWith([]fault{{wrongAck, fmt.Sprintf("%v was acknowledged, and the stream ends at %d", msgs[i], last)}})
+	}
 	t.settle()
 	return results
 }

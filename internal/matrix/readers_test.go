@@ -14,6 +14,7 @@ type reader struct {
 	name       string
 	family     family
 	passesGaps bool
+	pushed     bool // it reads a named push consumer
 
 	// start has the reader give its messages to p.handle, its errors to p.report, and its
 	// end to p.ended. It resumes where an earlier program left off. ctx bounds the set-up.
@@ -54,9 +55,9 @@ var readers = []*reader{
 	{name: "Messages", family: durable, start: with(pullConsumer, iterate)},
 	{name: "Fetch", family: durable, start: with(pullConsumer, fetch)},
 	{name: "Work", family: durable, start: with(pullConsumer, work)},
-	{name: "PushConsumer", family: durable, start: push},
-	{name: "older.Subscribe", family: durable, start: olderSubscribe},
-	{name: "older.SubscribeSync", family: durable, start: olderSubscribeSync},
+	{name: "PushConsumer", family: durable, pushed: true, start: push},
+	{name: "older.Subscribe", family: durable, pushed: true, start: olderSubscribe},
+	{name: "older.SubscribeSync", family: durable, pushed: true, start: olderSubscribeSync},
 	{name: "older.Fetch", family: durable, start: olderFetch},
 }
 

@@ -3,6 +3,7 @@ package matrix_test
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/jetstream"
@@ -74,7 +75,7 @@ func (t *trial) startReader() {
 	var err error
 	t.retry("start the reader", func(ctx context.Context) error {
 		err = t.reader.start(ctx, p)
-		if isTransient(err) {
+		if err != nil && isTransient(err) {
 			return err
 		}
 		return nil
@@ -89,6 +90,11 @@ func (t *trial) startReader() {
 
 // isTransient reports whether a busy machine can be the cause of err.
 func isTransient(err error) bool {
+	// A node that lags does not know a new stream or consumer, and on 2.10 takes a new push consumer for bound.
+	lagging := []error{jetstream.ErrStreamNotFound, jetstream.ErrConsumerNotFound, jetstream.ErrBucketNotFound, hawser.ErrBucketNotFound}
+	if isAny(err, lagging...) || strings.Contains(err.Error(), "already bound") {
+		return true
+	}
 	return hawser.Retryable(err) || errors.Is(err, context.DeadlineExceeded)
 }
 
