@@ -19,6 +19,8 @@ type history struct {
 	reports    []report   // whatever the reader said, in any way
 	refusal    error      // why the reader did not start
 	end        error      // why it ended by itself
+	listings   []listing
+	markers    []string // the keys that a watcher has said are gone
 	waits      []*wait
 	slowest    time.Duration // from a publish to its delivery
 	observed   []fault       // those that a feature's own check has found
@@ -91,6 +93,13 @@ type delivery struct {
 type report struct {
 	err        error
 	generation int // of the stream at that time
+}
+
+// A listing is one list of a bucket's keys.
+type listing struct {
+	published int // how many messages there were at the call
+	keys      []string
+	err       error
 }
 
 // A wait is one call of CatchUp or WaitFor.

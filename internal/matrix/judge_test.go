@@ -44,6 +44,10 @@ func TestJudge(t *testing.T) {
 	caughtUpAfter := func(n int) change {
 		return func(h *history) { h.waits = append(h.waits, &wait{published: 2, returned: true, handled: n}) }
 	}
+	listed := func(keys ...string) change {
+		return func(h *history) { h.listings = append(h.listings, listing{published: 3, keys: keys}) }
+	}
+	watchesNewBucket := func(h *history) { h.reader.family, h.generation, h.state.generation = watcher, 1, 1 }
 	whole, gap := []uint64{1, 2, 3}, []uint64{1, 3}
 
 	for name, tt := range map[string]struct {
@@ -78,6 +82,10 @@ func TestJudge(t *testing.T) {
 		"caught up":                     {whole, []change{caughtUpAfter(2)}, ""},
 		"caught up early":               {whole, []change{caughtUpAfter(1)}, earlyCatchUp},
 		"caught up before the rewrite":  {gap, []change{replaced, caughtUpAfter(1)}, earlyCatchUp},
+		"whole listing":                 {whole, []change{listed("0", "2")}, ""},
+		"short listing":                 {whole, []change{listed("0")}, wrongListing},
+		"listing with an old key":       {gap, []change{old, listed("0", "1", "2")}, wrongListing},
+		"key of an old bucket":          {whole, []change{watchesNewBucket}, deadKey},
 		"durable passes a removal":      {gap, []change{named}, ""},
 		"durable loses a job":           {gap, []change{named, workQueue}, silentLoss},
 		"work queue accepted":           {whole, []change{workQueue}, wrongStart},

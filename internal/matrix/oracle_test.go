@@ -22,6 +22,8 @@ const (
 	wrongEnd      faultKind = "a wrong end"
 	earlyCatchUp  faultKind = "an early CatchUp"
 	failedCatchUp faultKind = "a CatchUp that fails or hangs"
+	wrongListing  faultKind = "a wrong listing"
+	deadKey       faultKind = "a dead key in a watcher"
 	wrongAck      faultKind = "a wrong result of a publish"
 	staleGet      faultKind = "a stale Get"
 )
@@ -58,6 +60,12 @@ func judge(h *history) []fault {
 	o.checkEnd()
 	for _, w := range h.waits {
 		o.checkWait(w)
+	}
+	for _, l := range o.listings {
+		o.checkListing(l)
+	}
+	if o.reader.family == watcher {
+		o.checkMarkers()
 	}
 	return o.faults
 }
@@ -198,6 +206,41 @@ func (o *oracle) checkWait(w *wait) {
 		later := o.replacements(m)
 		if o.handled(m) || o.state.holds(m) || len(later) > 0 && !slices.ContainsFunc(later, inTime) {
 			o.fail(earlyCatchUp, "nil without %v", m)
+		}
+	}
+}
+
+// checkListing requires each key that has existed from the call until now, and none that was gone before.
+func (o *oracle) checkListing(l listing) {
+	if l.err != nil {
+		if !o.condition.endsLink && o.generation == 0 && !isTransient(l.err) && !errors.Is(l.err, hawser.ErrIncompleteList) {
+			o.fail(wrongListing, "%v", l.err)
+		}
+		return
+	}
+	for _, m := range o.messages[:l.published] {
+		listed := slices.Contains(l.keys, m.key)
+		later := o.replacements(m)
+		switch {
+		case m.outcome != stored || !m.matches:
+		case !listed && (o.state.holds(m) || slices.ContainsFunc(later, o.state.holds)):
+			o.fail(wrongListing, "it lacks %v", m)
+		case listed && m.goneAtStart && len(later) == 0:
+			o.fail(wrongListing, "it has %v, which was gone", m)
+		}
+	}
+}
+
+// checkMarkers requires that a map built from a watcher has no key of an earlier bucket.
+func (o *oracle) checkMarkers() {
+	for _, m := range o.messages {
+		if m.generation < o.generation && o.handled(m) && !slices.Contains(o.markers, m.key) {
+			o.fail(deadKey, "%v", m)
+		}
+	}
+	for _, m := range o.messages {
+		if m.outcome == stored && o.state.holds(m) && slices.Contains(o.markers, m.key) {
+			o.fail(falseReport, "a marker for %v, which the bucket holds", m)
 		}
 	}
 }

@@ -27,8 +27,9 @@ type program struct {
 	js    jetstream.JetStream
 	older hawser.JetStreamContext
 
-	resumeAt uint64                              // the sequence after the last that an earlier life handled, or 0
-	catchUp  func(context.Context, uint64) error // nil unless the reader can wait for a sequence
+	resumeAt uint64                                  // the sequence after the last that an earlier life handled, or 0
+	catchUp  func(context.Context, uint64) error     // nil unless the reader can wait for a sequence
+	listKeys func(context.Context) ([]string, error) // nil unless it reads a bucket
 
 	closed     chan struct{}
 	stopping   atomic.Bool
@@ -82,6 +83,16 @@ func (p *program) handle(data []byte, sequence uint64) {
 		t.deliveries = append(t.deliveries, delivery{id, sequence})
 		t.slowest = max(t.slowest, time.Since(t.messages[id].sent))
 	})
+}
+
+// handleEntry is the handler of every watcher.
+func (p *program) handleEntry(key string, value []byte, revision uint64, isPut bool) {
+	switch {
+	case !isPut:
+		p.t.record(func() { p.t.markers = append(p.t.markers, key) })
+	case revision >= p.resumeAt: // the older API cannot resume, so the program passes over what it has
+		p.handle(value, revision)
+	}
 }
 
 func (p *program) observe(kind faultKind, detail string) {

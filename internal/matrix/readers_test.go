@@ -3,6 +3,7 @@ package matrix_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/hawser/hawser"
@@ -47,8 +48,8 @@ var readers = []*reader{
 	{name: "Follow.CatchUp", family: follower, start: follow(catchUp)},
 	{name: "FollowPastGaps.WaitFor", family: follower, passesGaps: true, start: follow((*jetstream.Follower).WaitFor)},
 
-	{name: "Watch", family: watcher, start: watch},
-	{name: "older.Watch", family: watcher, start: olderWatch},
+	{name: "Watch.ListKeys", family: watcher, start: watch},
+	{name: "older.Watch.Keys", family: watcher, start: olderWatch},
 
 	witness,
 	{name: "ConsumeView", family: durable, start: with(pullConsumer, consumeView)},
@@ -157,6 +158,16 @@ func watch(ctx context.Context, p *program) error {
 	if err != nil {
 		return err
 	}
+	p.listKeys = func(ctx context.Context) (keys []string, _ error) {
+		lister, err := kv.ListKeysFiltered(ctx, p.watchedKeys())
+		if err != nil {
+			return nil, err
+		}
+		for key := range lister.Keys() {
+			keys = append(keys, key)
+		}
+		return keys, jetstream.WatchErr(lister)
+	}
 	var opts []jetstream.WatchOpt
 	if p.resumeAt > 0 {
 		opts = append(opts, jetstream.ResumeFromRevision(p.resumeAt))
@@ -167,8 +178,8 @@ func watch(ctx context.Context, p *program) error {
 	}
 	p.background.Go(func() {
 		for e := range w.Updates() {
-			if e != nil && e.Operation() == jetstream.KeyValuePut {
-				p.handle(e.Value(), e.Revision())
+			if e != nil {
+				p.handleEntry(e.Key(), e.Value(), e.Revision(), e.Operation() == jetstream.KeyValuePut)
 			}
 		}
 		p.ended(jetstream.WatchErr(w))
@@ -181,15 +192,21 @@ func olderWatch(_ context.Context, p *program) error {
 	if err != nil {
 		return err
 	}
+	p.listKeys = func(ctx context.Context) ([]string, error) {
+		keys, err := kv.Keys(hawser.Context(ctx))
+		if errors.Is(err, hawser.ErrNoKeysFound) {
+			return nil, nil
+		}
+		return keys, err
+	}
 	w, err := kv.Watch(p.watchedKeys())
 	if err != nil {
 		return err
 	}
 	p.background.Go(func() {
 		for e := range w.Updates() {
-			// This API cannot resume, so the program passes over what it has.
-			if e != nil && e.Operation() == hawser.KeyValuePut && e.Revision() >= p.resumeAt {
-				p.handle(e.Value(), e.Revision())
+			if e != nil {
+				p.handleEntry(e.Key(), e.Value(), e.Revision(), e.Operation() == hawser.KeyValuePut)
 			}
 		}
 		p.ended(<-w.Error())

@@ -25,7 +25,7 @@ func (t *trial) beginReading() {
 	if t.stream.config.Retention == jetstream.InterestPolicy {
 		t.store(compose()) // the stream has kept nothing for a reader that was not there
 	}
-	t.catchUp()
+	t.query()
 	t.await(func(f fault) bool { return f.kind == undelivered && !t.entered })
 	if t.stream.expires() {
 		t.markRemoved(func(m *message) { m.optional = true })
@@ -42,7 +42,7 @@ func (t *trial) resumeReading() {
 		return
 	}
 	t.startReader()
-	t.catchUp()
+	t.query()
 	if t.reader.family == ordered {
 		// Unlike a checkpoint, a start sequence begins a new read.
 		t.settle()
@@ -110,12 +110,29 @@ func (t *trial) markRemoved(mark func(*message)) {
 	})
 }
 
-// catchUp has a reader that can do so wait for the messages so far, in the background.
-func (t *trial) catchUp() {
-	p := t.program
-	if p == nil || p.catchUp == nil || p.stopping.Load() {
-		return
+// query makes the calls that claim to cover the messages so far, if the reader has any.
+// They run in the background, while the stream changes.
+func (t *trial) query() {
+	switch p := t.program; {
+	case p == nil || p.stopping.Load():
+	case p.catchUp != nil:
+		t.catchUp(p)
+	case p.listKeys != nil:
+		t.listKeys(p)
 	}
+}
+
+func (t *trial) listKeys(p *program) {
+	l := listing{published: len(t.messages)}
+	p.background.Go(func() {
+		l.keys, l.err = p.listKeys(p.ctx)
+		if l.err == nil || !p.stopping.Load() {
+			t.record(func() { t.listings = append(t.listings, l) })
+		}
+	})
+}
+
+func (t *trial) catchUp(p *program) {
 	var last uint64
 	for _, m := range t.messages {
 		if m.generation == t.generation {

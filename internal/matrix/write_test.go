@@ -156,7 +156,7 @@ func (t *trial) store(msgs []*message) {
 		t.awaitCopies(msgs, results)
 	}
 	t.recordResults(msgs, results)
-	t.catchUp()
+	t.query()
 }
 
 // isFull reports whether err is the refusal that a stream which fills up is meant to give.
