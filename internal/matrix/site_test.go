@@ -13,7 +13,7 @@ const (
 	password      = "secret"
 
 	// smallAccountBytes holds about one and a half batches.
-	smallAccountBytes = 4 << 10
+	smallAccountBytes = batchSize * 3 / 2 * 128
 )
 
 // A site is a server or a cluster that cells share. A stream has a replica on each server.

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	batchSize = 20
+	batchSize = 12
 	idDigits  = 6
 
 	// Ballast is more than the first flow control window of 2 MiB, so the server
@@ -66,6 +66,9 @@ func (t *trial) batch() []*message {
 			m.fate = removedDuringRead
 		}
 	}
+	// Whatever the seed, every reader has one to lose.
+	msgs[batchSize/2] = t.newMessage(true, true)
+	msgs[batchSize/2].fate = removedDuringRead
 	return msgs
 }
 
