@@ -172,18 +172,25 @@ func (o *oracle) checkEnd() {
 			o.fail(wrongEnd, "the follower goes on after a certain loss")
 		}
 	case endsAtLoss && isCertainLoss(o.end):
-		if !o.seesEveryGap() {
-			return // it may learn of the loss only after later messages
-		}
-		for _, m := range o.messages {
-			if o.isLost(m) && !m.optional && !o.isBeforeFirstDelivery(m) && slices.ContainsFunc(o.messages[m.id:], o.handled) {
-				o.fail(wrongEnd, "the follower went past %v before it ended", m)
-			}
-		}
+		o.checkEndedAtOnce()
 	case o.reader.family == follower && errors.Is(o.end, hawser.ErrStreamReplaced):
 	case o.reader.family == durable && o.generation > 0:
 	default:
 		o.fail(wrongEnd, "%v", o.end)
+	}
+}
+
+// checkEndedAtOnce requires that a follower has handled nothing after a loss that it could see at once.
+func (o *oracle) checkEndedAtOnce() {
+	for _, m := range o.messages {
+		if !o.seesEveryGap() || !o.isLost(m) || m.optional || o.isBeforeFirstDelivery(m) {
+			continue
+		}
+		// Among older holes, only a count shows a new one.
+		amongHoles := !m.afterStart && slices.ContainsFunc(o.messages, func(m *message) bool { return m.copied && (m.goneAtStart || m.optional) })
+		if !amongHoles && slices.ContainsFunc(o.messages[m.id:], o.handled) {
+			o.fail(wrongEnd, "the follower went past %v before it ended", m)
+		}
 	}
 }
 
@@ -285,11 +292,15 @@ func (o *oracle) isReported(m *message) bool {
 	})
 }
 
-// isUnknowable reports whether no client can see the loss of m. Where sequences skip anyway,
-// only the count of pending messages shows a removal from the middle. That count never had
-// a message that came and went between two deliveries, and does not outlast the program.
+// isUnknowable reports whether the reader has no sign of the loss of m. Where sequences skip
+// anyway, it can go only by the count of pending messages, and by the stream's front after a wait.
+// That count never had a message that came and went between two deliveries, and does not
+// outlast the program.
 func (o *oracle) isUnknowable(m *message) bool {
-	return o.skipsSequences() && m.fate == removedDuringRead && (m.afterStart || o.condition.restarts)
+	fromMiddle := m.fate == removedDuringRead && (m.afterStart || o.condition.restarts)
+	// A burst can pass the limit before the server has turned to a consumer that nothing holds back.
+	inBurst := o.stream.config.MaxMsgs > 0 && m.afterStart && !o.condition.holds && !o.condition.endsLink
+	return o.skipsSequences() && (fromMiddle || inBurst)
 }
 
 func (o *oracle) skipsSequences() bool {

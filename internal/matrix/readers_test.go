@@ -250,12 +250,24 @@ func pushConsumer(ctx context.Context, p *program) (jetstream.PushConsumer, erro
 	return p.js.CreateOrUpdatePushConsumer(ctx, p.t.streamName, cfg)
 }
 
+// prefetch leaves the default, except with ballast, which alone does not fill a buffer of pulled messages.
+func prefetch[Opt any](p *program, small Opt) []Opt {
+	if p.t.condition.ballast {
+		return []Opt{small}
+	}
+	return nil
+}
+
+func (p *program) consumeOpts() []jetstream.PullConsumeOpt {
+	return append(prefetch[jetstream.PullConsumeOpt](p, jetstream.PullMaxMessages(ballastCount)), p.errHandler())
+}
+
 func consume(p *program, c jetstream.Consumer) error {
-	return p.watchEnd(c.Consume(p.handleJetStreamMsg, p.errHandler()))
+	return p.watchEnd(c.Consume(p.handleJetStreamMsg, p.consumeOpts()...))
 }
 
 func consumeView(p *program, c jetstream.Consumer) error {
-	return p.watchEnd(jetstream.ConsumeView(c, func(v *jetstream.MsgView) { p.handleJetStreamMsg(v.Msg()) }, p.errHandler()))
+	return p.watchEnd(jetstream.ConsumeView(c, func(v *jetstream.MsgView) { p.handleJetStreamMsg(v.Msg()) }, p.consumeOpts()...))
 }
 
 func work(p *program, c jetstream.Consumer) error {
@@ -271,7 +283,7 @@ func push(ctx context.Context, p *program) error {
 }
 
 func iterate(p *program, c jetstream.Consumer) error {
-	msgs, err := c.Messages()
+	msgs, err := c.Messages(prefetch[jetstream.PullMessagesOpt](p, jetstream.PullMaxMessages(ballastCount))...)
 	if err != nil {
 		return err
 	}
