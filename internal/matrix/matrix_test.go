@@ -32,6 +32,7 @@ var parallel = min(16*runtime.GOMAXPROCS(0), 64)
 // regressions are in every sample. Each has shown a fault that no pair of values is enough for.
 var regressions = []string{
 	"read/MaxMsgs/SubscribeOrdered/slowHandler/R1/unfiltered",
+	"read/MaxMsgs/SubscribeOrdered/slowHandler/R1/filtered",
 	"read/onePerSubject/Follow.CatchUp/slowHandler/R1/unfiltered",
 	"read/interest/Follow.CatchUp/restart/R1/unfiltered",
 	"read/interest/SubscribeOrdered/outage/R1/filtered",

@@ -299,8 +299,13 @@ func (o *oracle) isReported(m *message) bool {
 func (o *oracle) isUnknowable(m *message) bool {
 	fromMiddle := m.fate == removedDuringRead && (m.afterStart || o.condition.restarts)
 	// A burst can pass the limit before the server has turned to a consumer that nothing holds back.
-	inBurst := o.stream.config.MaxMsgs > 0 && m.afterStart && !o.condition.holds && !o.condition.endsLink
+	inBurst := o.stream.config.MaxMsgs > 0 && m.afterStart && !o.wasHeldBack() && !o.condition.endsLink
 	return o.skipsSequences() && (fromMiddle || inBurst)
+}
+
+// wasHeldBack is false if the reader got its whole backlog in spite of the ballast, as after a reset.
+func (o *oracle) wasHeldBack() bool {
+	return o.condition.ballast && slices.ContainsFunc(o.messages, func(m *message) bool { return !m.afterStart && o.isLost(m) })
 }
 
 func (o *oracle) skipsSequences() bool {
