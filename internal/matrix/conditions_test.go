@@ -22,6 +22,9 @@ type condition struct {
 	restarts bool          // the program is down while messages are removed
 }
 
+// shortestHold is well above the 100 ms for which a reader may hold its consumer back and count as keeping up.
+const shortestHold = 300 * time.Millisecond
+
 var readConditions = []*condition{
 	{name: "steady", healthy: true, script: func(t *trial) {
 		t.settle()
@@ -32,6 +35,7 @@ var readConditions = []*condition{
 
 	{name: "slowHandler", holds: true, ballast: true, script: func(t *trial) {
 		t.overrun()
+		time.Sleep(shortestHold)
 		t.releaseHandler()
 	}},
 
