@@ -79,6 +79,7 @@ func TestADamagedCheckpointIsRefused(t *testing.T) {
 		"but no sequence":       func(c *jetstream.Checkpoint) { c.Sequence = 0 },
 		"no stream has such a":  func(c *jetstream.Checkpoint) { c.Sequence = math.MaxUint64 },
 		"not a list of filters": func(c *jetstream.Checkpoint) { c.Filters = "orders..a" },
+		"more unread messages":  func(c *jetstream.Checkpoint) { c.Unread = 1 },
 		"is not of this":        func(c *jetstream.Checkpoint) { c.Time = c.Time.Add(time.Second) },
 	} {
 		c := whole
@@ -105,6 +106,8 @@ func TestACheckpointContinuesTheReadThatMadeIt(t *testing.T) {
 	})))
 	require.NoError(t, b.resumeError(saved.All()[0]), "for that read, the hole is an old one")
 	require.Zero(t, saved.All()[4].HolesUntil)
+	require.NoError(t, b.orders().DeleteMsg(b.ctx, 8))
+	require.ErrorAs(t, b.resumeError(saved.All()[0]), new(*hawser.SequencesGoneError), "a new hole among the old")
 
 	require.NoError(t, b.orders().Purge(b.ctx, jetstream.WithPurgeSequence(6)))
 	require.Equal(t, &hawser.SequencesGoneError{Stream: "ORDERS", First: 4, Last: 5}, b.resumeError(beforeAny))

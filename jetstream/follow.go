@@ -34,6 +34,7 @@ type Checkpoint struct {
 
 	Passed     uint64 `json:"passed,omitzero"`      // if set, no message up to here is left to handle
 	HolesUntil uint64 `json:"holes_until,omitzero"` // if set, the stream lacked messages up to here when the first follower began
+	Unread     uint64 `json:"unread,omitzero"`      // but it held so many up to there that are left to handle
 }
 
 // FollowOpt configures [Follow].

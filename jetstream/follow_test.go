@@ -194,7 +194,7 @@ func TestACheckpointTellsAnotherStream(t *testing.T) {
 
 func TestACheckpointKeepsItsFormat(t *testing.T) {
 	const stored = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","stream_created":"2026-01-02T03:04:05Z"}`
-	const whole = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","filters":"a.* b","passed":9,"holes_until":20}`
+	const whole = `{"stream":"ORDERS","seq":7,"time":"2026-12-26T10:00:00.123456789Z","filters":"a.* b","passed":9,"holes_until":20,"unread":4}`
 	for _, text := range []string{stored, whole} {
 		var c jetstream.Checkpoint
 		require.NoError(t, json.Unmarshal([]byte(text), &c))

@@ -157,11 +157,21 @@ func (o *oracle) checkReport(r report) {
 	case o.seesEveryGap():
 		o.fail(falseReport, "uncertain where the reader can know: %v", gone)
 	case isTrue:
+	case o.mayRepeatALoss(gone):
 	case gone.First >= o.state.FirstSeq:
 		o.fail(falseReport, "the stream's front has not passed the reader: %v", gone)
 	case o.keptUp():
 		o.fail(falseReport, "the reader kept up: %v", gone)
 	}
+}
+
+// mayRepeatALoss reports whether gone follows a range with a proven loss. A filtered reader whose
+// pending count falls again inside that range cannot know on which side of its end the message was.
+func (o *oracle) mayRepeatALoss(gone *hawser.SequencesGoneError) bool {
+	return slices.ContainsFunc(o.reports, func(r report) bool {
+		proven, ok := errors.AsType[*hawser.SequencesGoneError](r.err)
+		return ok && !proven.Uncertain && proven.First <= gone.First && gone.First <= proven.Last+1
+	})
 }
 
 func (o *oracle) checkEnd() {

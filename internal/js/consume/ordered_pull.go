@@ -98,6 +98,8 @@ func (c *Ordered) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, 
 			c.live.Store(nil)
 		case c.js.Err.HasCode(err, api.CodeInactiveTooLong) && c.cfg.Inactive == 0 && cfg.Inactive > 0:
 			cfg.Inactive = 0 // our default is above the stream's limit
+		case c.js.Err.IsRefusal(err) && at.Stream != nil && at.Stream.WorkQueue:
+			return ordered.Consumer{}, fmt.Errorf("%w: %w", errWorkQueue, err)
 		case err != nil:
 			return ordered.Consumer{}, err
 		default:

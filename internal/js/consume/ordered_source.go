@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -24,6 +25,8 @@ const (
 	// interestAckWait never runs out: a lost delivery shows as a gap, and a new consumer repeats it.
 	interestAckWait = 365 * 24 * time.Hour
 )
+
+var errWorkQueue = errors.New("a work-queue stream cannot be read in order, since its Retention lets only one consumer have a message")
 
 // OrderedConfig describes the consumers of an ordered read, by pull or by push.
 type OrderedConfig struct {

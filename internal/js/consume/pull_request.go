@@ -101,7 +101,7 @@ func (p *pull) askLocked(room Amount) {
 	r.NoWait = r.NoWait || plan.Prompt // with an expiry, a server waits for the first message
 
 	sent := r
-	if r.Heartbeat > 0 {
+	if plan.scan > 0 && plan.scan <= r.Expires/2 {
 		sent.Heartbeat = tighter(r.Heartbeat, plan.scan)
 	}
 	body, err := json.Marshal(sent)

@@ -25,6 +25,7 @@ type Checkpoint struct {
 	Filters    string
 	Passed     uint64
 	HolesUntil uint64
+	Unread     uint64
 }
 
 // position returns the sequence up to which nothing is left to handle.
@@ -46,6 +47,8 @@ func (c *Checkpoint) check(errs *api.Errors, stream string, filters []string) er
 		damage = "it has the time of a message, but no sequence"
 	case c.position() >= math.MaxInt64 || c.HolesUntil >= math.MaxInt64:
 		damage = "no stream has such a sequence"
+	case c.Unread > c.HolesUntil-min(c.HolesUntil, c.Sequence):
+		damage = "it counts more unread messages than there are sequences"
 	case slices.ContainsFunc(earlier, func(filter string) bool { return !api.IsFilter(filter) }):
 		damage = fmt.Sprintf("%q is not a list of filters", c.Filters)
 	}
@@ -108,10 +111,16 @@ func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
 	if s.CreatedDrifts { // older servers change it in a restart or an update
 		c.Created = time.Time{}
 	}
+	if !f.cfg.From.continues() {
+		c.Unread = f.feed.InitialPending()
+	}
 	c.Passed, c.HolesUntil = 0, engine.HolesUntil()
 	f.trims, f.passed = s.Trims(), began
 	return c.at(c.Sequence, c.Time), nil
 }
+
+// discount expects so many messages fewer up to HolesUntil.
+func (c *Checkpoint) discount(n uint64) { c.Unread -= min(c.Unread, n) }
 
 // at returns c after the given message.
 func (c Checkpoint) at(sequence uint64, stored time.Time) Checkpoint {
@@ -119,6 +128,7 @@ func (c Checkpoint) at(sequence uint64, stored time.Time) Checkpoint {
 	if c.HolesUntil <= sequence {
 		c.HolesUntil = 0
 	}
+	c.Unread = min(c.Unread, c.HolesUntil-min(c.HolesUntil, sequence))
 	return c
 }
 

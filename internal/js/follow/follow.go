@@ -105,7 +105,7 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 	}
 	if from := cfg.From; from.continues() {
 		feed.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: from.position() + 1}
-		feed.Resume = &ordered.Resume{HolesUntil: from.HolesUntil, Time: from.Time}
+		feed.Resume = &ordered.Resume{HolesUntil: from.HolesUntil, Unread: from.Unread, Time: from.Time}
 	}
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
@@ -181,6 +181,7 @@ func (f *Follower) run() error {
 		if err := f.handle(at.StreamSeq, &m); err != nil {
 			return err
 		}
+		f.last.discount(1)
 		f.last, f.passed = f.last.at(at.StreamSeq, time.Unix(0, int64(at.UnixNano)).UTC()), at.StreamSeq
 		if commits {
 			if err := f.save(); err != nil {
@@ -193,6 +194,9 @@ func (f *Follower) run() error {
 
 // reset runs inside the queue's Next.
 func (f *Follower) reset(r ordered.Reset) {
+	if r.Gone != (ordered.Gone{}) && f.cfg.PastGaps {
+		f.last.Unread = 0 // or the next follower would report the same loss
+	}
 	f.atLoss = r.Gone != ordered.Gone{} && !r.Gone.Uncertain && !f.cfg.PastGaps
 	if f.atLoss || r.Reason == ordered.ErrStreamReplaced {
 		f.fail(r.Reason)
@@ -205,8 +209,14 @@ func (f *Follower) pass(sequence uint64) {
 	if sequence <= f.passed {
 		return
 	}
+	if f.trims && f.last.Sequence == 0 {
+		f.last.discount(sequence - f.passed) // limits may have removed them before the first delivery
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.last.Sequence == 0 {
+		f.checkpoint.Unread = f.last.Unread
+	}
 	f.skipped = ordered.Range{First: cmp.Or(f.skipped.First, f.passed+1), Last: sequence}
 	f.passed = sequence
 	if f.batch == "" {

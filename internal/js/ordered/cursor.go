@@ -102,6 +102,7 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 	case before != nil:
 		if isFirst && c.resumes != nil {
 			m.holesUntil, m.unreadSince = c.resumes.HolesUntil, c.resumes.Time
+			m.addCount(count{c.resumes.HolesUntil, c.resumes.Unread})
 		}
 		// Nothing has been delivered yet, so what was trimmed up to the start is lost.
 		first := max(before.First, min(after.First, consumer.StreamSeq+1))

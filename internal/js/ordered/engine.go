@@ -51,6 +51,7 @@ const (
 // Resume describes the earlier read that a start at a sequence continues.
 type Resume struct {
 	HolesUntil uint64    // as Engine.HolesUntil gave it
+	Unread     uint64    // so many messages up to there were left to read, at least
 	Time       time.Time // when its last message was stored; optional
 }
 

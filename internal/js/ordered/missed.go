@@ -122,13 +122,15 @@ func (m *missed) opened(c Consumer, s *Stream, next uint64, inSnapshot bool) {
 	m.countable = !inSnapshot && !s.Replaces
 	m.overcounts = c.Pending == 0 && (s.Replicated() || next > s.Last+1)
 	m.notePending(c.Pending, next)
-	if !inSnapshot && pending > 0 && next > m.covered {
+	if !inSnapshot && next > m.covered {
 		m.addCount(count{s.Last, m.delivered + pending})
 	}
 }
 
 func (m *missed) addCount(c count) {
-	m.counts = append(m.counts[:min(len(m.counts), maxCounts-1)], c)
+	if c.total > m.delivered {
+		m.counts = append(m.counts[:min(len(m.counts), maxCounts-1)], c)
+	}
 }
 
 func (m *missed) notePending(pending, from uint64) {
@@ -189,7 +191,7 @@ func (m *missed) checkCounts(passed uint64) Gone {
 		room := c.last - min(c.last, passed)
 		if c.total > m.delivered && c.total-m.delivered > room && m.firstJump > 0 {
 			m.pending = 0
-			return m.cover(m.firstJump, max(m.firstJump, c.last))
+			return m.cover(m.firstJump, max(m.firstJump, c.last, passed))
 		}
 	}
 	return Gone{}
@@ -228,7 +230,7 @@ func (m *missed) deliver(d Delivery, next uint64, now func() time.Time) (_ Gone,
 		return Gone{}, true
 	}
 	gone := m.pass(next, d.StreamSeq-1)
-	fell := d.Pending+1 < m.pending && !m.isExact(next)
+	fell := d.Pending+1 < m.pending && !m.isExact(max(next, m.covered+1))
 	m.fell = fell && next > m.covered
 	m.fellCovered = m.fellCovered || fell && !m.fell
 	if m.fell || m.fellCovered && d.StreamSeq > m.covered {

@@ -137,9 +137,10 @@ func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream st
 	return stream, nil
 }
 
-// The exported methods implement ordered.Source and core.Source.
+// Report implements ordered.Source.
 func (f *Feed) Report(err error) { f.report(err) }
 
+// Sync implements ordered.Source.
 func (f *Feed) Sync(ctx context.Context) error {
 	f.queue.Lock()
 	room := wait.Signal(f.queue.BacklogLocked().Memory <= reopenBacklog, &f.room)
@@ -152,11 +153,12 @@ func (f *Feed) Sync(ctx context.Context) error {
 	}
 }
 
+// Stream implements ordered.Source.
 func (f *Feed) Stream(ctx context.Context) (ordered.Stream, error) {
 	stream, err := f.API.Stream(ctx)
 	switch {
 	case stream.WorkQueue:
-		err = errors.New("a work-queue stream cannot be read in order, since its Retention lets only one consumer have a message")
+		err = errWorkQueue
 	case stream.Interest && f.resumable:
 		err = errors.New("an interest stream cannot be followed, since its Retention drops what is published while the follower is down")
 	}
@@ -224,6 +226,7 @@ func (f *Feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter s
 	return f.create(ctx, cfg, filter, api.CreateOrUpdate)
 }
 
+// Resume implements ordered.Source.
 func (f *Feed) Resume(reset *ordered.Reset) {
 	f.queue.Lock()
 	defer f.queue.Unlock()
@@ -245,95 +248,7 @@ func (f *Feed) Resume(reset *ordered.Reset) {
 	f.queue.WakeLocked()
 }
 
-// queueResetLocked queues the call of onReset, or joins one that is still the newest entry.
-func (f *Feed) queueResetLocked(reset *ordered.Reset) {
-	if f.lost == (ordered.Gone{}) && !reset.Gone.Uncertain {
-		f.lost = reset.Gone
-	}
-	if f.onReset == nil {
-		return
-	}
-	if last := f.lastReset; last != nil {
-		switch {
-		case last.Reason == ordered.ErrStreamReplaced || reset.Reason == ordered.ErrStreamReplaced:
-			*last = ordered.Reset{Reason: ordered.ErrStreamReplaced}
-		case last.Gone == ordered.Gone{}:
-			*last = *reset
-		case reset.Gone != ordered.Gone{}:
-			last.Gone = ordered.Join(last.Gone, reset.Gone)
-			last.Reason = f.Client.Err.SequencesGone(f.StreamName, last.Gone)
-		}
-		last.Next = reset.Next
-		return
-	}
-	f.lastReset, f.lastPassed = reset, nil
-	f.queue.PushCallbackLocked(func() {
-		f.queue.Lock()
-		if f.lastReset == reset {
-			f.lastReset = nil
-		}
-		f.queue.Unlock()
-		f.onReset(*reset)
-	})
-}
-
-// markGoneLocked comes ahead of the message at next.
-func (f *Feed) markGoneLocked(next uint64) {
-	if gone := f.engine.TakeGone(); gone != (ordered.Gone{}) {
-		reset := f.engine.ReportGone(gone)
-		reset.Next = next
-		f.queueResetLocked(&reset)
-	}
-}
-
-// markPassedLocked queues the call of onPassed, or joins one that is still the newest entry.
-func (f *Feed) markPassedLocked() {
-	if f.onPassed == nil {
-		return
-	}
-	passed := f.engine.Passed()
-	switch {
-	case passed <= f.passed:
-	case f.lastPassed != nil:
-		*f.lastPassed = passed
-	default:
-		upTo := new(passed)
-		f.lastPassed = upTo
-		f.queue.PushCallbackLocked(func() {
-			f.queue.Lock()
-			if f.lastPassed == upTo {
-				f.lastPassed = nil
-			}
-			f.queue.Unlock()
-			f.onPassed(*upTo)
-		})
-	}
-	f.passed = passed
-}
-
-func (f *Feed) markCaughtUpLocked() {
-	if tell := f.onCaughtUp; tell != nil {
-		if progress := f.engine.Progress(); progress != ordered.Behind {
-			f.onCaughtUp, f.lastReset = nil, nil
-			f.queue.PushCallbackLocked(func() { tell(progress) })
-		}
-	}
-}
-
-// announce queues the calls for what the engine has learned without a delivery.
-func (f *Feed) announce() {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	f.announceLocked()
-	f.queue.WakeLocked()
-}
-
-func (f *Feed) announceLocked() {
-	f.markGoneLocked(f.engine.Passed() + 1)
-	f.markPassedLocked()
-	f.markCaughtUpLocked()
-}
-
+// Retire implements ordered.Source.
 func (f *Feed) Retire() {
 	f.queue.Lock()
 	defer f.queue.Unlock()
@@ -352,11 +267,13 @@ func (f *Feed) retireLocked() {
 	}
 }
 
+// StopLocked implements core.Source.
 func (f *Feed) StopLocked(bool) {
 	f.cancel()
 	f.retireLocked()
 }
 
+// AdvanceLocked implements core.Source.
 func (f *Feed) AdvanceLocked() {
 	if f.current != nil {
 		f.current.advanceLocked()
@@ -367,71 +284,14 @@ func (f *Feed) AdvanceLocked() {
 	}
 }
 
-// Engine returns the state machine behind f.
-func (f *Feed) Engine() *ordered.Engine { return f.engine }
-
-// Pending returns what the server last said that it has yet to send.
-func (f *Feed) Pending() uint64 { return f.pending.Load() }
-
-// Began returns the sequence before the first that f could deliver, and the state of the
-// stream at that time, which is nil if stream info is denied.
-func (f *Feed) Began() (uint64, *ordered.Stream) {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	return f.began, f.first
-}
-
-// IsLive reports whether f has a consumer, as far as it knows.
-func (f *Feed) IsLive() bool { return f.liveDestination() != nil }
-
-func (f *Feed) liveDestination() *queueDestination {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	if d := f.current; d != nil && d.live && d.endErr == nil {
-		return d
-	}
-	return nil
-}
-
-// Lost returns the first proven loss, if there has been one.
-func (f *Feed) Lost() ordered.Gone {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	return f.lost
-}
-
-// Pass moves on to a sequence, up to which the stream's leader has said that it has no more
-// messages for f. That answer can overtake a delivery of one that is gone by now, so the
-// consumer is asked how many it has sent. If that fails, a heartbeat will do the same.
-func (f *Feed) Pass(ctx context.Context, sequence uint64) {
-	d := f.liveDestination()
-	if d == nil {
-		return
-	}
-	info, err := f.infoOf(ctx, f.live.Load())
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	if err == nil && f.current == d {
-		f.engine.Pass(info.Delivered.Consumer, info.NumPending, sequence)
-		f.announceLocked()
-		f.queue.WakeLocked()
-	}
-}
-
-// Settle is ordered.Engine.Settle, and queues its report before it returns.
-func (f *Feed) Settle(counted, last uint64) {
-	f.engine.Settle(counted, last)
-	f.announce()
-}
-
-// The methods of Subscription.
-
+// InitialPending implements Subscription.
 func (f *Feed) InitialPending() uint64 {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	return f.initial
 }
 
+// Info implements Subscription.
 func (f *Feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 	f.queue.Lock()
 	latest, resetting := f.latest, f.ctx.Err() == nil && (f.current == nil || !f.current.live)
