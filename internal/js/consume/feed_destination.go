@@ -41,8 +41,10 @@ func (d *queueDestination) acceptsLocked(msgs []core.Msg) bool {
 func (d *queueDestination) deliverLocked(m *core.Msg) {
 	f := d.feed
 	ack, stored := api.ParseAck(m.Reply)
-	if stored && f.engine.Admit(ordered.DeliveryOf(m, ack, d.stream)) {
-		f.markGoneLocked(ack.StreamSeq)
+	if stored && f.engine.Admit(ordered.DeliveryOf(m, &ack, d.stream)) {
+		if f.engine.HasGone() {
+			f.markGoneLocked(ack.StreamSeq)
+		}
 		f.queue.PushLocked(m)
 		f.passed, f.lastReset, f.lastPassed = ack.StreamSeq, nil, nil
 		f.pending.Store(ack.Pending)

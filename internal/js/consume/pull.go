@@ -267,7 +267,7 @@ func (p *pull) notePinLocked(m *core.Msg) int {
 
 func (p *pull) admitLocked(m *core.Msg) bool {
 	ack, _ := api.ParseAck(m.Reply) // the zero value shows as a gap
-	if p.engine.Admit(ordered.DeliveryOf(m, ack, p.stream)) {
+	if p.engine.Admit(ordered.DeliveryOf(m, &ack, p.stream)) {
 		if p.acks != nil {
 			p.acks.last = m.Reply
 		}

@@ -165,14 +165,16 @@ func (c *cursor) admit(d Delivery) verdict {
 		c.leaveSnapshot()
 		return reopen
 	}
-	if d.StreamSeq >= c.next {
+	switch {
+	case c.missed.followsExactly(d.StreamSeq, c.next):
+	case d.StreamSeq >= c.next:
 		gone, taken := c.missed.deliver(d, c.next, time.Now)
 		c.gone = gone
 		if !taken {
 			c.next = max(c.next, min(d.StreamSeq, gone.Last+1))
 			return reopen
 		}
-	} else {
+	default:
 		c.missed.delivered++ // it was counted as pending too
 	}
 	if c.catchUp.progress == Behind {

@@ -188,9 +188,13 @@ func (e *Engine) HolesUntil() uint64 {
 func (e *Engine) Wake() <-chan struct{} { return e.wake }
 
 func (e *Engine) actLocked(v verdict, progress bool) {
-	e.noteGoneLocked(e.cursor.gone)
-	e.cursor.gone = Gone{}
-	e.planLookLocked()
+	if e.cursor.gone.First > 0 {
+		e.noteGoneLocked(e.cursor.gone)
+		e.cursor.gone = Gone{}
+	}
+	if m := &e.cursor.missed; m.pending > 0 || m.suspect.First > 0 || !e.lookAt.IsZero() {
+		e.planLookLocked()
+	}
 	e.progressed = e.progressed || progress || v == reopen
 	switch v {
 	case gap:

@@ -23,12 +23,12 @@ func (e *Engine) Held(since time.Time) {
 	}
 }
 
+// HasGone reports, without a lock, whether TakeGone has something to return.
+func (e *Engine) HasGone() bool { return e.hasGone.Load() }
+
 // TakeGone returns what the reader has missed since the last call, if anything. A Source
 // that calls it after Admit and Heartbeat gets each run ahead of the message that follows it.
 func (e *Engine) TakeGone() (gone Gone) {
-	if !e.hasGone.Load() {
-		return Gone{}
-	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	gone, e.gone = e.gone, Gone{}

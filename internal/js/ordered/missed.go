@@ -122,7 +122,7 @@ func (m *missed) opened(c Consumer, s *Stream, next uint64, inSnapshot bool) {
 	m.countable = !inSnapshot && !s.Replaces
 	m.overcounts = c.Pending == 0 && (s.Replicated() || next > s.Last+1)
 	m.notePending(c.Pending, next)
-	if !inSnapshot && next > m.covered {
+	if !inSnapshot && next > m.covered && !m.isExact(next) {
 		m.addCount(count{s.Last, m.delivered + pending})
 	}
 }
@@ -221,6 +221,16 @@ func (m *missed) pass(next, last uint64) (gone Gone) {
 		}
 	}
 	return gone
+}
+
+// followsExactly takes a delivery that leaves nothing to judge or to count, as most do.
+func (m *missed) followsExactly(sequence, next uint64) bool {
+	if sequence != next || m.stream == nil || !m.isExact(next) || len(m.counts) > 0 || m.fellCovered || m.suspect.First > 0 {
+		return false
+	}
+	m.delivered++
+	m.pending, m.trimmedTo = 0, 0
+	return true
 }
 
 // deliver takes the first delivery from next on. If it returns false, it has not taken it,

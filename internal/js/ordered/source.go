@@ -153,7 +153,7 @@ type Delivery struct {
 }
 
 // DeliveryOf returns the place of m, whose reply subject gives ack. s may be nil.
-func DeliveryOf(m *core.Msg, ack api.Ack, s *Stream) Delivery {
+func DeliveryOf(m *core.Msg, ack *api.Ack, s *Stream) Delivery {
 	d := Delivery{StreamSeq: ack.StreamSeq, ConsumerSeq: ack.ConsumerSeq, Pending: ack.Pending, UnixNano: int64(ack.UnixNano), Subject: m.Subject}
 	if s != nil && s.RollsUp {
 		d.RollsUp = m.Header[api.HeaderRollup] != nil || wire.FindHeader(m.RawHeader(), api.HeaderRollup) != nil
