@@ -74,8 +74,8 @@ func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*Stored
 		}
 		// A cluster's own leader can learn of a new stream after the stream's has answered its creation.
 		const attempts = 4
-		cluster := s.CachedInfo().Cluster
-		mayBeEarly := errors.Is(err, s.Client.Err.StreamNotFound) && cluster != nil && cluster.Name != ""
+		info := s.CachedInfo() // nil for a stream that is known only by its name
+		mayBeEarly := errors.Is(err, s.Client.Err.StreamNotFound) && info != nil && info.Cluster != nil && info.Cluster.Name != ""
 		if !mayBeEarly || failures == attempts || backoff.Wait(ctx, failures) != nil {
 			return msg, err
 		}
