@@ -9,7 +9,7 @@ import (
 
 // ConsumeView is [Consumer.Consume] without an allocation per message. In return, handler
 // must not keep its [MsgView], nor any slice from it, once it has returned. The consumer
-// may be an ordered one. With a wrapper or a mock it calls Consume, and saves nothing.
+// may be an ordered one. For a type of your own, see "Wrappers and mocks" in docs/jetstream.md.
 func ConsumeView(c Consumer, handler func(*MsgView), opts ...PullConsumeOpt) (ConsumeContext, error) {
 	if handler == nil {
 		return nil, ErrHandlerRequired

@@ -72,8 +72,7 @@ type ConsumeContext interface {
 // example [ErrConsumerDeleted], [hawser.ErrConnectionDraining] or [ErrConnectionClosed]. It is
 // nil until then, and after Stop, Drain or [StopAfter].
 //
-// A wrapper or a mock needs a method Err() error. Without one, the reason for its end
-// is unknown, and the error matches [errors.ErrUnsupported].
+// For a type of your own, see "Wrappers and mocks" in docs/jetstream.md.
 func ConsumeErr(c ConsumeContext) error {
 	if ended, ok := c.(interface{ Err() error }); ok {
 		return ended.Err()

@@ -20,6 +20,7 @@ const DefaultAPIPrefix = api.DefaultPrefix
 
 // JetStream is the way to the streams of one account. It holds no resources
 // of its own, and is safe for concurrent use.
+// For a type of your own, see "Wrappers and mocks" in docs/jetstream.md.
 type JetStream interface {
 	// Conn returns the connection that carries the calls.
 	Conn() *hawser.Conn
@@ -145,7 +146,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	return &client{nc, options, c, &consume.Client{Client: c}, publish.NewWindow(c, options.async.Options)}, nil
 }
 
-// clientOf returns js, or for a user's wrapper a client with its connection and options.
+// clientOf returns js, or for a wrapper a client with its connection and options.
 func clientOf(ctx context.Context, js JetStream) (*client, error) {
 	switch {
 	case ctx == nil:
@@ -156,11 +157,20 @@ func clientOf(ctx context.Context, js JetStream) (*client, error) {
 	if own, ok := js.(*client); ok {
 		return own, nil
 	}
-	made, err := newClient(js.Conn(), js.Options(), nil)
+	nc := js.Conn()
+	if nc == nil {
+		return nil, fmt.Errorf("%w: %T: %w", hawser.ErrInvalidConnection, js, wrapperLacks("a connection from its method Conn"))
+	}
+	made, err := newClient(nc, js.Options(), nil)
 	if err != nil {
 		return nil, err
 	}
 	return made.(*client), nil
+}
+
+// wrapperLacks refuses a user's type whose methods do not give what a function needs.
+func wrapperLacks(what string) error {
+	return fmt.Errorf("%w: this needs %s, which the wrapper or mock lacks", errors.ErrUnsupported, what)
 }
 
 func (ct *ClientTrace) onRequest(subject string, body []byte) {

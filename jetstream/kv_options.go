@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -109,8 +108,7 @@ func ResumeFromRevision(revision uint64) WatchOpt {
 // [hawser.ErrConnectionClosed]. A listing that was stopped, or cut short for
 // any other reason, gives an error that matches [ErrIncompleteList].
 //
-// A wrapper or a mock needs a method Err() error. Without one, nothing is known of
-// it, and the error matches [errors.ErrUnsupported].
+// For a type of your own, see "Wrappers and mocks" in docs/jetstream.md.
 func WatchErr(w interface{ Stop() error }) error {
 	if ended, ok := w.(interface{ Err() error }); ok {
 		return ended.Err()
@@ -118,4 +116,4 @@ func WatchErr(w interface{ Stop() error }) error {
 	return errNoErrMethod
 }
 
-var errNoErrMethod = fmt.Errorf("nats: %w: a wrapper needs a method Err() error to say why it has ended", errors.ErrUnsupported)
+var errNoErrMethod = fmt.Errorf("nats: why it has ended is unknown: %w", wrapperLacks("a method Err() error"))

@@ -32,8 +32,9 @@ import (
 // hands back the messages whose handler has not begun.
 // The context of h ends when the connection closes, as at Shutdown's deadline.
 //
-// The consumer must come from this package and have [AckExplicitPolicy]: with
-// [AckAllPolicy], a success would also acknowledge the failures before it.
+// The consumer must have [AckExplicitPolicy]: with [AckAllPolicy], a success would also
+// acknowledge the failures before it. It must come from this package: see "Wrappers and
+// mocks" in docs/jetstream.md.
 func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, error) {
 	if h == nil {
 		return nil, ErrHandlerRequired
@@ -234,7 +235,7 @@ func recovering(f func() error) (err error) {
 func workable(c Consumer) (*pullConsumer, error) {
 	consumer, ours := c.(*pullConsumer)
 	if !ours {
-		return nil, errs.Option(fmt.Sprintf("Work needs a consumer made by this package, not %T", c))
+		return nil, fmt.Errorf("%w: Work cannot use %T: %w", ErrInvalidOption, c, wrapperLacks("the connection of a consumer made by this package"))
 	}
 	if _, isOrdered := consumer.puller.(*consume.Ordered); isOrdered {
 		return nil, errs.Option("Work cannot use an ordered consumer, which takes no acks")
