@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
 )
 
 // Patience bounds every wait. Only a failing test lasts that long.
@@ -22,6 +23,14 @@ func Context(tb testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(tb.Context(), Patience)
 	tb.Cleanup(cancel)
 	return ctx
+}
+
+// DeadServer returns a server that has been killed, and that Restart brings back.
+func DeadServer(tb testing.TB) *hawsertest.Server {
+	tb.Helper()
+	server := hawsertest.NewServer(tb)
+	require.NoError(tb, server.Kill())
+	return server
 }
 
 // Receive waits for a value from ch.
