@@ -2,14 +2,88 @@ package hawser
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"hash"
 	"io"
 	"strings"
+	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/object"
+	"github.com/hawser/hawser/internal/option"
 )
+
+// ObjectStoreManager is the part of [JetStreamContext] that manages object stores.
+// A bad bucket name gives ErrInvalidStoreName, and a missing bucket ErrStreamNotFound.
+type ObjectStoreManager interface {
+	// ObjectStore returns a bucket that exists.
+	ObjectStore(bucket string) (ObjectStore, error)
+
+	// CreateObjectStore makes a bucket, or returns one that has the same
+	// configuration. If it has another, it returns ErrStreamNameAlreadyInUse.
+	CreateObjectStore(cfg *ObjectStoreConfig) (ObjectStore, error)
+
+	// DeleteObjectStore removes a bucket with its objects.
+	DeleteObjectStore(bucket string) error
+
+	// ObjectStoreNames lists as JetStreamManager.Streams does. As in nats.go, it
+	// gives the names of the streams, which are "OBJ_" and that of the bucket.
+	ObjectStoreNames(opts ...ObjectOpt) <-chan string
+
+	// ObjectStores reports on each bucket.
+	ObjectStores(opts ...ObjectOpt) <-chan ObjectStoreStatus
+}
+
+// ObjectStoreConfig describes a bucket. Only Bucket is required.
+type ObjectStoreConfig struct {
+	Bucket      string            `json:"bucket"` // ASCII letters, digits, - and _
+	Description string            `json:"description,omitempty"`
+	TTL         time.Duration     `json:"max_age,omitempty"`   // of each chunk and info; by default none
+	MaxBytes    int64             `json:"max_bytes,omitempty"` // beyond which puts fail; by default none
+	Storage     StorageType       `json:"storage,omitempty"`
+	Replicas    int               `json:"num_replicas,omitempty"` // 1 to 5; by default 1
+	Placement   *Placement        `json:"placement,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Compression bool              `json:"compression,omitempty"` // of the server's files
+}
+
+func (js *jsContext) ObjectStore(bucket string) (ObjectStore, error) {
+	return asObjectStore(object.Open(context.Background(), js.api, bucket))
+}
+
+func (js *jsContext) CreateObjectStore(cfg *ObjectStoreConfig) (ObjectStore, error) {
+	if cfg == nil {
+		return nil, ErrObjectConfigRequired
+	}
+	config, err := json.Marshal(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return asObjectStore(object.PutStore(context.Background(), js.api, api.Create, config))
+}
+
+func asObjectStore(store *object.Store, err error) (ObjectStore, error) {
+	if err == ErrBucketNotFound {
+		err = ErrStreamNotFound
+	}
+	return orNil[ObjectStore](objectStore{store}, bare(err))
+}
+
+func (js *jsContext) DeleteObjectStore(bucket string) error {
+	return bare(object.Kind.Delete(context.Background(), js.api, bucket))
+}
+
+func (js *jsContext) ObjectStoreNames(opts ...ObjectOpt) <-chan string {
+	return listBuckets(objectOptions(opts, ObjectOpt.configureObject).ctx, js, object.Kind, func(info *StreamInfo) string { return info.Config.Name })
+}
+
+func (js *jsContext) ObjectStores(opts ...ObjectOpt) <-chan ObjectStoreStatus {
+	return listBuckets(objectOptions(opts, ObjectOpt.configureObject).ctx, js, object.Kind, func(info *StreamInfo) ObjectStoreStatus { return &ObjectBucketStatus{info} })
+}
 
 // ObjectStore is a bucket of named objects of any size, in a [JetStreamContext]. It
 // is safe for concurrent use. The default timeout bounds each step of a transfer, so
@@ -215,3 +289,164 @@ func (s objectStore) Status() (ObjectStoreStatus, error) {
 	info, err := streamInfoOf(s.store.Stream.Info(context.Background(), api.InfoRequest{}))
 	return orNil[ObjectStoreStatus](&ObjectBucketStatus{info}, err)
 }
+
+// ObjectOpt is an option of [ObjectStore.Put], or of a list of object stores. The only one is [Context].
+type ObjectOpt interface {
+	configureObject(*objectOpts)
+}
+
+// GetObjectOpt changes [ObjectStore.Get] and its variants. [Context] is such an option too.
+type GetObjectOpt interface {
+	configureGetObject(*objectOpts)
+}
+
+// GetObjectInfoOpt changes [ObjectStore.GetInfo]. [Context] is such an option too.
+type GetObjectInfoOpt interface {
+	configureGetInfo(*objectOpts)
+}
+
+// ListObjectsOpt changes [ObjectStore.List]. [Context] is such an option too.
+type ListObjectsOpt interface {
+	configureListObjects(*objectOpts)
+}
+
+// GetObjectShowDeleted opens a deleted object too, which has an info but no data.
+func GetObjectShowDeleted() GetObjectOpt { return showDeleted{} }
+
+// GetObjectInfoShowDeleted describes a deleted object too.
+func GetObjectInfoShowDeleted() GetObjectInfoOpt { return showDeleted{} }
+
+// ListObjectsShowDeleted lists deleted objects too.
+func ListObjectsShowDeleted() ListObjectsOpt { return showDeleted{} }
+
+type showDeleted struct{}
+
+func (showDeleted) configureGetObject(o *objectOpts)   { o.showDeleted = true }
+func (showDeleted) configureGetInfo(o *objectOpts)     { o.showDeleted = true }
+func (showDeleted) configureListObjects(o *objectOpts) { o.showDeleted = true }
+
+type objectOpts struct {
+	ctx         context.Context
+	showDeleted bool
+}
+
+func objectOptions[Opt comparable](opts []Opt, configure func(Opt, *objectOpts)) objectOpts {
+	o := option.Collect(opts, configure)
+	o.ctx = cmp.Or(o.ctx, context.Background())
+	return o
+}
+
+// ObjectMeta is what a writer says about an object. Only Name is required.
+type ObjectMeta struct {
+	Name        string             `json:"name"`
+	Description string             `json:"description,omitempty"`
+	Headers     Header             `json:"headers,omitempty"`
+	Metadata    map[string]string  `json:"metadata,omitempty"`
+	Opts        *ObjectMetaOptions `json:"options,omitempty"`
+}
+
+// ObjectMetaOptions says how an object is stored.
+type ObjectMetaOptions struct {
+	Link      *ObjectLink `json:"link,omitempty"`           // set by AddLink and AddBucketLink; Put refuses it
+	ChunkSize uint32      `json:"max_chunk_size,omitempty"` // by default 128 KiB; no chunk exceeds the server's max_payload
+}
+
+// ObjectLink is the target of a link.
+type ObjectLink struct {
+	Bucket string `json:"bucket"`
+	Name   string `json:"name,omitempty"` // empty for the whole bucket
+}
+
+// ObjectInfo describes one version of an object.
+type ObjectInfo struct {
+	ObjectMeta
+	Bucket  string    `json:"bucket"`
+	NUID    string    `json:"nuid"`  // names the subject of this version's chunks
+	Size    uint64    `json:"size"`  // of the data, in bytes
+	ModTime time.Time `json:"mtime"` // by the server's clock, except in the result of a write
+	Chunks  uint32    `json:"chunks"`
+	Digest  string    `json:"digest,omitempty"` // see GetObjectDigestValue
+	Deleted bool      `json:"deleted,omitempty"`
+}
+
+func (m *ObjectMeta) forEngine() object.Meta {
+	meta := object.Meta{Name: m.Name, Description: m.Description, Headers: core.Header(m.Headers), Metadata: m.Metadata}
+	if m.Opts != nil {
+		meta.Opts = &object.Options{Link: (*object.Link)(m.Opts.Link), ChunkSize: m.Opts.ChunkSize}
+	}
+	return meta
+}
+
+func objectInfoOf(info *object.Info) *ObjectInfo {
+	meta := ObjectMeta{Name: info.Name, Description: info.Description, Headers: Header(info.Headers), Metadata: info.Metadata}
+	if info.Opts != nil {
+		meta.Opts = &ObjectMetaOptions{Link: (*ObjectLink)(info.Opts.Link), ChunkSize: info.Opts.ChunkSize}
+	}
+	return &ObjectInfo{meta, info.Bucket, info.NUID, info.Size, info.ModTime, info.Chunks, info.Digest, info.Deleted}
+}
+
+func withObjectInfo(info *object.Info, err error) (*ObjectInfo, error) {
+	if err != nil {
+		return nil, objectError(err)
+	}
+	return objectInfoOf(info), nil
+}
+
+// GetObjectDigestValue spells a SHA-256 hash as [ObjectInfo] does.
+func GetObjectDigestValue(data hash.Hash) string { return object.EncodeDigest(data) }
+
+// DecodeObjectDigest returns the hash in the Digest of an [ObjectInfo].
+func DecodeObjectDigest(data string) ([]byte, error) { return object.DecodeDigest(jsErrors, data) }
+
+// ObjectStoreStatus is a report on a bucket. This package's are of the type
+// [*ObjectBucketStatus], which describes the methods.
+type ObjectStoreStatus interface {
+	Bucket() string
+	Description() string
+	TTL() time.Duration
+	Storage() StorageType
+	Replicas() int
+	Sealed() bool
+	Size() uint64
+	BackingStore() string
+	Metadata() map[string]string
+	IsCompressed() bool
+}
+
+// ObjectBucketStatus is the [ObjectStoreStatus] of a bucket in a stream.
+type ObjectBucketStatus struct{ info *StreamInfo }
+
+// Bucket returns the bucket's name.
+func (s *ObjectBucketStatus) Bucket() string {
+	return strings.TrimPrefix(s.info.Config.Name, object.Kind.StreamPrefix)
+}
+
+// Description returns that of the bucket's configuration.
+func (s *ObjectBucketStatus) Description() string { return s.info.Config.Description }
+
+// TTL returns the age at which objects expire, or 0.
+func (s *ObjectBucketStatus) TTL() time.Duration { return s.info.Config.MaxAge }
+
+// Storage says whether the bucket is in files or in memory.
+func (s *ObjectBucketStatus) Storage() StorageType { return s.info.Config.Storage }
+
+// Replicas counts the servers that hold the bucket.
+func (s *ObjectBucketStatus) Replicas() int { return s.info.Config.Replicas }
+
+// Sealed reports whether [ObjectStore.Seal] has been called.
+func (s *ObjectBucketStatus) Sealed() bool { return s.info.Config.Sealed }
+
+// Size counts the bytes of all chunks and infos, with the stream's overhead.
+func (s *ObjectBucketStatus) Size() uint64 { return s.info.State.Bytes }
+
+// BackingStore returns "JetStream".
+func (s *ObjectBucketStatus) BackingStore() string { return "JetStream" }
+
+// Metadata returns that of the configuration, with what the server has added.
+func (s *ObjectBucketStatus) Metadata() map[string]string { return s.info.Config.Metadata }
+
+// IsCompressed reports whether the server compresses the bucket's files.
+func (s *ObjectBucketStatus) IsCompressed() bool { return s.info.Config.Compression != NoCompression }
+
+// StreamInfo returns the report on the stream that this status was made from.
+func (s *ObjectBucketStatus) StreamInfo() *StreamInfo { return s.info }

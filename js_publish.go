@@ -11,6 +11,34 @@ import (
 	"github.com/hawser/hawser/internal/option"
 )
 
+// Headers that tell a stream how to treat a message. Most are set by a [PubOpt].
+const (
+	MsgIdHdr               = "Nats-Msg-Id"
+	ExpectedStreamHdr      = "Nats-Expected-Stream"
+	ExpectedLastSeqHdr     = "Nats-Expected-Last-Sequence"
+	ExpectedLastSubjSeqHdr = "Nats-Expected-Last-Subject-Sequence"
+	ExpectedLastMsgIdHdr   = "Nats-Expected-Last-Msg-Id"
+	MsgTTLHdr              = "Nats-TTL"
+	MsgRollup              = "Nats-Rollup" // has no option; the stream needs AllowRollup
+)
+
+// Values of the [MsgRollup] header, which makes a message replace earlier ones.
+const (
+	MsgRollupSubject = "sub" // those on its subject
+	MsgRollupAll     = "all" // the whole stream
+)
+
+// Headers that a server adds to a message that it republishes, returns from a
+// direct get, or delivers without its data.
+const (
+	JSStream       = "Nats-Stream"
+	JSSequence     = "Nats-Sequence"
+	JSTimeStamp    = "Nats-Time-Stamp"
+	JSSubject      = "Nats-Subject"
+	JSLastSequence = "Nats-Last-Sequence"
+	MsgSize        = "Nats-Msg-Size"
+)
+
 // PubAck is a stream's receipt for a message.
 type PubAck struct {
 	Stream    string `json:"stream"`
@@ -172,4 +200,73 @@ func PublishAsyncMaxPending(max int) JSOpt {
 // 30 seconds, and less than zero sets no limit.
 func PublishAsyncTimeout(dur time.Duration) JSOpt {
 	return jsOpt(setting(func(o *jsOpts) { o.async.Timeout = dur }))
+}
+
+// The defaults for sending a publish again while no stream listens.
+const (
+	DefaultPubRetryAttempts = 2 // only for a publish that is not async
+	DefaultPubRetryWait     = 250 * time.Millisecond
+)
+
+// PubOpt changes a publish to a stream. [AckWait] and [Context] are such options too.
+type PubOpt interface {
+	configurePublish(*pubOpts) error
+}
+
+type pubOpts struct {
+	publish.Message
+	callLimit
+}
+
+type pubOpt func(*pubOpts) error
+
+func (f pubOpt) configurePublish(o *pubOpts) error { return f(o) }
+
+func publishSetting(set func(*pubOpts)) PubOpt { return pubOpt(setting(set)) }
+
+// MsgId makes a stream store the message only once, within its Duplicates window.
+func MsgId(id string) PubOpt { return publishSetting(func(o *pubOpts) { o.Set(MsgIdHdr, id) }) }
+
+// MsgTTL removes the message once it is so old: a second or more, rounded up. The
+// stream needs AllowMsgTTL, and server 2.11.
+func MsgTTL(dur time.Duration) PubOpt { return publishSetting(func(o *pubOpts) { o.SetTTL(dur) }) }
+
+// ExpectStream makes any other stream refuse the message.
+func ExpectStream(stream string) PubOpt {
+	return publishSetting(func(o *pubOpts) { o.Set(ExpectedStreamHdr, stream) })
+}
+
+// ExpectLastSequence makes the stream refuse the message unless its last one has seq.
+func ExpectLastSequence(seq uint64) PubOpt {
+	return publishSetting(func(o *pubOpts) { o.Expect(ExpectedLastSeqHdr, seq) })
+}
+
+// ExpectLastSequencePerSubject is [ExpectLastSequence] for the last message on the
+// same subject. Zero expects none.
+func ExpectLastSequencePerSubject(seq uint64) PubOpt {
+	return publishSetting(func(o *pubOpts) { o.Expect(ExpectedLastSubjSeqHdr, seq) })
+}
+
+// ExpectLastMsgId makes the stream refuse the message unless its last one has this [MsgId].
+func ExpectLastMsgId(id string) PubOpt {
+	return publishSetting(func(o *pubOpts) { o.Set(ExpectedLastMsgIdHdr, id) })
+}
+
+// RetryAttempts sets how often a publish is sent again while no stream listens.
+// Less than zero sets no limit, which an async publish refuses with [ErrInvalidArg].
+func RetryAttempts(num int) PubOpt { return publishSetting(func(o *pubOpts) { o.Retries = num }) }
+
+// RetryWait sets the pause before each of the [RetryAttempts].
+func RetryWait(dur time.Duration) PubOpt {
+	return publishSetting(func(o *pubOpts) { o.RetryWait = dur })
+}
+
+// StallWait sets how long an async publish waits for room in the window, in place of 200 ms.
+func StallWait(ttl time.Duration) PubOpt {
+	return pubOpt(func(o *pubOpts) error {
+		if o.StallWait = ttl; ttl <= 0 {
+			return errors.New("nats: stall wait should be more than 0")
+		}
+		return nil
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/js/api"
@@ -375,6 +376,41 @@ func MaxControlLine(size int) Option { return set(func(o *Options) { o.MaxContro
 // This and the other handlers of a connection run one at a time, in the order
 // of the events, on a goroutine that does nothing else.
 func ErrorHandler(cb ErrHandler) Option { return set(func(o *Options) { o.AsyncErrorCB = cb }) }
+
+// CompatibleErrors suits the calls of the [ErrorHandler] to a handler that was written
+// for nats.go, which may exit on any error, or read sub.Subject without a check.
+// Module natsgo turns it on for its connections. It changes two things.
+//
+// What names no lost message is logged with log/slog, and the handler is not called: a
+// lost link, a failed attempt to connect, an unreadable certificate in a bundle, an
+// existing consumer that keeps other settings, and an error that a JetStream consumer
+// recovers from by itself.
+//
+// The subscription is nil only where it is in nats.go: for refused or expired
+// credentials, a permissions violation, [ErrMaxSubscriptionsExceeded] and
+// [ErrDrainTimeout]. Any other error that concerns no subscription, such as a
+// [LossError], comes with a closed one, which has no subject and the type [NilSubscription].
+func CompatibleErrors(enabled bool) Option {
+	return set(func(o *Options) { o.compatibleErrors = &enabled })
+}
+
+// CompatibleErrorsForLiterals turns [CompatibleErrors] on, in the whole program, for
+// [Options] that do not come from [GetDefaultOptions] or [Connect]. It is for module
+// natsgo, which shares that type and so cannot mark its own literals.
+func CompatibleErrorsForLiterals() { compatibleLiterals.Store(true) }
+
+var compatibleLiterals atomic.Bool
+
+// natsGoReportsWithNil reports whether nats.go gives err to its ErrorHandler without a
+// subscription. An error that only wraps one of these is Hawser's own.
+func natsGoReportsWithNil(err error) bool {
+	switch err {
+	case ErrAuthorization, ErrAuthExpired, ErrAuthRevoked, ErrAccountAuthExpired, ErrMaxSubscriptionsExceeded, ErrDrainTimeout:
+		return true
+	}
+	refusal, ok := err.(*ServerError) //nolint:errorlint // see above
+	return ok && refusal.kind.sentinel == ErrPermissionViolation
+}
 
 // ConnectHandler is called when the first link is up.
 func ConnectHandler(cb ConnHandler) Option { return set(func(o *Options) { o.ConnectedCB = cb }) }
