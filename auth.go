@@ -159,7 +159,8 @@ func nkeyInFile(source creds.Source) (Option, error) {
 		return nil, credentialsError(err)
 	}
 	return set(func(o *Options) {
-		o.Nkey, o.SignatureCB, o.nkeyFile = public, source.Sign, &nkeyFile{source, public}
+		o.Nkey, o.SignatureCB = public, source.Sign
+		o.nkeyFile = &nkeyFile{source, public}
 	}), nil
 }
 
@@ -210,7 +211,8 @@ func Nkey(pubKey string, sigCB SignatureHandler) Option {
 		if pubKey != "" && sigCB == nil {
 			return ErrNkeyButNoSigCB
 		}
-		o.Nkey, o.SignatureCB, o.nkeyFile = pubKey, sigCB, nil
+		o.Nkey, o.SignatureCB = pubKey, sigCB
+		o.nkeyFile = nil
 		return nil
 	}
 }

@@ -102,7 +102,8 @@ func nkeyOption(seed creds.Source) Option {
 
 func replaceServers(list, from string) Option {
 	return func(o *Options) error {
-		if o.Url, o.Servers = "", serverpool.Split(list); len(o.Servers) == 0 {
+		o.Url, o.Servers = "", serverpool.Split(list)
+		if len(o.Servers) == 0 {
 			return fmt.Errorf("%w: the list of servers is empty (from %s)", ErrInvalidArg, from)
 		}
 		if _, err := o.parseServers(); err != nil {
@@ -113,9 +114,11 @@ func replaceServers(list, from string) Option {
 }
 
 func (o *Options) clearCredentials() {
-	o.User, o.Password, o.UserInfo = "", "", nil
+	o.User, o.Password = "", ""
+	o.UserInfo = nil
 	o.Token, o.TokenHandler = "", nil
-	o.UserJWT, o.Nkey, o.SignatureCB, o.nkeyFile = nil, "", nil, nil
+	o.UserJWT, o.SignatureCB = nil, nil
+	o.Nkey, o.nkeyFile = "", nil
 }
 
 func trimFileScheme(path string) string { return strings.TrimPrefix(path, "file://") }
@@ -367,7 +370,8 @@ func (r *resolver) file(field, text string) creds.Source {
 	case "", "file://":
 		return creds.File(rest).From(name)
 	case "env://":
-		if content = []byte(os.Getenv(rest)); len(content) == 0 {
+		content = []byte(os.Getenv(rest))
+		if len(content) == 0 {
 			r.err = cmp.Or(r.err, fmt.Errorf("%s names an environment variable that is not set", field))
 		}
 	case "data:":

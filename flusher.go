@@ -50,7 +50,8 @@ func (w *batchWriter) write(batch [][]byte) (written int64, err error) {
 		for room := w.slice; room > 0 && len(batch) > 0; {
 			n := min(room, len(batch[0]))
 			w.parts, room = append(w.parts, batch[0][:n]), room-n
-			if batch[0] = batch[0][n:]; len(batch[0]) == 0 {
+			batch[0] = batch[0][n:]
+			if len(batch[0]) == 0 {
 				batch = batch[1:]
 			}
 		}

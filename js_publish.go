@@ -79,7 +79,8 @@ func newPublish(m *Msg, retries int, opts []PubOpt) (pubOpts, error) {
 		return pubOpts{}, ErrInvalidMsg
 	}
 	o := pubOpts{Message: publish.New(m.Subject, core.Header(m.Header), m.Data)}
-	if o.Retries = retries; len(opts) == 0 {
+	o.Retries = retries
+	if len(opts) == 0 {
 		return o, nil
 	}
 	onHeap := o
@@ -188,9 +189,10 @@ func PublishAsyncErrHandler(cb MsgErrHandler) JSOpt {
 // their ack, in place of 4000.
 func PublishAsyncMaxPending(max int) JSOpt {
 	return jsOpt(func(o *jsOpts) error {
-		if o.async.MaxPending = max; max < 1 {
+		if max < 1 {
 			return errors.New("nats: max ack pending should be >= 1")
 		}
+		o.async.MaxPending = max
 		return nil
 	})
 }
@@ -264,9 +266,10 @@ func RetryWait(dur time.Duration) PubOpt {
 // StallWait sets how long an async publish waits for room in the window, in place of 200 ms.
 func StallWait(ttl time.Duration) PubOpt {
 	return pubOpt(func(o *pubOpts) error {
-		if o.StallWait = ttl; ttl <= 0 {
+		if ttl <= 0 {
 			return errors.New("nats: stall wait should be more than 0")
 		}
+		o.StallWait = ttl
 		return nil
 	})
 }

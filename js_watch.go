@@ -77,9 +77,10 @@ func IncludeHistory() WatchOpt {
 // UpdatesOnly leaves out the initial entries, and the nil that follows them. A listing refuses it.
 func UpdatesOnly() WatchOpt {
 	return watchOpt(func(o *watchOpts) error {
-		if o.UpdatesOnly = true; o.IncludeHistory {
+		if o.IncludeHistory {
 			return errors.New("nats: updates only can not be used with include history")
 		}
+		o.UpdatesOnly = true
 		return nil
 	})
 }
@@ -148,7 +149,8 @@ type watcher[T any] struct {
 func newWatcher[T any](stream *api.Stream, o *watchOpts) *watcher[T] {
 	w := &watcher[T]{conn: stream.Client.Conn, ctx: o.ctx, failed: make(chan error, 1)}
 	o.OnEnd = func(err error) {
-		if w.over.Store(true); err != nil && err != o.context().Err() {
+		w.over.Store(true)
+		if err != nil && err != o.context().Err() {
 			w.failed <- err
 		}
 		close(w.failed)
@@ -191,7 +193,8 @@ func (l *keyLister) ended(err error) {
 	if err == nil || l.stopped.Load() {
 		return
 	}
-	if l.failed <- listingError(err); !l.asked.Load() {
+	l.failed <- listingError(err)
+	if !l.asked.Load() {
 		l.js.ReportCutShort(err)
 	}
 }

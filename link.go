@@ -229,7 +229,8 @@ func (l *link) awaitLimits() error {
 	}
 	awaited, prompt := wire.KindInfo, ""
 	if wire.IsBefore(l.info.Version, 2, 12) {
-		awaited, prompt, l.owesPong = wire.KindPong, wire.Ping, true
+		awaited, prompt = wire.KindPong, wire.Ping
+		l.owesPong = true
 	}
 	expired := time.After(limitsWait + l.Now())
 	err := l.awaitOp(awaited, func() error {

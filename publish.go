@@ -154,7 +154,8 @@ func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
 		if left <= 0 || ctx.Err() != nil {
 			return false
 		}
-		if nc.awaitUpTo(left, trip.Done(), ctx.Done()); isClosed(trip.Done()) {
+		nc.awaitUpTo(left, trip.Done(), ctx.Done())
+		if isClosed(trip.Done()) {
 			return true
 		}
 	}

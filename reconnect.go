@@ -162,7 +162,8 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool,
 		nc.mu.Unlock()
 		return false
 	}
-	if server.Failures++; counts {
+	server.Failures++
+	if counts {
 		server.Spent++
 	}
 	previous := o.failures[server]

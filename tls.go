@@ -1,6 +1,7 @@
 package hawser
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -37,7 +38,8 @@ func Secure(tls ...*tls.Config) Option {
 		if len(tls) > 1 {
 			return ErrMultipleTLSConfigs
 		}
-		if o.Secure = true; len(tls) == 1 {
+		o.Secure = true
+		if len(tls) == 1 {
 			o.TLSConfig = tls[0]
 		}
 		return nil
@@ -156,9 +158,7 @@ func (o *Options) dialerSkipsTLS() bool {
 }
 
 func (o *Options) tlsConfig(serverName string) (config *tls.Config, err error) {
-	if config = o.TLSConfig.Clone(); config == nil {
-		config = new(tls.Config)
-	}
+	config = cmp.Or(o.TLSConfig.Clone(), new(tls.Config))
 	if config.ServerName == "" {
 		config.ServerName = serverName
 	}

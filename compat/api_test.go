@@ -180,7 +180,8 @@ func TestExportedAPIIsThatOfNatsGo(t *testing.T) {
 				assert.False(t, exists, "%s is to stay free", name)
 				continue
 			}
-			if compared++; !assert.True(t, exists, "%s %s is missing", subpackage, name) {
+			compared++
+			if !assert.True(t, exists, "%s %s is missing", subpackage, name) {
 				continue
 			}
 			assert.Equal(t, want.shape, got.shape, "%s %s", subpackage, name)

@@ -195,7 +195,8 @@ func onBoth(t *testing.T, run func(t *testing.T, module string) map[string]strin
 	var both sync.WaitGroup
 	both.Go(func() { t.Run("nats.go", func(t *testing.T) { theirs = run(t, theirModule) }) })
 	t.Run("hawser", func(t *testing.T) { ours = run(t, ourModule) })
-	if both.Wait(); theirs == nil || ours == nil {
+	both.Wait()
+	if theirs == nil || ours == nil {
 		t.FailNow()
 	}
 	return theirs, ours

@@ -46,7 +46,8 @@ func difference(t *testing.T, id, theirRun, ourRun string, used map[string]int) 
 		var unexplained []string
 		parted := false
 		for _, fact := range slices.Sorted(maps.Keys(step)) {
-			if used["compared"]++; step[fact] == ours[i][fact] {
+			used["compared"]++
+			if step[fact] == ours[i][fact] {
 				continue
 			}
 			line := strings.ReplaceAll(fmt.Sprintf("%s => %s: %s -> %s", history, fact, step[fact], ours[i][fact]), "\n", ";")
@@ -91,7 +92,8 @@ func TestSequencesOfCallsEndAlikeOnBothClients(t *testing.T) {
 				differences[id] = found
 			}
 		}
-		if ids = slices.Sorted(maps.Keys(differences)); len(ids) == 0 || len(ids) > total/5 {
+		ids = slices.Sorted(maps.Keys(differences))
+		if len(ids) == 0 || len(ids) > total/5 {
 			break
 		}
 	}

@@ -112,7 +112,10 @@ func TestFilterSeesSwallowedFrames(t *testing.T) {
 	client, _ := r.open(ToServer)
 	r.Swallow(Both)
 	seen := make(chan string, 1)
-	r.Filter(ToServer, func(f Frame) bool { seen <- f.Op; return true })
+	r.Filter(ToServer, func(f Frame) bool {
+		seen <- f.Op
+		return true
+	})
 	client.send("PING\r\n")
 	assert.Equal(t, "PING", <-seen)
 }

@@ -111,7 +111,8 @@ func build(release, dir string) error {
 	if err != nil {
 		return fmt.Errorf("go install: %w", err)
 	}
-	if <-p.exited; !cmd.ProcessState.Success() {
+	<-p.exited
+	if !cmd.ProcessState.Success() {
 		return fmt.Errorf("go install: %v\n%s", cmd.ProcessState, lastLines(output.String(), tailLines))
 	}
 	return nil

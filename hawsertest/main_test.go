@@ -39,5 +39,11 @@ func record(tb testing.TB, test func(testing.TB)) *recorder {
 func (r *recorder) Cleanup(f func())                { r.cleanups = append(r.cleanups, f) }
 func (r *recorder) Failed() bool                    { return r.failed }
 func (r *recorder) Logf(format string, args ...any) { r.output += fmt.Sprintf(format, args...) }
-func (r *recorder) Error(args ...any)               { r.failed = true; r.output += fmt.Sprint(args...) }
-func (r *recorder) Fatal(args ...any)               { r.Error(args...); runtime.Goexit() }
+func (r *recorder) Error(args ...any) {
+	r.failed = true
+	r.output += fmt.Sprint(args...)
+}
+func (r *recorder) Fatal(args ...any) {
+	r.Error(args...)
+	runtime.Goexit()
+}

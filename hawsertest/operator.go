@@ -155,7 +155,10 @@ func (o *Operator) encodeAccount(account signer, nats natsClaims) string {
 }
 
 func (o *Operator) encode(issuer signer, c claims) string {
-	c.ID, c.IssuedAt, c.Issuer, c.NATS.Version = rand.Text(), time.Now().Unix(), issuer.public, 2
+	c.ID = rand.Text()
+	c.IssuedAt = time.Now().Unix()
+	c.Issuer = issuer.public
+	c.NATS.Version = 2
 	body, err := json.Marshal(c)
 	must(o.tb, "encode JWT", err)
 	encode := base64.RawURLEncoding.EncodeToString

@@ -106,7 +106,10 @@ func TestNewServerReportsToTheTest(t *testing.T) {
 	assert.Empty(t, passed.output)
 	assert.NoDirExists(t, s.dir)
 
-	failed := record(t, func(tb testing.TB) { NewServer(tb); tb.Error("boom") })
+	failed := record(t, func(tb testing.TB) {
+		NewServer(tb)
+		tb.Error("boom")
+	})
 	assert.Contains(t, failed.output, "Server is ready")
 
 	t.Setenv("NATS_SERVER", filepath.Join(t.TempDir(), "missing"))

@@ -83,7 +83,8 @@ func TestABatchIsStoredOnceWhateverIsLost(t *testing.T) {
 			msgs[0].Header.Set(jetstream.ExpectedLastSeqHeader, "0")
 			dropped, done := b.proxy.DropNext(c.direction, c.match), make(chan *jetstream.BatchAck, 1)
 			go func() { done <- must(jetstream.PublishBatch(b.ctx, b.js, msgs)) }()
-			if testkit.Receive(t, dropped); c.cut {
+			testkit.Receive(t, dropped)
+			if c.cut {
 				b.proxy.Cut()
 			}
 			require.Equal(t, &jetstream.BatchAck{Stream: "ORDERS", Sequence: 5, Count: 5, Duplicate: c.found}, testkit.Receive(t, done))

@@ -128,7 +128,8 @@ func TestBulkAccountsForEachMessageWhateverIsLost(t *testing.T) {
 				c.fault(l)
 				l.load(0, 2999, 0)
 				err := l.bulk.Close(l.ctx)
-				if l.requireAccounted(2999, err); l.fast && c.lossless {
+				l.requireAccounted(2999, err)
+				if l.fast && c.lossless {
 					require.NoError(t, err)
 				}
 			})
@@ -252,7 +253,8 @@ func TestBulkKeepsTheOrderOfEachGoroutine(t *testing.T) {
 		for i := range 4 {
 			callers.Go(func() {
 				for from := i * each; from < (i+1)*each; from += 300 {
-					if l.load(from, from+300, 0); l.bulk.Flush(l.ctx) != nil {
+					l.load(from, from+300, 0)
+					if l.bulk.Flush(l.ctx) != nil {
 						t.Error("the flush has failed")
 					}
 				}

@@ -80,7 +80,10 @@ func TestChaosEveryAcknowledgedPublishIsConsumedWhileLeadersDie(t *testing.T) {
 	} {
 		allConsumed()
 		var victim *hawsertest.Server
-		testkit.Eventually(t, "there is a leader", func() bool { victim = cluster.Server(retried(t, leader).Leader); return victim != nil })
+		testkit.Eventually(t, "there is a leader", func() bool {
+			victim = cluster.Server(retried(t, leader).Leader)
+			return victim != nil
+		})
 		require.NoError(t, victim.Kill())
 		allConsumed()
 		require.NoError(t, victim.Restart())

@@ -42,7 +42,8 @@ func TestConsumeAllocations(t *testing.T) {
 					if err := c.settle(m); err != nil {
 						t.Error(err)
 					}
-					if count++; count == length {
+					count++
+					if count == length {
 						close(done)
 					}
 				}))

@@ -117,9 +117,10 @@ type PullExpiry time.Duration
 func (d PullExpiry) configureMessages(o *consumeOpts) error { return d.configureConsume(o) }
 
 func (d PullExpiry) configureConsume(o *consumeOpts) error {
-	if o.Expiry = time.Duration(d); o.Expiry < time.Second {
+	if time.Duration(d) < time.Second {
 		return errs.Option("expires value must be at least 1s")
 	}
+	o.Expiry = time.Duration(d)
 	return nil
 }
 
@@ -196,7 +197,8 @@ type ConsumeErrHandler ConsumeErrHandlerFunc
 func (h ConsumeErrHandler) configurePush(o *consumeOpts) error { return h.configureConsume(o) }
 
 func (h ConsumeErrHandler) configureConsume(o *consumeOpts) error {
-	if o.onError = nil; h != nil {
+	o.onError = nil
+	if h != nil {
 		o.onError = func(c *consume.Handler, err error) { h(c, err) }
 	}
 	return nil

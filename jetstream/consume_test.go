@@ -267,7 +267,10 @@ func TestBufferOfOnePrefetchesNothing(t *testing.T) {
 	working := make(chan jetstream.Msg)
 	proceed := make(chan struct{})
 	for range 2 {
-		cc := must(c.Consume(func(m jetstream.Msg) { working <- m; <-proceed }, jetstream.PullMaxMessages(1)))
+		cc := must(c.Consume(func(m jetstream.Msg) {
+			working <- m
+			<-proceed
+		}, jetstream.PullMaxMessages(1)))
 		defer cc.Stop()
 	}
 	for range 5 {
@@ -452,7 +455,10 @@ func TestMessageThatComesAfterMissedHeartbeatsIsNotLost(t *testing.T) {
 	// A heartbeat in the gap names the delayed message as if it had been sent.
 	ordered := b.ordered(jetstream.OrderedConsumerConfig{ReplayPolicy: jetstream.ReplayOriginalPolicy})
 	got = consume(t, ordered, jetstream.PullHeartbeat(500*time.Millisecond))
-	testkit.Eventually(t, "all have come", func() bool { _, _ = ordered.Info(b.ctx); return len(got.got.All()) > 1 })
+	testkit.Eventually(t, "all have come", func() bool {
+		_, _ = ordered.Info(b.ctx)
+		return len(got.got.All()) > 1
+	})
 	got.expect(t, upTo(0, 3))
 }
 

@@ -100,7 +100,8 @@ func TestOrderedConsumerHandsOverBetweenViewsAndMessages(t *testing.T) {
 	for _, upTo := range []int{20, 40, 200, 300} {
 		started := make(chan jetstream.ConsumeContext, 1)
 		take := func(n int) {
-			if got.Add(n); n == upTo-1 {
+			got.Add(n)
+			if n == upTo-1 {
 				(<-started).Stop()
 			}
 		}

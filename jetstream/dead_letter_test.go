@@ -36,7 +36,10 @@ func (b *bench) awaitLetters(box jetstream.Stream, n uint64) {
 }
 
 func (b *bench) awaitSettled() {
-	testkit.Eventually(b.t, "all is settled", func() bool { info := b.info(); return info.NumPending == 0 && info.NumAckPending == 0 })
+	testkit.Eventually(b.t, "all is settled", func() bool {
+		info := b.info()
+		return info.NumPending == 0 && info.NumAckPending == 0
+	})
 }
 
 func TestADeadLetterHasItsOriginAndNoControlHeaders(t *testing.T) {
@@ -70,7 +73,10 @@ func TestAMessageThatKeepsCrashingItsWorkerGetsALetterUnhandled(t *testing.T) {
 	b.store(0, 1, 0)
 	must(c.Next())
 	must(c.Next())
-	must(jetstream.Work(c, func(context.Context, *hawser.Msg) error { t.Error("it is handled"); return nil }, jetstream.WorkDeadLetter("dead.a", 2)))
+	must(jetstream.Work(c, func(context.Context, *hawser.Msg) error {
+		t.Error("it is handled")
+		return nil
+	}, jetstream.WorkDeadLetter("dead.a", 2)))
 	b.awaitLetters(box, 1)
 	b.AwaitError(t, jetstream.ErrTooManyDeliveries)
 }

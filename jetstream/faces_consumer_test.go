@@ -64,7 +64,10 @@ var consumerCases = map[string]func(*testing.T, *setting){
 		s.store(0, 1, 0)
 		ctx, cancel := context.WithCancel(s.ctx)
 		entered := make(chan int, 10)
-		must(s.face.push(func(n int) { entered <- n; <-s.Closed }))
+		must(s.face.push(func(n int) {
+			entered <- n
+			<-s.Closed
+		}))
 		testkit.Receive(t, entered)
 		cancel()
 		require.ErrorIs(t, s.Shutdown(ctx), hawser.ErrDrainTimeout)
@@ -201,7 +204,10 @@ var orderedCases = map[string]func(*testing.T, *setting){
 	},
 	"a paused ordered handler misses nothing": func(t *testing.T, s *setting) {
 		got, resume := new(tally), make(chan struct{})
-		must(s.face.ordered(jetstream.DeliverAllPolicy, func(n int) { <-resume; got.got.Add(n) }))
+		must(s.face.ordered(jetstream.DeliverAllPolicy, func(n int) {
+			<-resume
+			got.got.Add(n)
+		}))
 		s.store(0, 1000, 0)
 		close(resume)
 		got.expect(t, upTo(0, 1000))

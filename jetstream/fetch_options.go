@@ -28,9 +28,10 @@ func FetchMaxWait(timeout time.Duration) FetchOpt {
 // [FetchMaxWait]: the fetch then ends a little earlier, without an error.
 func FetchContext(ctx context.Context) FetchOpt {
 	return func(r *pullRequest) error {
-		if r.ctx = ctx; ctx == nil {
+		if ctx == nil {
 			return hawser.ErrInvalidContext
 		}
+		r.ctx = ctx
 		return nil
 	}
 }

@@ -114,7 +114,8 @@ func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFu
 		return nil, ErrHandlerRequired
 	}
 	var o followOpts
-	o.Stream, o.Behind, o.handling.Follows = stream, ErrStreamBehind, true
+	o.Stream, o.Behind = stream, ErrStreamBehind
+	o.handling.Follows = true
 	c, err := clientOf(ctx, js)
 	if err := cmp.Or(err, errs.CheckStreamName(stream), option.Apply(&o, opts)); err != nil {
 		return nil, err

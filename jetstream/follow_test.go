@@ -139,7 +139,10 @@ func TestAFollowersErrorNeverSkipsTheMessage(t *testing.T) {
 func TestAFollowerSaysHowFarItLagsAndWhyItEnded(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 7, 0)
-	stuck := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, _ *hawser.Msg) error { <-ctx.Done(); return ctx.Err() }))
+	stuck := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(ctx context.Context, _ *hawser.Msg) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}))
 	testkit.Eventually(t, "all are counted", func() bool { return stuck.Lag() == 7 })
 	require.NoError(t, stuck.Err())
 	stuck.Stop()
@@ -147,7 +150,10 @@ func TestAFollowerSaysHowFarItLagsAndWhyItEnded(t *testing.T) {
 	require.Zero(t, stuck.Checkpoint().Sequence)
 
 	self := make(chan *jetstream.Follower, 1)
-	quitter := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { (<-self).Stop(); return nil }))
+	quitter := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error {
+		(<-self).Stop()
+		return nil
+	}))
 	self <- quitter
 	testkit.Receive(t, quitter.Done())
 	require.EqualValues(t, 1, quitter.Checkpoint().Sequence)
@@ -271,7 +277,10 @@ func TestAFollowerNoticesWhatIsRemovedWhileItIsBehind(t *testing.T) {
 	for name, kept := range map[string]uint64{"all": 0, "all but the last": 1} {
 		t.Run(name, func(t *testing.T) {
 			b, proceed := newBench(t), make(chan struct{})
-			slow := func(context.Context, *hawser.Msg) error { <-proceed; return nil }
+			slow := func(context.Context, *hawser.Msg) error {
+				<-proceed
+				return nil
+			}
 			strict := must(jetstream.Follow(b.ctx, b.js, "ORDERS", slow))
 			lenient := must(jetstream.Follow(b.ctx, b.js, "ORDERS", slow, jetstream.FollowPastGaps()))
 			b.store(0, count, 200<<10)
@@ -321,11 +330,17 @@ func TestAFollowerRepeatsAMessageAsItWasStored(t *testing.T) {
 func TestAFollowerThatIsEndingStillTellsOfAFailure(t *testing.T) {
 	for want, fail := range map[string]func() error{
 		errNoStock.Error(): func() error { return jetstream.Permanent(errNoStock) },
-		"Goexit":           func() error { runtime.Goexit(); return nil },
+		"Goexit": func() error {
+			runtime.Goexit()
+			return nil
+		},
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBench(t)
-			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { b.drainFollowers(); return fail() }))
+			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error {
+				b.drainFollowers()
+				return fail()
+			}))
 			b.store(0, 1, 0)
 			testkit.Receive(t, f.Done())
 			require.ErrorContains(t, f.Err(), want)

@@ -31,10 +31,16 @@ func TestGoexitInACallbackWedgesNothing(t *testing.T) {
 			must(b.consumer(jetstream.ConsumerConfig{}).Consume(func(jetstream.Msg) { callback() }))
 		}},
 		"Work, whose message comes again": {4, func(b *bench, callback func()) {
-			work(b, func(context.Context, *hawser.Msg) error { callback(); return nil })
+			work(b, func(context.Context, *hawser.Msg) error {
+				callback()
+				return nil
+			})
 		}},
 		"the key of Work": {4, func(b *bench, callback func()) {
-			work(b, succeed, jetstream.WorkWith(hawser.OrderBy(func(*hawser.Msg) string { callback(); return "" })))
+			work(b, succeed, jetstream.WorkWith(hawser.OrderBy(func(*hawser.Msg) string {
+				callback()
+				return ""
+			})))
 		}},
 		"WorkOnLastFailure": {3, func(b *bench, callback func()) {
 			work(b, func(context.Context, *hawser.Msg) error { return jetstream.Permanent(errors.New("no")) },
@@ -57,7 +63,8 @@ func TestGoexitInACallbackWedgesNothing(t *testing.T) {
 			var calls testkit.Log[time.Time]
 			var exited atomic.Bool
 			c.arrange(b, func() {
-				if calls.Add(time.Now()); !exited.Swap(true) {
+				calls.Add(time.Now())
+				if !exited.Swap(true) {
 					runtime.Goexit()
 				}
 			})

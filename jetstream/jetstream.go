@@ -140,7 +140,8 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 		return nil, fmt.Errorf("%w: %w", ErrInvalidOption, err)
 	}
 	c := api.New(core.Of(nc), prefix, errs)
-	if c.Timeout = options.DefaultTimeout; options.ClientTrace != nil {
+	c.Timeout = options.DefaultTimeout
+	if options.ClientTrace != nil {
 		c.OnRequest, c.OnReply = options.ClientTrace.onRequest, options.ClientTrace.onReply
 	}
 	return &client{nc, options, c, &consume.Client{Client: c}, publish.NewWindow(c, options.async.Options)}, nil

@@ -93,7 +93,8 @@ func TestKVMissesReachAClustersLeaderOnlyBesideAMirror(t *testing.T) {
 		for _, server := range cluster.Servers() {
 			nc := connect(t, server.URL())
 			reply := must(nc.RequestWithContext(ctx, "$JS.API.DIRECT.GET.KV_b.$KV.b.eu", nil))
-			if nc.Close(); reply.Header.Get(jetstream.StreamHeader) == "KV_m" {
+			nc.Close()
+			if reply.Header.Get(jetstream.StreamHeader) == "KV_m" {
 				return true
 			}
 		}

@@ -79,7 +79,8 @@ func (r *kvRig) interrupt(n int, f func()) {
 		if !strings.HasPrefix(frame.Subject, "$KV.") {
 			return true
 		}
-		if n--; n == -1 {
+		n--
+		if n == -1 {
 			f()
 		}
 		return n >= 0
@@ -193,7 +194,12 @@ func TestKVListingCutShortIsAnError(t *testing.T) {
 		r.proxy.Cut() // with what the server still had to send
 		nc.Reconnects.Await(t, 1)
 		closing.Add(1)
-		r.interrupt(5000, func() { go func() { defer closing.Done(); nc.Close() }() })
+		r.interrupt(5000, func() {
+			go func() {
+				defer closing.Done()
+				nc.Close()
+			}()
+		})
 		require.Equal(t, hawser.ErrConnectionClosed, list(t.Context(), kv), name)
 		closing.Wait()
 	}

@@ -36,7 +36,10 @@ func (b *bench) leases(cfg jetstream.KeyValueConfig) jetstream.KeyValue {
 func (b *bench) stand(js jetstream.JetStream, ttl time.Duration, rivals ...*candidate) *candidate {
 	ctx, cancel := context.WithCancel(b.ctx)
 	c, done := &candidate{result: make(chan error, 1), cancel: cancel}, make(chan struct{})
-	b.t.Cleanup(func() { cancel(); <-done })
+	b.t.Cleanup(func() {
+		cancel()
+		<-done
+	})
 	go func() {
 		defer close(done)
 		c.result <- jetstream.Lead(ctx, js, "LEASES", "job", ttl, func(ctx context.Context, fence uint64) error {

@@ -94,7 +94,8 @@ func TestStreamListsPastOnePage(t *testing.T) {
 		pages := 0
 		meddled := must(jetstream.New(js.Conn(), jetstream.WithClientTrace(&jetstream.ClientTrace{
 			RequestSent: func(string, []byte) {
-				if pages++; pages == 2 {
+				pages++
+				if pages == 2 {
 					for _, name := range want[:10] {
 						must(0, js.DeleteStream(ctx, name))
 					}

@@ -306,7 +306,10 @@ func TestCatchUpDoesNotTakeAPurgeForAReplacement(t *testing.T) {
 			b, gate := newBench(t), make(chan struct{})
 			b.reconfigure(c.change)
 			b.storePairs(30)
-			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { <-gate; return nil }))
+			f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error {
+				<-gate
+				return nil
+			}))
 			require.NoError(t, b.Flush())
 			require.NoError(t, b.orders().Purge(b.ctx))
 			b.store(0, c.refill, 0)
@@ -320,7 +323,10 @@ func TestARollupIsNoLoss(t *testing.T) {
 	b, gate := newBench(t), make(chan struct{})
 	b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.AllowRollup = true })
 	b.storePairs(30)
-	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error { <-gate; return nil }))
+	f := must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(context.Context, *hawser.Msg) error {
+		<-gate
+		return nil
+	}))
 	must(b.admin.PublishMsg(b.ctx, &hawser.Msg{Subject: "orders.a", Header: hawser.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}))
 	close(gate)
 	require.NoError(t, f.CatchUp(b.ctx))

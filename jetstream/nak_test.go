@@ -17,11 +17,17 @@ func TestDelayOfANakIsNotChangedByTheConsumersBackOff(t *testing.T) {
 	// Left to the server, the second step would add an hour, and the third take away the whole pause.
 	cfg := jetstream.ConsumerConfig{MaxDeliver: 10, BackOff: []time.Duration{time.Hour, 2 * time.Hour, time.Minute}}
 	nak := func(seen func()) jetstream.MessageHandler {
-		return func(m jetstream.Msg) { seen(); _ = m.NakWithDelay(pause) } // it fails as the test ends
+		return func(m jetstream.Msg) {
+			seen()
+			_ = m.NakWithDelay(pause)
+		} // it fails as the test ends
 	}
 	for name, consume := range map[string]func(b *bench, seen func()){
 		"Work": func(b *bench, seen func()) {
-			must(jetstream.Work(b.consumer(cfg), func(context.Context, *hawser.Msg) error { seen(); return errJob }, jetstream.WorkBackoff(pause)))
+			must(jetstream.Work(b.consumer(cfg), func(context.Context, *hawser.Msg) error {
+				seen()
+				return errJob
+			}, jetstream.WorkBackoff(pause)))
 		},
 		"pull": func(b *bench, seen func()) { must(b.consumer(cfg).Consume(nak(seen))) },
 		"push": func(b *bench, seen func()) { must(b.push(cfg).Consume(nak(seen))) },

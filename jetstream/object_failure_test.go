@@ -309,7 +309,8 @@ func TestAPutOutlivesAWindowOf503s(t *testing.T) {
 		if !isChunk(f) || len(refused) == window {
 			return true
 		}
-		if refused = append(refused, f.Reply); len(refused) == window {
+		refused = append(refused, f.Reply)
+		if len(refused) == window {
 			noResponders(t, r.server.Addr(), refused...)
 		}
 		return false

@@ -86,7 +86,8 @@ func withOptions(msg *hawser.Msg, opts []PublishOpt) (publish.Message, error) {
 		return publish.Message{}, hawser.ErrInvalidMsg
 	}
 	m := publish.New(msg.Subject, core.Header(msg.Header), msg.Data)
-	if m.Reply = msg.Reply; len(opts) == 0 {
+	m.Reply = msg.Reply
+	if len(opts) == 0 {
 		return m, nil // and o is not allocated
 	}
 	o := &pubOpts{m}

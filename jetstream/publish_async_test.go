@@ -125,7 +125,8 @@ func TestAsyncRetriesWhileNoStreamListens(t *testing.T) {
 	var attempts testkit.Log[string]
 	js.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
 		if f.Subject == "late" {
-			if attempts.Add(string(f.Header) + string(f.Data)); len(attempts.All()) == 6 {
+			attempts.Add(string(f.Header) + string(f.Data))
+			if len(attempts.All()) == 6 {
 				must(js.direct.CreateStream(t.Context(), jetstream.StreamConfig{Name: "LATE", Subjects: []string{"late"}}))
 			}
 		}

@@ -63,7 +63,10 @@ func TestPushFlowControlFollowsTheHandler(t *testing.T) {
 	})
 	got, gate := new(tally), make(chan struct{})
 	must(b.push(jetstream.ConsumerConfig{FlowControl: true, IdleHeartbeat: 200 * time.Millisecond}).
-		Consume(func(m jetstream.Msg) { <-gate; got.handle(m) }))
+		Consume(func(m jetstream.Msg) {
+			<-gate
+			got.handle(m)
+		}))
 	stalled.Await(t, 1)
 	require.Less(t, must(b.admin.PushConsumer(b.ctx, "ORDERS", "C")).CachedInfo().NumAckPending, 100)
 	close(gate)

@@ -144,7 +144,8 @@ func unsetFields[Config any](samples []sample[Config]) (unset []string) {
 	isSet := map[string]bool{}
 	var walk func(reflect.Value)
 	walk = func(v reflect.Value) {
-		switch v = reflect.Indirect(v); {
+		v = reflect.Indirect(v)
+		switch {
 		case v.Kind() == reflect.Slice:
 			for _, element := range v.Seq2() {
 				walk(element)

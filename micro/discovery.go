@@ -81,7 +81,8 @@ func (s *service) gatherStats() (Stats, error) {
 	var lacking error
 	for i, e := range endpoints {
 		stats := e.tally.read()
-		stats.Name, stats.Subject, stats.QueueGroup = e.name, e.config.Subject, e.config.QueueGroup
+		stats.Name = e.name
+		stats.Subject, stats.QueueGroup = e.config.Subject, e.config.QueueGroup
 		if custom := s.config.StatsHandler; custom != nil {
 			var err error
 			if stats.Data, err = json.Marshal(custom(&e.public)); err != nil {

@@ -32,7 +32,8 @@ func (s *service) listen(subject string, h hawser.HandlerFunc, t *observer, opts
 		s.report(subject, err)
 	}
 	t.Ended = func() {
-		if s.release(); t.Bare && refused.Load() {
+		s.release()
+		if t.Bare && refused.Load() {
 			<-listed
 			s.listenAgain(sub, h)
 		}
@@ -95,13 +96,13 @@ func (m *member) ConnClosed() {
 }
 
 // hold puts the DoneHandler off until release, unless the service has stopped.
-func (s *service) hold() (held bool) {
-	s.locked(func() {
-		if held = !s.stopped; held {
-			s.holds++
-		}
-	})
-	return held
+func (s *service) hold() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopped {
+		s.holds++
+	}
+	return !s.stopped
 }
 
 func (s *service) release() { s.locked(s.releaseLocked) }

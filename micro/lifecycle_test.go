@@ -52,13 +52,19 @@ func TestStopFromEveryCallback(t *testing.T) {
 	t.Run("handler", func(t *testing.T) {
 		r := newRig(t)
 		svc := r.start(micro.Config{DoneHandler: stop})
-		r.add(svc, "quit", micro.HandlerFunc(func(req micro.Request) { stop(svc); echo(req) }))
+		r.add(svc, "quit", micro.HandlerFunc(func(req micro.Request) {
+			stop(svc)
+			echo(req)
+		}))
 		require.Equal(t, "bye", string(r.call("quit", "bye").Data))
 		testkit.Receive(t, svc.done)
 	})
 	t.Run("StatsHandler", func(t *testing.T) {
 		r, self := newRig(t), make(chan micro.Service, 1)
-		svc := r.start(micro.Config{StatsHandler: func(*micro.Endpoint) any { stop(<-self); return "last" }})
+		svc := r.start(micro.Config{StatsHandler: func(*micro.Endpoint) any {
+			stop(<-self)
+			return "last"
+		}})
 		self <- svc
 		r.add(svc, "a", echo)
 		require.Contains(t, string(r.call("$SRV.STATS", "").Data), `"data":"last"`)
@@ -66,7 +72,10 @@ func TestStopFromEveryCallback(t *testing.T) {
 	})
 	t.Run("ErrorHandler", func(t *testing.T) {
 		r, resume := newRig(t), make(chan struct{})
-		svc := r.start(micro.Config{ErrorHandler: func(s micro.Service, _ *micro.NATSError) { stop(s); <-resume }})
+		svc := r.start(micro.Config{ErrorHandler: func(s micro.Service, _ *micro.NATSError) {
+			stop(s)
+			<-resume
+		}})
 		r.add(svc, "a", micro.HandlerFunc(func(micro.Request) { panic("oops") }))
 		r.call("a", "")
 		testkit.Eventually(t, "no subscription remains", func() bool { return r.host.NumSubscriptions() == 0 })

@@ -24,7 +24,8 @@ func (s *service) report(subject string, err error) {
 	switch {
 	case s.finishedLocked():
 	case len(s.unreported.WaitingLocked()) == maxUnreported:
-		if s.overflow++; s.overflow == 1 {
+		s.overflow++
+		if s.overflow == 1 {
 			s.holds++ // for the error that will count them
 		}
 	default:

@@ -81,7 +81,10 @@ func TestRefusedSubscriptionsAreReportedAndTheRestServe(t *testing.T) {
 
 func TestErrorsBehindASlowErrorHandlerAreBoundedAndCounted(t *testing.T) {
 	r, entered, resume := newRig(t), new(testkit.Log[bool]), make(chan struct{})
-	svc := r.start(micro.Config{ErrorHandler: func(micro.Service, *micro.NATSError) { entered.Add(true); <-resume }})
+	svc := r.start(micro.Config{ErrorHandler: func(micro.Service, *micro.NATSError) {
+		entered.Add(true)
+		<-resume
+	}})
 	r.add(svc, "a", micro.Func(failWith(errors.New("broken"))))
 	r.call("a", "")
 	entered.Await(t, 1)
@@ -116,8 +119,11 @@ func TestGoexitInAServicesCallbacksWedgesNothing(t *testing.T) {
 	var told testkit.Log[error]
 	s := must(micro.AddService(r.host.Conn, micro.Config{
 		Name: "shop", Version: "1.0.0",
-		ErrorHandler: func(_ micro.Service, err *micro.NATSError) { told.Add(err); runtime.Goexit() },
-		DoneHandler:  func(micro.Service) { runtime.Goexit() },
+		ErrorHandler: func(_ micro.Service, err *micro.NATSError) {
+			told.Add(err)
+			runtime.Goexit()
+		},
+		DoneHandler: func(micro.Service) { runtime.Goexit() },
 	}))
 	r.add(s, "exits", micro.HandlerFunc(func(micro.Request) { runtime.Goexit() }))
 	for range 2 {

@@ -113,7 +113,8 @@ func (r *request) Error(code, description string, data []byte, opts ...RespondOp
 		return err
 	}
 	refusal := &hawser.ServiceError{Description: description, Data: data}
-	if refusal.Code, _ = strconv.Atoi(code); refusal.Code == 0 {
+	refusal.Code, _ = strconv.Atoi(code)
+	if refusal.Code == 0 {
 		refusal.CodeText = code
 	}
 	r.countFailure(refusal, code+":"+description)

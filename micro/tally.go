@@ -12,17 +12,15 @@ const maxErrorText = 1 << 10
 
 // tally keeps an endpoint's counters. Its lock is taken last of all.
 type tally struct {
-	mu               sync.Mutex
-	requests, errors int
-	lastError        string
-	busy             time.Duration
+	mu    sync.Mutex
+	stats EndpointStats // only the counters
 }
 
 func (t *tally) addRequest(took time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.requests++
-	t.busy += took
+	t.stats.NumRequests++
+	t.stats.ProcessingTime += took
 }
 
 // addError only replaces the text if the request has been counted as failed.
@@ -33,25 +31,21 @@ func (t *tally) addError(text string, counted bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !counted {
-		t.errors++
+		t.stats.NumErrors++
 	}
-	t.lastError = text
+	t.stats.LastError = text
 }
 
 func (t *tally) reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.requests, t.errors, t.lastError, t.busy = 0, 0, "", 0
+	t.stats = EndpointStats{}
 }
 
 func (t *tally) read() *EndpointStats {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return &EndpointStats{
-		NumRequests:           t.requests,
-		NumErrors:             t.errors,
-		LastError:             t.lastError,
-		ProcessingTime:        t.busy,
-		AverageProcessingTime: t.busy / time.Duration(max(t.requests, 1)),
-	}
+	stats := t.stats
+	stats.AverageProcessingTime = stats.ProcessingTime / time.Duration(max(stats.NumRequests, 1))
+	return &stats
 }

@@ -27,7 +27,8 @@ func (c *EncodedConn) BindSendChan(subject string, channel any) error {
 	go func() {
 		for v := range ch.Seq() {
 			err := c.Publish(subject, v.Interface())
-			if c.Conn.ReportError(nil, err); err == ErrConnectionClosed {
+			c.Conn.ReportError(nil, err)
+			if err == ErrConnectionClosed {
 				return
 			}
 		}

@@ -63,11 +63,13 @@ func HandlerMetrics(opts ...MetricsOption) hawser.Option {
 func (m *handlerMetrics) incoming(next hawser.HandlerFunc) hawser.HandlerFunc {
 	return func(ctx context.Context, msg *hawser.Msg) error {
 		subscribed, meta, attrs := sourceOf(ctx, msg, m.isInbox)
-		if attrs = append(attrs, m.attrs...); subscribed != "" {
+		attrs = append(attrs, m.attrs...)
+		if subscribed != "" {
 			attrs = append(attrs, semconv.MessagingDestinationTemplate(subscribed))
 		}
 		source := metric.WithAttributes(attrs...)
-		if m.consumed.Add(ctx, 1, source); meta != nil && meta.NumDelivered > 1 {
+		m.consumed.Add(ctx, 1, source)
+		if meta != nil && meta.NumDelivered > 1 {
 			m.redelivered.Add(ctx, 1, source)
 		}
 		began := time.Now()

@@ -86,7 +86,8 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		if !r.isFirst() {
 			return nil
 		}
-		stats, health, links := nc.Stats(), nc.Health(), 0.0
+		stats, health := nc.Stats(), nc.Health()
+		links := 0.0
 		if nc.IsConnected() {
 			links = 1
 		}

@@ -45,7 +45,8 @@ func covers(pattern, subject string) bool {
 			return true
 		}
 		var got string
-		if got, subject, _ = strings.Cut(subject, "."); want != "*" && want != got {
+		got, subject, _ = strings.Cut(subject, ".")
+		if want != "*" && want != got {
 			return false
 		}
 	}

@@ -86,7 +86,8 @@ func sourceOf(ctx context.Context, msg *hawser.Msg, isInbox func(string) bool) (
 		if err != nil {
 			return "", nil, nil
 		}
-		if attrs = append(attrs, streamKey.String(meta.Stream)); op == hawser.OpWork { // a follower's consumers come and go
+		attrs = append(attrs, streamKey.String(meta.Stream))
+		if op == hawser.OpWork { // a follower's consumers come and go
 			attrs = append(attrs, semconv.MessagingConsumerGroupName(meta.Consumer))
 		}
 		return "", meta, attrs

@@ -128,7 +128,10 @@ func TestLagCountsWhatIsNotFinished(t *testing.T) {
 	}
 	consumer := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C"}))
 	must(consumer.Next())
-	follower := must(jetstream.Follow(ctx, js, "S", func(ctx context.Context, _ *hawser.Msg) error { <-ctx.Done(); return ctx.Err() }))
+	follower := must(jetstream.Follow(ctx, js, "S", func(ctx context.Context, _ *hawser.Msg) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}))
 	reader := sdkmetric.NewManualReader()
 	must(otel.Metrics(js.Conn(), otel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))),
 		otel.WithConsumerLag(consumer), otel.WithFollowerLag("view", follower)))

@@ -45,7 +45,8 @@ func shareBurst(t *testing.T, n, goroutines int, step func() error) {
 func burstCounter(n int) (hawser.MsgHandler, <-chan struct{}) {
 	count, whole := 0, make(chan struct{}, 1)
 	return func(*hawser.Msg) {
-		if count++; count%n == 0 {
+		count++
+		if count%n == 0 {
 			whole <- struct{}{}
 		}
 	}, whole

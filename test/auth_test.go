@@ -146,9 +146,15 @@ func TestKeyOptionsGiveBareSentinels(t *testing.T) {
 	}{
 		{hawser.ErrNoUserCB, []hawser.Option{hawser.UserJWT(nil, nil)}},
 		{hawser.ErrUserButNoSigCB, []hawser.Option{hawser.UserJWT(jwt, nil)}},
-		{hawser.ErrUserButNoSigCB, []hawser.Option{func(o *hawser.Options) error { o.UserJWT = jwt; return nil }}},
+		{hawser.ErrUserButNoSigCB, []hawser.Option{func(o *hawser.Options) error {
+			o.UserJWT = jwt
+			return nil
+		}}},
 		{hawser.ErrNkeyButNoSigCB, []hawser.Option{hawser.Nkey(user.Public, nil)}},
-		{hawser.ErrNkeyButNoSigCB, []hawser.Option{func(o *hawser.Options) error { o.Nkey = user.Public; return nil }}},
+		{hawser.ErrNkeyButNoSigCB, []hawser.Option{func(o *hawser.Options) error {
+			o.Nkey = user.Public
+			return nil
+		}}},
 		{hawser.ErrNkeyAndUser, []hawser.Option{hawser.Nkey(user.Public, sign), hawser.UserCredentials(user.CredsFile)}},
 		{hawser.ErrNkeysNotSupported, []hawser.Option{hawser.Nkey(user.Public, sign)}},
 		{broken, []hawser.Option{hawser.UserJWT(func() (string, error) { return "", broken }, sign)}},

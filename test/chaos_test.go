@@ -151,7 +151,10 @@ func (s *storm) strike(t *testing.T, f fault, rng *rand.Rand) {
 func oneLinkAtATime(t *testing.T, target string) string {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	var relay sync.WaitGroup
-	t.Cleanup(func() { listener.Close(); relay.Wait() })
+	t.Cleanup(func() {
+		listener.Close()
+		relay.Wait()
+	})
 	relay.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -256,7 +259,10 @@ func (s *storm) audit(t *testing.T, resent bool) (vanished int) {
 
 func overEveryCarrier(t *testing.T, test func(*testing.T, carrier)) {
 	for _, over := range carriers {
-		t.Run(string(over), func(t *testing.T) { t.Parallel(); test(t, over) })
+		t.Run(string(over), func(t *testing.T) {
+			t.Parallel()
+			test(t, over)
+		})
 	}
 }
 

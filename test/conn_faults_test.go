@@ -183,7 +183,8 @@ func TestStalledRealSocketFreezesNothing(t *testing.T) {
 		sent := r.Stats().OutMsgs
 		publisher := async(func() error { return r.Publish("a", make([]byte, 1<<20)) })
 		require.Equal(t, hawser.ErrTimeout, errOf(r.Request("a", nil, 100*time.Millisecond)))
-		if full = r.Stats().OutMsgs == sent && len(publisher) == 0; full {
+		full = r.Stats().OutMsgs == sent && len(publisher) == 0
+		if full {
 			require.Equal(t, hawser.CONNECTED, r.Status())
 			r.Close()
 		}
@@ -203,7 +204,10 @@ func TestBrokenFrameEndsTheLinkWithATypedError(t *testing.T) {
 		"INFO s3cret\r\n":                   "json parse error",
 		"MSG " + strings.Repeat("x", 2<<20): "line exceeds",
 	} {
-		nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.send(frame); p.ignore() }))
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.send(frame)
+			p.ignore()
+		}))
 		err := testkit.AwaitType[*hawser.ProtocolError](t, nc)
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "s3cret")

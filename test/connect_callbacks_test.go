@@ -34,36 +34,71 @@ func forEachConnectCallback(t *testing.T, test func(t *testing.T, url string, op
 	server := hawsertest.NewServer(t, hawsertest.TrustOperator(operator), hawsertest.TLS(ca.Issue()), hawsertest.WebSocket())
 	dial := func() (net.Conn, error) { return net.Dial("tcp", server.WebSocketAddr()) }
 	for name, option := range map[string]func(hook func()) hawser.Option{
-		"token": func(hook func()) hawser.Option { return hawser.TokenHandler(func() string { hook(); return "" }) },
+		"token": func(hook func()) hawser.Option {
+			return hawser.TokenHandler(func() string {
+				hook()
+				return ""
+			})
+		},
 		"user info": func(hook func()) hawser.Option {
-			return hawser.UserInfoHandler(func() (string, string) { hook(); return "", "" })
+			return hawser.UserInfoHandler(func() (string, string) {
+				hook()
+				return "", ""
+			})
 		},
 		"JWT": func(hook func()) hawser.Option {
-			return hawser.UserJWT(func() (string, error) { hook(); return user.JWT, nil }, signAs(user.NKey))
+			return hawser.UserJWT(func() (string, error) {
+				hook()
+				return user.JWT, nil
+			}, signAs(user.NKey))
 		},
 		"signature": func(hook func()) hawser.Option {
-			return hawser.UserJWT(jwtOf(user), func(nonce []byte) ([]byte, error) { hook(); return signAs(user.NKey)(nonce) })
+			return hawser.UserJWT(jwtOf(user), func(nonce []byte) ([]byte, error) {
+				hook()
+				return signAs(user.NKey)(nonce)
+			})
 		},
 		"certificate": func(hook func()) hawser.Option {
-			return hawser.ClientTLSConfig(func() (tls.Certificate, error) { hook(); return tls.LoadX509KeyPair(pair.CertFile, pair.KeyFile) }, nil)
+			return hawser.ClientTLSConfig(func() (tls.Certificate, error) {
+				hook()
+				return tls.LoadX509KeyPair(pair.CertFile, pair.KeyFile)
+			}, nil)
 		},
 		"roots": func(hook func()) hawser.Option {
-			return hawser.ClientTLSConfig(nil, func() (*x509.CertPool, error) { hook(); return ca.Pool(), nil })
+			return hawser.ClientTLSConfig(nil, func() (*x509.CertPool, error) {
+				hook()
+				return ca.Pool(), nil
+			})
 		},
 		"TLS config": func(hook func()) hawser.Option {
-			return hawser.Secure(&tls.Config{VerifyConnection: func(tls.ConnectionState) error { hook(); return nil }})
+			return hawser.Secure(&tls.Config{VerifyConnection: func(tls.ConnectionState) error {
+				hook()
+				return nil
+			}})
 		},
 		"headers": func(hook func()) hawser.Option {
-			return hawser.WebSocketConnectionHeadersHandler(func() (http.Header, error) { hook(); return nil, nil })
+			return hawser.WebSocketConnectionHeadersHandler(func() (http.Header, error) {
+				hook()
+				return nil, nil
+			})
 		},
 		"custom dialer": func(hook func()) hawser.Option {
-			return hawser.SetCustomDialer(dialFunc(func(_, _ string) (net.Conn, error) { hook(); return dial() }))
+			return hawser.SetCustomDialer(dialFunc(func(_, _ string) (net.Conn, error) {
+				hook()
+				return dial()
+			}))
 		},
 		"in process": func(hook func()) hawser.Option {
-			return hawser.InProcessServer(connFunc(func() (net.Conn, error) { hook(); return dial() }))
+			return hawser.InProcessServer(connFunc(func() (net.Conn, error) {
+				hook()
+				return dial()
+			}))
 		},
 		"dialer control": func(hook func()) hawser.Option {
-			return hawser.Dialer(&net.Dialer{Control: func(_, _ string, _ syscall.RawConn) error { hook(); return nil }})
+			return hawser.Dialer(&net.Dialer{Control: func(_, _ string, _ syscall.RawConn) error {
+				hook()
+				return nil
+			}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -78,7 +113,10 @@ func TestContextEndsAConnectThatWaitsForACallback(t *testing.T) {
 	forEachConnectCallback(t, func(t *testing.T, url string, options func(func()) []hawser.Option) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		hang := func() { cancel(); <-t.Context().Done() }
+		hang := func() {
+			cancel()
+			<-t.Context().Done()
+		}
 		require.Equal(t, context.Canceled, testkit.Receive(t, async(func() error {
 			return errOf(hawser.ConnectContext(ctx, url, options(hang)...))
 		})))
@@ -104,7 +142,10 @@ func TestGoexitInACallbackFailsOnlyItsAttempt(t *testing.T) {
 
 func TestGoexitInAReconnectHandlerLeavesTheChoiceToTheClient(t *testing.T) {
 	for name, option := range map[string]hawser.Option{
-		"CustomReconnectDelay": hawser.CustomReconnectDelay(func(int) time.Duration { runtime.Goexit(); return 0 }),
+		"CustomReconnectDelay": hawser.CustomReconnectDelay(func(int) time.Duration {
+			runtime.Goexit()
+			return 0
+		}),
 		"ReconnectToServer": hawser.ReconnectToServer(func([]hawser.Server, hawser.ServerInfo) (*hawser.Server, time.Duration) {
 			runtime.Goexit()
 			return nil, 0

@@ -55,7 +55,10 @@ func TestNoPieceOfASecretInAURLIsShown(t *testing.T) {
 
 func TestListThatCouldBeOneURLStillConnects(t *testing.T) {
 	t.Parallel()
-	peers := scripted(func(p *peer) { p.accept(); p.serve() })
+	peers := scripted(func(p *peer) {
+		p.accept()
+		p.serve()
+	})
 	nc := connect(t, "a.test:1,token@b.test:2", peers, hawser.SkipHostLookup(), hawser.DontRandomize())
 	require.Equal(t, []string{"nats://a.test:1", "nats://b.test:2"}, nc.Servers())
 }
@@ -115,7 +118,10 @@ func TestPortThatSendsNoINFOIsNamedAsProbablyNotNATS(t *testing.T) {
 			require.ErrorContains(t, err, "probably not a NATS server")
 			require.True(t, hawser.Retryable(err))
 		}
-		require.NotContains(t, errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) { p.greet(); p.ignore() }))).Error(), "probably")
+		require.NotContains(t, errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) {
+			p.greet()
+			p.ignore()
+		}))).Error(), "probably")
 	})
 }
 

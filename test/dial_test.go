@@ -100,8 +100,14 @@ func (e embedded) InProcessConn() (net.Conn, error) {
 		return nil, err
 	}
 	client, relay := net.Pipe()
-	go func() { _, _ = io.Copy(relay, server); relay.Close() }()
-	go func() { _, _ = io.Copy(server, relay); server.Close() }()
+	go func() {
+		_, _ = io.Copy(relay, server)
+		relay.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(server, relay)
+		server.Close()
+	}()
 	return client, nil
 }
 

@@ -58,14 +58,20 @@ func TestEveryServerErrorIsClassified(t *testing.T) {
 	} {
 		t.Run(c.text, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.send("-ERR '" + c.text + "'\r\n"); p.serve() }))
+				nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+					p.send("-ERR '" + c.text + "'\r\n")
+					p.serve()
+				}))
 				time.Sleep(time.Second)
 				require.Equal(t, c.ends, nc.Stats().Reconnects == 1)
 				require.NoError(t, nc.Publish("a", nil))
 				require.NoError(t, nc.Flush())
 				require.Len(t, nc.Reports.All(), 1)
 
-				refused := errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) { p.greet(); p.send("-ERR '" + c.text + "'\r\n") })))
+				refused := errOf(hawser.Connect(scriptedURL, scripted(func(p *peer) {
+					p.greet()
+					p.send("-ERR '" + c.text + "'\r\n")
+				})))
 				typed, ok := errors.AsType[*hawser.ServerError](refused)
 				require.True(t, ok)
 				require.Equal(t, []string{c.text, scriptedURL}, []string{typed.Text, typed.Server})
@@ -190,7 +196,10 @@ func TestEventsBehindAStuckHandlerAreBoundedAndCounted(t *testing.T) {
 			p.send(strings.Repeat("-ERR 'Again'\r\n", 4999))
 			p.ignore()
 		}),
-			hawser.ErrorHandler(func(_ *hawser.Conn, _ *hawser.Subscription, err error) { <-gate; errs.Add(err) }))
+			hawser.ErrorHandler(func(_ *hawser.Conn, _ *hawser.Subscription, err error) {
+				<-gate
+				errs.Add(err)
+			}))
 		time.Sleep(time.Second)
 		require.NoError(t, nc.Publish("a", nil))
 		nc.Close()
@@ -209,8 +218,15 @@ func TestErrorAfterTheClosedHandlerIsLogged(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&out, nil)))
 	synctest.Test(t, func(t *testing.T) {
-		nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.until("SUB"); p.send("MSG a 1 0\r\n\r\n"); p.serve() }))
-		must(nc.Handle("a", func(context.Context, *hawser.Msg) error { <-nc.Closed; return errors.New("too late") }))
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.until("SUB")
+			p.send("MSG a 1 0\r\n\r\n")
+			p.serve()
+		}))
+		must(nc.Handle("a", func(context.Context, *hawser.Msg) error {
+			<-nc.Closed
+			return errors.New("too late")
+		}))
 		synctest.Wait()
 		require.Empty(t, nc.Finish(t))
 	})

@@ -38,7 +38,8 @@ func TestUnsubscribeInADrainKeepsTheBacklog(t *testing.T) {
 	release, ended := make(chan struct{}), make(chan error, 1)
 	inbox := must(nc.SubscribeSync("inbox"))
 	sub := must(nc.Subscribe("s", func(*hawser.Msg) {
-		if <-release; handled.Add(1) == 1 {
+		<-release
+		if handled.Add(1) == 1 {
 			ended <- inbox.Unsubscribe()
 		}
 	}))
@@ -74,7 +75,10 @@ func TestShutdownInARequestManyLoopDoesNotWaitForIt(t *testing.T) {
 func TestGoexitInACallbackWedgesNothing(t *testing.T) {
 	handle := func(opts ...hawser.HandleOption) func(*testkit.Client, func()) {
 		return func(nc *testkit.Client, callback func()) {
-			must(nc.Handle("s", func(context.Context, *hawser.Msg) error { callback(); return nil }, opts...))
+			must(nc.Handle("s", func(context.Context, *hawser.Msg) error {
+				callback()
+				return nil
+			}, opts...))
 		}
 	}
 	for name, arrange := range map[string]func(nc *testkit.Client, callback func()){
@@ -82,7 +86,10 @@ func TestGoexitInACallbackWedgesNothing(t *testing.T) {
 		"Handle":      handle(),
 		"Concurrency": handle(hawser.Concurrency(2), hawser.OrderBy(func(*hawser.Msg) string { return "" })),
 		"OrderBy": func(nc *testkit.Client, callback func()) {
-			must(nc.Handle("s", func(context.Context, *hawser.Msg) error { return nil }, hawser.OrderBy(func(*hawser.Msg) string { callback(); return "" })))
+			must(nc.Handle("s", func(context.Context, *hawser.Msg) error { return nil }, hawser.OrderBy(func(*hawser.Msg) string {
+				callback()
+				return ""
+			})))
 		},
 		"Barrier": func(nc *testkit.Client, callback func()) {
 			release := make(chan struct{})
@@ -115,7 +122,8 @@ func TestGoexitInACallbackWedgesNothing(t *testing.T) {
 			var calls testkit.Log[int]
 			var exited atomic.Bool
 			arrange(nc, func() {
-				if calls.Add(0); !exited.Swap(true) {
+				calls.Add(0)
+				if !exited.Swap(true) {
 					runtime.Goexit()
 				}
 			})
@@ -141,7 +149,10 @@ func TestCallerGetsAnErrorInPlaceOfAReplyThatCannotBeSent(t *testing.T) {
 			_ = m.Respond(large)
 		case "late":
 			defer close(returned)
-			go func() { <-returned; _ = m.Respond(large) }()
+			go func() {
+				<-returned
+				_ = m.Respond(large)
+			}()
 		case "replaced":
 			if m.Respond(large) != nil {
 				return m.Respond([]byte("{}"))

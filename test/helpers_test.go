@@ -188,7 +188,8 @@ func (p *peer) ignore() { _, _ = io.Copy(io.Discard, p.lines) }
 // firstLink scripts the first link after its handshake. Later ones are healthy.
 func firstLink(script func(*peer)) hawser.Option {
 	return scripted(func(p *peer) {
-		if p.accept(); p.link == 1 {
+		p.accept()
+		if p.link == 1 {
 			script(p)
 		} else {
 			p.serve()

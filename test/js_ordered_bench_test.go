@@ -84,7 +84,8 @@ func BenchmarkOrderedSlowReplay(b *testing.B) {
 		handled, done := 0, make(chan struct{})
 		cfg := hawser.OrderedConfig{Stream: "S", OnReset: func(r hawser.OrderedReset) { b.Error("reset:", r.Reason) }}
 		sub := must(nc.SubscribeOrdered(b.Context(), cfg, func(*hawser.Msg) {
-			if handled++; handled%burst == 0 {
+			handled++
+			if handled%burst == 0 {
 				time.Sleep(time.Millisecond)
 				metrics.Read(samples)
 				heap, live = max(heap, samples[0].Value.Uint64()), max(live, samples[1].Value.Uint64())

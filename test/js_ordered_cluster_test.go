@@ -64,7 +64,8 @@ func (r *clusterRig) consumersNode(replace func()) *hawsertest.Server {
 	var node string
 	testkit.Eventually(r.t, "the consumer is on another node", func() (answered bool) {
 		names := r.created.All()
-		if node, answered = r.leader("CONSUMER.INFO.S." + names[len(names)-1]); node == r.server.Name() {
+		node, answered = r.leader("CONSUMER.INFO.S." + names[len(names)-1])
+		if node == r.server.Name() {
 			replace()
 		}
 		return answered && node != r.server.Name()

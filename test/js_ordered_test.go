@@ -414,7 +414,10 @@ func TestOrderedFlowControlWaitsForNoHeartbeat(t *testing.T) {
 	r := newStreamRig(t, "")
 	gate := make(chan struct{})
 	var got testkit.Log[*hawser.Msg]
-	sub := must(r.SubscribeOrdered(t.Context(), hawser.OrderedConfig{Stream: "S", Heartbeat: noBeat}, func(m *hawser.Msg) { <-gate; got.Add(m) }))
+	sub := must(r.SubscribeOrdered(t.Context(), hawser.OrderedConfig{Stream: "S", Heartbeat: noBeat}, func(m *hawser.Msg) {
+		<-gate
+		got.Add(m)
+	}))
 	require.NoError(t, sub.SetPendingLimits(1, 1))
 	r.store("s.a", 0, 1000, 20_000)
 	close(gate)
@@ -439,7 +442,10 @@ func TestOrderedKeepsWhatItHoldsThroughAReset(t *testing.T) {
 	testkit.Eventually(t, "all are pending", func() bool { return must(sub.QueuedMsgs()) == 50 })
 	old := r.consumers()[0]
 	r.proxy.Cut()
-	testkit.Eventually(t, "it has reset", func() bool { now := r.consumers(); return len(now) == 1 && now[0] != old })
+	testkit.Eventually(t, "it has reset", func() bool {
+		now := r.consumers()
+		return len(now) == 1 && now[0] != old
+	})
 	r.store("s.a", 50, 51, 0)
 	for i := range 51 {
 		require.Equal(t, numbered(i, 0), must(sub.NextMsg(patience)).Data)
@@ -486,7 +492,10 @@ func TestResetsBehindABusyHandlerAreToldAsOneWithAllThatIsGone(t *testing.T) {
 	r.store("s.a", 1, 2, 0)
 	rd, busy := new(reader), make(chan struct{})
 	rd.Subscription = must(r.SubscribeOrdered(t.Context(), hawser.OrderedConfig{Stream: "S", Heartbeat: noBeat, OnReset: rd.resets.Add},
-		func(m *hawser.Msg) { rd.msgs.Add(m); <-busy }))
+		func(m *hawser.Msg) {
+			rd.msgs.Add(m)
+			<-busy
+		}))
 	rd.expect(t, []int{1})
 	for i, from := range []int{2, 6} {
 		r.outage(t)
@@ -499,7 +508,10 @@ func TestResetsBehindABusyHandlerAreToldAsOneWithAllThatIsGone(t *testing.T) {
 	r.store("s.a", 10, 11, 0)
 	before, _, _ := rd.Pending()
 	r.restore(t)
-	testkit.Eventually(t, "the next message waits", func() bool { n, _, _ := rd.Pending(); return n > before })
+	testkit.Eventually(t, "the next message waits", func() bool {
+		n, _, _ := rd.Pending()
+		return n > before
+	})
 
 	close(busy)
 	rd.expect(t, []int{1, 10})

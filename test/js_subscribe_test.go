@@ -109,7 +109,10 @@ func TestDrainDeletesItsOwnConsumerAfterTheBacklog(t *testing.T) {
 			r.store("s.a", 0, 20, 0)
 			ch := make(chan *hawser.Msg)
 			sub := must(r.js().Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, c.naming))
-			testkit.Eventually(t, "the backlog is here", func() bool { n, _, _ := sub.Pending(); return n >= 19 })
+			testkit.Eventually(t, "the backlog is here", func() bool {
+				n, _, _ := sub.Pending()
+				return n >= 19
+			})
 			require.NoError(t, c.drain(r, sub))
 			require.Equal(t, span(0, 19), numbers(take(t, ch, 19)))
 			require.Equal(t, []string{"C"}, r.consumers())
@@ -204,7 +207,8 @@ func TestGoexitLeavesAMessageUnacknowledged(t *testing.T) {
 	r.store("s.a", 0, 2, 0)
 	var got testkit.Log[*hawser.Msg]
 	must(r.js().Subscribe("s.a", func(m *hawser.Msg) {
-		if got.Add(m); len(got.All()) == 1 {
+		got.Add(m)
+		if len(got.All()) == 1 {
 			runtime.Goexit()
 		}
 	}, hawser.AckWait(time.Second)))

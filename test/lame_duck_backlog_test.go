@@ -27,7 +27,8 @@ type backlog struct {
 func (b *backlog) serve(p *peer) {
 	p.send(fmt.Sprintf("INFO {\"server_id\":\"%d\"}\r\n", p.link))
 	p.until("PING")
-	if p.send("PONG\r\n"); p.link > 1 {
+	p.send("PONG\r\n")
+	if p.link > 1 {
 		p.serve()
 		return
 	}

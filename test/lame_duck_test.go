@@ -79,7 +79,10 @@ func TestMigrationFinishesItsWorkInOrderAndIsLogged(t *testing.T) {
 
 func TestLameDuckWithNowhereToGoChangesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		nc := connect(t, scriptedURL, firstLink(func(p *peer) { p.send("INFO {\"ldm\":true}\r\n"); p.serve() }))
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			p.send("INFO {\"ldm\":true}\r\n")
+			p.serve()
+		}))
 		time.Sleep(time.Minute)
 		require.NoError(t, nc.Publish("a", nil))
 		require.Zero(t, nc.Stats().Reconnects)

@@ -105,7 +105,8 @@ func fastLink(t *testing.T) (nc *testkit.Client, uplink *slowReader, pings *atom
 	nc = connect(t, scriptedURL, firstLink(func(p *peer) {
 		throttled <- p.throttle(0)
 		for p.until("PING") != "" {
-			if pings.Add(1); !mute.Load() {
+			pings.Add(1)
+			if !mute.Load() {
 				p.send("PONG\r\n")
 			}
 		}

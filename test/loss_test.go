@@ -74,7 +74,10 @@ func TestOutageThatNeverEndsReportsAllThatWasQueued(t *testing.T) {
 	t.Parallel()
 	attempts := make(chan struct{})
 	closed := newRig(t)
-	exhausted := newRig(t, hawser.MaxReconnects(2), hawser.CustomReconnectDelay(func(int) time.Duration { <-attempts; return 0 }))
+	exhausted := newRig(t, hawser.MaxReconnects(2), hawser.CustomReconnectDelay(func(int) time.Duration {
+		<-attempts
+		return 0
+	}))
 	for _, r := range []*rig{closed, exhausted} {
 		r.outage(t)
 		publishSpan(t, r.Client, "a", 0, 100)

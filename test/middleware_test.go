@@ -136,7 +136,10 @@ func TestPublishContextChecksItsArguments(t *testing.T) {
 func TestPublishContextBoundsTheWaitForRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reading := make(chan struct{})
-		nc := connect(t, scriptedURL, firstLink(func(p *peer) { <-reading; p.serve() }))
+		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
+			<-reading
+			p.serve()
+		}))
 		defer close(reading)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

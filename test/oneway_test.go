@@ -93,7 +93,10 @@ func TestSlowUploadBesideAFastDownloadIsNoFalseAlarm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		streamed := make(chan struct{})
 		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
-			go func() { defer close(streamed); p.stream(200, 1<<20, 150*time.Millisecond) }()
+			go func() {
+				defer close(streamed)
+				p.stream(200, 1<<20, 150*time.Millisecond)
+			}()
 			p.throttle(32 << 10)
 			p.serve()
 		}))

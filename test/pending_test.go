@@ -116,7 +116,8 @@ func TestRequestManyBoundsTheMemoryOfItsReplies(t *testing.T) {
 	}))
 	var errs []error
 	for _, err := range nc.RequestMany(testkit.Context(t), &hawser.Msg{Subject: "ask"}) {
-		if errs = append(errs, err); len(errs) == 1 {
+		errs = append(errs, err)
+		if len(errs) == 1 {
 			require.NoError(t, testkit.Receive(t, replied))
 		}
 	}
@@ -133,7 +134,8 @@ func TestOrderedBacklogIsBoundedInMemoryAndLosesNothing(t *testing.T) {
 	var got []int
 	done := make(chan struct{})
 	sub := must(r.SubscribeOrdered(testkit.Context(t), hawser.OrderedConfig{Stream: "S", Heartbeat: quickBeat}, func(m *hawser.Msg) {
-		if got = append(got, numbers([]*hawser.Msg{m})...); len(got) == n {
+		got = append(got, numbers([]*hawser.Msg{m})...)
+		if len(got) == n {
 			close(done)
 		} else if len(got) == heavyCount { // the window has grown by now
 			testkit.Eventually(t, "the backlog has arrived", func() bool { return r.Stats().InMsgs > 2*heavyCount })

@@ -147,6 +147,9 @@ func TestSubjectChecksCanBeWidened(t *testing.T) {
 
 func TestServerWithoutHeadersGetsNone(t *testing.T) {
 	t.Parallel()
-	nc := connect(t, scriptedURL, scripted(func(p *peer) { p.send("INFO {}\r\n"); p.serve() }))
+	nc := connect(t, scriptedURL, scripted(func(p *peer) {
+		p.send("INFO {}\r\n")
+		p.serve()
+	}))
 	require.Equal(t, hawser.ErrHeadersNotSupported, nc.PublishMsg(&hawser.Msg{Subject: "a", Header: hawser.Header{"K": {"v"}}}))
 }

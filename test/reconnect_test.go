@@ -68,7 +68,8 @@ func (c faultyConn) Write(b []byte) (int, error) {
 		return c.Conn.Write(b)
 	}
 	n, err := c.Conn.Write(b[:min(left, len(b))])
-	if c.budget.Add(int64(-n)); err == nil && n < len(b) {
+	c.budget.Add(int64(-n))
+	if err == nil && n < len(b) {
 		c.budget.Store(-1)
 		err = errWriteFault
 	}
@@ -108,7 +109,8 @@ func TestWriteTimeoutInMidFrameResendsItWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var second testkit.Log[string]
 		nc := connect(t, scriptedURL, hawser.FlusherTimeout(time.Second), scripted(func(p *peer) {
-			if p.accept(); p.link == 1 {
+			p.accept()
+			if p.link == 1 {
 				_, _ = p.Read(make([]byte, 11))
 				<-t.Context().Done()
 			}
@@ -219,7 +221,10 @@ func TestRetryLimitClosesWithTheLastRealCause(t *testing.T) {
 func TestRetryLimitCountsEachOutageAnew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var working hawser.Options
-		require.NoError(t, scripted(func(p *peer) { p.accept(); p.serve() })(&working))
+		require.NoError(t, scripted(func(p *peer) {
+			p.accept()
+			p.serve()
+		})(&working))
 		var up atomic.Value
 		up.Store("127.0.0.1:1")
 		nc := connect(t, "127.0.0.1:1,127.0.0.1:2", hawser.MaxReconnects(2), hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {

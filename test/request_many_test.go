@@ -84,7 +84,10 @@ func replyAfter(pauses ...time.Duration) hawser.Option {
 	return firstLink(func(p *peer) {
 		sub := strings.Fields(p.until("SUB"))
 		served := make(chan struct{})
-		go func() { defer close(served); p.serve() }()
+		go func() {
+			defer close(served)
+			p.serve()
+		}()
 		for i, pause := range pauses {
 			select {
 			case <-time.After(pause):
@@ -180,10 +183,12 @@ func TestRequestManySaysWhatCutItShort(t *testing.T) {
 		var got []*hawser.Msg
 		var last error
 		for m, err := range nc.RequestMany(testkit.Context(t), parts("0")) {
-			if last = err; err != nil {
+			last = err
+			if err != nil {
 				continue
 			}
-			if got = append(got, m); len(got) == 1 {
+			got = append(got, m)
+			if len(got) == 1 {
 				publishSpan(t, nc, requests.Await(t, 1)[0].Reply, 1, 10)
 				require.NoError(t, nc.Flush())
 			}

@@ -184,7 +184,10 @@ func stalledDenier(tb testing.TB) *rig {
 
 func TestEachOfManyDenialsFindsItsOwner(t *testing.T) {
 	for name, deny := range massDenials {
-		t.Run(name, func(t *testing.T) { t.Parallel(); deny(t, stalledDenier(t), 2000) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			deny(t, stalledDenier(t), 2000)
+		})
 	}
 }
 

@@ -43,7 +43,10 @@ func TestDiscoveryGrowsAndShrinks(t *testing.T) {
 func TestServersAreTriedInRandomOrFixedOrder(t *testing.T) {
 	t.Parallel()
 	const urls = "127.0.0.1:1,127.0.0.1:2,127.0.0.1:3"
-	peers := scripted(func(p *peer) { p.accept(); p.serve() })
+	peers := scripted(func(p *peer) {
+		p.accept()
+		p.serve()
+	})
 	chosen := map[string]bool{}
 	for range 100 {
 		chosen[connect(t, urls, peers).ConnectedUrl()] = true
@@ -56,7 +59,8 @@ func TestSeedIsRetriedSoonAmongPeersThatNeverAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var seed hawser.Options
 		require.NoError(t, scripted(func(p *peer) {
-			if p.accept(); p.link == 1 {
+			p.accept()
+			if p.link == 1 {
 				p.send(`INFO {"connect_urls":["127.0.0.2:1","127.0.0.3:1","127.0.0.4:1","127.0.0.5:1"]}` + "\r\n")
 				return
 			}
@@ -123,7 +127,8 @@ func TestReconnectToServerChoosesEachAttempt(t *testing.T) {
 		nc := connect(t, "127.0.0.1:1,127.0.0.1:2,127.0.0.1:3", hawser.DontRandomize(), firstLink(func(*peer) { time.Sleep(time.Second) }),
 			hawser.ReconnectToServer(func(servers []hawser.Server, info hawser.ServerInfo) (*hawser.Server, time.Duration) {
 				assert.True(t, info.Headers)
-				if calls++; calls == 1 {
+				calls++
+				if calls == 1 {
 					assert.Equal(t, "nats://127.0.0.1:3", fmt.Sprint(servers[1].URL))
 					return &servers[1], 10 * time.Second
 				}

@@ -61,7 +61,10 @@ func TestAPanicIsReportedAndAnswered(t *testing.T) {
 		return ""
 	}
 	respond := func(_ context.Context, m *hawser.Msg) error { return m.Respond(nil) }
-	handler := func(ctx context.Context, m *hawser.Msg) error { explode(m); return respond(ctx, m) }
+	handler := func(ctx context.Context, m *hawser.Msg) error {
+		explode(m)
+		return respond(ctx, m)
+	}
 	for name, c := range map[string]struct {
 		handler hawser.HandlerFunc
 		opt     hawser.HandleOption

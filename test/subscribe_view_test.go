@@ -146,7 +146,10 @@ func TestEveryOrderlyEndWaitsForTheViewsThatCameBefore(t *testing.T) {
 			require.NoError(t, nc.Flush())
 		},
 		"Shutdown": func(t *testing.T, nc *testkit.Client, sub *hawser.Subscription, ended func()) {
-			go func() { assert.NoError(t, nc.Shutdown(testkit.Context(t))); ended() }()
+			go func() {
+				assert.NoError(t, nc.Shutdown(testkit.Context(t)))
+				ended()
+			}()
 			testkit.Eventually(t, "the drain has begun", sub.IsDraining)
 		},
 	} {
@@ -183,7 +186,8 @@ func TestViewHandlerThatEndsItsGoroutineIsReportedAndGetsTheRest(t *testing.T) {
 	t.Parallel()
 	nc, got := direct(t), new(testkit.Log[*hawser.Msg])
 	must(nc.SubscribeView("a", func(v *hawser.MsgView) {
-		if got.Add(v.Msg()); string(v.Data()) == "3" {
+		got.Add(v.Msg())
+		if string(v.Data()) == "3" {
 			runtime.Goexit()
 		}
 	}))
@@ -196,7 +200,10 @@ func TestMalformedHeaderOfAViewIsReportedWhenItIsDecoded(t *testing.T) {
 	t.Parallel()
 	server, got := hawsertest.NewServer(t), new(testkit.Log[*hawser.Msg])
 	nc := connect(t, server.URL())
-	must(nc.SubscribeView("a", func(v *hawser.MsgView) { assert.Nil(t, v.Header("K")); got.Add(v.Msg()) }))
+	must(nc.SubscribeView("a", func(v *hawser.MsgView) {
+		assert.Nil(t, v.Header("K"))
+		got.Add(v.Msg())
+	}))
 	require.NoError(t, nc.Flush())
 	raw := must(net.Dial("tcp", server.Addr()))
 	defer raw.Close()

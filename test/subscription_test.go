@@ -33,7 +33,8 @@ func TestEveryStyleDeliversInOrder(t *testing.T) {
 		require.NoError(t, err)
 		fromIter = append(fromIter, m)
 		fromSync = append(fromSync, must(synced.NextMsgWithContext(testkit.Context(t))))
-		if fromChan = append(fromChan, testkit.Receive(t, ch)); len(fromChan) == n {
+		fromChan = append(fromChan, testkit.Receive(t, ch))
+		if len(fromChan) == n {
 			break
 		}
 	}
@@ -93,7 +94,8 @@ func TestIteratorGoesOnAfterATimeoutAndStopsAtTheEnd(t *testing.T) {
 	sub := must(direct(t).SubscribeSync("a"))
 	var errs []error
 	for _, err := range sub.MsgsTimeout(time.Millisecond) {
-		if errs = append(errs, err); len(errs) == 2 {
+		errs = append(errs, err)
+		if len(errs) == 2 {
 			require.NoError(t, sub.Unsubscribe())
 		}
 	}
@@ -153,7 +155,10 @@ func blockedHandler(t *testing.T, nc *testkit.Client, subject string) (sub *haws
 	gate := make(chan struct{})
 	entered, release = new(testkit.Log[*hawser.Msg]), sync.OnceFunc(func() { close(gate) })
 	t.Cleanup(release)
-	sub = must(nc.Subscribe(subject, func(m *hawser.Msg) { entered.Add(m); <-gate }))
+	sub = must(nc.Subscribe(subject, func(m *hawser.Msg) {
+		entered.Add(m)
+		<-gate
+	}))
 	require.NoError(t, nc.Flush())
 	return sub, entered, release
 }

@@ -102,8 +102,14 @@ func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
 	secret := hawser.UserInfo("u", "s3cret")
 	for _, ask := range []hawser.Option{
 		hawser.Secure(), hawser.RootCAs(ca.CAFile()),
-		func(o *hawser.Options) error { o.TLSConfig = new(tls.Config); return nil },
-		func(o *hawser.Options) error { o.Servers = append(o.Servers, "tls://"+plain.Addr()); return nil },
+		func(o *hawser.Options) error {
+			o.TLSConfig = new(tls.Config)
+			return nil
+		},
+		func(o *hawser.Options) error {
+			o.Servers = append(o.Servers, "tls://"+plain.Addr())
+			return nil
+		},
 	} {
 		require.ErrorIs(t, tryConnect(plain.URL(), ask, secret, wire.option()), hawser.ErrSecureConnWanted)
 	}
@@ -113,7 +119,8 @@ func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
 	secure := hawsertest.NewCluster(t, 2, hawsertest.TLS(ca.Issue())).Servers()
 	var dials testkit.Log[string]
 	nc := connect(t, secure[0].URL(), hawser.RootCAs(ca.CAFile()), secret, hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {
-		if dials.Add(address); address == secure[1].Addr() {
+		dials.Add(address)
+		if address == secure[1].Addr() {
 			address = plain.Addr() // an impostor
 		}
 		return wire.Dial(network, address)
@@ -129,11 +136,24 @@ func TestClearTextAroundTheTLSHandshake(t *testing.T) {
 	t.Parallel()
 	const info, throttled = "INFO {\"tls_required\":true}\r\n", "-ERR 'Connection throttling is active. Please try again later.'\r\n"
 	for want, script := range map[string]func(*peer){
-		"clear text between": func(p *peer) { p.send(info + "PONG\r\nPONG\r\n"); p.ignore() },
-		"throttling":         func(p *peer) { p.send(info + throttled); p.ignore() },
-		"try again later":    func(p *peer) { p.send(info); go p.ignore(); p.send(throttled) },
+		"clear text between": func(p *peer) {
+			p.send(info + "PONG\r\nPONG\r\n")
+			p.ignore()
+		},
+		"throttling": func(p *peer) {
+			p.send(info + throttled)
+			p.ignore()
+		},
+		"try again later": func(p *peer) {
+			p.send(info)
+			go p.ignore()
+			p.send(throttled)
+		},
 	} {
-		err := tryConnect(scriptedURL, scripted(func(p *peer) { script(p); <-t.Context().Done() }))
+		err := tryConnect(scriptedURL, scripted(func(p *peer) {
+			script(p)
+			<-t.Context().Done()
+		}))
 		require.ErrorContains(t, err, want)
 		require.True(t, hawser.Retryable(err))
 	}

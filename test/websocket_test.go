@@ -59,7 +59,8 @@ func TestWebSocketPathAndHeaders(t *testing.T) {
 
 	calls := 0
 	handler := hawser.WebSocketConnectionHeadersHandler(func() (http.Header, error) {
-		if calls++; calls == 2 {
+		calls++
+		if calls == 2 {
 			return nil, errors.New("vault is down")
 		}
 		return http.Header{"X-Call": {fmt.Sprint(calls)}}, nil
@@ -119,7 +120,10 @@ func TestWebSocketRefusalsAreNamed(t *testing.T) {
 		"handshake": "HTTP/1.1 101 OK\r\nX: " + strings.Repeat("x", 1<<20),
 	} {
 		var requests testkit.Log[string]
-		err := tryConnect(url, scripted(func(p *peer) { requests.Add(p.until("\r\n")); p.send(reply) }))
+		err := tryConnect(url, scripted(func(p *peer) {
+			requests.Add(p.until("\r\n"))
+			p.send(reply)
+		}))
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "s3cret")
 		require.Len(t, requests.All(), 1)

@@ -53,7 +53,8 @@ func TestLibrariesRunOnTheSwitchedConnection(t *testing.T) {
 	var echoed string
 	check((&nats.EncodedConn{Conn: nc, Enc: &builtin.JsonEncoder{}}).Request("echo", "sugar", &echoed, time.Minute))
 
-	if got = append(got, echoed); !reflect.DeepEqual(got, []string{"tea", "tea", "milk", "sugar"}) {
+	got = append(got, echoed)
+	if !reflect.DeepEqual(got, []string{"tea", "tea", "milk", "sugar"}) {
 		t.Error(got)
 	}
 	check(nc.Shutdown(t.Context()))

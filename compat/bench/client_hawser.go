@@ -74,7 +74,10 @@ func hawserStreams(nc *hawser.Conn) (*streamClient, error) {
 				return nil, err
 			}
 			consuming, err := consumer.Consume(func(m jetstream.Msg) { handle(m.Data()) })
-			return func() error { consuming.Stop(); return nil }, err
+			return func() error {
+				consuming.Stop()
+				return nil
+			}, err
 		},
 		publish: func(data []byte) error { return errorOf(js.Publish(context.Background(), subject, data)) },
 		openKey: func() (func() ([]byte, error), error) {
@@ -94,10 +97,16 @@ func hawserStreams(nc *hawser.Conn) (*streamClient, error) {
 		},
 		// A failed ack shows in awaitAcks.
 		consumeAndAck: hawserAcking(js, func(c jetstream.Consumer, handle func([]byte)) (jetstream.ConsumeContext, error) {
-			return c.Consume(func(m jetstream.Msg) { _ = m.Ack(); handle(m.Data()) })
+			return c.Consume(func(m jetstream.Msg) {
+				_ = m.Ack()
+				handle(m.Data())
+			})
 		}),
 		viewAndAck: hawserAcking(js, func(c jetstream.Consumer, handle func([]byte)) (jetstream.ConsumeContext, error) {
-			return jetstream.ConsumeView(c, func(v *jetstream.MsgView) { _ = v.Ack(); handle(v.Data()) })
+			return jetstream.ConsumeView(c, func(v *jetstream.MsgView) {
+				_ = v.Ack()
+				handle(v.Data())
+			})
 		}),
 	}, nil
 }

@@ -82,7 +82,10 @@ func natsStreams(nc *nats.Conn) (*streamClient, error) {
 				return nil, err
 			}
 			consuming, err := consumer.Consume(func(m jetstream.Msg) { handle(m.Data()) })
-			return func() error { consuming.Stop(); return nil }, err
+			return func() error {
+				consuming.Stop()
+				return nil
+			}, err
 		},
 		consumeAndAck: func(ctx context.Context, handle func([]byte)) (func() error, error) {
 			consumer, err := js.CreateConsumer(ctx, stream, jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy})

@@ -135,7 +135,8 @@ func (w workload) burst(r *rig) ([]float64, error) {
 	count := 0 // owned by the handler
 	err = c.subscribe(subject, func(map[string][]string, []byte) {
 		<-arrived
-		if count++; count == w.messages {
+		count++
+		if count == w.messages {
 			close(handled)
 		}
 	})

@@ -21,7 +21,8 @@ func (w workload) preparePublish(r *rig) (work, error) {
 	case w.subjects > 0: // from one goroutine
 		subjects, next := w.subjectNames(), 0
 		publish = func() error {
-			if next++; next == len(subjects) {
+			next++
+			if next == len(subjects) {
 				next = 0
 			}
 			return c.Publish(subjects[next], data)

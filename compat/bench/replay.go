@@ -47,7 +47,8 @@ func createStream(at endpoint, replicas, messages, size int) error {
 	}
 	n := 0
 	return c.publishAll(ctx, func() []byte {
-		if n++; n > messages {
+		n++
+		if n > messages {
 			return nil
 		}
 		return numbered(n, size)
@@ -112,7 +113,8 @@ func awaitAcks(unacked func() (int, error)) error {
 		if err != nil {
 			return fmt.Errorf("with %d messages last seen unacked: %w", left, err)
 		}
-		if left = n; left == 0 {
+		left = n
+		if left == 0 {
 			return nil
 		}
 	}

@@ -93,7 +93,12 @@ func handlers(encoding string) {
 		"subject":     func(r *run) nats.Handler { return func(subject string, o *order) { r.note(subject, *o) } },
 		"reply":       func(r *run) nats.Handler { return func(subject, reply string, o order) { r.note(subject, reply, o) } },
 		"raw message": func(r *run) nats.Handler { return func(m *nats.Msg) { r.note(m.Subject, m.Reply, len(m.Data) > 0) } },
-		"result":      func(r *run) nats.Handler { return func(o order) error { r.note(o); return nil } },
+		"result": func(r *run) nats.Handler {
+			return func(o order) error {
+				r.note(o)
+				return nil
+			}
+		},
 	} {
 		try("handler with "+name, encoding, func(r *run) []any {
 			sub := must(r.QueueSubscribe("a.*", "q", handler(r)))

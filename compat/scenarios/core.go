@@ -213,7 +213,10 @@ func closing(url string) {
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { events = append(events, "disconnected", err) }),
 		nats.ClosedHandler(func(*nats.Conn) { close(closed) }))
 	entered, release := make(chan struct{}), make(chan struct{})
-	must(nc.Subscribe("busy", func(*nats.Msg) { close(entered); <-release }))
+	must(nc.Subscribe("busy", func(*nats.Msg) {
+		close(entered)
+		<-release
+	}))
 	check(nc.Publish("busy", nil))
 	<-entered
 	statuses := nc.StatusChanged(nats.DRAINING_SUBS, nats.DRAINING_PUBS, nats.CLOSED)

@@ -246,7 +246,10 @@ func linkFaults(s servers) {
 	atSite("pending limit beside a handler", s.plain, func(s *site) []any {
 		entered, done := make(chan struct{}, 3), make(chan struct{})
 		defer close(done)
-		sub := must(s.nc.Subscribe(s.name, func(*nats.Msg) { entered <- struct{}{}; <-done }))
+		sub := must(s.nc.Subscribe(s.name, func(*nats.Msg) {
+			entered <- struct{}{}
+			<-done
+		}))
 		check(errors.Join(sub.SetPendingLimits(1, -1), s.nc.Publish(s.name, nil)))
 		<-entered
 		check(errors.Join(s.nc.Publish(s.name, nil), s.nc.FlushTimeout(patience)))

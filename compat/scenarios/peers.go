@@ -62,7 +62,8 @@ type gatedLink struct {
 }
 
 func (g *gate) Dial(network, address string) (net.Conn, error) {
-	if g.dials.Add(1); g.refuses.Load() {
+	g.dials.Add(1)
+	if g.refuses.Load() {
 		return nil, errors.New("the gate is shut")
 	}
 	conn, err := net.Dial(network, address)

@@ -68,13 +68,25 @@ func (q *sequence) hold(held bool) []any {
 // surroundings are the calls that put any subject into another state.
 func (q *sequence) surroundings() calls {
 	return calls{
-		"store":    func() []any { q.store("m"); return nil },
-		"hold":     func() []any { return q.hold(true) },
-		"release":  func() []any { return q.hold(false) },
-		"cut":      func() []any { q.hangUp(); return nil },
-		"restore":  func() []any { q.reopen(); return nil },
+		"store": func() []any {
+			q.store("m")
+			return nil
+		},
+		"hold":    func() []any { return q.hold(true) },
+		"release": func() []any { return q.hold(false) },
+		"cut": func() []any {
+			q.hangUp()
+			return nil
+		},
+		"restore": func() []any {
+			q.reopen()
+			return nil
+		},
 		"nc.Drain": func() []any { return results(q.nc.Drain()) },
-		"nc.Close": func() []any { q.nc.Close(); return nil },
+		"nc.Close": func() []any {
+			q.nc.Close()
+			return nil
+		},
 	}
 }
 

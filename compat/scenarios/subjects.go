@@ -156,9 +156,15 @@ func pullConsume(q *sequence, c jetstream.Consumer) subject {
 func consume(q *sequence, c jetstream.ConsumeContext, info infoFunc) subject {
 	closed := c.Closed()
 	return subject{drain: "Drain", stop: "Stop", calls: calls{
-		"Stop":  func() []any { c.Stop(); return nil },
-		"Drain": func() []any { c.Drain(); return nil },
-		"Info":  func() []any { return results(errOf(info(q.soon()))) },
+		"Stop": func() []any {
+			c.Stop()
+			return nil
+		},
+		"Drain": func() []any {
+			c.Drain()
+			return nil
+		},
+		"Info": func() []any { return results(errOf(info(q.soon()))) },
 	}, facts: calls{
 		"Closed":      func() []any { return ready(closed) },
 		"nc.IsClosed": func() []any { return results(q.nc.IsClosed()) },
@@ -176,10 +182,16 @@ func messages(q *sequence, c jetstream.Consumer) subject {
 	}
 	next() // which makes it pull
 	return subject{drain: "Drain", stop: "Stop", calls: calls{
-		"Stop":  func() []any { it.Stop(); return nil },
-		"Drain": func() []any { it.Drain(); return nil },
-		"Next":  next,
-		"Info":  func() []any { return results(errOf(c.Info(q.soon()))) },
+		"Stop": func() []any {
+			it.Stop()
+			return nil
+		},
+		"Drain": func() []any {
+			it.Drain()
+			return nil
+		},
+		"Next": next,
+		"Info": func() []any { return results(errOf(c.Info(q.soon()))) },
 	}, facts: calls{"nc.IsClosed": func() []any { return results(q.nc.IsClosed()) }}}
 }
 
@@ -201,10 +213,13 @@ func watcher(q *sequence) subject {
 	kv := q.bucket(jetstream.KeyValueConfig{})
 	w, writer := must(kv.WatchAll(ctx)), must(q.admin.KeyValue(background, q.name))
 	return subject{drain: "cancel", stop: "Stop", calls: calls{
-		"Stop":   func() []any { return results(w.Stop()) },
-		"cancel": func() []any { cancel(); return nil },
-		"Put":    func() []any { return results(writer.Put(background, "k", nil)) },
-		"Get":    func() []any { return results(errOf(kv.Get(q.soon(), "k")) == nil) },
+		"Stop": func() []any { return results(w.Stop()) },
+		"cancel": func() []any {
+			cancel()
+			return nil
+		},
+		"Put": func() []any { return results(writer.Put(background, "k", nil)) },
+		"Get": func() []any { return results(errOf(kv.Get(q.soon(), "k")) == nil) },
 	}, facts: calls{
 		"updates": func() (all []any) {
 			for _, update := range ready(w.Updates()) {
@@ -228,8 +243,11 @@ func service(q *sequence) subject {
 		})},
 	}))
 	return subject{stop: "Stop", calls: calls{
-		"Stop":    func() []any { return results(svc.Stop()) },
-		"Reset":   func() []any { svc.Reset(); return nil },
+		"Stop": func() []any { return results(svc.Stop()) },
+		"Reset": func() []any {
+			svc.Reset()
+			return nil
+		},
 		"request": func() []any { return results(errOf(q.admin.Conn().Request(q.name, nil, q.short))) },
 	}, facts: calls{
 		"Stopped":     func() []any { return results(svc.Stopped()) },

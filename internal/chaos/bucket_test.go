@@ -66,7 +66,10 @@ func openAll[T any](r *round, name string, opens ...func(jetstream.JetStream, st
 	for _, js := range slices.Concat(r.clients, r.volatiles) {
 		handles[js] = make([]T, len(opens))
 		for i, open := range opens {
-			r.must(retry(func(context.Context) (err error) { handles[js][i], err = open(js, name); return err }))
+			r.must(retry(func(context.Context) (err error) {
+				handles[js][i], err = open(js, name)
+				return err
+			}))
 		}
 	}
 	return handles
@@ -149,7 +152,8 @@ func (b *bucketLoad) kept(w write, until time.Duration) bool {
 	later := 0
 	for _, other := range slices.Backward(b.log.byKey[w.key]) {
 		if other != w && other.ended > w.began && other.began < until {
-			if later++; later == b.depth() {
+			later++
+			if later == b.depth() {
 				return false
 			}
 		}
@@ -180,7 +184,8 @@ func (b *bucketLoad) watch(rng *rand.Rand) {
 				close(marked)
 				continue
 			}
-			if rd.add(e.Key(), string(e.Value()), e.Revision()); initial.ended == never {
+			rd.add(e.Key(), string(e.Value()), e.Revision())
+			if initial.ended == never {
 				initial.values[e.Key()] = string(e.Value())
 			}
 		}

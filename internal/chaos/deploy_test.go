@@ -35,7 +35,8 @@ func (r *round) deploy(jobs int) {
 		}),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, m *hawser.Msg, err error) {
 			r.count(drainedPublish, began, err)
-			if failed.Add(1); string(m.Data) == "in the drain" {
+			failed.Add(1)
+			if string(m.Data) == "in the drain" {
 				failedInDrain.Add(1)
 			}
 		}))

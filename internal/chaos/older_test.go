@@ -143,8 +143,14 @@ type olderReader struct {
 	fetching group
 }
 
-func (r *olderReader) Stop()  { _ = r.sub.Unsubscribe(); r.fetching.Wait() }
-func (r *olderReader) Drain() { _ = r.sub.Drain(); r.fetching.Wait() }
+func (r *olderReader) Stop() {
+	_ = r.sub.Unsubscribe()
+	r.fetching.Wait()
+}
+func (r *olderReader) Drain() {
+	_ = r.sub.Drain()
+	r.fetching.Wait()
+}
 
 func subscribeOlder(js hawser.JetStreamContext, stream, durable string, handle hawser.MsgHandler) (_ reader, err error) {
 	r := new(olderReader)

@@ -175,7 +175,10 @@ func (s *streamLoad) open(js jetstream.JetStream, form string, start orderedStar
 	}
 	if form == "ordered Consume" {
 		consuming, err := consumer.Consume(add, jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { rd.report(err) }))
-		return func() { consuming.Stop(); <-consuming.Closed() }, err
+		return func() {
+			consuming.Stop()
+			<-consuming.Closed()
+		}, err
 	}
 	fetching := group{stopped: make(chan struct{})}
 	fetching.Go(func() {
@@ -246,7 +249,8 @@ func (r *round) checkBreaksAreReported(rd *reading) {
 		if m.sequence == before.sequence+1 {
 			continue
 		}
-		if breaks++; breaks > rd.reports {
+		breaks++
+		if breaks > rd.reports {
 			r.violate(writtenAt(m.value), "%s, opened %v, went from sequence %d to %d without a report", rd.what, rd.opened, before.sequence, m.sequence)
 			return
 		}

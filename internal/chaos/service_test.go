@@ -181,7 +181,8 @@ func (e *eventLoad) follow(js jetstream.JetStream) (*jetstream.Follower, error) 
 		return nil
 	}, jetstream.FollowFrom(from), jetstream.FollowOnCheckpoint(func(_ context.Context, c jetstream.Checkpoint) (err error) {
 		var place, count int
-		if _, _ = fmt.Sscanf(open[len(open)-1], "%s batch %s %d/%d", new(string), new(string), &place, &count); place+1 < count {
+		_, _ = fmt.Sscanf(open[len(open)-1], "%s batch %s %d/%d", new(string), new(string), &place, &count)
+		if place+1 < count {
 			e.violate(e.now(), "%s: a checkpoint falls inside a batch, at %q", e.stream(), open[len(open)-1])
 		}
 		e.projected, open = append(e.projected, open...), nil
@@ -229,8 +230,14 @@ func (e *eventLoad) catchUp() {
 
 func (e *eventLoad) check() {
 	var working jetstream.ConsumeContext
-	e.must(retry(func(context.Context) (err error) { working, err = e.work(e.clients[0], func() {}); return err }))
-	if err := retry(func(context.Context) error { e.catchUp(); return e.checkLetters() }); err != nil {
+	e.must(retry(func(context.Context) (err error) {
+		working, err = e.work(e.clients[0], func() {})
+		return err
+	}))
+	if err := retry(func(context.Context) error {
+		e.catchUp()
+		return e.checkLetters()
+	}); err != nil {
 		e.violate(e.now(), "%s: %v", e.stream(), err)
 	}
 	working.Drain()
@@ -238,7 +245,8 @@ func (e *eventLoad) check() {
 	e.catchUp()
 	resumed := e.projected
 	e.projected, e.checkpoint = nil, []byte("{}")
-	if e.catchUp(); !slices.Equal(resumed, e.projected) {
+	e.catchUp()
+	if !slices.Equal(resumed, e.projected) {
 		e.violate(e.now(), "%s: the projection has %d events across its restarts, and %d in one go", e.stream(), len(resumed), len(e.projected))
 	}
 	e.checkStored()
@@ -279,7 +287,8 @@ func (e *eventLoad) checkStored() {
 		var kind, group string
 		var place, count int
 		_, _ = fmt.Sscanf(value, "%s %s %d/%d", &kind, &group, &place, &count) // our own
-		if times[value]++; times[value] > 1 {
+		times[value]++
+		if times[value] > 1 {
 			e.violate(e.now(), "%s: %q is stored twice", e.stream(), value)
 		}
 		whole := func(at, place int) bool {

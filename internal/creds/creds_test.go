@@ -174,11 +174,17 @@ func TestSeedIsWipedAfterUse(t *testing.T) {
 	}
 
 	var decoded []byte
-	require.NoError(t, Value("seed", []byte(user.seed)).Use(func(text []byte) error { decoded = text; return nil }))
+	require.NoError(t, Value("seed", []byte(user.seed)).Use(func(text []byte) error {
+		decoded = text
+		return nil
+	}))
 	assert.Equal(t, make([]byte, len(user.seed)), decoded)
 
 	var lent key
-	require.NoError(t, lendKey([]byte(user.seed), func(k key) error { lent = k; return nil }))
+	require.NoError(t, lendKey([]byte(user.seed), func(k key) error {
+		lent = k
+		return nil
+	}))
 	_, err := lent.Sign(nonce)
 	assert.Error(t, err)
 }

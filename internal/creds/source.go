@@ -49,7 +49,8 @@ func File(path string) Source {
 	return Source{name: func() string { return fileName(path) }, read: func() ([]byte, error) {
 		text, err := readFile(expand(path))
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			switch err = pathErr.Err; { // without the path
+			err = pathErr.Err // without the path
+			switch {
 			case isContent(path):
 				err = errContentAsPath
 			case IsPadded(path):

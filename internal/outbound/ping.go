@@ -113,7 +113,8 @@ func (w *Writer) Pong(l *Link) {
 	p, now := l.pings.Pop(), l.Now()
 	w.queue.Confirm(p.end)
 	l.noteSpeedLocked(p.end, now)
-	w.rtt, l.unanswered, l.lastPong, l.late = now-p.queued, 0, now, lateness{}
+	w.rtt, l.lastPong = now-p.queued, now
+	l.unanswered, l.late = 0, lateness{}
 	l.leastRTT = min(l.leastRTT, w.rtt)
 	l.proven = l.proven || !p.separator // the rest of the replay may still end the link
 	p.trip.finishLocked(w, nil)

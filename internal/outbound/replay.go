@@ -44,7 +44,9 @@ type Dropped interface {
 // else had meaning only on its link.
 func (w *Writer) requeueLocked(old *outq.Queue, dropped Dropped, verdict func(*outq.Frame) error) {
 	doubtEnd := w.replay.doubtEnd
-	w.replay.doubtEnd, w.replay.oldest, w.replay.withdrawn = 0, outq.Span{}, 0
+	w.replay.doubtEnd = 0
+	w.replay.oldest = outq.Span{}
+	w.replay.withdrawn = 0
 	for f := range old.Frames() {
 		switch {
 		case f.Mark == outq.Request:
@@ -166,7 +168,9 @@ func (w *Writer) Attach(l *Link, a Attachment, dropped Dropped) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	backlog := w.queue.Salvage()
-	w.link, l.work.L, l.connectLen = l, &w.mu, a.ConnectLen
+	w.link = l
+	l.work.L = &w.mu
+	l.connectLen = a.ConnectLen
 	w.startWatchdogLocked(l, a.Fail)
 	w.limits.set(a.Limits)
 

@@ -116,7 +116,8 @@ func (q *Queue) Take(batch [][]byte) [][]byte {
 			q.taken, skip = skip[0].End, skip[1:]
 		}
 		batch = c.appendRange(batch, q.taken, c.end())
-		if q.taken = c.end(); q.taken-q.written >= maxBatch {
+		q.taken = c.end()
+		if q.taken-q.written >= maxBatch {
 			break
 		}
 	}
@@ -173,7 +174,8 @@ func (q *Queue) Frames() iter.Seq[*Frame] {
 			for pos := max(c.start, q.confirmed); pos < c.end(); pos = f.Span.End {
 				f.Frame = wire.FirstFrame(c.buf[pos-c.start:])
 				f.Span = Span{pos, pos + int64(len(f.Raw))}
-				f.Begun, f.Written, f.Mark = pos < q.taken, f.Span.End <= q.taken, 0
+				f.Begun, f.Written = pos < q.taken, f.Span.End <= q.taken
+				f.Mark = 0
 				if len(marks) > 0 && marks[0].start == pos {
 					f.Mark, marks = marks[0].mark, marks[1:]
 				}

@@ -25,7 +25,8 @@ func Split(list string) (entries []string) {
 		var first string // its first word
 		for _, span := range wordPattern.FindAllStringIndex(part, -1) {
 			if word := part[span[0]:span[1]]; first == "" || !continues(first, word) {
-				start, first, entries = span[0], word, append(entries, "")
+				start, first = span[0], word
+				entries = append(entries, "")
 			}
 			entries[len(entries)-1] = part[start:span[1]]
 		}

@@ -100,7 +100,8 @@ type upgraded struct {
 
 func (u *upgraded) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	req.URL.Path, req.URL.RawPath, req.URL.RawQuery = u.target.Path, u.target.RawPath, u.target.RawQuery
+	req.URL.Path, req.URL.RawPath = u.target.Path, u.target.RawPath
+	req.URL.RawQuery = u.target.RawQuery
 	if err := req.Write(u.conn); err != nil {
 		return nil, err
 	}

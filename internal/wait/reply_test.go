@@ -13,9 +13,15 @@ import (
 
 func TestReplyTimeoutCountsOnlyTheServersTime(t *testing.T) {
 	taking := func(roundTrip time.Duration) wait.Backlog {
-		return func(context.Context, time.Duration) bool { time.Sleep(roundTrip); return true }
+		return func(context.Context, time.Duration) bool {
+			time.Sleep(roundTrip)
+			return true
+		}
 	}
-	silent := func(_ context.Context, silence time.Duration) bool { time.Sleep(silence); return false }
+	silent := func(_ context.Context, silence time.Duration) bool {
+		time.Sleep(silence)
+		return false
+	}
 	for name, c := range map[string]struct {
 		backlog wait.Backlog
 		want    time.Duration

@@ -152,7 +152,8 @@ func DecodeHeaderIn(from *slab.Slab[string], block string) (h map[string][]strin
 		}
 		status = int(number)
 		add(StatusKey, code)
-		if description = strings.TrimSpace(description); description != "" {
+		description = strings.TrimSpace(description)
+		if description != "" {
 			add(DescriptionKey, description)
 		}
 	}

@@ -8,7 +8,8 @@ func FindHeader(block []byte, key string) []byte {
 	first, rest := cutLineBytes(block)
 	for len(rest) > 0 && key != "" {
 		var line []byte
-		if line, rest = cutLineBytes(rest); len(line) == 0 {
+		line, rest = cutLineBytes(rest)
+		if len(line) == 0 {
 			break
 		}
 		if len(line) > len(key) && line[len(key)] == ':' && string(line[:len(key)]) == key && bytes.IndexByte(line[:len(key)], ':') < 0 {
@@ -19,7 +20,8 @@ func FindHeader(block []byte, key string) []byte {
 		return nil
 	}
 	code, description, _ := bytes.Cut(trimBlanksLeft(first[len(headerVersion):]), []byte(" "))
-	switch description = bytes.TrimSpace(description); {
+	description = bytes.TrimSpace(description)
+	switch {
 	case key == StatusKey:
 		return code[:len(code):len(code)]
 	case key == DescriptionKey && len(description) > 0:

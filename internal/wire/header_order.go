@@ -28,7 +28,8 @@ func appendInServerOrder(b []byte, h map[string][]string) ([]byte, bool) {
 			return nil, false
 		}
 	}
-	if b = first.appendTo(b); len(first) < len(h) {
+	b = first.appendTo(b)
+	if len(first) < len(h) {
 		for key, values := range h {
 			if !isServerKey(key) {
 				b = field{key, values}.appendTo(b)

@@ -52,7 +52,9 @@ func parseMsgLine(args []byte, hasHeader bool, op *Op) (int, error) {
 	if size > math.MaxInt32 {
 		return 0, ErrBodyTooLarge
 	}
-	op.Kind, op.SID, op.HeaderLen, op.Subject, op.Reply = KindMsg, sid, int(headerLen), subject, reply
+	op.Kind = KindMsg
+	op.SID, op.HeaderLen = sid, int(headerLen)
+	op.Subject, op.Reply = subject, reply
 	return int(size), nil
 }
 

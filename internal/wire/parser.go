@@ -113,7 +113,8 @@ func (p *Parser) rebuffer(size int) {
 	} else if p.start == 0 {
 		return
 	}
-	p.start, p.end, p.grow = 0, copy(p.buf, unparsed), false
+	p.start, p.end = 0, copy(p.buf, unparsed)
+	p.grow = false
 }
 
 // Filled records that n bytes were read into Space.

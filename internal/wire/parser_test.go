@@ -148,7 +148,8 @@ func TestAnySplitParsesAlike(t *testing.T) {
 				Reply: rapid.OneOf(word, rapid.Just("")).Draw(t, "reply"),
 				Body:  strings.Repeat(rapid.StringMatching(`[\r\nMSG 1]{1,9}`).Draw(t, "body"), repeat),
 			}
-			if m.HeaderLen = rapid.IntRange(0, len(m.Body)).Draw(t, "header"); m.HeaderLen > 0 {
+			m.HeaderLen = rapid.IntRange(0, len(m.Body)).Draw(t, "header")
+			if m.HeaderLen > 0 {
 				stream = fmt.Appendf(stream, "HMSG %s %d %s %d ", m.Subject, m.SID, m.Reply, m.HeaderLen)
 			} else {
 				stream = fmt.Appendf(stream, "MSG %s %d %s ", m.Subject, m.SID, m.Reply)
@@ -157,7 +158,10 @@ func TestAnySplitParsesAlike(t *testing.T) {
 		}
 		sizes := rapid.SliceOfN(rapid.IntRange(1, 100_000), 1, 10).Draw(t, "reads")
 		reads := 0
-		got, err := parse(stream, func() int { reads++; return sizes[reads%len(sizes)] })
+		got, err := parse(stream, func() int {
+			reads++
+			return sizes[reads%len(sizes)]
+		})
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	})

@@ -35,8 +35,10 @@ func parseUsual(b []byte, op *Op) int {
 		string(b[i:i+len(crlf)]) != crlf || string(b[end:end+len(crlf)]) != crlf {
 		return 0
 	}
-	op.Kind, op.Owned, op.SID, op.HeaderLen = KindMsg, false, uint64(sid), headerLen
-	op.Subject, op.Reply, op.Body = b[subject:subjectEnd], b[reply:replyEnd], b[end-size:end]
+	op.Kind, op.SID = KindMsg, uint64(sid)
+	op.Subject, op.Reply = b[subject:subjectEnd], b[reply:replyEnd]
+	op.Body, op.Owned = b[end-size:end], false
+	op.HeaderLen = headerLen
 	return end + len(crlf)
 }
 

@@ -44,7 +44,8 @@ func ParseAck(reply string) (a Ack, ok bool) {
 	case !ok || tokens < 7 || tokens == 8:
 		return Ack{}, false
 	case tokens > 8:
-		if a.Domain, rest, _ = strings.Cut(rest, "."); a.Domain == "_" {
+		a.Domain, rest, _ = strings.Cut(rest, ".")
+		if a.Domain == "_" {
 			a.Domain = ""
 		}
 		_, rest, _ = strings.Cut(rest, ".")
@@ -77,7 +78,8 @@ func cutNumber(s string) (n uint64, rest string, ok bool) {
 	if i == 0 || i < len(s) && s[i] != '.' {
 		return 0, "", false
 	}
-	if rest = s[min(i+1, len(s)):]; i > safeDigits {
+	rest = s[min(i+1, len(s)):]
+	if i > safeDigits {
 		n, err := strconv.ParseUint(s[:i], 10, 64)
 		return n, rest, err == nil
 	}

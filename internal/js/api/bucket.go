@@ -50,9 +50,14 @@ func (k *BucketKind) Open(ctx context.Context, c *Client, bucket string) (*Strea
 
 // Put creates or updates the stream of a bucket, whose name is valid.
 func (k *BucketKind) Put(ctx context.Context, c *Client, action Action, bucket string, cfg BucketStream) (*Stream, error) {
-	cfg.Name, cfg.Retention, cfg.Discard, cfg.AllowRollup, cfg.AllowDirect = k.StreamPrefix+bucket, "limits", "new", true, true
-	cfg.MaxBytes, cfg.Replicas, cfg.Storage = cmp.Or(cfg.MaxBytes, -1), cmp.Or(cfg.Replicas, 1), cmp.Or(cfg.Storage, "file")
-	if cfg.CompressionName = "none"; cfg.Compression {
+	cfg.Name = k.StreamPrefix + bucket
+	cfg.Retention, cfg.Discard = "limits", "new"
+	cfg.AllowRollup, cfg.AllowDirect = true, true
+	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, -1)
+	cfg.Replicas = cmp.Or(cfg.Replicas, 1)
+	cfg.Storage = cmp.Or(cfg.Storage, "file")
+	cfg.CompressionName = "none"
+	if cfg.Compression {
 		cfg.CompressionName = "s2"
 	}
 	config, err := json.Marshal(cfg)

@@ -80,7 +80,8 @@ func (c *Client) Quiet() *Client {
 // With returns the client for one call that has a prefix or a timeout of its own.
 func (c *Client) With(prefix string, timeout time.Duration) *Client {
 	other := *c
-	if other.Prefix, other.Timeout = prefix, timeout; prefix != c.Prefix {
+	other.Prefix, other.Timeout = prefix, timeout
+	if prefix != c.Prefix {
 		other.level = new(atomic.Pointer[knownLevel])
 	}
 	return &other
@@ -214,7 +215,8 @@ func (c *Client) succeeded(reply *outcome, err error) error {
 func SetField[T any](object []byte, key string, value T) []byte {
 	// Both are the library's own JSON or have been decoded before, so nothing can fail.
 	var fields map[string]json.RawMessage
-	if _ = json.Unmarshal(object, &fields); fields == nil {
+	_ = json.Unmarshal(object, &fields)
+	if fields == nil {
 		fields = map[string]json.RawMessage{}
 	}
 	fields[key], _ = json.Marshal(value)

@@ -174,7 +174,8 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 			select {
 			case err = <-answers:
 			case <-time.After(DefaultTimeout):
-				if err = core.ErrTimeout; !call.Cancel() {
+				err = core.ErrTimeout
+				if !call.Cancel() {
 					err = <-answers
 				}
 			}

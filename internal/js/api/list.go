@@ -104,7 +104,8 @@ func walkPages[T comparable](errs *Errors, fetch func(offset int) (*listPage[T],
 			return fmt.Errorf("%w: got %d of %d entries", errs.IncompleteList, offset+len(names), page.Total)
 		}
 		if offset > 0 && (len(names) == 0 || names[0] > reached) {
-			if rewinds++; rewinds > maxRewinds {
+			rewinds++
+			if rewinds > maxRewinds {
 				return fmt.Errorf("%w: it changes faster than it can be read", errs.IncompleteList)
 			}
 			offset = max(offset-stride, 0)
@@ -154,7 +155,8 @@ func (m *missingEntries) add(names []string, after string) {
 		if name <= after {
 			continue
 		}
-		if m.count++; m.count <= maxMissingNames {
+		m.count++
+		if m.count <= maxMissingNames {
 			m.first = append(m.first, name)
 		}
 	}

@@ -131,7 +131,8 @@ func (c *Client) PageSubjects(counts map[string]uint64, pageAt func(offset int) 
 		case joins && !more:
 			return nil
 		case joins && offset+len(names) > end:
-			reached, end, size = slices.Max(names), offset+len(names), len(names)
+			reached = slices.Max(names)
+			end, size = offset+len(names), len(names)
 		case overlap < size/2:
 			overlap *= 8
 		default:

@@ -124,7 +124,8 @@ func (cfg *config) stream() api.BucketStream {
 		BucketSettings: cfg.BucketSettings, MaxMsgsPerSubject: int64(cmp.Or(cfg.History, 1)), MaxMsgSize: cmp.Or(cfg.MaxValueSize, -1),
 		MaxMsgs: -1, MaxConsumers: -1, DenyDelete: true, AllowMsgTTL: cfg.MarkerTTL != 0, MarkerTTL: cfg.MarkerTTL,
 	}
-	if stream.MaxAge = cfg.TTL; cfg.Mirror != nil || len(cfg.Sources) > 0 {
+	stream.MaxAge = cfg.TTL
+	if cfg.Mirror != nil || len(cfg.Sources) > 0 {
 		// The server gives this window to all streams but copies. nats.go gives it
 		// to those too, and could not create the bucket again if it differed.
 		stream.Duplicates = min(cmp.Or(cfg.TTL, duplicateWindow), duplicateWindow)

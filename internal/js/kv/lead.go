@@ -92,7 +92,8 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 	})
 	// It is reported at once: f may be slow to return, and a rival may run meanwhile.
 	l.keep(running, expires, sync.OnceFunc(func() {
-		if lose(ErrLeaseLost); l.js.Conn.Context().Err() == nil {
+		lose(ErrLeaseLost)
+		if l.js.Conn.Context().Err() == nil {
 			l.tell(ErrLeaseLost)
 		}
 	}))

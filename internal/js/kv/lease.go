@@ -178,9 +178,8 @@ func (l *lease) keep(ctx context.Context, expires time.Time, lose func()) {
 			continue
 		}
 		l.report(ctx, err)
-		switch pause = l.pollInterval() / 2; {
-		case !l.js.Err.IsConflict(err):
-		case l.adopt(ctx) == ErrLeaseLost:
+		pause = l.pollInterval() / 2
+		if l.js.Err.IsConflict(err) && l.adopt(ctx) == ErrLeaseLost {
 			lose()
 			return
 		}

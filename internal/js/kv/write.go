@@ -86,7 +86,8 @@ func (b *Bucket) Mark(ctx context.Context, key string, op Op, revision uint64, t
 		return err
 	}
 	m := publish.New("", marker, nil)
-	if m.SetTTL(ttl); revision != 0 {
+	m.SetTTL(ttl)
+	if revision != 0 {
 		m.Expect(api.HeaderExpectedSubject, revision)
 	}
 	_, err := b.write(ctx, key, m)

@@ -82,7 +82,8 @@ func (s *Store) storeInfo(ctx context.Context, up *upload) error {
 	stored := make(chan error, 1)
 	_, cleanupErr := s.outlive(ctx, func() error {
 		done, err := s.commit(ctx, info.Name, func(record) (record, error) { return record{info: &info}, nil })
-		switch stored <- err; {
+		stored <- err
+		switch {
 		case err != nil && !errors.Is(err, s.js.Err.ObjectOutcomeUnknown):
 			return up.discard(ctx)
 		case err == nil && done.unused && done.old.info.Chunks > 0:

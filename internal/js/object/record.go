@@ -162,7 +162,8 @@ func (s *Store) commit(ctx context.Context, name string, next func(old record) (
 func (s *Store) conflictPauses() func(context.Context) error {
 	began, rounds := time.Now(), 0
 	return func(ctx context.Context) error {
-		if rounds++; rounds > minConflictRounds && time.Since(began) > s.js.Timeout {
+		rounds++
+		if rounds > minConflictRounds && time.Since(began) > s.js.Timeout {
 			return stalled(s.js.Timeout)
 		}
 		return s.js.Sleep(ctx, rand.N(maxConflictPause))

@@ -28,7 +28,8 @@ func (s *Store) delete(ctx context.Context, name string) error {
 			return old, err
 		}
 		marker := *info
-		marker.Deleted, marker.Size, marker.Chunks, marker.Digest = true, 0, 0, ""
+		marker.Deleted, marker.Digest = true, ""
+		marker.Size, marker.Chunks = 0, 0
 		return record{info: &marker, sharedWith: old.sharedWith}, nil
 	})
 	if err != nil {

@@ -88,7 +88,8 @@ func (u *upload) run(ctx context.Context, reader io.Reader) error {
 			return err
 		}
 		data, err := readChunk(ctx, reader, buffer)
-		if more = err == nil; !more && err != io.EOF {
+		more = err == nil
+		if !more && err != io.EOF {
 			return err
 		}
 		if len(data) > 0 {
@@ -153,7 +154,8 @@ func (u *upload) send(ctx context.Context, data []byte) (err error) {
 	}
 	c, sent := &sentChunk{data: data, answered: make(chan struct{})}, time.Now()
 	c.call, err = u.store.js.Conn.Call(ctx, core.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply core.Msg, err error) {
-		c.reply, c.err, c.took = reply, err, time.Since(sent)
+		c.reply, c.err = reply, err
+		c.took = time.Since(sent)
 		close(c.answered)
 	})
 	if err != nil {
@@ -199,7 +201,8 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 
 	var ack *publish.Ack
 	err := c.err
-	if u.unheard = err == core.ErrNoResponders; u.unheard { // it was not stored, as in an election
+	u.unheard = err == core.ErrNoResponders
+	if u.unheard { // it was not stored, as in an election
 		u.resent = true
 		ack, err = step(ctx, js, func(ctx context.Context) (*publish.Ack, error) {
 			return publish.Sync(ctx, js, publish.New(u.route.prefix+u.subject, nil, c.data))

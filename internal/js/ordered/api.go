@@ -105,7 +105,8 @@ func (info *streamInfo) isAlone() bool {
 func (info *streamInfo) describeRemoval(s *Stream) {
 	cfg, state := &info.Config, &info.State
 	s.Messages, s.Subjects = state.Messages, state.Distinct
-	s.MaxAge, s.Expires, s.Mirror = cfg.MaxAge, cfg.AllowTTL, cfg.Mirror != nil
+	s.MaxAge, s.Expires = cfg.MaxAge, cfg.AllowTTL
+	s.Mirror = cfg.Mirror != nil
 	s.Replaces, s.RollsUp = cfg.MaxPerSubject > 0 || cfg.AllowRollup, cfg.AllowRollup
 	s.PerSubject = uint64(max(cfg.MaxPerSubject, 0))
 	s.Capped = cfg.Discard == "old" && (cfg.MaxMsgs > 0 || cfg.MaxBytes > 0)

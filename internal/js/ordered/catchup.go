@@ -91,7 +91,8 @@ func (c *catchUp) opened(consumer Consumer, before, after *Stream, next uint64) 
 	if !c.began && before != nil {
 		c.end = before.Last
 	}
-	c.began, c.left, c.spare = true, consumer.Pending, maxStalls*max(consumer.Pending, maxStalls)
+	c.began = true
+	c.left, c.spare = consumer.Pending, maxStalls*max(consumer.Pending, maxStalls)
 	c.intact, c.byCount = after != nil && after.Last == c.end, after == nil || c.policy == FromSequence
 	if !c.byCount && next > c.end {
 		c.left = 0
@@ -140,7 +141,8 @@ func (c *catchUp) delivered(d Delivery, handed bool) {
 		c.finish(CaughtUp)
 	case c.left > 0:
 		c.intact = c.intact && d.StreamSeq <= c.end
-		if c.left--; c.left == 0 {
+		c.left--
+		if c.left == 0 {
 			c.countedAll(d.Pending)
 		}
 	case c.byCount && c.spare == 0:
@@ -194,7 +196,8 @@ func (c *catchUp) checked(subjects map[string]uint64, last uint64) {
 	for _, hash := range c.handed {
 		missing.decrement(hash)
 	}
-	c.missing, c.handed, c.lapEnd, c.checkDue = missing, nil, last, false
+	c.missing, c.handed = missing, nil
+	c.lapEnd, c.checkDue = last, false
 	switch len(missing) {
 	case 0:
 		c.finish(CaughtUp)

@@ -113,7 +113,8 @@ func TestWritersThatStayAheadEndTheWait(t *testing.T) {
 		up.opened(Consumer{Pending: 1}, &Stream{Last: 1}, &Stream{Last: 1}, 0)
 		for seq := uint64(2); up.progress == Behind; seq += 2 {
 			require.Less(t, seq, uint64(1000))
-			if up.delivered(Delivery{StreamSeq: seq, Subject: fmt.Sprint(seq), Pending: 1}, true); up.checkDue {
+			up.delivered(Delivery{StreamSeq: seq, Subject: fmt.Sprint(seq), Pending: 1}, true)
+			if up.checkDue {
 				up.checked(map[string]uint64{"hot": 1}, seq+1)
 			}
 		}

@@ -85,7 +85,9 @@ func (c *cursor) fixEnd(last uint64) {
 // missed. before and after are the stream's state around the
 // creation, or nil if it cannot be had.
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
-	c.received, c.lapped, c.quiet, c.listed = 0, false, false, c.inSnapshot && consumer.Pending > 0
+	c.received = 0
+	c.lapped, c.quiet = false, false
+	c.listed = c.inSnapshot && consumer.Pending > 0
 	c.catchUp.opened(consumer, before, after, c.next)
 	m := &c.missed
 	isFirst := m.stream == nil

@@ -110,7 +110,9 @@ func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time
 // cover returns a loss somewhere in a run, of which no more is reported.
 func (m *missed) cover(first, last uint64) Gone {
 	gone := Gone{First: min(first, cmp.Or(m.firstJump, first)), Last: last}
-	m.covered, m.counts, m.firstJump = last, nil, 0
+	m.covered = last
+	m.counts = nil
+	m.firstJump = 0
 	return gone
 }
 

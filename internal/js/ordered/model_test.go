@@ -273,13 +273,19 @@ func (w *world) finishOpening() {
 }
 
 var events = map[string]func(*world){
-	"publish":       (*world).publish,
-	"trim":          (*world).trim,
-	"replace":       (*world).replace,
-	"send":          (*world).send,
-	"arrive":        (*world).arrive,
-	"deliver":       func(w *world) { w.send(); w.arrive() },
-	"drop":          func(w *world) { w.send(); w.drop() },
+	"publish": (*world).publish,
+	"trim":    (*world).trim,
+	"replace": (*world).replace,
+	"send":    (*world).send,
+	"arrive":  (*world).arrive,
+	"deliver": func(w *world) {
+		w.send()
+		w.arrive()
+	},
+	"drop": func(w *world) {
+		w.send()
+		w.drop()
+	},
 	"kill consumer": (*world).killConsumer,
 	"lose link":     (*world).loseLink,
 	"answer":        func(w *world) { w.answer(nil) },
@@ -314,7 +320,8 @@ func (w *world) heal() {
 				return
 			}
 		}
-		if w.send(); !w.live || len(w.consumer.wire) == 0 {
+		w.send()
+		if !w.live || len(w.consumer.wire) == 0 {
 			time.Sleep(tick)
 		} else {
 			w.arrive()

@@ -45,7 +45,8 @@ func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
 			return err
 		}
 		e.mu.Lock()
-		e.wanted, e.broken, e.progressed, e.checkDue = false, false, false, false
+		e.wanted, e.broken = false, false
+		e.progressed, e.checkDue = false, false
 		e.mu.Unlock()
 		if again, err = e.open(ctx, limit); err != nil {
 			e.source.Retire()

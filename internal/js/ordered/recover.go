@@ -41,7 +41,8 @@ func (e *Engine) Recover(ctx context.Context) error {
 
 func (e *Engine) retry(ctx context.Context) error {
 	var allowed attemptTimeout
-	for limit, failures, pause := minAttempt, 0, e.failures; ; {
+	limit, pause := minAttempt, e.failures
+	for failures := 0; ; {
 		if err := backoff.Wait(ctx, pause); err != nil {
 			return err
 		}
@@ -56,14 +57,17 @@ func (e *Engine) retry(ctx context.Context) error {
 			e.failures, pause = 0, 0 // the connection has a backoff of its own
 			continue
 		}
-		if e.failures++; err == nil {
+		e.failures++
+		if err == nil {
 			return nil
 		}
-		if failures++; failures == e.cfg.MaxAttempts {
+		failures++
+		if failures == e.cfg.MaxAttempts {
 			return fmt.Errorf("nats: recreating the ordered consumer failed %d times: %w", failures, err)
 		}
 		e.source.Report(core.RecoveringError{Err: fmt.Errorf("nats: recreating the ordered consumer failed and will be retried: %w", err)})
-		if pause = e.failures; errors.Is(err, context.DeadlineExceeded) {
+		pause = e.failures
+		if errors.Is(err, context.DeadlineExceeded) {
 			limit, pause = allowed.afterTimeout(), 0 // it has waited already
 		}
 	}
@@ -83,7 +87,8 @@ func (e *Engine) attemptInTurn(ctx context.Context, limit time.Duration) error {
 // awaitReset returns true when a reset is due, and false when ctx ends.
 func (e *Engine) awaitReset(ctx context.Context) bool {
 	for ctx.Err() == nil {
-		if e.check(ctx); e.Due() {
+		e.check(ctx)
+		if e.Due() {
 			return true
 		}
 		var overdue <-chan time.Time

@@ -102,7 +102,8 @@ func (a *API) askShared(ctx context.Context) (*streamInfo, error) {
 	defer leave()
 	for ctx.Err() == nil {
 		s.all.mu.Lock()
-		q, before, first := s.unsent, s.sent, s.unsent == nil
+		q, before := s.unsent, s.sent
+		first := q == nil
 		if first {
 			q = &question{done: make(chan struct{}), errs: a.Client.Err}
 			s.unsent = q

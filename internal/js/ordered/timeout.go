@@ -27,7 +27,8 @@ type attemptTimeout struct {
 
 // afterTimeout returns the next attempt's time.
 func (a *attemptTimeout) afterTimeout() time.Duration {
-	if a.timeouts++; a.timeouts%longEvery != longEvery-1 {
+	a.timeouts++
+	if a.timeouts%longEvery != longEvery-1 {
 		return minAttempt
 	}
 	a.longest = min(2*max(a.longest, minAttempt), maxAttempt)

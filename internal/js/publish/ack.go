@@ -69,7 +69,8 @@ func (r *AckReader) scan(data []byte) (ack Ack, ok bool) {
 	if !s.key(`"seq":`) || !s.number(&ack.Sequence) {
 		return ack, false
 	}
-	if ack.Duplicate = s.key(`"duplicate":`); ack.Duplicate && !s.skip("true") {
+	ack.Duplicate = s.key(`"duplicate":`)
+	if ack.Duplicate && !s.skip("true") {
 		return ack, false
 	}
 	return ack, string(s) == "}"

@@ -78,7 +78,8 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 	if len(msgs) == 0 {
 		return nil, fmt.Errorf("%w: a batch needs a message", core.ErrInvalidArg)
 	}
-	b, ids, firstID := &batch{js: js, silence: firstSilence}, map[string]bool{}, ""
+	b := &batch{js: js, silence: firstSilence}
+	ids, firstID := map[string]bool{}, ""
 	for i, given := range msgs {
 		m := New(given.Subject, withoutBatch(given.Header), given.Data)
 		if id := m.Header.Get(api.HeaderMsgID); ids[id] {
@@ -251,7 +252,8 @@ func (b *batch) commit(ctx context.Context) (*BatchAck, error) {
 		if ack, err = api.Decode[BatchAck](b.js.Err, reply.Data); err == nil && ack.Count == len(b.msgs) {
 			return ack, nil
 		}
-		if raw = reply.Data; err == nil {
+		raw = reply.Data
+		if err == nil {
 			err = errOldServer
 		}
 	}

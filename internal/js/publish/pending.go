@@ -63,7 +63,8 @@ func (w *Window) Publish(m *Message, f Result) error {
 		w.returnPlaceLocked()
 		return err
 	}
-	if p.queued = true; p.early {
+	p.queued = true
+	if p.early {
 		w.completeLocked(p, p.earlyReply, p.earlyErr)
 	} else {
 		w.scheduleLocked(&w.sent, p, w.opts.Timeout)
@@ -77,7 +78,8 @@ func (p *pendingPublish) onReply(reply core.Msg, err error) {
 	defer w.mu.Unlock()
 	switch {
 	case !p.queued:
-		p.early, p.earlyReply, p.earlyErr = true, bytes.Clone(reply.Data), err
+		p.early = true
+		p.earlyReply, p.earlyErr = bytes.Clone(reply.Data), err
 	case p.result != nil:
 		p.unlink()
 		w.completeLocked(p, reply.Data, err)

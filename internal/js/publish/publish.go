@@ -53,7 +53,8 @@ func (m *Message) Set(key, value string) {
 	if !m.Copied {
 		header := make(core.Header, len(m.Header)+1)
 		maps.Copy(header, m.Header) // values are replaced whole, so their slices can be shared
-		m.Header, m.Reply, m.Copied = header, "", true
+		m.Header, m.Copied = header, true
+		m.Reply = ""
 	}
 	m.Header[key] = []string{value}
 }
@@ -175,7 +176,8 @@ func (f *Future[A]) Err() <-chan error {
 func (f *Future[A]) Resolve(ack *A) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ack = ack; f.acked != nil {
+	f.ack = ack
+	if f.acked != nil {
 		f.acked <- ack
 	}
 }
@@ -185,7 +187,8 @@ func (f *Future[A]) Fail(err error, record func(awaited bool)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	record(f.failed != nil)
-	if f.err = err; f.failed != nil {
+	f.err = err
+	if f.failed != nil {
 		f.failed <- err
 	}
 }

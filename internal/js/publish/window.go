@@ -133,7 +133,8 @@ func (w *Window) returnPlaceLocked() {
 }
 
 func (w *Window) endPendingLocked() {
-	if w.pending--; w.pending == 0 {
+	w.pending--
+	if w.pending == 0 {
 		wakeAll(&w.resolved)
 	}
 }
@@ -168,7 +169,8 @@ func (w *Window) handledLocked(_ Result, goexit bool) {
 // freePlaceLocked frees a place.
 func (w *Window) freePlaceLocked() {
 	wakeAll(&w.room)
-	if w.held--; w.held == 0 {
+	w.held--
+	if w.held == 0 {
 		w.stopTimerLocked()
 		wakeAll(&w.empty)
 		w.js.Conn.Leave(w)
