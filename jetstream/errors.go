@@ -186,7 +186,7 @@ var errs = &api.Errors{
 	ServerShutdown: ErrServerShutdown, PinIDMismatch: ErrPinIDMismatch,
 	NoHeartbeat: ErrNoHeartbeat, NoMessages: ErrNoMessages,
 	MaxBytesExceeded: ErrMaxBytesExceeded, MsgAlreadyAckd: ErrMsgAlreadyAckd,
-	MsgIteratorClosed:        ErrMsgIteratorClosed,
+	MsgIteratorClosed: ErrMsgIteratorClosed, TooManyDeliveries: ErrTooManyDeliveries,
 	OrderConsumerUsedAsFetch: ErrOrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume: ErrOrderConsumerUsedAsConsume,
 	OrderedConsumerConcurrentRequests: ErrOrderedConsumerConcurrentRequests, OrderedConsumerNotCreated: ErrOrderedConsumerNotCreated,
 	OrderedConsumerReset: ErrOrderedConsumerReset,

@@ -7,14 +7,16 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
+	"github.com/hawser/hawser/internal/js/work"
 	"github.com/hawser/hawser/internal/option"
-	"github.com/hawser/hawser/internal/workers"
 )
 
 // Work calls h with each message of a consumer, and settles the message by the
@@ -23,7 +25,7 @@ import (
 // [WorkBackoff]), unless the error [IsPermanent]. [WorkDeadLetter] keeps what is given
 // up. The handler must not reply to the message.
 //
-// A worker takes no more messages than its concurrency (see [WorkWith]), and tells
+// A worker takes no more messages than its concurrency (see [WorkWith]), and informs
 // the server that they are in progress, so h may take longer than AckWait. It
 // goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after
 // an outage as [Consumer.Consume] does, and then a message may come twice.
@@ -43,32 +45,92 @@ func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, er
 	if err != nil {
 		return nil, err
 	}
-	o := workOpts{backoff: defaultWorkBackoff}
+	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, IsPermanent: IsPermanent, Describe: newHandlerError}}
 	if err := option.ApplyMethod(&o, opts, WorkOpt.configureWork); err != nil {
 		return nil, err
 	}
-	plan, err := o.plan()
+	ready, err := handler.ForWork(consumer.js.nc)(work.NotingContext(h), o.handling)
 	if err != nil {
 		return nil, err
 	}
-	w := &worker{workOpts: o, consumer: consumer}
-	if o.letters != nil {
-		if err := o.letters.attach(consumer); err != nil {
-			return nil, err
+	o.Handler, o.Concurrency = ready, o.handling.Concurrency
+	if o.LetterSubject != "" { // a letter needs the message as it came
+		o.Handler.NewMsg = func(m *core.Msg) *hawser.Msg { return withOwnContent(ready.NewMsg(m)) }
+	}
+	return orNil[ConsumeContext](work.Start(consumer.js.api, consumer.puller, o.Config))
+}
+
+// WorkOpt configures [Work]. [PullPriorityGroup] is one too.
+type WorkOpt interface{ configureWork(*workOpts) error }
+
+type workOpts struct {
+	work.Config[*hawser.Msg]
+	handling handler.Settings[*hawser.Msg]
+}
+
+type workOptFunc func(*workOpts) error
+
+func (f workOptFunc) configureWork(o *workOpts) error { return f(o) }
+
+func (g PullPriorityGroup) configureWork(o *workOpts) error {
+	o.Group = string(g)
+	return nil
+}
+
+// WorkWith applies [hawser.Concurrency], [hawser.OrderBy] and [hawser.Use].
+// [hawser.InQueue] is refused: workers share by using the same consumer.
+//
+// OrderBy orders the deliveries to one worker, and a message that waits for an earlier
+// one with its key counts toward the concurrency. One that fails comes again after later ones.
+func WorkWith(opts ...hawser.HandleOption) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if err := option.Apply(&o.handling, opts); err != nil {
+			return err
 		}
-	}
-	if w.needsContext() {
-		h = notingContext(h)
-	}
-	if w.handler, err = handler.ForWork(consumer.js.nc)(h, o.handling); err != nil {
-		return nil, err
-	}
-	w.pool = workers.NewKeyed(plan.Buffer.Msgs, consumer.js.api.Conn.Go, w.run)
-	working, err := consume.Consume(consumer.puller, plan, w.enqueue, nil)
-	if err == nil && o.letters != nil {
-		consumer.js.api.Conn.GoLoop(func() { o.letters.watchLimit(working.Closed()) })
-	}
-	return orNil[ConsumeContext](working, err)
+		if o.handling.MaxQueue != nil {
+			return errs.Option("MaxQueue does not apply to Work: messages wait in their stream")
+		}
+		if o.handling.Queue != "" {
+			return errs.Option("InQueue does not apply to Work: workers share by using the same consumer")
+		}
+		return nil
+	})
+}
+
+// WorkBackoff sets the pause after the first failed delivery of a message, after
+// the second, and so on; the last one repeats. The default is 1, 2, 5, 15 and 60 seconds.
+// The consumer's own BackOff applies only to a delivery that no worker answers.
+func WorkBackoff(pauses ...time.Duration) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if len(pauses) == 0 || slices.Min(pauses) < 0 {
+			return errs.Option("WorkBackoff needs at least one pause, and none that is negative")
+		}
+		o.Backoff = slices.Clone(pauses)
+		return nil
+	})
+}
+
+// WorkOnLastFailure calls hook with a message that has failed and will not come again,
+// since the error is [Permanent] or the last delivery is reached. It runs after any dead
+// letter is stored, and before the message is settled. Its context has the values that
+// the handler's had, such as the trace, and ends when the connection closes.
+//
+// It is for logs and alerts, and cannot promise to be called once: not at all if the
+// process dies in the last delivery, and twice if the server does not receive the outcome.
+// The message is given up whatever the hook does. To keep it, use [WorkDeadLetter].
+func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error)) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if hook == nil {
+			return errs.Option("WorkOnLastFailure needs a function")
+		}
+		o.OnLastFailure = func(ctx context.Context, m *hawser.Msg, cause error) error {
+			return recovering(func() error {
+				hook(ctx, m, cause)
+				return nil
+			})
+		}
+		return nil
+	})
 }
 
 // HandlerError goes to the ErrorHandler when [Work] or [Follow] fails with a message.
@@ -91,9 +153,8 @@ func (e *HandlerError) Error() string {
 // Unwrap returns the cause.
 func (e *HandlerError) Unwrap() error { return e.Err }
 
-func (c *pullConsumer) report(j job, err error) {
-	at, _ := api.ParseAck(j.Reply)
-	c.js.api.Conn.Report(&HandlerError{Stream: at.Stream, Consumer: at.Consumer, Sequence: at.StreamSeq, Deliveries: at.Deliveries, Err: err})
+func newHandlerError(at api.Ack, err error) error {
+	return &HandlerError{Stream: at.Stream, Consumer: at.Consumer, Sequence: at.StreamSeq, Deliveries: at.Deliveries, Err: err}
 }
 
 // Permanent marks err as one that no further attempt can fix. Returned to [Work],
@@ -120,108 +181,6 @@ func (e *permanentError) Unwrap() error { return e.error }
 // Retryable answers for hawser.Retryable.
 func (e *permanentError) Retryable() bool { return false }
 
-// A worker is the handler of a Consume. It retains each message until it is
-// settled, so the consumer's buffer bounds the pool's queue.
-type worker struct {
-	workOpts
-	consumer *pullConsumer
-	handler  handler.Handler[*hawser.Msg]
-	pool     *workers.Keyed[job]
-}
-
-func (w *worker) needsContext() bool { return w.letters != nil || w.onLastFailure != nil }
-
-// A handlerContext is the connection's, with the values of the one that a handler was given.
-type handlerContext struct {
-	context.Context
-	given context.Context // nil if middleware has not called the handler
-}
-
-func (c *handlerContext) Value(key any) any {
-	if c.given != nil {
-		return context.WithoutCancel(c.given).Value(key)
-	}
-	return c.Context.Value(key)
-}
-
-type handlerContextKey struct{}
-
-func notingContext(h hawser.HandlerFunc) hawser.HandlerFunc {
-	return func(ctx context.Context, m *hawser.Msg) error {
-		if after, ok := ctx.Value(handlerContextKey{}).(*handlerContext); ok {
-			after.given = ctx
-		}
-		return h(ctx, m)
-	}
-}
-
-func (w *worker) run(j job) {
-	defer j.Release()
-	if j.Stopped().Err() != nil {
-		j.HandBack()
-		return
-	}
-	ctx, after := w.handler.Context, w.handler.Context
-	if w.needsContext() {
-		after = &handlerContext{Context: ctx}
-		ctx = context.WithValue(ctx, handlerContextKey{}, after)
-	}
-	err := j.keyErr
-	if w.letters != nil && j.delivery() > w.letters.lastDelivery() {
-		err = ErrTooManyDeliveries
-	}
-	if err == nil {
-		workers.Guard(func() { err = w.handler.Run(ctx, w.msgOf(j)) }, func() { w.finish(after, j, workers.ErrGoexit) })
-	}
-	w.finish(after, j, err)
-}
-
-// finish tells the server the outcome, whatever a hook does to the goroutine.
-func (w *worker) finish(ctx context.Context, j job, err error) {
-	tellServer, last := j.Ack, false
-	if err != nil {
-		w.consumer.report(j, err)
-		tellServer, last = w.afterFailure(ctx, j, err)
-	}
-	defer func() {
-		j.StopExtending()
-		if err := tellServer(); err != nil {
-			w.consumer.report(j, fmt.Errorf("cannot tell the server the outcome: %w", err))
-		}
-	}()
-	if last && w.onLastFailure != nil {
-		workers.Guard(func() {
-			if err := recovering(func() error { w.onLastFailure(ctx, w.msgOf(j), err); return nil }); err != nil {
-				w.consumer.report(j, fmt.Errorf("WorkOnLastFailure: %w", err))
-			}
-		}, func() { w.consumer.report(j, workers.ErrGoexit) })
-	}
-}
-
-// afterFailure returns how to settle the message, and whether it will not come again.
-func (w *worker) afterFailure(ctx context.Context, j job, err error) (tellServer func() error, last bool) {
-	delivery, permanent := j.delivery(), IsPermanent(err)
-	pause := w.backoff[min(delivery, uint64(len(w.backoff)))-1]
-	switch limit := w.consumer.CachedInfo().Config.MaxDeliver; {
-	case w.letters != nil:
-		if !permanent && delivery < w.letters.lastDelivery() {
-			w.letters.refreshLimit()
-		}
-		if !permanent && delivery < w.letters.lastDelivery() {
-			break
-		}
-		if w.letters.store(ctx, j, err) {
-			return func() error { return w.letters.terminate(j) }, true
-		}
-		pause = max(pause, time.Second)
-	case permanent:
-		return j.Term, true
-	case limit > 0 && delivery >= uint64(limit):
-		return j.Nak, true // Term would delete it from a work queue, and withhold the server's advisory
-	}
-	return func() error { return j.NakWithDelay(pause) }, false
-}
-
 // recovering returns a panic of user code as an error.
 func recovering(f func() error) (err error) {
 	defer func() {
@@ -246,44 +205,8 @@ func workable(c Consumer) (*pullConsumer, error) {
 	return consumer, nil
 }
 
-type job struct {
-	*consume.Retained
-	keyErr error
-}
-
-func (j job) delivery() uint64 {
-	at, _ := api.ParseAck(j.Reply)
-	return max(at.Deliveries, 1)
-}
-
-// msgOf returns a copy of the message for user code, which may change its Reply. If a
-// dead letter may need them, it copies the header and data too.
-func (w *worker) msgOf(j job) *hawser.Msg {
-	m := w.handler.NewMsg(&j.Msg.Msg)
-	if w.letters != nil {
-		return withOwnContent(m)
-	}
-	return m
-}
-
 // withOwnContent keeps what a handler does to the header and data of m from the original.
 func withOwnContent(m *hawser.Msg) *hawser.Msg {
 	m.Header, m.Data = hawser.Header(http.Header(m.Header).Clone()), bytes.Clone(m.Data)
 	return m
-}
-
-func (w *worker) enqueue(m *consume.Msg) {
-	j := job{Retained: m.Retain()}
-	if w.handler.Key != nil {
-		var key string
-		workers.Guard(func() { key, j.keyErr = w.handler.Key(w.msgOf(j)) }, func() {
-			j.keyErr = workers.ErrGoexit
-			w.pool.Add(j)
-		})
-		if j.keyErr == nil {
-			w.pool.AddKeyed(key, j)
-			return
-		}
-	}
-	w.pool.Add(j)
 }

@@ -25,7 +25,7 @@ type Errors struct {
 	BatchOutcomeUnknown, BatchSpansStreams, BulkPublisherClosed, TooManyLosses                                                                                error
 	InvalidConsumerName, ConsumerNotFound, ConsumerCreationResponseEmpty, ConsumerResetResponseEmpty, ConsumerInvalidReset                                    error
 	ConsumerDeleted, ConsumerLeadershipChanged, ConsumerAlreadyConsuming, NotPullConsumer, ServerShutdown, PinIDMismatch                                      error
-	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed                                                                              error
+	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed, TooManyDeliveries                                                           error
 	OrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume, OrderedConsumerConcurrentRequests, OrderedConsumerNotCreated, OrderedConsumerReset                  error
 	BucketNotFound, BucketExists, InvalidBucketName, BadBucket, HistoryTooLarge, LimitMarkerTTLNotSupported, TTLOnDeleteNotSupported                          error
 	InvalidKey, KeyNotFound, KeyExists, KeyRevisionMismatch, NoKeysFound                                                                                      error
@@ -109,9 +109,11 @@ const (
 	CodeUnavailable           = 10008
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
+	CodeMsgTooLarge           = 10054
 	codeWrongLastSequence     = 10071
 	CodeTooManyConsumers      = 10026
 	CodeJetStreamNotEnabled   = 10076
+	CodeHeaderTooLarge        = 10097 // 64 KiB or more
 	codeConsumerAlreadyExists = 10105
 	CodeRollupFailed          = 10111
 	codeConsumerExists        = 10148
