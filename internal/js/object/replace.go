@@ -53,7 +53,8 @@ func (s *Store) replace(ctx context.Context, name string, old, next record) (rec
 		store: s, route: route, name: name, old: old, next: next,
 		msg: publish.New(route.prefix+s.infoSubject(name), next.header(), data),
 	}
-	if next.sequence, err = r.run(ctx); err != nil && err != errOvertaken {
+	next.sequence, err = r.run(ctx)
+	if err != nil && err != errOvertaken {
 		s.forgetRoute()
 	}
 	return next, err
@@ -81,7 +82,8 @@ func (r *replacement) run(ctx context.Context) (sequence uint64, _ error) {
 			}
 		default:
 			r.doubt = cmp.Or(r.doubt, err)
-			if r.silences++; r.silences > 1 {
+			r.silences++
+			if r.silences > 1 {
 				return 0, r.unknown(err)
 			}
 		}
@@ -121,43 +123,85 @@ func (r *replacement) send(ctx context.Context, msg publish.Message) error {
 
 // verify reads the record after an answer. Undecided, the write is to be sent again.
 func (r *replacement) verify(ctx context.Context, refusal error) (sequence uint64, decided bool, _ error) {
-	s, lasting := r.store, refusal != nil && !r.store.js.Err.IsConflict(refusal)
-	var now record
-	var changed bool
-	err := s.awaitIngest(ctx, func() (_ bool, err error) {
-		now, err = s.record(ctx, r.name)
-		// A lower sequence comes from a replica that lags, and none from a rename.
-		changed = err == nil && (now.sequence > r.old.sequence || now.sequence == 0 && r.old.sequence != 0)
-		return changed || !lasting, err
+	s := r.store
+	e := evidence{lastingRefusal: refusal != nil && !s.js.Err.IsConflict(refusal)}
+	e.readErr = s.awaitIngest(ctx, func() (_ bool, err error) {
+		e.now, err = s.record(ctx, r.name)
+		return r.changedIn(e.now) || !e.lastingRefusal, err
 	})
-	switch id := r.next.writes[0]; {
-	case changed && slices.Contains(now.writes, id):
-		if sequence = now.sequence; now.writes[0] != id {
-			return r.old.sequence, true, nil
-		}
-		if r.refused || r.ack != nil && r.ack.Sequence != sequence {
+	e.hasNamesake = s.hasNamesake.Load()
+	switch r.judge(e) {
+	case writeNotSeen:
+		return 0, false, nil
+	case writeIsLatest:
+		if r.refused || r.ack != nil && r.ack.Sequence != e.now.sequence {
 			s.noteNamesake()
 		}
-		return sequence, true, nil
-	case changed && now.sequence != 0 && slices.Contains(now.writes, r.old.writes[0]):
+		return e.now.sequence, true, nil
+	case writeReplaced:
+		return r.old.sequence, true, nil
+	case writeAcked:
+		return r.ack.Sequence, true, nil
+	case writeOvertaken:
 		return 0, true, errOvertaken
-	case err == nil && !changed && !lasting:
-		return 0, false, nil
+	case writeRefused:
+		return 0, true, refusal
+	}
+	return 0, true, r.unknown(cmp.Or(e.readErr, refusal, errOvertaken))
+}
+
+// evidence is what verify has found out.
+type evidence struct {
+	now            record
+	readErr        error // why now is not known
+	lastingRefusal bool  // the answer was a refusal, and not for a conflict
+	hasNamesake    bool
+}
+
+// A writeOutcome is what became of a write.
+type writeOutcome uint8
+
+const (
+	writeUnknown   writeOutcome = iota
+	writeNotSeen                // the record is as before, and another copy may get in
+	writeIsLatest               // it is the record
+	writeReplaced               // it was stored, and so was a later one
+	writeAcked                  // it was stored, though only its ack says so
+	writeOvertaken              // another write took its place
+	writeRefused                // by the bucket itself
+)
+
+// changedIn ignores a lower sequence, which comes from a replica that lags. A rename leaves none.
+func (r *replacement) changedIn(now record) bool {
+	return now.sequence > r.old.sequence || now.sequence == 0 && r.old.sequence != 0
+}
+
+// judge has no I/O, and changes nothing.
+func (r *replacement) judge(e evidence) writeOutcome {
+	changed := e.readErr == nil && r.changedIn(e.now)
+	switch position := slices.Index(e.now.writes, r.next.writes[0]); {
+	case changed && position == 0:
+		return writeIsLatest
+	case changed && position > 0:
+		return writeReplaced
+	case changed && e.now.sequence != 0 && slices.Contains(e.now.writes, r.old.writes[0]):
+		return writeOvertaken
+	case e.readErr == nil && !changed && !e.lastingRefusal:
+		return writeNotSeen
 	}
 
-	// The record does not tell, so the answers must: if they can only be the bucket's.
-	alone := !s.hasNamesake.Load()
-	switch acked := r.ack != nil && (alone || r.route.domain != ""); {
+	// The record does not say, so the answers must: if they can only be the bucket's.
+	switch acked := r.ack != nil && (!e.hasNamesake || r.route.domain != ""); {
 	case acked && changed:
-		return r.old.sequence, true, nil
-	case acked && err != nil && r.sent == 1:
-		return r.ack.Sequence, true, nil
-	case !alone, r.ack != nil, r.doubt != nil, err != nil:
-		return 0, true, r.unknown(cmp.Or(err, refusal, errOvertaken))
+		return writeReplaced
+	case acked && e.readErr != nil && r.sent == 1:
+		return writeAcked
+	case e.hasNamesake, r.ack != nil, r.doubt != nil, e.readErr != nil:
+		return writeUnknown
 	case changed:
-		return 0, true, errOvertaken
+		return writeOvertaken
 	}
-	return 0, true, refusal
+	return writeRefused
 }
 
 func (r *replacement) unknown(cause error) error {
