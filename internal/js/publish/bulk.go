@@ -56,6 +56,9 @@ type Bulk struct {
 	moved            chan struct{} // closed when head has moved
 	emptied          chan struct{} // closed when it has reached tail
 	knownSubject     string        // is one of the stream's
+	progress         uint64        // counts the entries that are finished
+	frame            wire.Pub
+	token            [32]byte
 	run
 	losses
 
@@ -112,7 +115,8 @@ func (b *Bulk) Publish(ctx context.Context, subject string, header core.Header, 
 		return b.js.Err.TooManyLosses
 	}
 	e, valid := b.at(b.tail), true
-	if e.body = e.body[:0]; header != nil {
+	e.body = e.body[:0]
+	if header != nil {
 		e.body, valid = wire.AppendHeader(e.body, withoutBatch(withoutTimeLeft(header)))
 	}
 	e.subject, e.headerLen = subject, len(e.body)
@@ -133,7 +137,8 @@ func (b *Bulk) Publish(ctx context.Context, subject string, header core.Header, 
 		go b.watch()
 	}
 	e.body = append(e.body, data...)
-	b.tail, b.bytes = b.tail+1, b.bytes+len(e.body)
+	b.tail++
+	b.bytes += len(e.body)
 	b.sendLocked()
 	return nil
 }
@@ -178,7 +183,8 @@ func (b *Bulk) Flush(ctx context.Context) error {
 	defer b.mu.Unlock()
 	mark, collected := b.tail, b.collections
 	b.flushTo = mark
-	for b.sendLocked(); b.head < mark; {
+	b.sendLocked()
+	for b.head < mark {
 		if err := b.awaitMoveLocked(ctx); err != nil && b.head < mark {
 			b.giveUpLocked(err)
 		}
@@ -217,7 +223,8 @@ func (b *Bulk) finishLocked(cause error, mayBeStored bool) {
 	} else {
 		b.js.Changed(b.stream.Name, e.subject, api.UnknownSequence)
 	}
-	if b.bytes -= len(e.body); cap(e.body) > keptBuffer {
+	b.bytes -= len(e.body)
+	if cap(e.body) > keptBuffer {
 		e.body = nil
 	}
 	b.head++
@@ -227,7 +234,8 @@ func (b *Bulk) finishLocked(cause error, mayBeStored bool) {
 
 // movedLocked follows calls of finishLocked.
 func (b *Bulk) movedLocked() {
-	if wakeAll(&b.moved); b.head == b.tail {
+	wakeAll(&b.moved)
+	if b.head == b.tail {
 		wakeAll(&b.emptied)
 		b.leaveIfDoneLocked()
 	}
@@ -243,7 +251,7 @@ func (b *Bulk) giveUpLocked(cause error) {
 	b.movedLocked()
 }
 
-// leaveIfDoneLocked stays while there are losses, so that the end of the connection tells of them.
+// leaveIfDoneLocked stays while there are losses, so that the end of the connection reports them.
 func (b *Bulk) leaveIfDoneLocked() {
 	if b.joined && b.head == b.tail && len(b.lost) == b.counted {
 		b.joined = false
@@ -279,7 +287,7 @@ func (b *Bulk) drainLocked() {
 func (b *Bulk) ConnClosed() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.refusal, b.told = core.ErrConnectionClosed, true
+	b.refusal, b.reported = core.ErrConnectionClosed, true
 	b.giveUpLocked(core.ErrConnectionClosed)
 	if len(b.lost) > 0 {
 		b.js.Conn.Report(b.lossErrorLocked())
@@ -302,7 +310,7 @@ type losses struct {
 	lost        []loss
 	lostBytes   int
 	counted     int  // of lost, those that the connection knows of
-	told        bool // the ErrorHandler has heard that there are some
+	reported    bool // the ErrorHandler has heard that there are some
 	collections int
 }
 
@@ -317,12 +325,13 @@ func (b *Bulk) loseLocked(e *entry, cause error, mayBeStored bool) {
 	if e.headerLen > 0 {
 		m.Header, _, _ = wire.DecodeHeader(string(e.body[:e.headerLen])) // our own encoding
 	}
-	b.lost, b.lostBytes = append(b.lost, loss{m, cause, mayBeStored}), b.lostBytes+len(e.subject)+len(e.body)+lossOverhead
+	b.lost = append(b.lost, loss{m, cause, mayBeStored})
+	b.lostBytes += len(e.subject) + len(e.body) + lossOverhead
 	if b.draining {
 		b.countLossesLocked()
 	}
-	if !b.told && (b.head >= b.flushTo || b.draining) {
-		b.told = true
+	if !b.reported && (b.head >= b.flushTo || b.draining) {
+		b.reported = true
 		b.js.Conn.Report(fmt.Errorf("nats: the bulk publisher of stream %q has messages for Flush to hand back: %w", b.stream.Name, cause))
 	}
 }

@@ -52,18 +52,14 @@ const (
 // it has stored, and the rest begin the next run, so that nothing is lost or repeated. Only
 // if it cannot say are they handed back.
 type run struct {
-	fast  bool
-	state runState
-	reply string // the start of its reply subjects
-	base  uint64 // the index of its first message
-	first string // the subject of that
-	flow  uint64 // messages for each ack
-	link  uint64 // the reconnects when it began
-	doom  error  // why no answer is to be expected
-
-	progress uint64
-	frame    wire.Pub
-	token    [32]byte
+	fast    bool
+	state   runState
+	reply   string // the start of its reply subjects
+	base    uint64 // the index of its first message
+	first   string // the subject of that
+	flow    uint64 // messages for each ack
+	link    uint64 // the reconnects when it began
+	failure error  // why no answer is to be expected
 }
 
 // sendLocked sends what the run's window allows.
@@ -85,8 +81,10 @@ func (b *Bulk) sendLocked() {
 
 func (b *Bulk) beginRunLocked() {
 	e := b.at(b.next)
-	b.state, b.base, b.first, b.link, b.doom = opening, b.next, e.subject, b.js.Conn.Reconnects(), nil
-	b.flow, b.reply = maxFlow, b.prefix+nuid.Next()+"."
+	b.run = run{
+		fast: b.fast, state: opening, reply: b.prefix + nuid.Next() + ".",
+		base: b.next, first: e.subject, flow: maxFlow, link: b.js.Conn.Reconnects(),
+	}
 	if b.fast {
 		// Several flows of such messages must fit into the buffer.
 		b.flow = uint64(min(max(b.maxBytes/flowWindow/max(len(e.body), 1), 1), maxFlow))
@@ -127,7 +125,8 @@ func (b *Bulk) endRunLocked() {
 	if b.state < opening {
 		return
 	}
-	if b.state = ending; b.fast {
+	b.state = ending
+	if b.fast {
 		// An old server would store the message, but for a rollup that none takes.
 		_ = b.sendFrameLocked(opEnd, b.first, []byte("NATS/1.0\r\n"+api.HeaderRollup+": never\r\n\r\n"), nil) // watch repeats it
 	}
@@ -201,44 +200,105 @@ type batchReply struct {
 	Count  uint64
 }
 
+// A replyTarget is the frame that a reply answers.
+type replyTarget struct {
+	first, end    bool // the batch's first message, or the request to end it
+	afterRefusals bool // there are earlier messages, and each was refused
+}
+
+// A replyKind is what a reply means for its batch.
+type replyKind uint8
+
+const (
+	replyForeign     replyKind = iota // of some other subscriber
+	replyFlowAck                      // the messages up to Seq are dealt with
+	replyFlowError                    // message Seq was refused
+	replyInterrupted                  // a gap, or no leader
+	replyNotBegun                     // no leader, or no room for another batch
+	replyFinalAck                     // the batch has ended after Count messages
+	replyPlainAck                     // an old server has stored the first message
+	replyDisabled                     // the stream has no fast ingest, and has stored nothing
+	replyNeverOpened                  // the refusal of its first message has ended the batch
+	replyBatchGone                    // the server takes no more of the batch
+	replyRefusal                      // of the message that it answers
+)
+
+// readBatchReply has no I/O, and changes nothing.
+func readBatchReply(m *core.Msg, to replyTarget) (r batchReply, _ replyKind) {
+	switch unheard := m.Status == wire.StatusNoResponders; {
+	case unheard && to.first:
+		return r, replyNotBegun
+	case unheard:
+		return r, replyInterrupted
+	case json.Unmarshal(m.Data, &r) != nil:
+		return r, replyForeign
+	case r.Type == "ack":
+		return r, replyFlowAck
+	case r.Type == "err" && r.Error != nil:
+		return r, replyFlowError
+	case r.Type != "":
+		return r, replyInterrupted
+	case r.Error != nil:
+		return r, kindOfError(r.Error.ErrCode, to)
+	case r.Batch != "":
+		return r, replyFinalAck
+	case r.Stream != "" && to.first:
+		return r, replyPlainAck
+	}
+	return r, replyForeign
+}
+
+func kindOfError(code uint16, to replyTarget) replyKind {
+	switch {
+	case code == api.CodeTooManyFast && to.first:
+		return replyNotBegun
+	case code == api.CodeFastDisabled && to.first:
+		return replyDisabled
+	case code == api.CodeFastUnknown && to.afterRefusals:
+		return replyNeverOpened
+	case to.end, code == api.CodeFastUnknown && !to.first, code == api.CodeFastDisabled:
+		return replyBatchGone
+	}
+	return replyRefusal
+}
+
 // onBatchReplyLocked takes a reply to the entry at index, or to the end of the batch.
 func (b *Bulk) onBatchReplyLocked(m *core.Msg, index uint64, toEnd bool) {
-	var r batchReply
-	unheard := m.Status == wire.StatusNoResponders
-	if !unheard && json.Unmarshal(m.Data, &r) != nil {
-		return // of some other subscriber
-	}
-	first := index == b.base && !toEnd
-	switch {
-	case r.Type == "ack":
+	r, kind := readBatchReply(m, replyTarget{
+		first: index == b.base && !toEnd, end: toEnd,
+		afterRefusals: b.head == b.base && index > b.base && b.allAnsweredLocked(index),
+	})
+	switch kind {
+	case replyFlowAck:
 		b.settleLocked(b.base + r.Seq)
-		if b.flow = min(max(r.Msgs, 1), maxFlow); b.state == opening {
+		b.flow = min(max(r.Msgs, 1), maxFlow)
+		if b.state == opening {
 			b.state = streaming
 		}
-	case r.Type == "err" && r.Error != nil:
+	case replyFlowError:
 		b.refuseEntryLocked(b.base+r.Seq-1, r.Error)
-	case r.Type != "", unheard && !first: // a gap, or no leader
+	case replyInterrupted:
 		if b.state != ending {
 			b.endRunLocked()
 		}
-	case unheard, first && r.Error != nil && r.Error.ErrCode == api.CodeTooManyFast:
+	case replyNotBegun:
 		b.next, b.state = b.head, paused
-	case r.Error == nil && r.Batch != "":
+	case replyFinalAck:
 		b.closeRunLocked(b.base+r.Count, nil)
-	case r.Error == nil && r.Stream != "" && first: // an old server has stored it
+	case replyPlainAck:
 		b.fast = false
 		b.closeRunLocked(b.base+1, nil)
-	case r.Error == nil:
-	case r.Error.ErrCode == api.CodeFastDisabled && first:
+	case replyDisabled:
 		b.fast = false
 		b.closeRunLocked(b.base, nil)
-	case r.Error.ErrCode == api.CodeFastUnknown && b.head == b.base && index > b.base && b.allAnsweredLocked(index):
-		b.closeRunLocked(index, nil) // the refusal of its first message has ended the batch
-	case toEnd, r.Error.ErrCode == api.CodeFastUnknown && !first, r.Error.ErrCode == api.CodeFastDisabled:
-		b.state, b.doom = ending, b.js.Err.FromAPI(r.Error) // the final ack may still be on its way
-	default:
+	case replyNeverOpened:
+		b.closeRunLocked(index, nil)
+	case replyBatchGone:
+		b.state, b.failure = ending, b.js.Err.FromAPI(r.Error) // the final ack may still be on its way
+	case replyRefusal:
 		// The batch may go on behind such a refusal, and store what has been sent since.
-		if b.refuseEntryLocked(index, r.Error); b.next > b.head && b.allAnsweredLocked(b.next) {
+		b.refuseEntryLocked(index, r.Error)
+		if b.next > b.head && b.allAnsweredLocked(b.next) {
 			b.closeRunLocked(b.next, nil)
 		}
 	}
@@ -262,7 +322,8 @@ func (b *Bulk) onAckLocked(m *core.Msg, e *entry, acks *AckReader) {
 	case !bytes.Contains(m.Data, []byte(`"stream"`)):
 		return // of some other subscriber
 	default:
-		if _, e.err = acks.Read(b.js.Err, m.Data); b.state == opening {
+		_, e.err = acks.Read(b.js.Err, m.Data)
+		if b.state == opening {
 			b.state = streaming
 		}
 	}
@@ -297,7 +358,8 @@ func (b *Bulk) watch() {
 		}
 		pause.Stop()
 		b.mu.Lock()
-		if quiet++; b.progress != seen {
+		quiet++
+		if b.progress != seen {
 			quiet, seen = 0, b.progress
 		}
 		if quiet > 0 {
@@ -326,8 +388,8 @@ func (b *Bulk) onQuietLocked(ticks int) {
 		b.giveUpLocked(b.js.Err.NoStreamResponse)
 	case b.state == paused:
 		b.state = idle
-	case b.fast && b.doom != nil && ticks > 1:
-		b.closeRunLocked(b.head, b.doom)
+	case b.fast && b.failure != nil && ticks > 1:
+		b.closeRunLocked(b.head, b.failure)
 	case b.fast && (b.state != ending || ticks%ticksPerEnd == 0 || b.link != b.js.Conn.Reconnects()):
 		b.endRunLocked()
 	case b.fast:
