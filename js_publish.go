@@ -11,7 +11,7 @@ import (
 	"github.com/hawser/hawser/internal/option"
 )
 
-// Headers that tell a stream how to treat a message. Most are set by a [PubOpt].
+// Headers that set how a stream treats a message. Most are set by a [PubOpt].
 const (
 	MsgIdHdr               = "Nats-Msg-Id"
 	ExpectedStreamHdr      = "Nats-Expected-Stream"

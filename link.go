@@ -68,7 +68,7 @@ func (l *link) transportError(op string, err error) error {
 // fail ends the link. Closing the socket wakes readLoop, which does the rest.
 func (l *link) fail(cause error) {
 	l.setCause(cause)
-	// What the kernel still holds for a failed link must not surface behind its successor.
+	// What the kernel still holds for a failed link must not surface after its successor.
 	if tcp, ok := l.raw.(*net.TCPConn); ok && l.failure() != nil {
 		_ = tcp.SetLinger(0)
 	}

@@ -126,7 +126,7 @@ func (l *errorLog) write(nc *Conn, e event) {
 	if time.Since(l.since) >= logWindow {
 		l.since, l.seen = time.Now(), make(map[logLine]bool)
 	}
-	// Each loss is news, and the pace of reconnects bounds them.
+	// Each loss is news, and the rate of reconnects bounds them.
 	if _, isLoss := errors.AsType[*LossError](e.err); !isLoss {
 		if l.seen[line] || len(l.seen) == maxLoggedLines {
 			l.suppressed.Add(1)

@@ -129,13 +129,13 @@ func (q *eventQueue) keptLosses() []error {
 type dropped struct {
 	nc     *Conn
 	losses []*LossError
-	failed []func() // each tells a request or a route its error
+	failed []func() // each gives a request or a route its error
 }
 
 // notify must run without locks.
 func (d *dropped) notify() {
-	for _, tell := range d.failed {
-		tell()
+	for _, fail := range d.failed {
+		fail()
 	}
 }
 

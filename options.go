@@ -366,7 +366,7 @@ func UseOldRequestStyle() Option { return set(func(o *Options) { o.UseOldRequest
 // Whitespace is still refused, since it would change the meaning of the frame.
 func SkipSubjectValidation() Option { return set(func(o *Options) { o.SkipSubjectValidation = true }) }
 
-// MaxControlLine tells the client the servers' max_control_line, which they do
+// MaxControlLine gives the client the servers' max_control_line, which they do
 // not announce. A call that would exceed it fails with [ErrMaxControlLine].
 func MaxControlLine(size int) Option { return set(func(o *Options) { o.MaxControlLine = size }) }
 

@@ -171,9 +171,9 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool,
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
 	if !isUnreachable(err) || !isUnreachable(previous) {
-		told, hadLink := forCallbacks(err), nc.lastLink != nil
+		reported, hadLink := forCallbacks(err), nc.lastLink != nil
 		nc.events.post(event{
-			kind: eventError, err: told, advisory: !hadLink || !natsGoReportsWithNil(told),
+			kind: eventError, err: reported, advisory: !hadLink || !natsGoReportsWithNil(reported),
 			harmless: isUnreachable(err) && hadLink && !o.costly,
 		})
 	}

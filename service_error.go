@@ -170,7 +170,7 @@ func (c *caller) sendError(err error) {
 	}
 }
 
-// fail tells the ErrorHandler of a handler's error, and the caller if it still waits.
+// fail reports a handler's error to the ErrorHandler, and to the caller if it still waits.
 func (s *Subscription) fail(to *caller, err error) {
 	answered, _ := errors.AsType[*handler.Answered](err)
 	if answered == nil || !answered.Quiet {

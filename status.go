@@ -294,13 +294,13 @@ func (nc *Conn) ConnectedClusterName() string { return nc.connectedInfo().Cluste
 func (nc *Conn) ConnectedDomain() string { return nc.connectedInfo().Domain }
 
 // ConnectedServerJetStream returns whether the server runs JetStream, and its
-// API level, which servers before 2.12 do not tell.
+// API level, which servers before 2.12 do not send.
 func (nc *Conn) ConnectedServerJetStream() (bool, int) {
 	info := nc.connectedInfo()
 	return info.JetStream, info.JSApiLevel
 }
 
-// RemoteAccount returns the client's account, which servers before 2.12 do not tell.
+// RemoteAccount returns the client's account, which servers before 2.12 do not send.
 func (nc *Conn) RemoteAccount() string { return nc.connectedInfo().RemoteAccount }
 
 // IsSystemAccount reports whether the client's account is the system account.

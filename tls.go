@@ -187,7 +187,7 @@ func (l *link) startTLS(config *tls.Config) error {
 	return nil
 }
 
-// upgradeToTLS starts TLS behind the greeting. Whatever else came in clear must
+// upgradeToTLS starts TLS after the greeting. Whatever else came in clear must
 // not be taken for something that the verified server said.
 func (l *link) upgradeToTLS(config *tls.Config) error {
 	if l.parser.Buffered() > 0 {

@@ -98,7 +98,7 @@ func declarations(t *testing.T, path string) map[string]declaration {
 				f, tag := fields.Field(i), fields.Tag(i)
 				if path == theirModule && name+"."+f.Name() == "Conn.Statistics" {
 					// Ours must have this tag, or logging a Conn as JSON races with traffic. No
-					// program can tell: marshalling a Conn fails in both, on the functions in Opts.
+					// program can notice: marshalling a Conn fails in both, on the functions in Opts.
 					tag = `json:"-"`
 				}
 				add(name+"."+f.Name(), f, spell(f.Type())+" "+tag+remark(f.Embedded(), "embedded"))

@@ -45,7 +45,7 @@ func TestJetStreamBehavesAlikeOnACluster(t *testing.T) {
 	require.Greater(t, len(c.seen[ourModule]), 60)
 
 	claims := maps.Clone(deliberate)
-	delete(claims, "missing key") // a cluster tells Hawser that the bucket has no mirror
+	delete(claims, "missing key") // a cluster shows Hawser that the bucket has no mirror
 	c.requireAlike(claims)
 }
 

@@ -31,8 +31,8 @@ func TestNatsgoHasTheNamesOfNatsGoAndNoOthers(t *testing.T) {
 
 // encodedDeliberate names the scenarios of the deprecated parts that differ.
 var encodedDeliberate = map[string]claim{
-	"json: trouble on channels":                           {"An error of `BindSendChan`", "func(), of a subscription: false", "func(), of a subscription: true"},
-	"gob: trouble on channels":                            {"An error of `BindSendChan`", "func(), of a subscription: false", "func(), of a subscription: true"},
+	"json: errors on channels":                            {"An error of `BindSendChan`", "func(), of a subscription: false", "func(), of a subscription: true"},
+	"gob: errors on channels":                             {"An error of `BindSendChan`", "func(), of a subscription: false", "func(), of a subscription: true"},
 	`json decodes "\"a\\\"b\"" into *string`:              {"A JSON string", `"a\\\"b"`, `"a\"b"`},
 	`registered json decodes "\"a\\\"b\"" into *string`:   {"A JSON string", `"a\\\"b"`, `"a\"b"`},
 	`default decodes "3000000000" into *int32`:            {"A number too large", "-1294967296", "out of range"},

@@ -60,7 +60,7 @@ func (s *Server) Thaw() error {
 }
 
 // LameDuck starts the server's lame duck mode, and returns once it takes no new
-// clients. The server then tells its clients, waits for lame_duck_grace_period,
+// clients. The server then notifies its clients, waits for lame_duck_grace_period,
 // closes them up to a second apart, and exits; with no clients it exits at
 // once. The grace period is 10 s unless changed, as with
 //

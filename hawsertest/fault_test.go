@@ -117,7 +117,7 @@ func TestHalfClose(t *testing.T) {
 func TestThrottle(t *testing.T) {
 	eachWay(t, func(t *testing.T, r *rig, dir Direction) {
 		const rate, size = 100_000, 20_000
-		requirePaced := func(sender, receiver *peer) {
+		requireThrottled := func(sender, receiver *peer) {
 			start := time.Now()
 			sender.send(strings.Repeat("x", size))
 			receiver.read(size)
@@ -126,8 +126,8 @@ func TestThrottle(t *testing.T) {
 		}
 		sender, receiver := r.open(dir)
 		r.Throttle(dir, rate)
-		requirePaced(sender, receiver)
-		requirePaced(r.open(dir))
+		requireThrottled(sender, receiver)
+		requireThrottled(r.open(dir))
 
 		r.Throttle(dir, 1)
 		sent := fill(sender)

@@ -55,7 +55,7 @@ func (p *Proxy) watching(pp *pipe) bool {
 func (p *Proxy) watchers(pp *pipe) (filter func(Frame) bool, drops []*drop) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if pp.closed { // its leftovers must not use up a drop meant for a later connection
+	if pp.closed { // its remaining frames must not use up a drop meant for a later connection
 		return nil, nil
 	}
 	for _, d := range p.drops {

@@ -29,7 +29,7 @@ var sampleFrames = []struct {
 	{"HMSG a 7 r 12 12\r\nNATS/1.0\r\n\r\n\r\n", Frame{Op: "HMSG", Subject: "a", Reply: "r", Header: []byte("NATS/1.0\r\n\r\n"), Data: []byte{}}},
 }
 
-// scanFrames feeds a stream to a scanner in pieces of the given size.
+// scanFrames passes a stream to a scanner in pieces of the given size.
 func scanFrames(stream []byte, size int) (frames []Frame, lost bool) {
 	var s frameScanner
 	for start, pos := 0, 0; pos < len(stream); {

@@ -197,7 +197,7 @@ func (p *pipe) cut() {
 }
 
 // spent reports whether p's sender is done, or is writing to a receiver that it
-// has been told is gone. A swallowing pipe hears its sender out.
+// knows to be gone. A swallowing pipe reads all that its sender writes.
 func (p *pipe) spent() bool {
 	return p.readEnded || p.writeFailed && p.reverse.writeClosed && !p.swallowing
 }

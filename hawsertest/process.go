@@ -67,7 +67,7 @@ func (p *process) awaitExit() error {
 	}
 }
 
-// awaitLine waits for a line that the log was told to expect.
+// awaitLine waits for a line that the log expects.
 func (p *process) awaitLine(expected <-chan string) (string, error) {
 	select {
 	case line := <-expected:

@@ -25,7 +25,7 @@ const socketBuffer = 64 << 10
 // not yet begun to write. Most faults apply to the present connections: those
 // that [Proxy.Accepted] has counted, which includes any that has carried a byte.
 //
-// A server in a cluster tells its clients the real addresses, which lead around
+// A server in a cluster sends its clients the real addresses, which lead around
 // the proxy. Config("cluster { no_advertise: true }") stops that.
 type Proxy struct {
 	url      url.URL

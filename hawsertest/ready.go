@@ -66,7 +66,7 @@ func (r *report) pooledRoutes(peer *report) (n int) {
 	return n
 }
 
-// hasSentStats reports whether r has told peer its capacity. A leader places no
+// hasSentStats reports whether r has sent peer its capacity. A leader places no
 // replica on a server that has not, even one that is up to date.
 func (r *report) hasSentStats(peer *report) bool {
 	for _, route := range r.routez.Routes {

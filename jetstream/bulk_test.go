@@ -268,7 +268,7 @@ func TestBulkKeepsTheOrderOfEachGoroutine(t *testing.T) {
 }
 
 // A server ends the batch for the one header. It judges the other late, and goes on.
-func TestBulkRepeatsNothingBehindAFirstMessageThatIsRefused(t *testing.T) {
+func TestBulkRepeatsNothingAfterAFirstMessageThatIsRefused(t *testing.T) {
 	for _, key := range []string{jetstream.ExpectedLastSeqHeader, jetstream.ExpectedLastMsgIDHeader} {
 		t.Run(key, func(t *testing.T) {
 			b := newBatchBench(t)

@@ -204,14 +204,14 @@ func (h ConsumeErrHandler) configureConsume(o *consumeOpts) error {
 	return nil
 }
 
-type tellSilence bool
+type errOnSilence bool
 
 // WithMessagesErrOnMissingHeartbeat says whether Next returns [ErrNoHeartbeat],
 // as it does by default, or leaves it to the connection's ErrorHandler.
-func WithMessagesErrOnMissingHeartbeat(hbErr bool) PullMessagesOpt { return tellSilence(hbErr) }
+func WithMessagesErrOnMissingHeartbeat(hbErr bool) PullMessagesOpt { return errOnSilence(hbErr) }
 
-func (tell tellSilence) configureMessages(o *consumeOpts) error {
-	o.hideSilence = !bool(tell)
+func (enabled errOnSilence) configureMessages(o *consumeOpts) error {
+	o.hideSilence = !bool(enabled)
 	return nil
 }
 

@@ -226,7 +226,7 @@ func TestConsumeWaitsForADurableThatIsMissingAfterAReconnect(t *testing.T) {
 	}
 }
 
-func TestConsumeHearsOfTheCloseAfterADrainUnlessItWasStopped(t *testing.T) {
+func TestConsumeReportsTheCloseAfterADrainUnlessItWasStopped(t *testing.T) {
 	b := newBench(t)
 	c := b.consumer(jetstream.ConsumerConfig{})
 	drained, stopped := consume(t, c), consume(t, c)
@@ -485,7 +485,7 @@ func TestNextHeedsItsContextAndShutdownItsLastAck(t *testing.T) {
 func TestFetchAndConsumeFollowAMoveFromALameDuck(t *testing.T) {
 	t.Parallel()
 	server, ctx := hawsertest.NewServer(t, hawsertest.JetStream()), testkit.Context(t)
-	// One server plays both nodes, since only the first link is told of the lame duck.
+	// One server plays both nodes, since only the first link is notified of the lame duck.
 	var links atomic.Int64
 	warn := make(chan struct{})
 	nc := testkit.Connect(t, server.URL(), hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {

@@ -192,10 +192,10 @@ func (s *setting) failCreates(n int) *testkit.Log[string] {
 }
 
 var orderedCases = map[string]func(*testing.T, *setting){
-	"an ordered read rides out every trouble": func(t *testing.T, s *setting) {
+	"an ordered read survives every fault": func(t *testing.T, s *setting) {
 		got, _ := s.readInOrder(jetstream.DeliverAllPolicy)
-		for i, trouble := range []func(){func() { s.drop(5) }, func() { s.drop(39) }, s.proxy.Cut, s.restart} {
-			trouble()
+		for i, fault := range []func(){func() { s.drop(5) }, func() { s.drop(39) }, s.proxy.Cut, s.restart} {
+			fault()
 			s.store(i*20, i*20+20, 0)
 			got.expect(t, upTo(0, i*20+20))
 		}

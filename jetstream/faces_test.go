@@ -15,7 +15,7 @@ import (
 
 // A face is either JetStream API, reduced to what the failure cases need. It reads
 // the stream ORDERS, the bucket B and the object store O. Its calls have a second
-// to make progress, and its trouble goes to the connection's ErrorHandler.
+// to make progress, and its errors go to the connection's ErrorHandler.
 type face struct {
 	// ordered and push return a function that stops them. push reads the consumer C, and acks.
 	ordered func(from jetstream.DeliverPolicy, handle func(int)) (stop func(), _ error)

@@ -87,7 +87,7 @@ func TestOldServerRefusesNewerFeaturesUnchanged(t *testing.T) {
 	require.Empty(t, must(c.Info(ctx)).Config.Description)
 }
 
-func TestWithoutAccountInfoTheReturnedConfigTells(t *testing.T) {
+func TestWithoutAccountInfoTheReturnedConfigDecides(t *testing.T) {
 	connectTo := func(version string) jetstream.JetStream {
 		server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Version(version), hawsertest.Config(
 			`authorization { users: [{user: shop, password: secret, permissions: {publish: {deny: "$JS.API.INFO"}}}] }`))

@@ -60,9 +60,9 @@ func TestBadConsumingOptionsFailAtTheCall(t *testing.T) {
 
 func TestFetchOnADeadConsumerOrLinkIsAnError(t *testing.T) {
 	for name, c := range map[string]struct {
-		trouble func(*bench)
-		opts    []jetstream.FetchOpt
-		want    error
+		fault func(*bench)
+		opts  []jetstream.FetchOpt
+		want  error
 	}{
 		"cut":       {func(b *bench) { b.proxy.Cut() }, nil, hawser.ErrDisconnected},
 		"closed":    {func(b *bench) { b.Close() }, nil, hawser.ErrConnectionClosed},
@@ -76,7 +76,7 @@ func TestFetchOnADeadConsumerOrLinkIsAnError(t *testing.T) {
 			consumer := b.consumer(jetstream.ConsumerConfig{})
 			batch := must(consumer.Fetch(5, append([]jetstream.FetchOpt{jetstream.FetchMaxWait(time.Hour)}, c.opts...)...))
 			b.awaitWaiting(1)
-			c.trouble(b)
+			c.fault(b)
 			require.Equal(t, c.want, failure(fetched(batch, nil)))
 			if name == "deleted" {
 				require.Equal(t, hawser.ErrNoResponders, failure(consumer.Next()))

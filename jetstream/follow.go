@@ -90,7 +90,7 @@ func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt 
 }
 
 // FollowPastGaps goes on when the stream has removed messages before they were read, and
-// only tells the ErrorHandler. Any follower does that for a loss that is uncertain.
+// only reports to the ErrorHandler. Any follower does that for a loss that is uncertain.
 func FollowPastGaps() FollowOpt {
 	return func(o *followOpts) error {
 		o.PastGaps = true

@@ -52,7 +52,7 @@ func (b *bench) drainFollowers() {
 	require.NoError(b.t, b.Drain()) // it waits for the lock under which they are asked
 }
 
-// checkpointAfter stores so many messages, and returns a checkpoint behind them that has been through JSON.
+// checkpointAfter stores so many messages, and returns a checkpoint after them that has been through JSON.
 func (b *bench) checkpointAfter(count int) (c jetstream.Checkpoint) {
 	b.store(0, count, 0)
 	p := b.follow()
@@ -167,7 +167,7 @@ func TestAFollowerSaysHowFarItLagsAndWhyItEnded(t *testing.T) {
 	require.Empty(t, b.Finish(t))
 }
 
-func TestACheckpointTellsAnotherStream(t *testing.T) {
+func TestACheckpointDetectsAnotherStream(t *testing.T) {
 	for _, version := range []string{"v2.10.27", "v2.15.3"} {
 		t.Run(version, func(t *testing.T) {
 			b := newBench(t, hawsertest.Version(version))
@@ -327,7 +327,7 @@ func TestAFollowerRepeatsAMessageAsItWasStored(t *testing.T) {
 	require.Equal(t, []string{"adatea", "adatea"}, got.Await(t, 2)[:2])
 }
 
-func TestAFollowerThatIsEndingStillTellsOfAFailure(t *testing.T) {
+func TestAFollowerThatIsEndingStillReportsAFailure(t *testing.T) {
 	for want, fail := range map[string]func() error{
 		errNoStock.Error(): func() error { return jetstream.Permanent(errNoStock) },
 		"Goexit": func() error {

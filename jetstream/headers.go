@@ -1,6 +1,6 @@
 package jetstream
 
-// Headers that tell a stream how to treat a message. Most are set by a
+// Headers that set how a stream treats a message. Most are set by a
 // [PublishOpt].
 const (
 	MsgIDHeader                   = "Nats-Msg-Id"                                 // WithMsgID

@@ -176,7 +176,7 @@ func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
 // bucket without a marker, gets a [KeyValuePurge] entry with the revision of the entry before it.
 type KeyWatcher interface {
 	// Updates delivers the initial entries, one nil, and then the updates. A
-	// closed channel yields nil too, and WatchErr then tells why it is closed.
+	// closed channel yields nil too, and WatchErr then says why it is closed.
 	Updates() <-chan KeyValueEntry
 
 	// Stop ends the watch and closes the channel, whether or not anyone reads it.

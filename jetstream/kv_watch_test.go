@@ -312,7 +312,7 @@ func TestKVKeysOfALargeBusyBucketNeedNoListOfSubjects(t *testing.T) {
 	require.Zero(t, listings.Load())
 }
 
-// The replies that the second watcher waits for are queued behind the entries of the first.
+// The replies that the second watcher waits for are queued after the entries of the first.
 func TestKVWatcherStartsOnASlowLink(t *testing.T) {
 	r := newKVRig(t)
 	keys, value := kvKeys(100), make([]byte, 8<<10)

@@ -46,7 +46,7 @@ func (b *bench) stand(js jetstream.JetStream, ttl time.Duration, rivals ...*cand
 			for _, rival := range rivals {
 				for _, other := range rival.terms.All() {
 					if other.ctx.Err() == nil || other.fence >= fence {
-						b.t.Errorf("term %d begins beside or behind term %d", fence, other.fence)
+						b.t.Errorf("term %d begins during or after term %d", fence, other.fence)
 					}
 				}
 			}

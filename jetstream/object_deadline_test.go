@@ -23,7 +23,7 @@ func (r *objectRig) patientStore(t *testing.T) (jetstream.ObjectStore, *testkit.
 	return must(must(jetstream.New(nc.Conn, jetstream.WithDefaultTimeout(time.Hour))).ObjectStore(t.Context(), "files")), nc
 }
 
-// byDeadline fails the test if call outlasts a short deadline for good.
+// byDeadline fails the test if call never returns after a short deadline.
 func byDeadline(t *testing.T, call func(context.Context) error) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), shortTimeout)
@@ -33,7 +33,7 @@ func byDeadline(t *testing.T, call func(context.Context) error) error {
 	return testkit.Receive(t, result)
 }
 
-// holdAt holds up the first frame that match accepts, and all behind it.
+// holdAt holds up the first frame that match accepts, and all after it.
 func (r *objectRig) holdAt(t *testing.T, match func(hawsertest.Frame) bool) (release func()) {
 	released := make(chan struct{})
 	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {

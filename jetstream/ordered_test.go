@@ -18,19 +18,19 @@ import (
 
 var quickBeat = jetstream.PullHeartbeat(200 * time.Millisecond)
 
-func TestOrderedConsumeRidesOutEveryTrouble(t *testing.T) {
+func TestOrderedConsumeSurvivesEveryFault(t *testing.T) {
 	b := newBench(t)
 	c := b.ordered(jetstream.OrderedConsumerConfig{NamePrefix: "reader", Metadata: map[string]string{"k": "v"}})
 	require.Equal(t, []string{"reader_1", "v"}, []string{c.CachedInfo().Name, c.CachedInfo().Config.Metadata["k"]})
 	got := consume(t, c, quickBeat, jetstream.PullMaxMessages(8))
-	for i, trouble := range []func(){
+	for i, fault := range []func(){
 		func() { b.drop(5) },
 		func() { b.drop(39) }, // the tail
 		b.proxy.Cut,
 		b.restart,
 		func() { require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", must(c.Info(b.ctx)).Name)) },
 	} {
-		trouble()
+		fault()
 		b.store(i*20, i*20+20, 0)
 		got.expect(t, upTo(0, i*20+20))
 	}
@@ -38,7 +38,7 @@ func TestOrderedConsumeRidesOutEveryTrouble(t *testing.T) {
 	b.awaitConsumers(0)
 }
 
-func TestOrderedCallGoesOnBehindTheOneBefore(t *testing.T) {
+func TestOrderedCallGoesOnAfterTheOneBefore(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 100, 0)
 	c := b.ordered(jetstream.OrderedConsumerConfig{})
@@ -107,7 +107,7 @@ func TestOrderedStartPositions(t *testing.T) {
 	require.Equal(t, jetstream.ErrStreamNotFound, failure(b.js.OrderedConsumer(b.ctx, "NONE", jetstream.OrderedConsumerConfig{})))
 }
 
-func TestOrderedTellsOfAReplacedOrTrimmedStream(t *testing.T) {
+func TestOrderedReportsAReplacedOrTrimmedStream(t *testing.T) {
 	b := newBench(t)
 	allowRecreating(t, b.admin)
 	b.store(0, 5, 0)

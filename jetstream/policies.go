@@ -172,7 +172,7 @@ func (p AckPolicy) MarshalJSON() ([]byte, error) { return ackPolicies.Marshal(p)
 // UnmarshalJSON reads the server's name for p.
 func (p *AckPolicy) UnmarshalJSON(data []byte) error { return ackPolicies.Unmarshal(data, p) }
 
-// ReplayPolicy sets the pace at which stored messages are delivered.
+// ReplayPolicy sets the rate at which stored messages are delivered.
 type ReplayPolicy int
 
 // The replay policies.

@@ -60,7 +60,7 @@ func TestEveryWayToPullGetsEachMessageOfAReplicatedConsumer(t *testing.T) {
 	}
 	for name, read := range map[string]func(*testing.T, jetstream.Consumer) []int{
 		"Fetch": func(t *testing.T, c jetstream.Consumer) []int {
-			return repeat(t, func() ([]int, error) { // a new handle has no leftovers to hide a surplus
+			return repeat(t, func() ([]int, error) { // a new handle has no kept messages to hide a surplus
 				return fetched(must(stream.Consumer(ctx, c.CachedInfo().Name)).Fetch(10, wait))
 			})
 		},

@@ -70,8 +70,8 @@ func TestShutdownInAHandlerWaitsForAsyncOutcomes(t *testing.T) {
 
 func TestCloseWaitsForTheHandlerOfFailedPublishes(t *testing.T) {
 	b := newBench(t)
-	var told atomic.Int64
-	js := must(jetstream.New(b.Conn, jetstream.WithPublishAsyncErrHandler(func(jetstream.JetStream, *hawser.Msg, error) { told.Add(1) })))
+	var reported atomic.Int64
+	js := must(jetstream.New(b.Conn, jetstream.WithPublishAsyncErrHandler(func(jetstream.JetStream, *hawser.Msg, error) { reported.Add(1) })))
 	b.proxy.Refuse(true)
 	b.proxy.Cut()
 	b.Disconnects.Await(t, 1)
@@ -79,7 +79,7 @@ func TestCloseWaitsForTheHandlerOfFailedPublishes(t *testing.T) {
 		must(js.PublishAsync("orders.a", nil))
 	}
 	b.Close()
-	require.EqualValues(t, 100, told.Load())
+	require.EqualValues(t, 100, reported.Load())
 }
 
 func TestHandlerCanDoEverythingWhileShutdownWaitsForIt(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 // JetStream on the server, its calls return hawser.ErrNoResponders.
 //
 // A setting that the server is too old for gives an error that names it and
-// matches [errors.ErrUnsupported]. Where AccountInfo tells the server's age,
+// matches [errors.ErrUnsupported]. Where AccountInfo shows the server's age,
 // nothing has been changed. Elsewhere the stream exists without the setting, and
 // the error says so.
 type StreamManager interface {

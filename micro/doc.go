@@ -15,7 +15,7 @@
 // A service goes on through dropped requests, refused subscriptions, handlers
 // that panic and reconnects. Its own ErrorHandler receives the errors of its own
 // subscriptions. It leaves the connection's handlers alone: they may be set at
-// any time, and receive what they would hear without the service.
+// any time, and get what they would receive without the service.
 //
 // # Stopping
 //

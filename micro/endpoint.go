@@ -8,7 +8,7 @@ import (
 	"github.com/hawser/hawser/internal/handler"
 )
 
-// Endpoint tells a [StatsHandler] which endpoint it is asked about. Subject and
+// Endpoint is the endpoint that a [StatsHandler] is asked about. Subject and
 // QueueGroup are as subscribed. Changing a field does not change the service.
 type Endpoint struct {
 	EndpointConfig

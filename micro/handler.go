@@ -52,7 +52,7 @@ type msgHandler hawser.HandlerFunc
 func (h msgHandler) Handle(req Request) {
 	r := unwrap(req)
 	if r == nil {
-		_ = req.Error("500", "micro.Func needs a Request that came from a service", nil) // there is nobody else to tell
+		_ = req.Error("500", "micro.Func needs a Request that came from a service", nil) // there is nobody else to notify
 		return
 	}
 	if err := h(r.ctx, r.msg); err != nil {
@@ -61,7 +61,7 @@ func (h msgHandler) Handle(req Request) {
 	}
 }
 
-// unwrap returns the request behind req, or nil.
+// unwrap returns the request inside req, or nil.
 func unwrap(req Request) *request {
 	for {
 		switch r := req.(type) {

@@ -68,10 +68,10 @@ func TestConcurrencyBoundsTheRequestsInProgress(t *testing.T) {
 func TestMiddlewareWrapsEndpointsButNotDiscovery(t *testing.T) {
 	r := newRig(t, hawser.Incoming(mark("i")))
 	svc := r.start(micro.Config{})
-	tell := micro.Func(func(ctx context.Context, m *hawser.Msg) error { return m.Respond([]byte(trail(ctx))) })
+	answer := micro.Func(func(ctx context.Context, m *hawser.Msg) error { return m.Respond([]byte(trail(ctx))) })
 	for name, h := range map[string]micro.Handler{
-		"func":    tell,
-		"wrapped": wrap(tell),
+		"func":    answer,
+		"wrapped": wrap(answer),
 		"plain":   micro.HandlerFunc(func(req micro.Request) { assert.NoError(t, req.Respond([]byte(trail(micro.Context(req))))) }),
 	} {
 		r.add(svc, name, h, micro.WithEndpointMiddleware(mark("a"), mark("b")), micro.WithEndpointMiddleware(mark("c")))
@@ -102,11 +102,11 @@ func TestFailuresAreAnsweredCountedAndReported(t *testing.T) {
 		require.Equal(t, "500:internal error", stats.LastError)
 	}
 	require.Len(t, svc.errors.All(), 6)
-	for _, trouble := range svc.errors.All() {
-		if trouble.Subject == "panic" {
-			require.ErrorAs(t, trouble, new(*hawser.PanicError))
+	for _, failure := range svc.errors.All() {
+		if failure.Subject == "panic" {
+			require.ErrorAs(t, failure, new(*hawser.PanicError))
 		} else {
-			require.ErrorIs(t, trouble, broken)
+			require.ErrorIs(t, failure, broken)
 		}
 	}
 	require.Len(t, r.host.Finish(t), 6)

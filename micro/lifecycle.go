@@ -15,7 +15,7 @@ const discoveryRetryWait = time.Second
 
 var errStopped = errors.New("the service has stopped")
 
-// listen makes a subscription whose errors and end the service hears through t.
+// listen makes a subscription whose errors and end the service receives through t.
 // If the server has no room for a discovery subscription, it is made again.
 func (s *service) listen(subject string, h hawser.HandlerFunc, t *observer, opts ...hawser.HandleOption) error {
 	if !s.hold() {

@@ -19,9 +19,9 @@ func TestEndpointBeyondMaxSubscriptionsIsReported(t *testing.T) {
 	r.add(svc, "fits", echo)
 	r.add(svc, "extra", echo)
 
-	trouble := svc.errors.Await(t, 1)[0]
-	require.ErrorIs(t, trouble, hawser.ErrMaxSubscriptionsExceeded)
-	require.Equal(t, "extra", trouble.Subject)
+	failure := svc.errors.Await(t, 1)[0]
+	require.ErrorIs(t, failure, hawser.ErrMaxSubscriptionsExceeded)
+	require.Equal(t, "extra", failure.Subject)
 	require.Equal(t, "hi", string(r.call("fits", "hi").Data))
 	stats := r.finish(svc)
 	require.Equal(t, []int{0, 1}, []int{stats[0].NumErrors, stats[1].NumErrors})

@@ -28,9 +28,9 @@ func TestOverloadedEndpointReportsDropsAndGoesOn(t *testing.T) {
 			g.entered.Await(t, 1)
 			replies := r.send("a.flood", 100)
 
-			trouble := svc.errors.Await(t, 1)[0]
-			require.ErrorIs(t, trouble, hawser.ErrSlowConsumer)
-			require.ErrorIs(t, trouble, &micro.NATSError{Subject: "a.*", Description: hawser.ErrSlowConsumer.Error()})
+			failure := svc.errors.Await(t, 1)[0]
+			require.ErrorIs(t, failure, hawser.ErrSlowConsumer)
+			require.ErrorIs(t, failure, &micro.NATSError{Subject: "a.*", Description: hawser.ErrSlowConsumer.Error()})
 			require.Equal(t, "meanwhile", string(r.call("b", "meanwhile").Data))
 			close(g.open)
 			replies.Await(t, 10)
@@ -70,9 +70,9 @@ func TestRefusedSubscriptionsAreReportedAndTheRestServe(t *testing.T) {
 	r.add(svc, "open", echo)
 
 	for i, subject := range []string{"$SRV.INFO", "secret"} {
-		trouble := svc.errors.Await(t, 2)[i]
-		require.ErrorIs(t, trouble, hawser.ErrPermissionViolation)
-		require.Equal(t, subject, trouble.Subject)
+		failure := svc.errors.Await(t, 2)[i]
+		require.ErrorIs(t, failure, hawser.ErrPermissionViolation)
+		require.Equal(t, subject, failure.Subject)
 	}
 	require.Equal(t, "hi", string(r.call("open", "hi").Data))
 	stats := r.finish(svc)
@@ -93,10 +93,10 @@ func TestErrorsBehindASlowErrorHandlerAreBoundedAndCounted(t *testing.T) {
 	close(resume)
 
 	require.Equal(t, 1+1024+7, r.finish(svc)[0].NumErrors)
-	told := svc.errors.All()
-	require.Len(t, told, 1+1024+1)
-	require.ErrorIs(t, told[1025], hawser.ErrEventsDropped)
-	require.ErrorContains(t, told[1025], ": 7 errors of service shop")
+	reported := svc.errors.All()
+	require.Len(t, reported, 1+1024+1)
+	require.ErrorIs(t, reported[1025], hawser.ErrEventsDropped)
+	require.ErrorContains(t, reported[1025], ": 7 errors of service shop")
 }
 
 func TestReplyThatCannotBeSentBecomesAnErrorForBothSides(t *testing.T) {
@@ -116,11 +116,11 @@ func TestReplyThatCannotBeSentBecomesAnErrorForBothSides(t *testing.T) {
 
 func TestGoexitInAServicesCallbacksWedgesNothing(t *testing.T) {
 	r := newRig(t)
-	var told testkit.Log[error]
+	var reported testkit.Log[error]
 	s := must(micro.AddService(r.host.Conn, micro.Config{
 		Name: "shop", Version: "1.0.0",
 		ErrorHandler: func(_ micro.Service, err *micro.NATSError) {
-			told.Add(err)
+			reported.Add(err)
 			runtime.Goexit()
 		},
 		DoneHandler: func(micro.Service) { runtime.Goexit() },
@@ -129,6 +129,6 @@ func TestGoexitInAServicesCallbacksWedgesNothing(t *testing.T) {
 	for range 2 {
 		require.Equal(t, "500", must(r.caller.Request("exits", nil, testkit.Patience)).Header.Get(micro.ErrorCodeHeader))
 	}
-	require.ErrorIs(t, told.Await(t, 2)[1], workers.ErrGoexit)
+	require.ErrorIs(t, reported.Await(t, 2)[1], workers.ErrGoexit)
 	require.NoError(t, r.host.Shutdown(testkit.Context(t)))
 }

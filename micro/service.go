@@ -69,7 +69,7 @@ type service struct {
 // is called or nc ends, and outlives reconnects.
 //
 // Like Subscribe, AddService and AddEndpoint do not wait for the server. Flush
-// nc before telling another connection that the service is ready.
+// nc before notifying another connection that the service is ready.
 func AddService(nc *hawser.Conn, config Config) (Service, error) {
 	if err := config.validate(); err != nil {
 		return nil, err

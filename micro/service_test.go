@@ -112,9 +112,9 @@ func TestStatsDataThatDoesNotEncodeIsLeftOutAndReported(t *testing.T) {
 	stats := decode[micro.Stats](t, r.call("$SRV.STATS", "")).Endpoints
 	require.Nil(t, stats[0].Data)
 	require.JSONEq(t, `"g.good"`, string(stats[1].Data))
-	trouble := svc.errors.Await(t, 1)[0]
-	require.ErrorIs(t, trouble, micro.ErrMarshalResponse)
-	require.ErrorContains(t, trouble, "endpoint bad")
+	failure := svc.errors.Await(t, 1)[0]
+	require.ErrorIs(t, failure, micro.ErrMarshalResponse)
+	require.ErrorContains(t, failure, "endpoint bad")
 }
 
 func TestBadInputLeavesNothingBehind(t *testing.T) {

@@ -2,7 +2,7 @@ package nats
 
 import "github.com/hawser/hawser"
 
-// Version is the release of nats.go whose API this module offers. Servers are told
+// Version is the release of nats.go whose API this module offers. Servers are sent
 // [hawser.Version].
 const Version = "1.56.0"
 

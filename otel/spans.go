@@ -51,7 +51,7 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 	}
 }
 
-// isBucketWrite also knows the subjects behind a domain or an API prefix.
+// isBucketWrite also knows the subjects with a domain or an API prefix.
 func isBucketWrite(subject string) bool {
 	return strings.Contains("."+subject, ".$KV.") || strings.Contains("."+subject, ".$O.")
 }
@@ -79,7 +79,7 @@ func (t *tracing) incoming(next hawser.HandlerFunc) hawser.HandlerFunc {
 	}
 }
 
-// sourceOf tells of the subscription or the stream that delivered msg, in attributes of few values.
+// sourceOf describes the subscription or the stream that delivered msg, in attributes of few values.
 func sourceOf(ctx context.Context, msg *hawser.Msg, isInbox func(string) bool) (subscribed string, meta *hawser.MsgMetadata, attrs []attribute.KeyValue) {
 	if op := hawser.OperationOf(ctx); op == hawser.OpWork || op == hawser.OpFollow {
 		meta, err := msg.Metadata()
@@ -150,7 +150,7 @@ func record(span trace.Span, err error) error {
 	return err
 }
 
-// errorType names the common failures, whose Go types would not tell them apart.
+// errorType names the common failures, whose Go types would not distinguish them.
 func errorType(err error) attribute.KeyValue {
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return semconv.ErrorTypeKey.String(strconv.Itoa(int(refusal.ErrorCode)))

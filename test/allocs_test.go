@@ -41,7 +41,7 @@ func shareBurst(t *testing.T, n, goroutines int, step func() error) {
 	wg.Wait()
 }
 
-// burstCounter returns a handler, and a channel that tells of each n messages.
+// burstCounter returns a handler, and a channel that signals each n messages.
 func burstCounter(n int) (hawser.MsgHandler, <-chan struct{}) {
 	count, whole := 0, make(chan struct{}, 1)
 	return func(*hawser.Msg) {

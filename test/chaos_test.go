@@ -100,7 +100,7 @@ func oneWayLink(s *storm, _ *rand.Rand) {
 
 func (s *storm) publish(ctx context.Context, t *testing.T, publisher uint32) {
 	rng := rand.New(rand.NewPCG(*chaosSeed, uint64(publisher)))
-	for pace := time.NewTicker(time.Millisecond); ctx.Err() == nil; <-pace.C {
+	for ticker := time.NewTicker(time.Millisecond); ctx.Err() == nil; <-ticker.C {
 		for range rng.IntN(6) {
 			m := &hawser.Msg{Subject: "load", Data: make([]byte, 8+rng.IntN(1<<rng.IntN(12)))}
 			binary.BigEndian.PutUint64(m.Data, uint64(publisher)<<32|uint64(s.accepted[publisher]))
@@ -117,14 +117,14 @@ func (s *storm) publish(ctx context.Context, t *testing.T, publisher uint32) {
 }
 
 func (s *storm) request(ctx context.Context, t *testing.T) {
-	for i, pace := 0, time.NewTicker(time.Millisecond); ctx.Err() == nil; i++ {
+	for i, ticker := 0, time.NewTicker(time.Millisecond); ctx.Err() == nil; i++ {
 		if reply, err := s.Request("echo", numbered(i, 0), 100*time.Millisecond); err == nil {
 			assert.Equal(t, numbered(i, 0), reply.Data)
 			s.answered.Add(1)
 		} else {
 			assert.True(t, hawser.Retryable(err), err)
 		}
-		<-pace.C
+		<-ticker.C
 	}
 }
 

@@ -69,7 +69,7 @@ func TestShutdownWaitsForRequestsInFlightAndTheHandlerOfAnEndedSubscription(t *t
 	require.NoError(t, testkit.Receive(t, shutdown))
 }
 
-// stuck returns a client with one message in a handler that never returns, and two behind it.
+// stuck returns a client with one message in a handler that never returns, and two after it.
 func stuck(t *testing.T, opts ...hawser.Option) *testkit.Client {
 	nc := connect(t, scriptedURL, append(opts, firstLink(func(p *peer) {
 		p.until("SUB")

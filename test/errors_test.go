@@ -145,13 +145,13 @@ func TestForbiddenSubscriptionEndsWithItsError(t *testing.T) {
 		must(nc.SubscribeSync("no")), must(nc.QueueSubscribeSync("a", "q")),
 		must(nc.Subscribe("no", func(*hawser.Msg) {})), must(nc.ChanSubscribe("no", make(chan *hawser.Msg))),
 	}
-	var told []*hawser.Subscription
+	var reported []*hawser.Subscription
 	for _, report := range nc.Reports.Await(t, 4) {
 		require.ErrorIs(t, report.Err, hawser.ErrPermissionViolation)
-		told = append(told, report.Sub)
+		reported = append(reported, report.Sub)
 	}
 	for _, sub := range denied {
-		require.True(t, slices.Contains(told, sub))
+		require.True(t, slices.Contains(reported, sub))
 		require.False(t, sub.IsValid())
 		require.ErrorIs(t, errOf(sub.NextMsg(patience)), hawser.ErrPermissionViolation)
 	}

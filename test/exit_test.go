@@ -199,7 +199,7 @@ func TestALostLinkIsLoggedAsAnErrorOnlyIfItCostSomething(t *testing.T) {
 	}
 }
 
-func TestEachErrorIsToldOrLoggedBeforeCloseReturns(t *testing.T) {
+func TestEachErrorIsReportedOrLoggedBeforeCloseReturns(t *testing.T) {
 	server, stuck := hawsertest.NewServer(t, permissions(`publish: {deny: "denied"}`)), make(chan struct{})
 	defer close(stuck)
 	for name, c := range map[string]struct {

@@ -19,7 +19,7 @@ func TestAListOnAChannelReportsThatItFailed(t *testing.T) {
 	require.ErrorIs(t, r.AwaitError(t, hawser.ErrIncompleteList).Err, hawser.ErrPermissionViolation)
 }
 
-func TestAKeyListerThatIsCutShortTellsWhoeverListens(t *testing.T) {
+func TestAKeyListerThatIsCutShortNotifiesWhoeverListens(t *testing.T) {
 	for _, asks := range []bool{true, false} {
 		t.Run(fmt.Sprint("asks=", asks), func(t *testing.T) {
 			r := newStreamRig(t, "")

@@ -40,7 +40,7 @@ func TestFetchTakesWhatACancelledOneLeft(t *testing.T) {
 	}
 }
 
-func TestUnsubscribeReportsLeftoversThatWillNotComeAgain(t *testing.T) {
+func TestUnsubscribeReportsKeptMessagesThatWillNotComeAgain(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
 	r.cancelledFetch(sub)
@@ -126,7 +126,7 @@ func TestAForbiddenFetchIsReported(t *testing.T) {
 	require.ErrorContains(t, r.AwaitError(t, hawser.ErrPermissionViolation).Err, "MSG.NEXT")
 }
 
-func TestFetchBatchAddsToLeftovers(t *testing.T) {
+func TestFetchBatchAddsToKeptMessages(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckWait(time.Hour)))
 	r.cancelledFetch(sub)
@@ -134,7 +134,7 @@ func TestFetchBatchAddsToLeftovers(t *testing.T) {
 	require.Equal(t, span(0, 5), numbers(take(t, must(sub.FetchBatch(5)).Messages(), 5)))
 }
 
-func TestLeftoversRespectPullMaxBytes(t *testing.T) {
+func TestKeptMessagesRespectPullMaxBytes(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckWait(time.Hour)))
 	r.cancelledFetch(sub)
@@ -143,7 +143,7 @@ func TestLeftoversRespectPullMaxBytes(t *testing.T) {
 	require.Equal(t, span(0, 2), numbers(must(sub.Fetch(9, hawser.PullMaxBytes(size-1)))))
 }
 
-func TestLeftoversReachAFetchThatWaits(t *testing.T) {
+func TestKeptMessagesReachAFetchThatWaits(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
 	awaitWaiting := func(n int) {
@@ -177,7 +177,7 @@ func TestFetchReturnsWhatAnAbandonedRequestBrings(t *testing.T) {
 	require.NoError(t, testkit.Receive(t, second))
 }
 
-func TestLeftoversCanBeFetchedDuringADrain(t *testing.T) {
+func TestKeptMessagesCanBeFetchedDuringADrain(t *testing.T) {
 	r := newStreamRig(t, "")
 	sub := must(r.js().PullSubscribe("s.a", "C", hawser.AckNone()))
 	r.cancelledFetch(sub)
@@ -191,7 +191,7 @@ func TestLeftoversCanBeFetchedDuringADrain(t *testing.T) {
 	r.awaitConsumers(0)
 }
 
-func TestShutdownDoesNotWaitForLeftovers(t *testing.T) {
+func TestShutdownDoesNotWaitForKeptMessages(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.cancelledFetch(must(r.js().PullSubscribe("s.a", "C", hawser.AckNone())))
 	require.NoError(t, r.Shutdown(testkit.Context(t)))

@@ -73,7 +73,7 @@ func (r *streamRig) awaitConsumers(n int) {
 	testkit.Eventually(r.t, fmt.Sprint(n, " consumers are left"), func() bool { return len(r.consumers()) == n })
 }
 
-// A reader is an ordered subscription with all that it was told.
+// A reader is an ordered subscription with all that it received.
 type reader struct {
 	*hawser.Subscription
 	msgs   testkit.Log[*hawser.Msg]
@@ -138,10 +138,10 @@ func TestOrderedReadsTheLongAckLayout(t *testing.T) {
 	require.Equal(t, "hub", must(rd.msgs.All()[0].Metadata()).Domain)
 }
 
-func TestOrderedResetsOnEachKindOfTrouble(t *testing.T) {
+func TestOrderedResetsOnEachKindOfFault(t *testing.T) {
 	for name, c := range map[string]struct {
 		heartbeat time.Duration
-		trouble   func(*streamRig)
+		fault     func(*streamRig)
 		reason    error
 		resume    uint64
 	}{
@@ -161,7 +161,7 @@ func TestOrderedResetsOnEachKindOfTrouble(t *testing.T) {
 			rd.expect(t, span(1, 11))
 			old := r.consumers()[0]
 			deletes := r.watch("PUB")
-			c.trouble(r)
+			c.fault(r)
 			r.store("s.a", 11, 21, 0)
 
 			rd.expect(t, span(1, 21))
@@ -487,7 +487,7 @@ func TestOrderedNamesWhatRetentionRemoved(t *testing.T) {
 	require.Equal(t, rd.resets.All(), saved.resets.All())
 }
 
-func TestResetsBehindABusyHandlerAreToldAsOneWithAllThatIsGone(t *testing.T) {
+func TestResetsBehindABusyHandlerAreReportedAsOneWithAllThatIsGone(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.store("s.a", 1, 2, 0)
 	rd, busy := new(reader), make(chan struct{})

@@ -96,7 +96,7 @@ func TestRollingRestartLosesNothingThatAResponderReceived(t *testing.T) {
 }
 
 func BenchmarkRollingRestart(b *testing.B) {
-	for name, pause := range map[string]time.Duration{"paced": 10 * time.Millisecond, "flat out": 0} {
+	for name, pause := range map[string]time.Duration{"with pauses": 10 * time.Millisecond, "flat out": 0} {
 		b.Run(name, func(b *testing.B) {
 			var answered, failed int
 			for b.Loop() {

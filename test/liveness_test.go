@@ -174,7 +174,7 @@ func TestLongInboundBacklogAndBlockedHandlerAreNoFalseAlarm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nc := connect(t, scriptedURL, firstLink(func(p *peer) {
 			p.until("PING")
-			for range 100 { // the PONG is behind all this
+			for range 100 { // the PONG comes after all this
 				p.send("MSG a 1 0\r\n\r\n")
 				time.Sleep(time.Second)
 			}

@@ -151,7 +151,7 @@ func TestHealthyCloseDeliversAndReportsNothing(t *testing.T) {
 	require.Equal(t, span(0, 2000), numbers(got.Await(t, 2000)))
 }
 
-func TestCloseOnADeadLinkTellsTheLossBeforeItReturns(t *testing.T) {
+func TestCloseOnADeadLinkReportsTheLossBeforeItReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		nc := connect(t, scriptedURL, firstLink((*peer).ignore))
 		publishSpan(t, nc, "a", 0, 3)

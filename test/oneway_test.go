@@ -57,7 +57,7 @@ func TestOneWayLinkIsReplacedInTime(t *testing.T) {
 	}
 }
 
-func TestPongBehindTheLargestBacklogOnTheSlowestLinkIsNoFalseAlarm(t *testing.T) {
+func TestPongAfterTheLargestBacklogOnTheSlowestLinkIsNoFalseAlarm(t *testing.T) {
 	for name, c := range map[string]struct {
 		size  int
 		pause time.Duration

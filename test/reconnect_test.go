@@ -39,7 +39,7 @@ func TestRestartRestoresSubscriptionsAheadOfQueuedPublishes(t *testing.T) {
 	require.NoError(t, testkit.Receive(t, flush))
 	require.Equal(t, span(0, 1000), numbers(all.Await(t, 1000)))
 	require.Equal(t, 5, must(counted.QueuedMsgs()))
-	require.EqualValues(t, 1005, nc.Stats().InMsgs, "the server was told the remaining count")
+	require.EqualValues(t, 1005, nc.Stats().InMsgs, "the server was sent the remaining count")
 	must(nc.Request("echo", nil, patience))
 	require.Empty(t, testkit.OfType[*hawser.LossError](nc.Finish(t)))
 }

@@ -101,7 +101,7 @@ func TestRequestCanPullAStoredMessage(t *testing.T) {
 	})
 }
 
-func TestRequestAndFlushCrossingAReconnectAreToldSo(t *testing.T) {
+func TestRequestAndFlushCrossingAReconnectFailWithTheCause(t *testing.T) {
 	inBothRequestStyles(t, func(t *testing.T, style hawser.Option) {
 		r := newRig(t, style)
 		requests := r.witness.Record(t, "silent")

@@ -115,7 +115,7 @@ func TestClientThatAskedForTLSSendsNothingInClear(t *testing.T) {
 	}
 	require.Empty(t, wire.bytes())
 
-	// Nor to a server that it has only been told of.
+	// Nor to a server that it has only discovered.
 	secure := hawsertest.NewCluster(t, 2, hawsertest.TLS(ca.Issue())).Servers()
 	var dials testkit.Log[string]
 	nc := connect(t, secure[0].URL(), hawser.RootCAs(ca.CAFile()), secret, hawser.SetCustomDialer(dialFunc(func(network, address string) (net.Conn, error) {

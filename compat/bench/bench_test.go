@@ -54,7 +54,7 @@ func TestShortCountFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		batches := make(chan struct{}, 1)
 		batches <- struct{}{}
-		_, err := pace(time.Second, time.Minute, func() error { return nil }, batches)
+		_, err := askFor(time.Second, time.Minute, func() error { return nil }, batches)
 		require.EqualError(t, err, "short count: only 1 of 9 batches arrived whole")
 	})
 }
@@ -73,7 +73,7 @@ func TestGapFails(t *testing.T) {
 func TestBatchesTakeSubjectsInTurn(t *testing.T) {
 	w := workload{size: 1, subjects: 5000}
 	next := w.batches()
-	require.Equal(t, w.frames(3*feedBatch), slices.Concat(next(), next(), next()))
+	require.Equal(t, w.frames(3*batchMsgs), slices.Concat(next(), next(), next()))
 }
 
 func TestCellsHoldMediansAndRatios(t *testing.T) {

@@ -109,7 +109,7 @@ func (r *rig) connectJetStream() (*streamClient, error) {
 	return c.jetStream()
 }
 
-// close closes all connections, and fails if any has had trouble.
+// close closes all connections, and fails if any has had an error.
 func (r *rig) close() (err error) {
 	for _, closer := range r.closers {
 		err = errors.Join(err, closer())

@@ -17,7 +17,7 @@ var costs = []workload{
 		probe: workload.idleConnections, figures: []string{"bytes", "goroutines"}},
 	{name: "mem-subs", title: "100,000 idle subscriptions", kind: probing, subjects: 100_000,
 		probe: workload.idleSubscriptions, figures: []string{"bytes each", "goroutines in all"}},
-	{name: "mem-kept", title: "keeping 1 message in 1,000", kind: receiving, size: 128, messages: 128 * feedBatch,
+	{name: "mem-kept", title: "keeping 1 message in 1,000", kind: receiving, size: 128, messages: 128 * batchMsgs,
 		probe: workload.keptMessages, figures: []string{"bytes per Msg", "live bytes per Msg", "bytes per Data alone", "live bytes per Data alone"}},
 	{name: "mem-burst", title: "burst of 32 MiB in 1 KiB messages", kind: probing, size: 1 << 10, messages: 32 << 10, calm: 6 * time.Second,
 		probe: workload.burst, figures: []string{"KiB before", "KiB with all of it pending", "KiB once handled", "KiB 6 s later"}},

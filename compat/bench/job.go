@@ -17,9 +17,9 @@ import (
 const (
 	// jobVariable holds the job, as JSON, in the environment of a child.
 	jobVariable = "HAWSER_BENCH_JOB"
-	// feedLine is a child's request for one batch of messages. The only other
+	// askLine is a child's request for one batch of messages. The only other
 	// line that it prints is its result, as JSON.
-	feedLine = "feed"
+	askLine = "batch"
 )
 
 // A job is one measurement, which a child process makes.
@@ -31,7 +31,7 @@ type job struct {
 	Profile   string // the file for a CPU profile, if one is wanted
 }
 
-// spawn runs j in a child, and feeds it from this process.
+// spawn runs j in a child, and publishes to it from this process.
 func (j job) spawn(w workload) (res result, err error) {
 	defer func() {
 		if err != nil {
@@ -66,33 +66,33 @@ func (j job) spawn(w workload) (res result, err error) {
 
 // serve reads a child's output up to its result.
 func (j job) serve(w workload, output io.Reader) (res result, err error) {
-	feed := func() error { return errors.New("this workload is not fed") }
+	sendBatch := func() error { return errors.New("this workload receives no messages") }
 	if w.kind == receiving {
-		feeder, err := dialSocket(j.Server.Addr)
+		publisher, err := dialSocket(j.Server.Addr)
 		if err != nil {
 			return res, err
 		}
-		defer feeder.Close()
+		defer publisher.Close()
 		nextBatch := w.batches()
-		feed = func() error { return feeder.send(nextBatch()) }
+		sendBatch = func() error { return publisher.send(nextBatch()) }
 	}
 	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if lines.Text() != feedLine {
+		if lines.Text() != askLine {
 			err = json.Unmarshal(lines.Bytes(), &res)
 			return res, err
 		}
-		if err := feed(); err != nil {
-			return res, fmt.Errorf("feeding: %w", err)
+		if err := sendBatch(); err != nil {
+			return res, fmt.Errorf("sending a batch: %w", err)
 		}
 	}
 	return res, errors.New("the child ended without a result")
 }
 
-var feedRequest = []byte(feedLine + "\n")
+var askBytes = []byte(askLine + "\n")
 
 // askParent asks the parent process to publish one batch.
 func askParent() error {
-	_, err := os.Stdout.Write(feedRequest)
+	_, err := os.Stdout.Write(askBytes)
 	return err
 }
 

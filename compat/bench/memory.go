@@ -78,7 +78,7 @@ func (w workload) keptMessages(r *rig) ([]float64, error) {
 		if keep {
 			payloads = append(payloads, data)
 		}
-		if count%feedBatch == 0 {
+		if count%batchMsgs == 0 {
 			batches <- struct{}{}
 		}
 		return keep
@@ -86,8 +86,8 @@ func (w workload) keptMessages(r *rig) ([]float64, error) {
 	if err := errors.Join(err, c.FlushTimeout(patience)); err != nil {
 		return nil, err
 	}
-	for range w.messages / feedBatch {
-		if _, err := pace(0, patience, askParent, batches); err != nil {
+	for range w.messages / batchMsgs {
+		if _, err := askFor(0, patience, askParent, batches); err != nil {
 			return nil, err
 		}
 	}

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// A receiver asks for messages in batches, and for no more than feedWindow
+// A receiver asks for messages in batches, and for no more than batchWindow
 // batches ahead. That is far below where a client or the server would drop any.
 const (
-	feedBatch  = 4096
-	feedWindow = 8
+	batchMsgs   = 4096
+	batchWindow = 8
 )
 
 func (w workload) prepareReceive(r *rig) (work, error) {
@@ -18,10 +18,10 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 	if err != nil {
 		return nil, err
 	}
-	batches := make(chan struct{}, feedWindow)
+	batches := make(chan struct{}, batchWindow)
 	var intact atomic.Int64
 	count := func(whole bool) { // one that is not shows as a short count
-		if whole && intact.Add(1)%feedBatch == 0 {
+		if whole && intact.Add(1)%batchMsgs == 0 {
 			batches <- struct{}{}
 		}
 	}
@@ -44,25 +44,25 @@ func (w workload) prepareReceive(r *rig) (work, error) {
 		}
 	}
 	return func(d time.Duration) (int, error) {
-		return pace(d, patience, askParent, batches)
+		return askFor(d, patience, askParent, batches)
 	}, c.FlushTimeout(patience)
 }
 
-// pace keeps the window full for d, and then waits for all that it asked for.
+// askFor keeps the window full for d, and then waits for all that it asked for.
 // It fails if no batch is completed within the timeout.
-func pace(d, timeout time.Duration, ask func() error, batches <-chan struct{}) (int, error) {
+func askFor(d, timeout time.Duration, ask func() error, batches <-chan struct{}) (int, error) {
 	end := time.Now().Add(d)
 	stalled := time.NewTimer(timeout)
 	defer stalled.Stop()
 	asked := 0
 	for done := 0; ; done++ {
-		for ; asked < done+feedWindow && (asked == 0 || time.Now().Before(end)); asked++ {
+		for ; asked < done+batchWindow && (asked == 0 || time.Now().Before(end)); asked++ {
 			if err := ask(); err != nil {
 				return 0, err
 			}
 		}
 		if done == asked {
-			return done * feedBatch, nil
+			return done * batchMsgs, nil
 		}
 		stalled.Reset(timeout)
 		select {

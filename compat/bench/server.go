@@ -14,7 +14,7 @@ import (
 	"github.com/hawser/hawser/hawsertest"
 )
 
-// An endpoint tells a client how to reach the server.
+// An endpoint says how a client reaches the server.
 type endpoint struct {
 	Addr   string
 	CAFile string // set if the client is to use TLS
@@ -64,7 +64,7 @@ func startStreamServer(messages, size int) (*server, error) {
 	return s, nil
 }
 
-// startTLSServer leaves TLS optional, so that a bare socket can do the feeding.
+// startTLSServer leaves TLS optional, so that a bare socket can publish to the receivers.
 func startTLSServer() (*server, error) {
 	file, err := os.CreateTemp("", "hawser-bench-*.pem")
 	if err != nil {

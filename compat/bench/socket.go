@@ -11,7 +11,7 @@ import (
 )
 
 // A socket writes ready-made frames to the server, with no library between.
-// It feeds the receivers, and shows how fast the server can take publishes.
+// It publishes to the receivers, and shows how fast the server can take publishes.
 type socket struct {
 	net.Conn
 	lines *bufio.Reader
@@ -77,14 +77,14 @@ func (w workload) frames(n int) []byte {
 	return frames
 }
 
-// batches returns a function that yields feedBatch frames, each time from the
+// batches returns a function that yields batchMsgs frames, each time from the
 // subject where it left off.
 func (w workload) batches() func() []byte {
 	subjects, size := max(w.subjects, 1), len(w.frames(1))
-	frames, first := w.frames(subjects+feedBatch), 0
+	frames, first := w.frames(subjects+batchMsgs), 0
 	return func() []byte {
-		batch := frames[first*size:][:feedBatch*size]
-		first = (first + feedBatch) % subjects
+		batch := frames[first*size:][:batchMsgs*size]
+		first = (first + batchMsgs) % subjects
 		return batch
 	}
 }

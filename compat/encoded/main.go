@@ -141,7 +141,7 @@ func channels(encoding string) {
 		must(r.BindRecvChan("a", ch)).SetClosedHandler(func(subject string) { closed <- subject })
 		return results(r.Publish("a", order{}), <-closed)
 	})
-	try("trouble on channels", encoding, func(r *run) []any {
+	try("errors on channels", encoding, func(r *run) []any {
 		out := make(chan func(), 1)
 		defer close(out)
 		must(r.BindRecvChan("a", make(chan order)))

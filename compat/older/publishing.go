@@ -90,10 +90,10 @@ func publishing() {
 		return results(accepted, err, pending, await(first, nil), until(func() bool { return int(failed.Load()) == pending }), await(js.PublishAsync("s.a", nil)))
 	})
 	try("async error handler", func(r *run) []any {
-		told := make(chan []any, 1)
-		js := must(r.nc.JetStream(nats.PublishAsyncErrHandler(func(js nats.JetStream, m *nats.Msg, err error) { told <- results(js != nil, m, err) })))
+		reported := make(chan []any, 1)
+		js := must(r.nc.JetStream(nats.PublishAsyncErrHandler(func(js nats.JetStream, m *nats.Msg, err error) { reported <- results(js != nil, m, err) })))
 		must(js.PublishAsync("s.a", []byte("x"), nats.ExpectLastSequence(1)))
-		return <-told
+		return <-reported
 	})
 	try("async publish whose link ends", func(r *run) []any {
 		arrived := must(r.nc.SubscribeSync("silent"))

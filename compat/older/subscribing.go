@@ -256,7 +256,7 @@ func endings() {
 
 // acks returns what each way to acknowledge sends, and what a second ack then gives.
 func acks(r *run, receive func() *nats.Msg) (all []any) {
-	heard := must(r.nc.SubscribeSync("$JS.ACK.>"))
+	acks := must(r.nc.SubscribeSync("$JS.ACK.>"))
 	for _, ack := range []func(*nats.Msg, ...nats.AckOpt) error{
 		(*nats.Msg).Ack, (*nats.Msg).AckSync, (*nats.Msg).Nak, (*nats.Msg).Term, (*nats.Msg).InProgress,
 		func(m *nats.Msg, opts ...nats.AckOpt) error { return m.NakWithDelay(time.Hour, opts...) },
@@ -266,8 +266,8 @@ func acks(r *run, receive func() *nats.Msg) (all []any) {
 			m := receive()
 			all = append(all, ack(m, opts...), m.InProgress(), m.Ack())
 			check(r.nc.Flush())
-			for n, _, _ := heard.Pending(); n > 0; n-- {
-				sent := must(heard.NextMsg(patience))
+			for n, _, _ := acks.Pending(); n > 0; n-- {
+				sent := must(acks.NextMsg(patience))
 				all = append(all, strings.ReplaceAll(string(sent.Data), ": ", ":"), sent.Reply != "")
 			}
 		}
@@ -313,7 +313,7 @@ func acking() {
 	for name, opts := range sorted(map[string][]nats.SubOpt{"nothing": nil, "ManualAck": {nats.ManualAck()}, "AckAll": {nats.AckAll()}, "AckNone": {nats.AckNone()}, "a bound AckNone": {nats.Bind("S", "C")}}) {
 		try("automatic ack with "+name, func(r *run) []any {
 			must(admin.AddConsumer("S", &nats.ConsumerConfig{Durable: "C", DeliverSubject: "to"}))
-			heard, handled := must(r.nc.SubscribeSync("$JS.ACK.>")), make(chan error, 3)
+			acks, handled := must(r.nc.SubscribeSync("$JS.ACK.>")), make(chan error, 3)
 			must(r.js.Subscribe("s.*", func(m *nats.Msg) {
 				if m.Subject == "s.b" {
 					handled <- m.Term()
@@ -325,7 +325,7 @@ func acking() {
 			check(r.nc.Barrier(func() { close(done) }))
 			<-done
 			check(r.nc.Flush())
-			return append(all, results(heard.Pending()))
+			return append(all, results(acks.Pending()))
 		})
 	}
 }

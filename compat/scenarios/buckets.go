@@ -33,7 +33,7 @@ func buckets(url string) {
 }
 
 // drainedWatcher drains a connection whose watcher has more entries than its
-// channel holds. It tells whether the drain ends while nobody reads, and what
+// channel holds. It reports whether the drain ends while nobody reads, and what
 // a late reader finds.
 func drainedWatcher(ctx context.Context, url string, kv jetstream.KeyValue) []any {
 	const entries = 400
@@ -138,7 +138,7 @@ func bucketFaults(s servers) {
 		if failed, ok := lister.(interface{ Err() error }); ok {
 			return results(failed.Err())
 		}
-		return results("no way to tell")
+		return results("no way to know")
 	})
 	atSite("slow object transfer", s.plain, func(s *site) []any {
 		must(s.objects().PutString(background, "a", "text"))

@@ -48,12 +48,12 @@ func consuming(s servers) {
 			return results("it goes on")
 		}
 	})
-	atSite("consuming trouble without a handler", s.plain, func(s *site) []any {
+	atSite("consuming error without a handler", s.plain, func(s *site) []any {
 		c := s.consumer(jetstream.ConsumerConfig{})
 		defer must(c.Consume(ignore)).Stop()
 		comes(patience, func() bool { return must(s.admin.Consumer(background, s.name, "C")).CachedInfo().NumWaiting > 0 })
 		check(s.admin.DeleteConsumer(background, s.name, "C"))
-		return results(s.hears("consumer deleted"))
+		return results(s.receivesError("consumer deleted"))
 	})
 	atSite("bytes of a pull", s.plain, func(s *site) []any {
 		contents(s.consumer(jetstream.ConsumerConfig{}).Fetch(3))
@@ -116,7 +116,7 @@ func orderedReads(s servers) {
 		must(it.Next())
 		return results(must(c.Info(background)).NumPending, errOf(it.Next()), errOf(c.Info(background)))
 	})
-	atSite("ordered replay at the original pace", s.plain, func(s *site) []any {
+	atSite("ordered replay at the original rate", s.plain, func(s *site) []any {
 		return results(s.ordered(jetstream.OrderedConsumerConfig{ReplayPolicy: jetstream.ReplayOriginalPolicy}).CachedInfo().Config.ReplayPolicy)
 	})
 	starts := func(s *site, policy jetstream.DeliverPolicy, sequence uint64) (all []any) {
@@ -156,7 +156,7 @@ func publishFaults(s servers) {
 	})
 	atSite("async failure without a handler", s.plain, func(s *site) []any {
 		must(s.js.PublishAsync(s.name+".a", nil, jetstream.WithExpectLastSequence(9)))
-		return results(s.hears("wrong last sequence"))
+		return results(s.receivesError("wrong last sequence"))
 	})
 	atSite("TTL with a fraction", s.plain, func(s *site) []any {
 		must(s.js.PublishAsync(s.name+".a", nil, jetstream.WithMsgTTL(1500*time.Millisecond)))
@@ -182,7 +182,7 @@ func olderFaults(s servers) {
 		must(s.older().SubscribeSync(s.name+".a", nats.Durable("C")))
 		s.outage(func() { check(s.admin.DeleteConsumer(background, s.name, "C")) })
 		time.Sleep(3 * time.Second)
-		return results(s.hears("consumer deleted"))
+		return results(s.receivesError("consumer deleted"))
 	})
 	atSite("leaving a push consumer of an old server", s.old, func(s *site) []any {
 		check(must(s.older().SubscribeSync(s.name+".a", nats.DeliverSubject(s.name))).Unsubscribe())
@@ -196,7 +196,7 @@ func olderFaults(s servers) {
 		time.Sleep(time.Second)
 		s.reopen()
 		s.store("5")
-		return results(s.hears("sequence mismatch"))
+		return results(s.receivesError("sequence mismatch"))
 	})
 	atSite("full channel with flow control", s.plain, func(s *site) []any {
 		ch := make(chan *nats.Msg, 1)
@@ -208,7 +208,7 @@ func olderFaults(s servers) {
 	atSite("fetch without an answer", s.plain, func(s *site) []any {
 		sub := must(s.older().PullSubscribe(s.name+".a", "C"))
 		s.mute()
-		return results(errOf(sub.Fetch(1, nats.MaxWait(100*time.Millisecond))), s.hears("no heartbeat"))
+		return results(errOf(sub.Fetch(1, nats.MaxWait(100*time.Millisecond))), s.receivesError("no heartbeat"))
 	})
 	atSite("async publish in an outage", s.plain, func(s *site) []any {
 		js := s.older()

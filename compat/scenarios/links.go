@@ -213,7 +213,7 @@ func linkFaults(s servers) {
 	})
 	atSite("lost link", s.plain, func(s *site) []any {
 		s.outage(func() {})
-		return results(s.hears("EOF"))
+		return results(s.receivesError("EOF"))
 	})
 	atSite("write error", s.plain, func(s *site) []any {
 		s.failsOnce.Store(true)

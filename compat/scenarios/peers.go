@@ -244,8 +244,8 @@ func (s *site) outage(meanwhile func()) {
 	comes(patience, s.nc.IsConnected)
 }
 
-// hears returns whether the ErrorHandler is told of something that has part in its text.
-func (s *site) hears(part string) bool {
+// receivesError returns whether the ErrorHandler receives an error that has part in its text.
+func (s *site) receivesError(part string) bool {
 	for {
 		if err, ok := briefly(s.reports).(error); !ok || strings.Contains(err.Error(), part) {
 			return ok

@@ -80,7 +80,7 @@ func TestSIGTERMLeavesNoRequestUnanswered(t *testing.T) {
 		require.Equal(t, 250, receipt.Cents)
 	}
 	for string(shipped().Data) != "1 parcel-1" {
-		t.Log("the worker began another order before it heard of the signal")
+		t.Log("the worker began another order before it received the signal")
 	}
 	require.NoError(t, program.Wait())
 

@@ -34,7 +34,7 @@ type shop struct {
 	js       jetstream.JetStream
 	shipping jetstream.ConsumeContext
 	totals   *totals
-	leading  chan struct{} // closed when the campaign for the reports has ended
+	leading  chan struct{} // closed when the election for the reports has ended
 }
 
 // serve starts the service, which runs until nc shuts down.

@@ -64,7 +64,7 @@ func (l *ledger) wait(patience time.Duration) error {
 }
 
 // audit prints the counts, and fails unless each stored order was received
-// once, in order, and with the sequence that its publisher was told.
+// once, in order, and with the sequence that its publisher received.
 func (l *ledger) audit() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -34,7 +34,7 @@ func run(ctx context.Context, url string, log *slog.Logger) error {
 		hawser.RetryOnFailedConnect(true), // the broker may start after us
 		hawser.ReconnectHandler(func(nc *hawser.Conn) { log.Info("reconnected", "server", nc.ConnectedUrlRedacted()) }),
 		hawser.ErrorHandler(func(nc *hawser.Conn, _ *hawser.Subscription, err error) {
-			log.Warn("trouble", "error", err)
+			log.Warn("connection error", "error", err)
 			if loss, ok := errors.AsType[*hawser.LossError](err); ok {
 				republish(nc, loss, log)
 			}

@@ -1,4 +1,4 @@
-// Package backoff paces the retries of JetStream consumers.
+// Package backoff sets the pauses between the retries of JetStream consumers.
 package backoff
 
 import (

@@ -13,7 +13,7 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-// serverDrops tells a fault of an old server from a fault of the client. Before 2.12 a
+// serverDrops distinguishes a fault of an old server from a fault of the client. Before 2.12 a
 // server can give up a push delivery that crosses the end of a link, though nobody has
 // acknowledged it. On 2.10 any durable consumer can skip a message when the quorum is lost.
 type serverDrops struct {

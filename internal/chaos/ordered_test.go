@@ -113,7 +113,7 @@ func (s *streamLoad) pickStart(rng *rand.Rand) orderedStart {
 
 // orderedForms returns the ways to read in order.
 func (s *streamLoad) orderedForms() []string {
-	if s.volatile() { // only these show each break, and who was told of it
+	if s.volatile() { // only these show each break, and who was notified of it
 		return []string{"SubscribeOrdered", "ordered Consume"}
 	}
 	return []string{"SubscribeOrdered", "ordered Consume", "ordered Fetch", "older ordered Subscribe"}

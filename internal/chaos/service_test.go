@@ -306,7 +306,7 @@ func (e *eventLoad) checkStored() {
 	}
 	for value, stored := range e.promised {
 		if stored != (times[value] > 0) {
-			e.violate(e.now(), "%s: %q is stored %d times, and its publisher was told %v", e.stream(), value, times[value], stored)
+			e.violate(e.now(), "%s: %q is stored %d times, and its publisher got %v", e.stream(), value, times[value], stored)
 		}
 	}
 }
@@ -355,7 +355,7 @@ func (l *leaderLoad) start() {
 func (l *leaderLoad) lead(ctx context.Context, fence uint64) error {
 	l.mu.Lock()
 	if l.term != nil && l.term.Err() == nil && ctx.Err() == nil || fence <= l.fence && ctx.Err() == nil {
-		l.violate(l.now(), "%s: term %d begins beside or behind term %d", l.stream(), fence, l.fence)
+		l.violate(l.now(), "%s: term %d begins during or after term %d", l.stream(), fence, l.fence)
 	}
 	l.term, l.fence = ctx, fence
 	l.mu.Unlock()

@@ -71,7 +71,7 @@ func (r *round) nextKey(rng *rand.Rand) string {
 	return fmt.Sprintf("%s.%d", pick(rng, "a", "b"), int(r.now()/time.Second)+rng.IntN(2))
 }
 
-// newValue is unique, and tells when its write began.
+// newValue is unique, and shows when its write began.
 func (r *round) newValue() string { return fmt.Sprintf("%d/%d", r.now(), rand.Uint32()) }
 
 func writtenAt(value string) (at time.Duration) {

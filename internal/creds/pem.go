@@ -96,7 +96,7 @@ func (k pemKind) unusable(text []byte) error {
 }
 
 // skipped describes the blocks of kind k that package crypto passes over without
-// a word. It is nil if there are none. A block behind a "#" is meant to be.
+// a word. It is nil if there are none. A block after a "#" is meant to be.
 func (k pemKind) skipped(text []byte) error {
 	type begin struct{ line, lineStart, marker int }
 	var begins []begin

@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// JWTs and keys are told by their own shape, not by the markers around them. So
+// JWTs and keys are recognised by their own shape, not by the markers around them. So
 // the layout of a file does not matter, and prose cannot be taken for either.
 var (
 	wordPattern    = regexp.MustCompile(`eyJ[\w.-]{20,}|[A-Z2-7]{40,}`)

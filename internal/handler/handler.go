@@ -58,7 +58,7 @@ type Handler[M any] struct {
 // Middleware sees Err through it, and Conn.Handle sends no second reply.
 type Answered struct {
 	Err   error
-	Quiet bool // the ErrorHandler is not told either
+	Quiet bool // the ErrorHandler is not called either
 }
 
 func (a *Answered) Error() string { return a.Err.Error() }
@@ -85,12 +85,12 @@ type Observer[M any] struct {
 	// Bare leaves out the connection's middleware.
 	Bare bool
 
-	// Handled, if set, hears how long each message took, middleware included.
+	// Handled, if set, receives how long each message took, middleware included.
 	Handled func(took time.Duration)
-	// Failed, if set, hears of each run of drops, of the server's refusal, and
+	// Failed, if set, receives each run of drops, of the server's refusal, and
 	// of each handler error that is not Answered. text is fit for callers to see.
 	Failed func(text string)
-	// Reported hears each error that the ErrorHandler is sent for the subscription.
+	// Reported receives each error that the ErrorHandler is sent for the subscription.
 	Reported func(err error)
 	// Ended is called when the subscription has ended and its handlers have returned.
 	Ended func()

@@ -73,7 +73,7 @@ func hasMaxAge(c cell) bool {
 	return c.stream.config.MaxAge > 0
 }
 
-// canResume leaves out a bare sequence on a recreated stream, which no library can tell from the old.
+// canResume leaves out a bare sequence on a recreated stream, which no library can distinguish from the old.
 func canResume(c cell) bool {
 	return c.stream != recreated || c.reader.family == follower || c.reader.family == durable
 }

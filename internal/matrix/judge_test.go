@@ -69,7 +69,7 @@ func TestJudge(t *testing.T) {
 		"rewritten and reported":        {gap, []change{replaced, reported(certain)}, falseReport},
 		"uncertain without a filter":    {gap, []change{reported(uncertain)}, falseReport},
 		"uncertain with a filter":       {gap, []change{filtered, reported(uncertain)}, ""},
-		"uncertain behind the front":    {whole, []change{filtered, frontMoved, reported(uncertain)}, ""},
+		"uncertain after the front":     {whole, []change{filtered, frontMoved, reported(uncertain)}, ""},
 		"uncertain without a cause":     {whole, []change{filtered, reported(uncertain)}, falseReport},
 		"uncertain and healthy":         {whole, []change{filtered, frontMoved, healthy, reported(uncertain)}, falseReport},
 		"lost with a filter":            {gap, []change{filtered}, silentLoss},

@@ -126,7 +126,7 @@ func (o *oracle) checkDeliveries() {
 func (o *oracle) checkMissing(m *message) {
 	switch {
 	case o.end != nil: // checkEnd judges that
-	case o.reader.family == durable && o.heardConsumerIsGone():
+	case o.reader.family == durable && o.knowsConsumerIsGone():
 	case o.mayHold(m):
 		o.fail(undelivered, "%v", m)
 	case !o.isLost(m), m.optional, o.isBeforeFirstDelivery(m):
@@ -332,8 +332,8 @@ func (o *oracle) keptUp() bool {
 	return o.condition.healthy && o.slowest < lifetime/2 && !slices.ContainsFunc(o.messages, o.isLost)
 }
 
-// heardConsumerIsGone reports whether the reader has learned that its consumer went with the stream.
-func (o *oracle) heardConsumerIsGone() bool {
+// knowsConsumerIsGone reports whether the reader has learned that its consumer went with the stream.
+func (o *oracle) knowsConsumerIsGone() bool {
 	signs := []error{
 		jetstream.ErrConsumerDeleted, jetstream.ErrConsumerNotFound, jetstream.ErrNoHeartbeat,
 		hawser.ErrConsumerDeleted, hawser.ErrConsumerNotActive, hawser.ErrNoResponders,

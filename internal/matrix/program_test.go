@@ -18,7 +18,7 @@ import (
 // slowStep is how long a slow handler takes for each message.
 const slowStep = 2 * time.Millisecond
 
-// A program is one life of a user's program, from Connect to Shutdown. It tells its
+// A program is one life of a user's program, from Connect to Shutdown. It reports to its
 // trial what it sees, from any goroutine.
 type program struct {
 	t     *trial

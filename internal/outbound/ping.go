@@ -36,7 +36,7 @@ type ping struct {
 // are on the link's clock.
 type pingState struct {
 	pings      fifo.Queue[ping]
-	pinged     int64 // the position behind the newest PING
+	pinged     int64 // the position after the newest PING
 	pingBy     int64 // no frame may reach past this position without a PING before it
 	lastPing   time.Duration
 	periodicAt time.Duration

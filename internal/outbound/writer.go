@@ -2,7 +2,7 @@
 // sends PINGs and matches their PONGs, judges whether a link is alive, and sorts
 // what a link leaves unconfirmed.
 //
-// It does no I/O: the connection's flusher fetches batches, and its reader tells
+// It does no I/O: the connection's flusher fetches batches, and its reader reports
 // what has arrived. Only this package takes the Writer's lock. What it calls under
 // that lock must neither block nor call the Writer.
 package outbound
@@ -62,7 +62,7 @@ type Writer struct {
 // Init readies w, which has no link yet.
 func (w *Writer) Init(config Config) {
 	w.config = config
-	// Until a server tells its limits, the first replay does the checking.
+	// Until a server sends its limits, the first replay does the checking.
 	w.limits = frameLimits{payload: math.MaxInt32, line: config.MaxControlLine, headers: true}
 }
 

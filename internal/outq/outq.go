@@ -39,13 +39,13 @@ type Queue struct {
 	marks     fifo.Queue[mark] // of unconfirmed frames
 }
 
-// Mark tells apart publishes that look alike on the wire. Most have none.
+// Mark distinguishes publishes that look alike on the wire. Most have none.
 type Mark uint8
 
 // The marks of a frame.
 const (
 	LinkBound Mark = iota + 1 // useless on any later link
-	Request                   // its caller waits, and hears of its fate
+	Request                   // its caller waits, and receives its outcome
 )
 
 type mark struct {
@@ -53,10 +53,10 @@ type mark struct {
 	mark  Mark
 }
 
-// End returns the position behind the last frame.
+// End returns the position after the last frame.
 func (q *Queue) End() int64 { return q.end }
 
-// Taken returns the position behind the last frame given to a write.
+// Taken returns the position after the last frame given to a write.
 func (q *Queue) Taken() int64 { return q.taken }
 
 // Confirmed returns the position up to which the server has confirmed.

@@ -1,5 +1,5 @@
 // Package slab allocates small values a few at a time. Nothing is reused, so a
-// value belongs to its user for good, and keeps only its slab mates alive.
+// value belongs to its user permanently, and keeps only its slab mates alive.
 package slab
 
 // Slab hands out values from arrays that start at one and double, so that a slab

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A browser cannot be told to stop reading, and accepts any amount to send.
+	// A browser cannot be made to stop reading, and accepts any amount to send.
 	maxUnread = 64 << 20
 	maxUnsent = 256 << 10
 	// It has no event for a send buffer that has emptied.

@@ -25,7 +25,7 @@ type Backlog func(ctx context.Context, silence time.Duration) bool
 // WithReplyTimeout returns a context that ends with context.DeadlineExceeded once
 // a server has had timeout to answer. On a link that is silent or quick, that is
 // when timeout has passed. On a slow one, each tenth of the time lasts until the
-// data that was queued at its start has arrived, since a reply may be behind that.
+// data that was queued at its start has arrived, since a reply may come after that.
 func WithReplyTimeout(parent context.Context, timeout time.Duration, backlog Backlog) (context.Context, context.CancelFunc) {
 	inner, cancel := context.WithCancelCause(parent)
 	timer := time.AfterFunc(quietParts*(timeout/parts), func() {

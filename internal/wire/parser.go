@@ -26,7 +26,7 @@ const (
 	firstBodyAlloc = 2 << 20
 )
 
-// Kind tells which operation a server sent.
+// Kind says which operation a server sent.
 type Kind uint8
 
 // The operations of a server.

@@ -25,7 +25,7 @@ func own(op Op) parsed {
 	return parsed{op.Kind, op.SID, op.HeaderLen, string(op.Subject), string(op.Reply), string(op.Body)}
 }
 
-// parse feeds stream to a Parser in reads whose sizes readSize chooses.
+// parse passes stream to a Parser in reads whose sizes readSize chooses.
 func parse(stream []byte, readSize func() int) ([]parsed, error) {
 	var (
 		p   Parser

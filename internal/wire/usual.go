@@ -45,7 +45,7 @@ func parseUsual(b []byte, op *Op) int {
 func isDigit(c byte) bool { return c-'0' <= 9 }
 
 // nextNumber reads a space at i and up to nine digits, and returns the index
-// behind them. That is len(b) if they are not there, so a failure carries on.
+// after them. That is len(b) if they are not there, so a failure carries on.
 func nextNumber(b []byte, i int) (n, end int) {
 	for end = i + 1; end < len(b) && isDigit(b[end]); end++ {
 		n = n*10 + int(b[end]-'0')

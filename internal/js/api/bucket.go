@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// BucketKind is what tells key-value buckets from object stores.
+// BucketKind is what distinguishes key-value buckets from object stores.
 type BucketKind struct {
 	StreamPrefix string // and the bucket's name make that of its stream
 	Subjects     string // matches a subject of each such stream

@@ -154,7 +154,7 @@ const deleteAttempts = 6
 // under a lock. It is repeated until the consumer is known to be gone. If its creation
 // is unconfirmed, "not found" may only mean that the delete was first.
 //
-// Only a denial is worth telling: whatever else goes wrong, the server removes a
+// Only a denial is worth reporting: whatever else goes wrong, the server removes a
 // consumer that has been inactive for long enough. The channel is closed at the end.
 func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denied func(error)) <-chan struct{} {
 	request := core.Msg{Subject: c.Prefix + consumerDelete + stream + "." + name}

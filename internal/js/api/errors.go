@@ -134,7 +134,7 @@ const (
 var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167, 10176, 10208, 10210, 10211}
 
 // A stream that discards new messages is full until some are consumed, expire or
-// are deleted. Only the description tells that from other failures to store.
+// are deleted. Only the description distinguishes that from other failures to store.
 const codeStoreFailed = 10077
 
 var streamFull = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}

@@ -64,7 +64,7 @@ type Flow struct {
 	after int64
 }
 
-// Note takes a status message of code 100 that came behind so many deliveries.
+// Note takes a status message of code 100 that came after so many deliveries.
 // A heartbeat repeats a request that is unanswered, since it may have been lost.
 func (f *Flow) Note(reply string, header map[string][]string, position int64) {
 	if beat, ok := ParseHeartbeat(header); ok {

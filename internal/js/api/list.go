@@ -42,7 +42,7 @@ func (c *Client) OnlyStream(ctx context.Context, subject string) (only string, _
 	return only, nil
 }
 
-// StreamInfos is StreamNames for reports, whose names the face tells.
+// StreamInfos is StreamNames for reports, whose names the face supplies.
 func StreamInfos[Info comparable](ctx context.Context, c *Client, subject string, name func(Info) string) iter.Seq2[Info, error] {
 	return list(ctx, c, streamList, subject, name)
 }
@@ -179,7 +179,7 @@ type Lister[T any] struct {
 	err     atomic.Pointer[error]
 }
 
-// NewLister converts entries and feeds those that are wanted to a channel, until
+// NewLister converts entries and sends those that are wanted to a channel, until
 // their first error or the end of ctx or of the connection.
 func NewLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, error], convert func(S) (_ T, wanted bool)) *Lister[T] {
 	return startLister(ctx, c, entries, convert, func(error) {})
@@ -190,7 +190,7 @@ func ListOnChannel[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S
 	return startLister(ctx, c, entries, convert, c.ReportCutShort).entries
 }
 
-// ReportCutShort tells the ErrorHandler why a list has ended, unless it is whole or
+// ReportCutShort reports to the ErrorHandler why a list has ended, unless it is whole or
 // its caller has cancelled it.
 func (c *Client) ReportCutShort(err error) {
 	switch {
@@ -206,7 +206,7 @@ func Each[T any](entry T) (T, bool) { return entry, true }
 
 func startLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, error], convert func(S) (T, bool), ended func(error)) *Lister[T] {
 	l := &Lister[T]{entries: make(chan T, listerBuffer)}
-	feed := func() error {
+	sendAll := func() error {
 		for found, err := range entries {
 			if err != nil {
 				return err
@@ -228,7 +228,7 @@ func startLister[S, T any](ctx context.Context, c *Client, entries iter.Seq2[S, 
 		err := c.Err.CutShort(workers.ErrGoexit) // in a ClientTrace or a middleware
 		defer l.err.Store(&err)
 		defer func() { ended(err) }()
-		err = feed()
+		err = sendAll()
 	}()
 	return l
 }

@@ -34,7 +34,7 @@ func (f Floor) Admits(sequence uint64) bool {
 	return sequence >= f.Sequence || sequence == 0 && f.Removed
 }
 
-// Writes has a Floor for each key that a connection has changed, so that its reads can tell
+// Writes has a Floor for each key that a connection has changed, so that its reads can detect
 // a replica that lags. A floor that is too high costs only a question to the leader. So keys
 // may share one, and do when they are forgotten, or when a bucket has a namesake.
 type Writes struct {

@@ -19,11 +19,11 @@ const (
 	maxLeaseTTL = 365 * 24 * time.Hour
 )
 
-// A campaign is a call of Lead, as its connection sees it.
-type campaign struct{ end context.CancelCauseFunc }
+// A candidate is a call of Lead, as its connection sees it.
+type candidate struct{ end context.CancelCauseFunc }
 
-func (c *campaign) ConnDraining() { c.end(core.ErrConnectionDraining) }
-func (c *campaign) ConnClosed()   { c.end(core.ErrConnectionClosed) }
+func (c *candidate) ConnDraining() { c.end(core.ErrConnectionDraining) }
+func (c *candidate) ConnClosed()   { c.end(core.ErrConnectionClosed) }
 
 // Lead is jetstream.Lead.
 func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.Duration, f func(context.Context, uint64) error) error {
@@ -35,7 +35,7 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 	}
 	ctx, end := context.WithCancelCause(parent)
 	defer end(nil)
-	c := &campaign{end}
+	c := &candidate{end}
 	if err := js.Conn.Join(c, core.PhaseSubscriptions); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 	l.keep(running, expires, sync.OnceFunc(func() {
 		lose(ErrLeaseLost)
 		if l.js.Conn.Context().Err() == nil {
-			l.tell(ErrLeaseLost)
+			l.report(ErrLeaseLost)
 		}
 	}))
 	<-running.Done()
@@ -102,7 +102,7 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 		return false, result
 	}
 	if result != nil && !errors.Is(result, context.Canceled) && !errors.Is(result, ErrLeaseLost) {
-		l.tell(fmt.Errorf("its leader has failed after losing it: %w", result))
+		l.report(fmt.Errorf("its leader has failed after losing it: %w", result))
 	}
 	return true, nil
 }

@@ -39,7 +39,7 @@ type lease struct {
 
 	revision uint64 // the latest of its own that it knows of
 	written  bool   // the key may name it
-	troubled bool   // the ErrorHandler has heard of the present run of failures
+	failing  bool   // the ErrorHandler has received one of the present run of failures
 }
 
 func (b *Bucket) newLease(key string, ttl time.Duration) *lease {
@@ -70,20 +70,20 @@ func (l *lease) claim(ctx context.Context, over uint64) (time.Time, error) {
 	expires := time.Now().Add(l.lasts())
 	revision, err := l.write(ctx, l.key, m)
 	if err == nil {
-		l.revision, l.troubled = revision, false
+		l.revision, l.failing = revision, false
 	}
 	return expires, err
 }
 
-// A sighting is the state of the key.
-type sighting struct {
+// A keyState is what a read of the key found.
+type keyState struct {
 	revision uint64 // 0 if it has none
 	holder   leaseValue
 	released bool // by its holder
 	foreign  bool // it holds a value that is no lease
 }
 
-func (l *lease) look(ctx context.Context) (s sighting, _ error) {
+func (l *lease) look(ctx context.Context) (s keyState, _ error) {
 	ctx, cancel := l.bound(ctx)
 	defer cancel()
 	request := api.GetRequest{LastFor: l.storedPrefix + l.key}
@@ -109,7 +109,7 @@ func (l *lease) look(ctx context.Context) (s sighting, _ error) {
 // acquire waits until it holds the key, and returns when that ends.
 func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 	var (
-		seen     sighting
+		seen     keyState
 		free     time.Time
 		rivalTTL = l.ttl
 	)
@@ -132,7 +132,7 @@ func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 		}
 		pause := l.pollInterval()
 		if left := time.Until(free); err == nil && left > 0 {
-			pause, l.troubled = min(pause, left), false
+			pause, l.failing = min(pause, left), false
 		} else if err == nil {
 			var expires time.Time
 			if expires, err = l.claim(ctx, s.revision); err == nil && time.Until(expires) > 0 {
@@ -142,7 +142,7 @@ func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 		if l.isHopeless(err) {
 			return time.Time{}, err
 		}
-		l.report(ctx, err)
+		l.reportFirst(ctx, err)
 		if err := l.js.Sleep(ctx, pause); err != nil {
 			return time.Time{}, err
 		}
@@ -154,15 +154,15 @@ func (l *lease) isHopeless(err error) bool {
 	return errors.Is(err, core.ErrPermissionViolation) || errors.Is(err, l.js.Err.InvalidJSAck) || l.js.Err.HasCode(err, tooLarge, sealed)
 }
 
-// report tells of the first failure in a run.
-func (l *lease) report(ctx context.Context, err error) {
-	if err != nil && !l.troubled && ctx.Err() == nil && !l.js.Err.IsConflict(err) && err != core.ErrConnectionClosed {
-		l.troubled = true
-		l.tell(err)
+// reportFirst reports the first failure in a run.
+func (l *lease) reportFirst(ctx context.Context, err error) {
+	if err != nil && !l.failing && ctx.Err() == nil && !l.js.Err.IsConflict(err) && err != core.ErrConnectionClosed {
+		l.failing = true
+		l.report(err)
 	}
 }
 
-func (l *lease) tell(err error) {
+func (l *lease) report(err error) {
 	l.js.Conn.Report(fmt.Errorf("nats: lease on key %q of bucket %q: %w", l.key, l.Name, err))
 }
 
@@ -177,7 +177,7 @@ func (l *lease) keep(ctx context.Context, expires time.Time, lose func()) {
 			expiry.Reset(time.Until(expires))
 			continue
 		}
-		l.report(ctx, err)
+		l.reportFirst(ctx, err)
 		pause = l.pollInterval() / 2
 		if l.js.Err.IsConflict(err) && l.adopt(ctx) == ErrLeaseLost {
 			lose()
@@ -216,6 +216,6 @@ func (l *lease) release() {
 		if err == nil || err == ErrLeaseLost {
 			return
 		}
-		l.report(l.js.Conn.Context(), err)
+		l.reportFirst(l.js.Conn.Context(), err)
 	}
 }

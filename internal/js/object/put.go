@@ -187,7 +187,7 @@ func (u *upload) discard(ctx context.Context) error {
 	_, err := u.store.purgeChunks(ctx, u.info)
 	// A chunk whose ack went down with its link may still be on its way into the stream.
 	for sweep, removed := 0, uint64(1); err == nil && removed > 0 && sweep < maxSweeps; sweep++ {
-		// The stream refuses this, but only behind the chunks in its queue.
+		// The stream refuses this, but only after the chunks in its queue.
 		_, _ = step(ctx, u.store.js, func(ctx context.Context) (*publish.Ack, error) {
 			return publish.Sync(ctx, u.store.js, publish.Message{Msg: probe(u.route.prefix + u.subject)})
 		})

@@ -23,7 +23,7 @@ const (
 	maxWrites = 8
 )
 
-// An record is the latest message on the info subject of a name.
+// A record is the latest message on the info subject of a name.
 type record struct {
 	sequence   uint64   // 0 if there is none
 	info       *Info    // nil if there is none, or it is unreadable

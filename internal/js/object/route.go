@@ -17,7 +17,7 @@ import (
 // server ahead of an API request.
 const ingestLag = 250 * time.Millisecond
 
-// An route says where the writes to a bucket go, and who else may hear them.
+// A route says where the writes to a bucket go, and who else may receive them.
 //
 // Servers keep the API and KV apart across a leaf node link, but not the subjects
 // of objects. So a namesake, a bucket of the same name beyond such a link, stores
@@ -66,7 +66,7 @@ func (s *Store) forgetRoute() {
 	}
 }
 
-// findPrefix returns the API prefix if a stream listens behind it, and else "".
+// findPrefix returns the API prefix if a stream listens under it, and else "".
 // An account may import a bucket's subjects either way, and a domain maps none.
 func (s *Store) findPrefix(ctx context.Context) (string, error) {
 	type answer struct {

@@ -147,7 +147,7 @@ func (s *Store) outcomeUnknown(cause error) error {
 	return fmt.Errorf("%w: %w", s.js.Err.ObjectOutcomeUnknown, cause)
 }
 
-// backgroundWork is a member of the connection that needs no telling: its
+// backgroundWork is a member of the connection that needs no notice: its
 // requests fail once that has closed. It has a size, so that each is distinct.
 type backgroundWork struct{ _ byte }
 

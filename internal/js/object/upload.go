@@ -35,7 +35,7 @@ type upload struct {
 	window    int // in chunks
 
 	inFlight []*sentChunk // oldest first
-	unheard  bool         // the latest chunk acknowledged had to be sent again
+	missed   bool         // the latest chunk acknowledged had to be sent again
 	resent   bool         // any had to
 	refusal  error        // of a chunk, and perhaps a namesake's
 	acks     publish.AckReader
@@ -108,7 +108,7 @@ func (u *upload) run(ctx context.Context, reader io.Reader) error {
 	return u.checkCount(ctx)
 }
 
-// readChunk fills buffer. io.ReadFull would not tell the end of the data from a
+// readChunk fills buffer. io.ReadFull would not distinguish the end of the data from a
 // source that fails with io.ErrUnexpectedEOF, as a truncated download does.
 func readChunk(ctx context.Context, reader io.Reader, buffer []byte) (_ []byte, err error) {
 	filled := 0
@@ -129,8 +129,8 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 		return make([]byte, u.chunkSize), nil
 	}
 	buffer, err := u.confirmOldest(ctx)
-	// Those behind a chunk that failed likely did too, and a new one would overtake them.
-	for err == nil && ((u.unheard || u.refusal != nil) && len(u.inFlight) > 0 || len(u.inFlight) >= u.window) {
+	// Those after a chunk that failed likely did too, and a new one would overtake them.
+	for err == nil && ((u.missed || u.refusal != nil) && len(u.inFlight) > 0 || len(u.inFlight) >= u.window) {
 		buffer, err = u.confirmOldest(ctx)
 	}
 	if err == nil && u.refusal != nil {
@@ -201,8 +201,8 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 
 	var ack *publish.Ack
 	err := c.err
-	u.unheard = err == core.ErrNoResponders
-	if u.unheard { // it was not stored, as in an election
+	u.missed = err == core.ErrNoResponders
+	if u.missed { // it was not stored, as in an election
 		u.resent = true
 		ack, err = step(ctx, js, func(ctx context.Context) (*publish.Ack, error) {
 			return publish.Sync(ctx, js, publish.New(u.route.prefix+u.subject, nil, c.data))

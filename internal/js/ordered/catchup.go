@@ -58,7 +58,7 @@ type catchUp struct {
 	intact   bool   // it has counted and delivered only what lies before end
 
 	// A start at a sequence leaves subjects out, so there only the server's count
-	// can tell, within a number of further deliveries.
+	// can decide, within a number of further deliveries.
 	byCount bool
 	spare   uint64
 
@@ -217,7 +217,7 @@ func (c *catchUp) stalled() {
 }
 
 // idle takes a consumer's word that it has nothing to send up to lastStream,
-// which is all that tells if the last messages were removed before their turn.
+// which is the only sign that the last messages were removed before their turn.
 func (c *catchUp) idle(lastStream uint64) {
 	if c.progress == Behind && lastStream >= c.end {
 		c.finish(CaughtUp)

@@ -27,7 +27,7 @@ func (e *Engine) Check(ctx context.Context) {
 	e.check(ctx)
 }
 
-// check asks the leader what deliveries cannot tell. Without an answer it makes a
+// check asks the leader what deliveries cannot show. Without an answer it makes a
 // reset due, which asks again with backoff and reports.
 func (e *Engine) check(ctx context.Context) {
 	e.mu.Lock()
@@ -53,7 +53,7 @@ func (e *Engine) checkIdentity(ctx context.Context) {
 }
 
 // checkEnd seeks a proof that the initial messages are over. It tries the cheap one for
-// as long as the other would take, and stops once a reset is due or deliveries have told.
+// as long as the other would take, and stops once a reset is due or deliveries have decided it.
 func (e *Engine) checkEnd(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

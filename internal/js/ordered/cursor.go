@@ -157,7 +157,7 @@ func (c *cursor) openedSnapshot(consumer Consumer, after *Stream) {
 func (c *cursor) leaveSnapshot() { c.inSnapshot, c.next = false, max(c.next, c.snapshotEnd+1) }
 
 // admit judges a delivery, and moves past it if it is to be handed over. Only the
-// consumer sequence shows a gap: stream sequences skip for good reasons.
+// consumer sequence shows a gap: stream sequences skip for valid reasons.
 func (c *cursor) admit(d Delivery) verdict {
 	if d.ConsumerSeq != c.received+1 {
 		return gap

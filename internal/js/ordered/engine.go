@@ -18,7 +18,7 @@ import (
 )
 
 // ReplicatedHeartbeat is the default heartbeat on a stream with followers. There
-// a consumer's node can die while the link lives, and only silence tells.
+// a consumer's node can die while the link lives, and only silence shows it.
 const ReplicatedHeartbeat = time.Second
 
 // Reasons for a reset.
@@ -26,7 +26,7 @@ var (
 	ErrStreamReplaced = errors.New("nats: the stream was replaced by another of its name")
 )
 
-// GonePolicy says which removed sequences the application hears of.
+// GonePolicy says which removed sequences the application is notified of.
 type GonePolicy uint8
 
 // The policies for removed sequences.
@@ -103,7 +103,7 @@ type Engine struct {
 	openedAt   time.Time // of the consumer
 	checkDue   bool      // the stream may have started over under the consumer
 	wanted     bool      // a reset is due
-	reason     error     // why; nil if the application need not hear of it
+	reason     error     // why; nil if the application need not know of it
 	broken     bool      // nothing more from this consumer may be handed over
 	progressed bool      // this consumer has brought something new, or has nothing to bring
 
@@ -207,7 +207,7 @@ func (e *Engine) actLocked(v verdict, progress bool) {
 	}
 }
 
-// Progress tells how far the deliveries so far have come. Like Admit, it may be
+// Progress returns how far the deliveries so far have come. Like Admit, it may be
 // called only between Resume and Retire.
 func (e *Engine) Progress() Progress {
 	e.mu.Lock()

@@ -19,7 +19,7 @@ func endOf(s *Stream) mark {
 	return mark{s.Last, s.LastTime.UnixNano()}
 }
 
-// identity is what tells the stream that is being read from another of its name.
+// identity is what distinguishes the stream that is being read from another of its name.
 //
 // The creation time does not: servers before 2.15 change it in routine restarts
 // and updates, and a memory stream in a cluster starts over without changing it.

@@ -37,15 +37,15 @@ func (e *Engine) TakeGone() (gone Gone) {
 }
 
 func (e *Engine) noteGoneLocked(gone Gone) {
-	if gone != (Gone{}) && e.isWorthTelling(e.cursor.catchUp.progress == Behind) {
+	if gone != (Gone{}) && e.shouldReport(e.cursor.catchUp.progress == Behind) {
 		e.gone = Join(e.gone, gone)
 		e.hasGone.Store(true)
 		e.signal()
 	}
 }
 
-// isWorthTelling applies the GonePolicy. initial says that the reader had not caught up.
-func (e *Engine) isWorthTelling(initial bool) bool {
+// shouldReport applies the GonePolicy. initial says that the reader had not caught up.
+func (e *Engine) shouldReport(initial bool) bool {
 	return e.cfg.GonePolicy != ReportNoneGone && (e.cfg.GonePolicy != ReportNewGone || !initial)
 }
 
@@ -94,7 +94,7 @@ func (e *Engine) CheckMissed(ctx context.Context) {
 }
 
 // Look returns the state of the stream, if that is still the one that is being read.
-// Otherwise it makes a reset due, which tells more. Any goroutine may call it.
+// Otherwise it makes a reset due, which shows more. Any goroutine may call it.
 func (e *Engine) Look(ctx context.Context) (*Stream, error) {
 	e.mu.Lock()
 	id, position := e.identity, e.cursor.passed()

@@ -15,7 +15,7 @@ type Gone = api.Gone
 const (
 	// maxCounts bounds the counts of consumers that were replaced before they had caught up.
 	maxCounts = 4
-	// unknownEnd ends a count until a look has told its end, and a suspect run until the cursor has moved.
+	// unknownEnd ends a count until a look has found its end, and a suspect run until the cursor has moved.
 	unknownEnd = math.MaxUint64
 )
 
@@ -117,7 +117,7 @@ func (m *missed) cover(first, last uint64) Gone {
 }
 
 // opened takes the pending count that a consumer begins with at next. That of a snapshot
-// tells nothing. One that starts beyond its replica's end counts what comes before its start.
+// proves nothing. One that starts beyond its replica's end counts what comes before its start.
 func (m *missed) opened(c Consumer, s *Stream, next uint64, inSnapshot bool) {
 	pending := max(c.Pending, m.pending) // a replica may lag, or messages may be gone
 	m.stream = s

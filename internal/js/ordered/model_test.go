@@ -86,10 +86,10 @@ type world struct {
 	atCreate stream // as it was when the newest consumer was made
 	account  *account
 	reported []error
-	told     []error
+	reasons  []error
 }
 
-// run serves the Engine until it waits for an answer or for trouble.
+// run serves the Engine until it waits for an answer or for a failure.
 func (w *world) run() {
 	for c := w.calls.next(); c != nil; c = w.calls.next() {
 		w.waiting = nil
@@ -121,7 +121,7 @@ func (w *world) resume(reset *ordered.Reset) {
 	if reset == nil {
 		return
 	}
-	w.told = append(w.told, reset.Reason)
+	w.reasons = append(w.reasons, reset.Reason)
 	if r, ok := errors.AsType[goneError](reset.Reason); ok {
 		w.account.lose(w.t, r)
 	}
@@ -336,11 +336,11 @@ func (w *world) auditReports() {
 		return slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return !match(err) })
 	}
 	isGone := func(err error) bool { return errors.As(err, new(goneError)) }
-	require.ElementsMatch(w.t, among(w.told, isGone), among(w.reported, isGone))
+	require.ElementsMatch(w.t, among(w.reasons, isGone), among(w.reported, isGone))
 
 	replaced := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamReplaced) })
 	require.LessOrEqual(w.t, int64(len(replaced)), w.stream.age, "a replacement was reported twice")
-	require.Equal(w.t, slices.Contains(w.told, ordered.ErrStreamReplaced), len(replaced) > 0)
+	require.Equal(w.t, slices.Contains(w.reasons, ordered.ErrStreamReplaced), len(replaced) > 0)
 
 	warnings := among(w.reported, func(err error) bool { return errors.Is(err, ordered.ErrStreamHidden) })
 	require.Equal(w.t, w.hidden, len(warnings) > 0)

@@ -101,7 +101,7 @@ func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err
 	gone := e.cursor.opened(consumer, before, after)
 	e.stream, e.openedAt = after, time.Now()
 	e.mu.Unlock()
-	if gone != (Gone{}) && e.isWorthTelling(initial) {
+	if gone != (Gone{}) && e.shouldReport(initial) {
 		e.unreported = e.ReportGone(gone)
 	}
 	// A node that restarts makes its consumers again, and works out their start
@@ -156,7 +156,7 @@ func (e *Engine) identify(ctx context.Context, limit time.Duration, s *Stream) e
 	return nil
 }
 
-// ReportGone reports gone as the GonePolicy says, and returns the Reset that tells of it.
+// ReportGone reports gone as the GonePolicy says, and returns the Reset that describes it.
 func (e *Engine) ReportGone(gone Gone) Reset {
 	reset := Reset{Reason: e.cfg.Gone(gone), Gone: gone}
 	if gone.Uncertain || e.cfg.GonePolicy != EndAtGone {
@@ -165,8 +165,8 @@ func (e *Engine) ReportGone(gone Gone) Reset {
 	return reset
 }
 
-// findEnd tells the cursor where the stream ends, if its start depends on that.
-// Without stream info, a consumer of new messages tells.
+// findEnd gives the cursor the stream's end, if its start depends on that.
+// Without stream info, a consumer of new messages shows it.
 func (e *Engine) findEnd(ctx context.Context, limit time.Duration, s *Stream) error {
 	switch {
 	case !e.cursor.needsEnd():

@@ -39,12 +39,12 @@ type Source interface {
 	// Open creates a consumer, which delivers nothing until Resume.
 	Open(ctx context.Context, spec Spec) (Consumer, error)
 	// Resume starts the deliveries. reset is nil unless the application should
-	// hear of one first.
+	// be notified of one first.
 	Resume(reset *Reset)
 	// Retire deletes the consumer, if there is one, and discards what was not
 	// admitted. No call of Admit or Heartbeat for it may follow.
 	Retire()
-	// Report tells the application of a problem that the Engine deals with.
+	// Report notifies the application of a problem that the Engine deals with.
 	Report(err error)
 }
 
@@ -58,7 +58,7 @@ type Spec struct {
 // Reset describes a change of consumer.
 type Reset struct {
 	Reason error
-	Gone   Gone   // what Reason tells of, if anything
+	Gone   Gone   // what Reason describes, if anything
 	Next   uint64 // the first stream sequence that can follow; 0 if unknown
 }
 

@@ -139,7 +139,7 @@ func TestTwoMissedHeartbeatsReset(t *testing.T) {
 	})
 }
 
-func TestHeartbeatBehindABacklogIsNotMissed(t *testing.T) {
+func TestHeartbeatAfterABacklogIsNotMissed(t *testing.T) {
 	onBench(t, ordered.Config{Heartbeat: beat}, func(t *testing.T, b *bench) {
 		roundTrip, _ := b.await(syncCall)
 		time.Sleep(time.Minute)

@@ -80,7 +80,7 @@ func (r *AckReader) scan(data []byte) (ack Ack, ok bool) {
 // says, and reports whether that came next.
 type ackScanner []byte
 
-// skip also passes a space behind text, which some versions put there.
+// skip also passes a space after text, which some versions put there.
 func (s *ackScanner) skip(text string) bool {
 	rest, ok := bytes.CutPrefix(*s, []byte(text))
 	if ok {

@@ -63,7 +63,7 @@ func Batch(ctx context.Context, js *api.Client, msgs []core.Msg) (*BatchAck, err
 			return ack, nil
 		}
 		switch {
-		case err == core.ErrNoResponders && b.isUnheard(ctx, began):
+		case err == core.ErrNoResponders && b.hasNoStream(ctx, began):
 			return nil, b.outcome(js.Err.NoStreamResponse)
 		case !b.mayPass(err):
 			return nil, b.outcome(err)
@@ -164,8 +164,8 @@ func (b *batch) expectsOwnWrite() bool {
 	return false
 }
 
-// isUnheard tells a subject without a stream from a stream without a leader.
-func (b *batch) isUnheard(ctx context.Context, since time.Time) bool {
+// hasNoStream distinguishes a subject without a stream from a stream without a leader.
+func (b *batch) hasNoStream(ctx context.Context, since time.Time) bool {
 	if time.Since(since) < noStreamWait || b.stream != "" {
 		return false
 	}

@@ -22,9 +22,9 @@ const (
 type Result interface {
 	Succeed(*Ack)
 	Fail(err error, record func(awaited bool))
-	// Loss returns what the ErrorHandler hears of a failure that nobody waits for.
+	// Loss returns what the ErrorHandler receives for a failure that nobody waits for.
 	Loss(err error, mayBeStored bool) error
-	// CallHandler tells the user's handler the outcome.
+	// CallHandler calls the user's handler with the outcome.
 	CallHandler()
 }
 
