@@ -61,7 +61,7 @@ func (nc *Conn) close(how closing) {
 	nc.out.Refuse(ErrConnectionClosed)
 	nc.setStatusLocked(CLOSED)
 	for _, s := range nc.routes.subscriptions() {
-		s.abort(ErrConnectionClosed)
+		s.queue.Close(ErrConnectionClosed)
 	}
 	for _, m := range nc.routes.members() {
 		m.ConnClosed()

@@ -3,13 +3,11 @@ package hawser
 import (
 	"context"
 	"errors"
-	"iter"
 	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
-	"github.com/hawser/hawser/internal/slab"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 	"github.com/hawser/hawser/internal/workers"
@@ -133,26 +131,27 @@ func (c coreConn) request(ctx context.Context, m *core.Msg, timeout time.Duratio
 	case c.nc.outgoing == nil:
 		timer := c.nc.replies.timers.Start(timeout)
 		defer c.nc.replies.timers.Stop(timer)
-		reply, err := c.nc.request(toSend(m), origin, wait.Limit{Ctx: ctx, Expired: timer.C})
+		reply, err := c.nc.replies.forEngine.request(c.nc, toSend(m), origin, wait.Limit{Ctx: ctx, Expired: timer.C})
 		if err == ErrTimeout {
 			err = context.DeadlineExceeded
 		}
-		return forEngine(reply, err)
+		return reply, err
 	default:
 		var cancel context.CancelFunc
 		ctx, cancel = wait.WithReplyTimeout(ctx, timeout, c.nc.awaitBacklog)
 		defer cancel()
 	}
 	if c.nc.outgoing == nil {
-		return forEngine(c.nc.request(toSend(m), origin, wait.Limit{Ctx: ctx}))
+		return c.nc.replies.forEngine.request(c.nc, toSend(m), origin, wait.Limit{Ctx: ctx})
 	}
-	return forEngine(c.nc.interceptRequest(ctx, toSend(m), func(ctx context.Context, m *Msg) (*Msg, error) {
-		reply, err := c.nc.request(m, origin, wait.Limit{Ctx: ctx})
-		if err == nil && refusal != nil {
-			err = refusal(reply.Data)
+	return interceptRequest(ctx, c.nc, toSend(m), func(ctx context.Context, m *Msg) (core.Msg, error) {
+		return c.nc.replies.forEngine.request(c.nc, m, origin, wait.Limit{Ctx: ctx})
+	}, func(reply core.Msg) error {
+		if refusal == nil {
+			return nil
 		}
-		return reply, err
-	}))
+		return refusal(reply.Data)
+	})
 }
 
 func (c coreConn) Call(ctx context.Context, m core.Msg, done func(core.Msg, error)) (core.Call, error) {
@@ -164,7 +163,7 @@ func (c coreConn) CallInBackground(m core.Msg, done func(core.Msg, error)) (core
 }
 
 func (c coreConn) start(m *core.Msg, origin origin, limit wait.Limit, done func(core.Msg, error)) (core.Call, error) {
-	started := &coreCall{c.nc, call{origin: origin, engineDone: done}}
+	started := &coreCall{c.nc, call{origin: origin, done: done}}
 	if err := c.nc.send(&started.call, toSend(m), nil, limit); err != nil {
 		return nil, err
 	}
@@ -177,7 +176,7 @@ type coreCall struct {
 }
 
 func (c coreConn) NewCaller(done func(core.Msg, error)) core.Caller {
-	return &coreCall{c.nc, call{engineDone: done, borrows: true}}
+	return &coreCall{c.nc, call{done: done, borrows: true}}
 }
 
 func (c *coreCall) Start(m *core.Msg, background bool) error {
@@ -193,16 +192,8 @@ func toSend(m *core.Msg) *Msg {
 	return &Msg{Subject: m.Subject, Reply: m.Reply, Header: Header(m.Header), Data: m.Data}
 }
 
-func forEngine(m *Msg, err error) (core.Msg, error) {
-	if m == nil {
-		return core.Msg{}, err
-	}
-	return core.Msg{Subject: m.Subject, Reply: m.Reply, Header: core.Header(m.Header), Data: m.Data, BodyLen: m.size, Status: m.status()}, err
-}
-
 func (c coreConn) Subscribe(subject, queue string, linkBound bool, to core.Receiver) (core.Inbox, error) {
-	in := &coreInbox{c.nc, route{subject: subject, queue: queue, linkBound: linkBound, sub: c.nc.replies.sub, engine: to}}
-	in.route.borrower, _ = to.(core.Borrower)
+	in := &coreInbox{c.nc, route{subject: subject, queue: queue, linkBound: linkBound, sub: c.nc.replies.sub, to: to}}
 	if err := checkInterest(subject, queue); err != nil {
 		return nil, err
 	}
@@ -225,95 +216,4 @@ func (in *coreInbox) Drain() <-chan struct{} {
 	in.nc.routes.unsubscribe(&in.route)
 	in.nc.out.AfterInbound(func() { close(drained) })
 	return drained
-}
-
-func (c coreConn) NewQueue() core.Queue {
-	return newCoreQueue(c.nc, &Subscription{kind: SyncSubscription, phase: core.PhaseReads})
-}
-
-// coreQueue is a Subscription as the engine that fills it sees it.
-type coreQueue struct {
-	*sync.Mutex
-	s    *Subscription
-	slab slab.Slab[Msg]
-}
-
-func newCoreQueue(nc *Conn, s *Subscription) *coreQueue {
-	s.nc = nc
-	return &coreQueue{Mutex: &s.mu, s: s}
-}
-
-func (q *coreQueue) Open(subject string, src core.Source) error {
-	q.s.Subject, q.s.source = subject, src
-	q.s.init(q.s.nc)
-	return q.s.nc.routes.addSubscription(q.s)
-}
-
-func (q *coreQueue) Rename(subject string) {
-	q.Lock()
-	defer q.Unlock()
-	q.s.Subject, q.s.route.subject = subject, subject
-}
-
-func (q *coreQueue) Refuse(reason error) { q.s.ended(reason) }
-func (q *coreQueue) Close(reason error)  { q.s.abort(reason) }
-func (q *coreQueue) Report(err error)    { q.s.nc.report(q.s, err) }
-func (q *coreQueue) WakeLocked()         { q.s.arrivedLocked() }
-
-func (q *coreQueue) Next(ctx context.Context) (core.Msg, error) {
-	return forEngine(q.s.NextMsgWithContext(ctx))
-}
-
-func (q *coreQueue) NextWithin(timeout time.Duration) (core.Msg, error) {
-	return forEngine(q.s.NextMsg(timeout))
-}
-
-func (q *coreQueue) Copies() bool { return q.s.views != nil }
-
-func (q *coreQueue) PushLocked(m *core.Msg) {
-	if q.s.views != nil {
-		q.s.pushViewLocked(m)
-	} else {
-		q.s.pending.push(newReceived(&q.slab, m, q.s))
-	}
-}
-
-func (q *coreQueue) OfferLocked(m *core.Msg) bool {
-	s, from := q.s, &q.slab
-	if s.closed {
-		return true
-	}
-	if s.route.dropping = s.route.dropping && s.pending.count > 0; s.route.dropping {
-		from = nil
-	}
-	s.setSlowLocked(!s.acceptLocked(newReceived(from, m, s)))
-	s.checkQuotaLocked()
-	return !s.slow
-}
-
-func (q *coreQueue) PushCallbackLocked(f func()) {
-	q.s.pushCallbackLocked(func() {
-		if q.s.IsValid() {
-			f()
-		}
-	})
-}
-
-func (q *coreQueue) RepliesLocked() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for m := q.s.pending.head; m != nil; m = m.next {
-			if m.callback == nil && !yield(m.Reply) {
-				return
-			}
-		}
-	}
-}
-
-func (q *coreQueue) BacklogLocked() core.Backlog {
-	s := q.s
-	backlog := core.Backlog{Delivered: s.delivered, Msgs: s.pending.count, Memory: s.pending.footprint, BytesLimit: s.limit.bytes, Full: !s.withinLimitsLocked(tally{})}
-	if s.running {
-		backlog.Handling = 1
-	}
-	return backlog
 }

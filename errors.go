@@ -52,8 +52,8 @@ var (
 // Errors about subscriptions and requests.
 var (
 	ErrBacklogDropped   = errors.New("nats: left a server before all that it had sent was read; some messages may have been dropped")
-	ErrBadSubscription  = errors.New("nats: invalid subscription")
-	ErrMaxMessages      = errors.New("nats: maximum messages delivered")
+	ErrBadSubscription  = core.ErrBadSubscription
+	ErrMaxMessages      = core.ErrMaxMessages
 	ErrNoResponders     = core.ErrNoResponders
 	ErrSlowConsumer     = core.ErrSlowConsumer
 	ErrSyncSubRequired  = errors.New("nats: illegal call on an async subscription")

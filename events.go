@@ -77,8 +77,11 @@ func (q *eventQueue) init(nc *Conn) {
 func (nc *Conn) report(sub *Subscription, err error) {
 	_, recovering := errors.AsType[core.RecoveringError](err)
 	nc.events.post(event{kind: eventError, err: err, sub: sub, advisory: recovering, recovering: recovering})
-	if sub != nil && sub.observer != nil {
-		sub.observer.Reported(err)
+	if sub == nil {
+		return
+	}
+	if h, ok := sub.route.to.(*handling); ok && h.observer != nil {
+		h.observer.Reported(err)
 	}
 }
 
@@ -177,7 +180,7 @@ func (q *eventQueue) callHandler(e event) {
 		if onError == nil || compatible && e.advisory {
 			onError = func(*Conn, *Subscription, error) { q.log.write(q.nc, e) }
 		} else if compatible && e.sub == nil && !natsGoReportsWithNil(e.err) {
-			e.sub = &Subscription{kind: NilSubscription, closed: true}
+			e.sub = endedSubscription(nil, "", NilSubscription)
 		}
 	case eventAttemptFailed:
 		withErr = o.ReconnectErrCB

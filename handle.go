@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +14,6 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/option"
-	"github.com/hawser/hawser/internal/workers"
 )
 
 // HandleOption configures [Conn.Handle].
@@ -59,6 +57,20 @@ func OrderBy(key func(*Msg) string) HandleOption {
 	}
 }
 
+// MaxQueue answers a request at once with a 503 if n others are waiting for a handler,
+// so that its caller can try elsewhere. Such requests are counted in [Health]. A message
+// that is no request waits within the pending limits, as usual. So does a request that
+// cannot be answered, as while 8 MiB wait to be sent.
+func MaxQueue(n int) HandleOption {
+	return func(s *handleSettings) error {
+		if n < 0 {
+			return fmt.Errorf("%w: MaxQueue is %d, and cannot be negative", ErrInvalidArg, n)
+		}
+		s.MaxQueue = &n
+		return nil
+	}
+}
+
 // Use wraps the handler in middleware, inside that of [Incoming]. The first is
 // outermost.
 func Use(mw ...Middleware) HandleOption {
@@ -98,25 +110,7 @@ func (nc *Conn) Handle(subject string, h HandlerFunc, opts ...HandleOption) (*Su
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscription{Subject: subject, Queue: settings.Queue, kind: AsyncSubscription, byHandle: true, observer: settings.Observer}
-	s.handler = func(m *Msg) {
-		asker := s.callerOf(m) // now, since the handler may change m
-		workers.Guard(func() {
-			if err := s.runAdmitted(ready.Context, ready.Run, m); err != nil {
-				s.fail(asker, err)
-			}
-			asker.handlerReturned()
-		}, func() { asker.refuse(workers.ErrGoexit) })
-	}
-	if settings.MaxQueue != nil {
-		s.admission = &admission{bounded: true, queue: *settings.MaxQueue, places: max(settings.Concurrency, 1)}
-	} else if nc.opts.PropagateDeadlines {
-		s.admission = new(admission)
-	}
-	if settings.Concurrency > 1 || ready.Key != nil {
-		s.concurrent = newConcurrentDelivery(nc, s, max(settings.Concurrency, 1), ready.Key)
-	}
-	return nc.subscribe(s)
+	return nc.newHandling(subject, ready, settings).sub().subscribe(true)
 }
 
 // readyHandler wraps h in its middleware and the connection's. Each layer has its own
@@ -130,12 +124,13 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 		layers = append(layers, func(next HandlerFunc) HandlerFunc { return wrap(next) })
 	}
 	for _, wrap := range slices.Backward(layers) {
-		if h = wrap(recovering(h)); h == nil {
+		h = wrap(recovering(h))
+		if h == nil {
 			return none, errNilMiddleware
 		}
 	}
 	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.ctx, operationKey{}, op), Run: recovering(h)}
-	ready.NewMsg = func(m *core.Msg) *Msg { return newReceived(nil, m, nc.replies.sub) }
+	ready.NewMsg = func(m *core.Msg) *Msg { return new(Msg).fill(m, nc.replies.sub) }
 	if key := settings.Key; key != nil {
 		ready.Key = func(m *Msg) (_ string, err error) {
 			defer recoverInto(&err)
@@ -147,20 +142,6 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 
 // observer is how a service follows its subscriptions, without the connection's handlers.
 type observer = handler.Observer[*Msg]
-
-// connectObserver runs before s is subscribed, so that its observer misses nothing.
-func (s *Subscription) connectObserver() {
-	t := s.observer
-	if t == nil {
-		return
-	}
-	s.limit = amount{cmp.Or(t.MsgLimit, s.limit.msgs), cmp.Or(t.BytesLimit, s.limit.bytes)}
-	t.Fail = func(m *Msg, err error) {
-		countFailure(t, err)
-		s.fail(s.callerOf(m), err)
-	}
-	t.Unsent = func(m *Msg, err error) { _ = m.caller.responded(err) }
-}
 
 // outerLayers returns the middleware that goes around a handler's own. t may be nil.
 func (nc *Conn) outerLayers(t *observer) []Middleware {
@@ -190,17 +171,9 @@ func measuring(t *observer) Middleware {
 
 func countFailure(t *observer, err error) {
 	if _, answered := errors.AsType[*handler.Answered](err); !answered && t.Failed != nil {
-		told := disclose(err)
-		t.Failed(told.code() + ":" + told.Description)
+		disclosed := disclose(err)
+		t.Failed(disclosed.code() + ":" + disclosed.Description)
 	}
-}
-
-// reportFault reports trouble with the arrival of messages, as opposed to their handling.
-func (s *Subscription) reportFault(err error) {
-	if s.observer != nil && s.observer.Failed != nil {
-		s.observer.Failed(err.Error())
-	}
-	s.nc.report(s, err)
 }
 
 // PanicError is a panic that was recovered from a [HandlerFunc], its middleware

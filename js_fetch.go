@@ -9,6 +9,7 @@ import (
 
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/option"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 // PullOpt changes a fetch. [MaxWait] and [Context] are such options too.
@@ -35,7 +36,8 @@ func (n PullMaxBytes) configurePull(o *pullOpts) error {
 type PullHeartbeat time.Duration
 
 func (d PullHeartbeat) configurePull(o *pullOpts) error {
-	if o.heartbeat = time.Duration(d); d <= 0 {
+	o.heartbeat = time.Duration(d)
+	if d <= 0 {
 		return fmt.Errorf("%w: idle heartbeat has to be greater than 0", ErrInvalidArg)
 	}
 	return nil
@@ -144,15 +146,12 @@ func (s *Subscription) newFetch(batch int, opts []PullOpt) (*fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed || s.draining && s.leftovers().msgs == 0 {
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if s.queue.StateLocked() > pending.Open && s.lateMsgs().Msgs == 0 {
 		return nil, errors.Join(ErrBadSubscription, ErrSubscriptionClosed)
 	}
-	if s.stopAfter > 0 {
-		batch = int(min(int64(batch), s.stopAfter-s.delivered))
-	}
-	size := consume.Amount{Msgs: min(batch, consume.MaxBatch), Bytes: o.maxBytes}
+	size := pending.Amount{Msgs: min(batch, consume.MaxBatch, s.queue.WantedLocked()), Bytes: o.maxBytes}
 	return &fetch{consume.Request{Size: size, Wait: wait, Heartbeat: o.heartbeat}, o.callLimit, s}, nil
 }
 
@@ -177,15 +176,18 @@ func (o *pullOpts) wait(byDefault time.Duration) (time.Duration, error) {
 
 func (f *fetch) run(emit func(*Msg)) error {
 	s := f.sub
-	got, err := s.source.(*consume.PullSubscription[*Msg]).Fetch(f.context(), f.Request, emit)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.delivered += int64(got)
-	s.closeIfDoneLocked()
+	got, err := s.queue.Source().(*consume.PullSubscription[Msg]).Fetch(f.context(), f.Request, emit)
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	s.queue.CountDeliveredLocked(got)
+	s.queue.WakeLocked()
+	if s.consumer.onlyLateMsgs && s.lateMsgs().Msgs == 0 {
+		s.queue.ExhaustLocked(nil)
+	}
 	switch {
 	case err == ErrDisconnected:
 		return ErrFetchDisconnected
-	case err == ErrConnectionDraining && s.endErr == ErrConnectionClosed:
+	case err == ErrConnectionDraining && s.queue.ErrLocked() == ErrConnectionClosed:
 		return ErrConnectionClosed
 	case err == ErrConnectionDraining:
 		return ErrBadSubscription
@@ -193,12 +195,11 @@ func (f *fetch) run(emit func(*Msg)) error {
 	return err
 }
 
-// leftovers counts the messages that came after their fetch had returned.
-func (s *Subscription) leftovers() amount {
-	source, ok := s.source.(*consume.PullSubscription[*Msg])
-	if !ok {
-		return amount{}
+// lateMsgs counts the messages that came after their fetch had returned.
+func (s *Subscription) lateMsgs() pending.Amount {
+	source, ok := s.queue.Source().(*consume.PullSubscription[Msg])
+	if !ok || s.status == SubscriptionClosed {
+		return pending.Amount{}
 	}
-	left := source.Leftovers()
-	return amount{left.Msgs, left.Bytes}
+	return source.LateMsgs()
 }

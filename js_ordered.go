@@ -110,13 +110,15 @@ func (nc *Conn) SubscribeOrdered(ctx context.Context, cfg OrderedConfig, h MsgHa
 	if h == nil {
 		return nil, ErrBadSubscription
 	}
-	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: AsyncSubscription, handler: h})
+	s := nc.newSubscription("", "", AsyncSubscription)
+	s.queue.SetHandler(h)
+	return nc.subscribeOrdered(ctx, cfg, s)
 }
 
 // SubscribeOrderedSync is [Conn.SubscribeOrdered] for reading with
 // [Subscription.NextMsg] or [Subscription.Msgs].
 func (nc *Conn) SubscribeOrderedSync(ctx context.Context, cfg OrderedConfig) (*Subscription, error) {
-	return nc.subscribeOrdered(ctx, cfg, &Subscription{kind: SyncSubscription})
+	return nc.subscribeOrdered(ctx, cfg, nc.newSubscription("", "", SyncSubscription))
 }
 
 func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subscription) (*Subscription, error) {
@@ -141,7 +143,7 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	js := api.New(coreConn{nc}, prefix, jsErrors)
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
-	if _, err := consume.Subscribe(ctx, js, feed, newCoreQueue(nc, s)); err != nil {
+	if _, err := consume.Subscribe(ctx, js, feed, &s.queue.Queue); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/wire"
@@ -161,12 +162,12 @@ func (d *dropped) FailRequests(match func(*outbound.Request) bool, err error) {
 }
 
 func (d *dropped) failCall(c *call, err error) {
-	d.failed = append(d.failed, func() { c.complete(nil, err) })
+	d.failed = append(d.failed, func() { c.done(core.Msg{}, err) })
 }
 
 // EndSub runs under routeTable.mu, which attach and detach hold.
 func (d *dropped) EndSub(sid uint64, err error) {
 	r := d.nc.routes.bySID[sid]
 	d.nc.routes.forgetLocked(r)
-	d.failed = append(d.failed, func() { r.end(err) })
+	d.failed = append(d.failed, func() { r.to.Ended(err) })
 }

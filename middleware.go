@@ -142,7 +142,8 @@ func chainOutgoing(mw []Middleware) (HandlerFunc, error) {
 	}
 	h := HandlerFunc(finishSending)
 	for _, wrap := range slices.Backward(mw) {
-		if h = wrap(h); h == nil {
+		h = wrap(h)
+		if h == nil {
 			return nil, errNilMiddleware
 		}
 	}
@@ -171,28 +172,31 @@ func (nc *Conn) intercept(ctx context.Context, op Operation, m *Msg, send Handle
 	return nc.outgoing(&sending{ctx, op, send}, own)
 }
 
-// An exchange sends a request and waits for its first reply.
-type exchange func(context.Context, *Msg) (*Msg, error)
-
-// ask runs an exchange through the connection's middleware, if there is any.
-func (nc *Conn) ask(ctx context.Context, m *Msg, do exchange) (*Msg, error) {
+// ask runs do, which sends a request and waits for its first reply, through the connection's middleware, if there is any.
+func (nc *Conn) ask(ctx context.Context, m *Msg, do func(context.Context, *Msg) (*Msg, error)) (*Msg, error) {
 	if nc.outgoing == nil {
 		return do(ctx, m)
 	}
-	return nc.interceptRequest(ctx, m, do)
+	return interceptRequest(ctx, nc, m, do, nil)
 }
 
-func (nc *Conn) interceptRequest(ctx context.Context, m *Msg, do exchange) (*Msg, error) {
-	var reply *Msg
+// interceptRequest shows the middleware the error that refusal, which may be nil, finds in a reply.
+func interceptRequest[R any](ctx context.Context, nc *Conn, m *Msg, do func(context.Context, *Msg) (R, error), refusal func(R) error) (none R, _ error) {
+	var reply R
+	answered := false
 	err := nc.intercept(ctx, OpRequest, m, func(ctx context.Context, m *Msg) (err error) {
 		reply, err = do(ctx, m)
+		answered = err == nil
+		if answered && refusal != nil {
+			return refusal(reply)
+		}
 		return err
 	})
 	switch {
 	case err != nil:
-		return nil, err
-	case reply == nil:
-		return nil, errReplyWithheld
+		return none, err
+	case !answered:
+		return none, errReplyWithheld
 	}
 	return reply, nil
 }

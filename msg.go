@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"maps"
 	"slices"
-	"sync/atomic"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -14,10 +14,9 @@ const msgOverhead = 112
 
 // The parts of Msg.state, which keep a Msg small. It is no atomic.Uint32, since programs copy a Msg.
 const (
-	stateFootprint   = 1<<16 - 1 // see footprint
-	stateStatusShift = 16        // from the status line, which a header field cannot fake
-	stateRejected    = 1 << 30   // a Nak or Term has failed, so no ack may follow by itself
-	stateAcked       = 1 << 31
+	stateStatus   = 1<<16 - 1 // from the status line, which a header field cannot fake
+	stateRejected = 1 << 16   // a Nak or Term has failed, so no ack may follow by itself
+	stateAcked    = 1 << 17
 )
 
 // Msg is a message. One that was received, with its Data and Header, belongs
@@ -29,12 +28,18 @@ type Msg struct {
 	Data    []byte
 	Sub     *Subscription // the subscription that received it
 
-	next     *Msg   // in a msgList
-	callback func() // see newCallback
-	size     int32  // of header and data as received
-	state    uint32 // atomic; see stateAcked
-
+	size   int32   // of header and data as received
+	state  uint32  // atomic; see stateAcked
 	caller *caller // set for a request of Conn.Handle
+}
+
+// fill makes m, which is zero, a message that sub has received.
+func (m *Msg) fill(from *core.Msg, sub *Subscription) *Msg {
+	m.Subject, m.Reply = from.Subject, from.Reply
+	m.Header, m.Data = Header(from.Header), from.Data
+	m.Sub = sub
+	m.size, m.state = from.BodyLen, uint32(from.Status)
+	return m
 }
 
 // MsgHandler receives the messages of a subscription, one at a time and in order.
@@ -90,16 +95,6 @@ func (m *Msg) checkReply() error {
 		return ErrMsgNoReply
 	}
 	return nil
-}
-
-// isNoResponders reports whether m is the server's word that nobody listens. A
-// stored message can carry any status, but always has a reply subject.
-func (m *Msg) isNoResponders() bool {
-	return len(m.Data) == 0 && m.Reply == "" && m.status() == wire.StatusNoResponders
-}
-
-func (m *Msg) status() uint16 {
-	return uint16(atomic.LoadUint32(&m.state) &^ (stateAcked | stateRejected) >> stateStatusShift)
 }
 
 // Header holds the headers of a message. Keys are case-sensitive, and must be

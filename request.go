@@ -2,8 +2,10 @@ package hawser
 
 import (
 	"context"
+	"sync"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -29,7 +31,7 @@ func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
 	}
 	timer := nc.timers.Start(timeout)
 	defer nc.timers.Stop(timer)
-	return nc.request(nc.withTimeLeft(msg, timeout), byUser, wait.Limit{Expired: timer.C})
+	return nc.replies.forUser.request(nc, nc.withTimeLeft(msg, timeout), byUser, wait.Limit{Expired: timer.C})
 }
 
 // RequestWithContext is [Conn.Request] that waits until ctx ends.
@@ -45,32 +47,44 @@ func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, erro
 	if nc.outgoing == nil { // ask would move msg to the heap
 		return nc.requestWithin(ctx, msg)
 	}
-	return nc.interceptRequest(ctx, msg, nc.requestWithin)
+	return interceptRequest(ctx, nc, msg, nc.requestWithin, nil)
 }
 
 func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
-	return nc.request(nc.withDeadlineOf(ctx, msg), byUser, wait.Limit{Ctx: ctx})
+	return nc.replies.forUser.request(nc, nc.withDeadlineOf(ctx, msg), byUser, wait.Limit{Ctx: ctx})
 }
 
-// A waiter is a call that a goroutine waits for. Waiters are pooled.
-type waiter struct {
+// waiters makes the calls that a goroutine waits for, whose replies are of type R.
+type waiters[R any] struct {
+	pool    sync.Pool
+	convert func(core.Msg) R // runs in readLoop
+}
+
+type waiter[R any] struct {
 	call
-	outcome chan outcome
+	finished chan struct{}
+	reply    R
+	err      error
 }
 
-type outcome struct {
-	reply *Msg
-	err   error
-}
-
-func (nc *Conn) request(m *Msg, origin origin, limit wait.Limit) (*Msg, error) {
-	w, ok := nc.replies.waiters.Get().(*waiter)
-	if !ok {
-		ch := make(chan outcome, 1)
-		w = &waiter{call{done: func(reply *Msg, err error) { ch <- outcome{reply, err} }}, ch}
+func (ws *waiters[R]) get() *waiter[R] {
+	if w, ok := ws.pool.Get().(*waiter[R]); ok {
+		return w
 	}
-	defer nc.replies.waiters.Put(w)
+	w := &waiter[R]{finished: make(chan struct{}, 1)}
+	w.done = func(reply core.Msg, err error) {
+		if err == nil {
+			w.reply = ws.convert(reply)
+		}
+		w.err = err
+		w.finished <- struct{}{}
+	}
+	return w
+}
 
+func (ws *waiters[R]) request(nc *Conn, m *Msg, origin origin, limit wait.Limit) (reply R, err error) {
+	w := ws.get()
+	defer ws.pool.Put(w)
 	w.origin = origin
 	var own replyInbox
 	if nc.opts.UseOldRequestStyle && origin == byUser {
@@ -79,27 +93,23 @@ func (nc *Conn) request(m *Msg, origin origin, limit wait.Limit) (*Msg, error) {
 		own = in
 	}
 	if err := nc.send(&w.call, m, own, limit); err != nil {
-		return nil, err
+		return reply, err
 	}
-	return nc.awaitReply(&w.call, w.outcome, limit)
-}
-
-// awaitReply waits for what c.done sends to outcomes, or else cancels c.
-func (nc *Conn) awaitReply(c *call, outcomes <-chan outcome, limit wait.Limit) (*Msg, error) {
-	var err error
 	select {
-	case o := <-outcomes:
-		return o.reply, o.err
+	case <-w.finished:
 	case <-limit.Done():
 		err = limit.Ctx.Err()
 	case <-limit.Expired:
 		err = ErrTimeout
 	}
-	if nc.cancelCall(c) {
-		return nil, err
+	if err != nil {
+		if nc.cancelCall(&w.call) {
+			return reply, err
+		}
+		<-w.finished // it won the race
 	}
-	o := <-outcomes // it won the race
-	return o.reply, o.err
+	reply, w.reply = w.reply, reply
+	return reply, w.err
 }
 
 // send starts a call. Unless it fails, c.done is called exactly once, or
@@ -130,7 +140,8 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
-		c.inbox, c.request.Background, c.request.OnLink = in, c.isBackground(), c.origin == onLink
+		c.inbox = in
+		c.request.Background, c.request.OnLink = c.isBackground(), c.origin == onLink
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.

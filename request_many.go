@@ -1,14 +1,17 @@
 package hawser
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
 	"math"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/option"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -123,30 +126,28 @@ func (nc *Conn) requestMany(ctx context.Context, msg *Msg, opts []RequestManyOpt
 // the link and a drain treat it as any request in flight.
 type multiReply struct {
 	inbox
-	nc    *Conn
-	call  call
-	ready chan struct{} // tells next to look again
-
-	mu      sync.Mutex
-	link    uint64 // the number of the link that carries the request
-	replies msgList
-	err     error // why no more are taken
+	pending.BaseOwner
+	nc      *Conn
+	call    call
+	replies pending.QueueOf[Msg]
+	link    atomic.Uint64 // the number of the link that carries the request
 }
 
 func newMultiReply(nc *Conn) *multiReply {
-	g := &multiReply{nc: nc, ready: make(chan struct{}, 1), link: math.MaxUint64}
-	g.call.done = func(stray *Msg, err error) {
-		if stray != nil {
-			err = errStrayReply // the shared inbox has given our call another's reply
-		}
-		g.stop(err)
+	g := &multiReply{nc: nc}
+	g.link.Store(math.MaxUint64)
+	g.replies.Init(g, (*subscriber)(nc.replies.sub))
+	g.replies.Limit.Msgs = nc.opts.SubChanLen
+	_ = g.replies.Open("", nil) // BaseOwner refuses nothing
+	g.call.done = func(_ core.Msg, err error) {
+		g.replies.Exhaust(cmp.Or(err, errStrayReply)) // the shared inbox may have given our call another's reply
 	}
 	return g
 }
 
 func (g *multiReply) open(t *replyTable, subject string, id uint64) error {
 	g.table, g.id = t, id
-	g.route.subject, g.route.sub, g.route.to = subject, t.sub, g
+	g.route = route{subject: subject, sub: t.sub, to: g}
 	return t.nc.routes.add(&g.route)
 }
 
@@ -155,10 +156,7 @@ func (g *multiReply) begin(ctx context.Context, m *Msg) (*Msg, error) {
 	if err := g.nc.send(&g.call, m, g, wait.Limit{Ctx: ctx}); err != nil {
 		return nil, err
 	}
-	link := g.nc.linkNumber()
-	g.mu.Lock()
-	g.link = link
-	g.mu.Unlock()
+	g.link.Store(g.nc.linkNumber())
 	return g.next(ctx, 0)
 }
 
@@ -172,82 +170,62 @@ func (nc *Conn) linkNumber() uint64 {
 	return nc.reconnects()
 }
 
-func (g *multiReply) ended(err error) { g.Ended(err) }
+func (*multiReply) Borrows([]byte) bool { return false }
 
-// receive takes replies from readLoop.
-func (g *multiReply) receive(list msgList) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for m := list.pop(); m != nil; m = list.pop() {
-		switch {
-		case g.err != nil:
-		case g.nc.reconnects() > g.link:
-			g.err = ErrDisconnected // a call outlives a move, but replies may not
-		case m.isNoResponders():
-			g.err = ErrNoResponders
-		case g.replies.count >= g.nc.opts.SubChanLen, g.replies.bytes+int(m.size) > DefaultSubPendingBytesLimit,
-			!g.replies.fits(tallyOf(m), memoryLimit(DefaultSubPendingBytesLimit)):
-			g.err = ErrSlowConsumer
+func (g *multiReply) Receive(msgs []core.Msg) {
+	q := &g.replies
+	q.Lock()
+	defer q.Unlock()
+	for i := range msgs {
+		switch m := &msgs[i]; {
+		case q.StateLocked() != pending.Open:
+		case g.nc.reconnects() > g.link.Load():
+			q.ExhaustLocked(ErrDisconnected) // a call outlives a move, but replies may not
+		case m.IsNoResponders():
+			q.ExhaustLocked(ErrNoResponders)
+		case !q.FitsLocked(m):
+			q.ExhaustLocked(ErrSlowConsumer)
 		default:
-			g.replies.push(m)
-			continue
+			q.PushLocked(m)
 		}
-		if g.err == ErrSlowConsumer {
+		if q.ErrLocked() == ErrSlowConsumer {
 			g.nc.dropped.Add(1)
 		}
 	}
-	offer(g.ready, struct{}{})
+	q.WakeLocked()
 }
 
-// stop takes no more replies. The first reason counts.
-func (g *multiReply) stop(reason error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.err == nil {
-		g.err = reason
-	}
-	offer(g.ready, struct{}{})
-}
-
-// expire stops for lack of time, unless a change of link explains the silence.
+// expire takes no more replies for lack of time, unless a change of link explains the silence.
 func (g *multiReply) expire(reason error) {
-	link := g.nc.linkNumber()
-	g.mu.Lock()
-	moved := link > g.link
-	g.mu.Unlock()
-	if moved {
+	if g.nc.linkNumber() > g.link.Load() {
 		reason = ErrDisconnected
 	}
-	g.stop(reason)
+	g.replies.Exhaust(reason)
 }
 
 // next returns the next reply, or why there are no more. A gap of 0 has no end.
 func (g *multiReply) next(ctx context.Context, gap time.Duration) (*Msg, error) {
-	var idle <-chan time.Time
-	for {
-		if err := ctx.Err(); err == context.DeadlineExceeded {
-			g.expire(err)
-		} else if err != nil {
-			return nil, err
-		}
-		g.mu.Lock()
-		m, err := g.replies.pop(), g.err
-		g.mu.Unlock()
-		switch {
-		case m != nil:
-			return m, nil
-		case err != nil:
-			return nil, err
-		case gap > 0 && idle == nil:
-			idle = time.After(gap)
-		}
-		select {
-		case <-g.ready:
-		case <-ctx.Done():
-		case <-idle:
-			g.expire(errIdle)
-		}
+	if err := ctx.Err(); err == context.DeadlineExceeded {
+		g.expire(err)
+	} else if err != nil {
+		return nil, err
 	}
+	limit := wait.Limit{Ctx: ctx}
+	if gap > 0 {
+		timer := g.nc.timers.Start(gap)
+		defer g.nc.timers.Stop(timer)
+		limit.Expired = timer.C
+	}
+	m, err := g.replies.Next(limit)
+	switch err {
+	case ErrTimeout:
+		g.expire(errIdle)
+	case context.DeadlineExceeded:
+		g.expire(err)
+	default:
+		return m, err
+	}
+	return g.replies.Poll()
 }
 
 // close does nothing on nil.

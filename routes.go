@@ -9,16 +9,10 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/outbound"
+	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 )
-
-// A receiver takes the messages of a route. Its methods are called without
-// locks, mostly by readLoop, so they must not block or run user code.
-type receiver interface {
-	receive(msgList)
-	// ended says that the server will send no more, and why.
-	ended(error)
-}
 
 // deliveryMode says when a route's messages are handed over.
 type deliveryMode uint8
@@ -33,9 +27,7 @@ const (
 type route struct {
 	subject, queue string
 	sub            *Subscription // what its messages name as their Sub
-	to             receiver
-	engine         core.Receiver // if set, it takes the place of to
-	borrower       core.Borrower // engine, if it is one
+	to             core.Receiver
 	mode           deliveryMode
 	linkBound      bool // it ends with its link, instead of being sent again
 
@@ -48,15 +40,6 @@ type route struct {
 	received atomic.Int64
 	// Its receiver has dropped a message, and still holds others. Owned by readLoop.
 	dropping bool
-}
-
-// end says that the server will send no more, and why.
-func (r *route) end(err error) {
-	if r.engine != nil {
-		r.engine.Ended(err)
-	} else {
-		r.to.ended(err)
-	}
 }
 
 // routeTable knows what the server should send, and who takes it.
@@ -169,7 +152,8 @@ func (t *routeTable) attach(l *link) *dropped {
 	for _, sid := range slices.Sorted(maps.Keys(t.bySID)) {
 		if r := t.bySID[sid]; r.listening && !r.limitReached() {
 			sub := r.onWire()
-			if r.base = r.received.Load(); r.limit > 0 {
+			r.base = r.received.Load()
+			if r.limit > 0 {
 				sub.Max = r.limit - r.base
 			}
 			a.Subs = append(a.Subs, sub)
@@ -198,7 +182,8 @@ func (t *routeTable) stopWork(l *link) {
 func (t *routeTable) detach(l *link, cause error) *dropped {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	left, reason, inOrder := &dropped{nc: t.nc}, ErrDisconnected, l.isLeftInOrderLocked()
+	left := &dropped{nc: t.nc}
+	reason, inOrder := ErrDisconnected, l.isLeftInOrderLocked()
 	if inOrder {
 		reason = fmt.Errorf("%w: %w", ErrDisconnected, core.ErrMoved)
 	}
@@ -231,4 +216,162 @@ func (t *routeTable) removeRefused(l *link, e *ServerError) *route {
 	}
 	t.forgetLocked(r)
 	return r
+}
+
+// subscriptionSet tracks what a drain waits for, under routeTable.mu.
+type subscriptionSet struct {
+	open    map[*Subscription]struct{}
+	members map[core.Member]core.Phase
+	phases  [core.PhaseCount]drainPhase
+	closed  bool
+}
+
+// A drainPhase counts the subscriptions and members that end in one phase of a drain.
+type drainPhase struct {
+	busy  int           // members, and subscriptions that are open or whose handler still runs
+	idle  chan struct{} // closed when busy reaches 0
+	begun bool          // no more are accepted
+}
+
+func (set *subscriptionSet) init() {
+	set.open, set.members = make(map[*Subscription]struct{}), make(map[core.Member]core.Phase)
+}
+
+func (set *subscriptionSet) refusal(phase core.Phase) error {
+	switch {
+	case set.closed:
+		return ErrConnectionClosed
+	case set.phases[phase].begun:
+		return ErrConnectionDraining
+	}
+	return nil
+}
+
+func (p *drainPhase) release() {
+	p.busy--
+	if p.busy == 0 && p.idle != nil {
+		close(p.idle)
+		p.idle = nil
+	}
+}
+
+// addSubscription adds s, and with onWire its route too.
+func (t *routeTable) addSubscription(s *Subscription, onWire bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.subs.refusal(s.phase()); err != nil {
+		return err
+	}
+	if onWire {
+		if err := t.addLocked(&s.route); err != nil {
+			return err
+		}
+	}
+	t.subs.open[s] = struct{}{}
+	t.subs.phases[s.phase()].busy++
+	return nil
+}
+
+// removeSubscription removes s, which stays busy until release.
+func (t *routeTable) removeSubscription(s *Subscription) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.forgetLocked(&s.route)
+	delete(t.subs.open, s)
+}
+
+func (t *routeTable) release(s *Subscription) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subs.phases[s.phase()].release()
+}
+
+// join counts m as busy until leave.
+func (t *routeTable) join(m core.Member, phase core.Phase) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err := t.subs.refusal(phase)
+	if err == nil {
+		t.subs.members[m] = phase
+		t.subs.phases[phase].busy++
+	}
+	return err
+}
+
+func (t *routeTable) leave(m core.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if phase, ok := t.subs.members[m]; ok {
+		delete(t.subs.members, m)
+		t.subs.phases[phase].release()
+	}
+}
+
+// hold makes a drain wait in the given phase until release is called, which is never nil.
+func (t *routeTable) hold(phase core.Phase) (release func(), _ error) {
+	h := new(heldPhase)
+	return func() { t.leave(h) }, t.join(h, phase)
+}
+
+type heldPhase struct{ _ byte } // so that each has an address of its own
+
+func (*heldPhase) ConnDraining() {}
+func (*heldPhase) ConnClosed()   {}
+
+// beginPhase refuses newcomers to a phase, and returns those that it has.
+func (t *routeTable) beginPhase(phase core.Phase) (subs []*Subscription, members []core.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subs.phases[phase].begun = true
+	for s := range t.subs.open {
+		if s.phase() == phase {
+			subs = append(subs, s)
+		}
+	}
+	for m, p := range t.subs.members {
+		if p == phase {
+			members = append(members, m)
+		}
+	}
+	return subs, members
+}
+
+// whenIdle returns a channel that is closed once nothing of a phase is busy.
+func (t *routeTable) whenIdle(phase core.Phase) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := &t.subs.phases[phase]
+	return wait.Signal(p.busy == 0, &p.idle)
+}
+
+// refuseAll makes subscribing and joining fail from now on.
+func (t *routeTable) refuseAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subs.closed = true
+}
+
+func (t *routeTable) subscriptions() []*Subscription {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.subs.open))
+}
+
+func (t *routeTable) members() []core.Member {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.subs.members))
+}
+
+// countSubscriptions includes the engine's reads, which are subscriptions in nats.go.
+func (t *routeTable) countSubscriptions() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	count := len(t.subs.open)
+	for m := range t.subs.members {
+		if _, ok := m.(*pending.Reader); ok {
+			count++
+		}
+	}
+	return count
 }

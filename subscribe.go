@@ -1,7 +1,6 @@
 package hawser
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -27,7 +26,9 @@ func (nc *Conn) Subscribe(subj string, cb MsgHandler) (*Subscription, error) {
 // QueueSubscribe is [Conn.Subscribe] in a queue group: each message goes to one
 // of the group's members.
 func (nc *Conn) QueueSubscribe(subj, queue string, cb MsgHandler) (*Subscription, error) {
-	return nc.subscribe(&Subscription{Subject: subj, Queue: queue, kind: AsyncSubscription, handler: cb})
+	s := nc.newSubscription(subj, queue, AsyncSubscription)
+	s.queue.SetHandler(cb)
+	return s.subscribe(cb != nil)
 }
 
 // SubscribeSync subscribes to subj for reading with [Subscription.NextMsg] or
@@ -38,7 +39,7 @@ func (nc *Conn) SubscribeSync(subj string) (*Subscription, error) {
 
 // QueueSubscribeSync is [Conn.SubscribeSync] in a queue group.
 func (nc *Conn) QueueSubscribeSync(subj, queue string) (*Subscription, error) {
-	return nc.subscribe(&Subscription{Subject: subj, Queue: queue, kind: SyncSubscription})
+	return nc.newSubscription(subj, queue, SyncSubscription).subscribe(true)
 }
 
 // ChanSubscribe sends each message on subj to ch. One that finds ch full is
@@ -50,7 +51,9 @@ func (nc *Conn) ChanSubscribe(subj string, ch chan *Msg) (*Subscription, error) 
 
 // ChanQueueSubscribe is [Conn.ChanSubscribe] in a queue group.
 func (nc *Conn) ChanQueueSubscribe(subj, group string, ch chan *Msg) (*Subscription, error) {
-	return nc.subscribe(&Subscription{Subject: subj, Queue: group, kind: ChanSubscription, ch: ch})
+	s := nc.newSubscription(subj, group, ChanSubscription)
+	s.queue.SetChannel(ch)
+	return s.subscribe(ch != nil)
 }
 
 // QueueSubscribeSyncWithChan is another name for [Conn.ChanQueueSubscribe].
@@ -58,19 +61,18 @@ func (nc *Conn) QueueSubscribeSyncWithChan(subj, queue string, ch chan *Msg) (*S
 	return nc.ChanQueueSubscribe(subj, queue, ch)
 }
 
-func (nc *Conn) subscribe(s *Subscription) (*Subscription, error) {
-	if nc == nil {
+// subscribe puts s on the wire. hasReader is false for a nil handler or channel.
+func (s *Subscription) subscribe(hasReader bool) (*Subscription, error) {
+	if s.nc == nil {
 		return nil, ErrInvalidConnection
 	}
 	if err := checkInterest(s.Subject, s.Queue); err != nil {
 		return nil, err
 	}
-	if s.kind != SyncSubscription && !s.hasHandler() && s.ch == nil {
+	if !hasReader {
 		return nil, ErrBadSubscription
 	}
-	s.init(nc)
-	s.connectObserver()
-	if err := nc.routes.addSubscription(s); err != nil {
+	if err := s.queue.Open(s.Subject, (*subscriber)(s)); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -89,13 +91,11 @@ func checkInterest(subject, queue string) error {
 // NumSubscriptions returns the number of live subscriptions. The inbox that
 // requests share counts as one from its first use.
 func (nc *Conn) NumSubscriptions() int {
-	t := &nc.routes
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	count := nc.routes.countSubscriptions()
 	if nc.replies.shared.Load().isOpen() && !nc.IsClosed() {
-		return len(t.subs.open) + 1
+		count++
 	}
-	return len(t.subs.open)
+	return count
 }
 
 // Barrier calls f once every handler subscription has handled the messages
@@ -117,15 +117,15 @@ func (nc *Conn) Barrier(f func()) error {
 	}
 	placed, isLast := false, len(subs) == 0
 	for _, s := range subs {
-		s.mu.Lock()
-		if s.closed {
+		s.queue.Lock()
+		if s.status == SubscriptionClosed {
 			isLast = waiting.Add(-1) == 0
 		} else {
-			s.pushCallbackLocked(arrive)
-			s.wakeLocked()
+			s.queue.PushMandatoryLocked(arrive)
+			s.queue.WakeLocked()
 			placed = true
 		}
-		s.mu.Unlock()
+		s.queue.Unlock()
 	}
 	switch {
 	case isLast && placed:
@@ -142,12 +142,10 @@ func (nc *Conn) Barrier(f func()) error {
 // on. Once the subscription has ended it says why: [ErrMaxMessages],
 // [ErrConnectionClosed], the server's refusal, or else [ErrBadSubscription].
 func (s *Subscription) NextMsg(timeout time.Duration) (*Msg, error) {
-	if m, err := s.poll(); m != nil || err != nil {
-		return m, err
+	if err := s.checkSync(); err != nil {
+		return nil, err
 	}
-	timer := s.nc.timers.Start(timeout)
-	defer s.nc.timers.Stop(timer)
-	return s.await(wait.Limit{Expired: timer.C})
+	return asResult(s.queue.NextWithin(&s.nc.timers, timeout))
 }
 
 // NextMsgWithContext is [Subscription.NextMsg] that waits until ctx ends.
@@ -158,10 +156,10 @@ func (s *Subscription) NextMsgWithContext(ctx context.Context) (*Msg, error) {
 	if err := ctx.Err(); err != nil && s != nil {
 		return nil, err
 	}
-	if m, err := s.poll(); m != nil || err != nil {
-		return m, err
+	if err := s.checkSync(); err != nil {
+		return nil, err
 	}
-	return s.await(wait.Limit{Ctx: ctx})
+	return asResult(s.queue.Next(wait.Limit{Ctx: ctx}))
 }
 
 // Msgs iterates over the messages of a sync subscription. It yields the errors
@@ -189,79 +187,23 @@ func messages(next func() (*Msg, error)) iter.Seq2[*Msg, error] {
 	}
 }
 
-func (s *Subscription) await(limit wait.Limit) (*Msg, error) {
-	for {
-		select {
-		case m, open := <-s.ch:
-			return fromChannel(m, open)
-		case <-s.ready:
-			if m, err := s.poll(); m != nil || err != nil {
-				return m, err
-			}
-		case <-limit.Done():
-			return nil, limit.Ctx.Err()
-		case <-limit.Expired:
-			return nil, ErrTimeout
-		}
-	}
-}
-
-// poll returns neither a message nor an error if it would have to wait.
-func (s *Subscription) poll() (*Msg, error) {
-	if s == nil || s.nc == nil {
-		return nil, ErrBadSubscription
-	}
-	select {
-	case m, open := <-s.ch:
-		return fromChannel(m, open)
-	default:
-	}
-	for {
-		m, err := s.takeNext()
-		switch {
-		case m == nil:
-			return nil, err
-		case m.callback == nil:
-			return asResult(m)
-		}
-		m.callback()
-	}
-}
-
-func (s *Subscription) takeNext() (m *Msg, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// checkSync leaves it to the queue to say why a subscription has ended.
+func (s *Subscription) checkSync() error {
 	switch {
-	case s.closed:
-	case s.kind == PullSubscription:
-		return nil, ErrTypeSubscription
-	case s.hasHandler():
-		return nil, ErrSyncSubRequired
-	case s.slowUnreported:
-		s.slowUnreported, err = false, ErrSlowConsumer
-	default:
-		m = s.nextLocked()
-		s.closeIfDoneLocked()
+	case s == nil || s.nc == nil:
+		return ErrBadSubscription
+	case s.kind == PullSubscription && s.IsValid():
+		return ErrTypeSubscription
+	case s.queue.HasHandler() && s.IsValid():
+		return ErrSyncSubRequired
 	}
-	if s.closed && m == nil {
-		err = cmp.Or(s.endErr, ErrBadSubscription)
-	}
-	if s.closed || s.pending.head != nil {
-		offer(s.ready, struct{}{}) // for the next caller that waits
-	}
-	return m, err
+	return nil
 }
 
-func fromChannel(m *Msg, open bool) (*Msg, error) {
-	if !open {
-		return nil, ErrBadSubscription
-	}
-	return asResult(m)
-}
-
-func asResult(m *Msg) (*Msg, error) {
-	if m.isNoResponders() {
+// asResult is core.Msg.IsNoResponders for the result of a read.
+func asResult(m *Msg, err error) (*Msg, error) {
+	if m != nil && m.state&stateStatus == wire.StatusNoResponders && len(m.Data) == 0 && m.Reply == "" {
 		return nil, ErrNoResponders
 	}
-	return m, nil
+	return m, err
 }

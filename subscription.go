@@ -2,9 +2,9 @@ package hawser
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 // SubscriptionType says how a subscription hands its messages over.
@@ -40,68 +40,51 @@ type Subscription struct {
 	Queue   string // the queue group, if any
 
 	// Fixed once subscribed.
-	nc         *Conn
-	kind       SubscriptionType
-	phase      core.Phase // of a drain: Reads for pull subscriptions and the library's own
-	handler    MsgHandler
-	byHandle   bool                // Conn.Handle has made it
-	concurrent *concurrentDelivery // if set, it calls handler in place of delivery
-	views      *viewDelivery       // if set, it has the messages and the handler
-	admission  *admission          // if set, it looks at each message as it arrives
-	observer   *observer           // if set, a service follows the subscription
-	ch         chan *Msg
-	ready      chan struct{} // tells one caller of NextMsg to look again
-	route      route
-	source     core.Source         // if set, it feeds the subscription in place of route
-	consumer   *subscribedConsumer // if set, a JetStreamContext has made the subscription
+	nc       *Conn
+	kind     SubscriptionType
+	route    route               // on the wire only if it is the queue's source
+	consumer *subscribedConsumer // if set, a JetStreamContext has made the subscription
 
-	mu        sync.Mutex
-	pending   msgList
-	handling  amount // the message that handler has, unless byHandle is set
-	limit     amount // negative for none
-	peak      amount
-	delivered int64
-	stopAfter int64 // 0 for never
-	dropped   int
+	queue pending.QueueOf[Msg]
 
-	slow           bool  // the last message was dropped
-	slowUnreported bool  // NextMsg has yet to say so
-	running        bool  // a worker is delivering
-	draining       bool  // Drain was called
-	exhausted      bool  // nothing more will arrive
-	closed         bool  // nothing more will be delivered
-	endErr         error // what NextMsg returns once closed; nil for ErrBadSubscription
-
+	// Guarded by the queue's lock.
+	status    SubStatus
 	onClosed  func(subject string)
 	listeners map[chan SubStatus][]SubStatus
 }
 
-func (s *Subscription) init(nc *Conn) {
-	s.nc = nc
-	s.route.subject, s.route.queue, s.route.sub, s.route.to = s.Subject, s.Queue, s, s
-	s.limit = amount{DefaultSubPendingMsgsLimit, DefaultSubPendingBytesLimit}
-	if s.views != nil {
-		s.route.engine, s.route.borrower = (*viewSubscription)(s), (*viewSubscription)(s)
-	}
-	switch s.kind {
-	case SyncSubscription, PullSubscription:
-		s.limit.msgs, s.ready = nc.opts.SubChanLen, make(chan struct{}, 1)
-	case ChanSubscription:
-		// Several subscriptions may share the channel, and expect the wire's order in it.
-		s.route.mode, s.ready = perMessage, make(chan struct{}, 1)
-	}
+// newSubscription returns a subscription that has yet to be opened. nc may be nil until then.
+func (nc *Conn) newSubscription(subject, group string, kind SubscriptionType) *Subscription {
+	s := &Subscription{Subject: subject, Queue: group, nc: nc, kind: kind}
+	s.route.sub, s.route.to = s, (*subscriber)(s)
+	s.queue.Init((*subscriber)(s), (*subscriber)(s))
+	return s
 }
 
-func (s *Subscription) hasHandler() bool { return s.handler != nil || s.views != nil }
+// endedSubscription stands in where the API needs a Subscription, and there is no live one.
+func endedSubscription(nc *Conn, subject string, kind SubscriptionType) *Subscription {
+	s := &Subscription{Subject: subject, nc: nc, kind: kind, status: SubscriptionClosed}
+	s.queue.Init(pending.BaseOwner{}, nil)
+	s.queue.Close(nil)
+	return s
+}
+
+// phase returns when a drain ends s. A handler may need a pull subscription in order to finish.
+func (s *Subscription) phase() core.Phase {
+	if s.kind == PullSubscription {
+		return core.PhaseReads
+	}
+	return core.PhaseSubscriptions
+}
 
 // lockOpen locks s, unless it returns ErrBadSubscription.
 func (s *Subscription) lockOpen() error {
 	if s == nil || s.nc == nil {
 		return ErrBadSubscription
 	}
-	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
+	s.queue.Lock()
+	if s.status == SubscriptionClosed {
+		s.queue.Unlock()
 		return ErrBadSubscription
 	}
 	return nil
@@ -120,7 +103,7 @@ func (s *Subscription) IsValid() bool {
 	if s.lockOpen() != nil {
 		return false
 	}
-	s.mu.Unlock()
+	s.queue.Unlock()
 	return true
 }
 
@@ -129,8 +112,8 @@ func (s *Subscription) IsDraining() bool {
 	if s.lockOpen() != nil {
 		return false
 	}
-	defer s.mu.Unlock()
-	return s.draining
+	defer s.queue.Unlock()
+	return s.status == SubscriptionDraining
 }
 
 // Unsubscribe ends the subscription and discards its pending messages. It does
@@ -153,29 +136,20 @@ func (s *Subscription) Unsubscribe() error {
 		defer release()
 	}
 	err := s.unsubscribeLocked()
-	s.mu.Unlock()
+	s.queue.Unlock()
 	if err == nil && s.consumer != nil {
-		return s.consumer.release(false)
+		return s.releaseConsumer(false)
 	}
 	return err
 }
 
 func (s *Subscription) unsubscribeLocked() error {
 	// The drain would wait in vain for a handler to read the rest.
-	if s.nc.IsDraining() && (s.phase == core.PhaseSubscriptions || s.consumer != nil) && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
+	if s.nc.IsDraining() && (s.kind != SyncSubscription || !s.nc.workers.Inside()) {
 		return ErrConnectionDraining
 	}
-	s.closeLocked(nil)
+	s.queue.CloseLocked(nil)
 	return nil
-}
-
-// abort closes s for a reason, unless it is closed.
-func (s *Subscription) abort(reason error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.closeLocked(reason)
-	}
 }
 
 // AutoUnsubscribe ends the subscription after max messages in all, counted
@@ -184,21 +158,11 @@ func (s *Subscription) AutoUnsubscribe(max int) error {
 	if err := s.lockOpen(); err != nil {
 		return err
 	}
-	defer s.mu.Unlock()
+	defer s.queue.Unlock()
 	if max <= 0 {
 		return s.unsubscribeLocked()
 	}
-	if s.stopAfter = int64(max); s.quotaReachedLocked() && !s.byHandle {
-		s.completeLocked(ErrMaxMessages) // without waiting for a handler that runs
-		return nil
-	}
-	s.checkQuotaLocked()
-	if source, ok := s.source.(core.LimitedSource); ok && !s.exhausted {
-		source.EndAfterLocked(s.stopAfter)
-	} else if s.source == nil && !s.exhausted {
-		s.nc.routes.endAfter(&s.route, s.stopAfter)
-	}
-	s.closeIfDoneLocked()
+	s.queue.SetQuotaLocked(int64(max))
 	return nil
 }
 
@@ -213,45 +177,47 @@ func (s *Subscription) Drain() error {
 	if s.nc.IsClosed() {
 		return ErrConnectionClosed
 	}
-	if s.consumer != nil {
-		s.mu.Lock()
-		s.consumer.drainAsked = true
-		s.mu.Unlock()
-	}
-	if s.beginDrain() {
+	if s.beginDrain(drainedByProgram) {
 		s.nc.out.AfterInbound(s.endDrain)
 	}
 	return nil
 }
 
 // beginDrain reports whether endDrain must follow, once the server has seen the UNSUB.
-func (s *Subscription) beginDrain() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed || s.draining {
+func (s *Subscription) beginDrain(by drainCause) bool {
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if s.consumer != nil {
+		s.consumer.drained = max(s.consumer.drained, by)
+	}
+	if s.status == SubscriptionClosed || s.status == SubscriptionDraining {
 		return false
 	}
-	s.draining = true
-	announce(s.listeners, SubscriptionDraining)
-	s.nc.routes.unsubscribe(&s.route)
-	if s.source != nil {
-		s.source.StopLocked(false)
-	}
+	s.setStatusLocked(SubscriptionDraining)
+	s.queue.DrainLocked()
 	return true
 }
 
 func (s *Subscription) endDrain() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.exhausted = true
-	s.closeIfDoneLocked()
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if s.lateMsgs().Msgs > 0 && !s.nc.IsDraining() {
+		s.consumer.onlyLateMsgs = true
+		return
+	}
+	s.queue.ExhaustLocked(nil)
+}
+
+func (s *Subscription) setStatusLocked(status SubStatus) {
+	s.status = status
+	announce(s.listeners, status)
 }
 
 // SetClosedHandler sets a function to call when the subscription has ended and
 // its last handler has returned.
 func (s *Subscription) SetClosedHandler(handler func(subject string)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.queue.Lock()
+	defer s.queue.Unlock()
 	s.onClosed = handler
 }
 
@@ -263,12 +229,12 @@ func (s *Subscription) StatusChanged(statuses ...SubStatus) <-chan SubStatus {
 		statuses = []SubStatus{SubscriptionActive, SubscriptionDraining, SubscriptionClosed, SubscriptionSlowConsumer}
 	}
 	ch := make(chan SubStatus, statusBuffer)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if status := s.statusLocked(); slices.Contains(statuses, status) {
-		ch <- status
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	if slices.Contains(statuses, s.status) {
+		ch <- s.status
 	}
-	if s.closed {
+	if s.status == SubscriptionClosed {
 		close(ch)
 		return ch
 	}
@@ -277,16 +243,4 @@ func (s *Subscription) StatusChanged(statuses ...SubStatus) <-chan SubStatus {
 	}
 	s.listeners[ch] = slices.Clone(statuses)
 	return ch
-}
-
-func (s *Subscription) statusLocked() SubStatus {
-	switch {
-	case s.closed:
-		return SubscriptionClosed
-	case s.draining:
-		return SubscriptionDraining
-	case s.slow:
-		return SubscriptionSlowConsumer
-	}
-	return SubscriptionActive
 }

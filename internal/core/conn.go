@@ -5,7 +5,6 @@ package core
 import (
 	"context"
 	"errors"
-	"iter"
 	"sync"
 	"time"
 
@@ -73,9 +72,6 @@ type Conn interface {
 	// Subscribe subscribes, out of the application's sight. A link-bound inbox
 	// ends with ErrDisconnected when its link does.
 	Subscribe(subject, queue string, linkBound bool, to Receiver) (Inbox, error)
-	// NewQueue returns a queue that the engine reads itself. A drain ends it with
-	// ErrConnectionDraining once the handlers have finished.
-	NewQueue() Queue
 
 	// Publish is hawser.Conn.Publish, and may wait for room.
 	Publish(subject string, data []byte) error
@@ -143,15 +139,12 @@ type Call interface {
 // Receiver takes the messages of an Inbox, on the goroutine that reads the
 // socket. Its methods must not block or run user code.
 type Receiver interface {
+	// Borrows reports whether it takes the message with this reply subject without a copy; see Msg.HeaderLen.
+	Borrows(reply []byte) bool
 	// Receive may keep copies of the messages, but not the slice.
 	Receive(msgs []Msg)
 	// Ended says that the server will send no more, and why.
 	Ended(err error)
-}
-
-// A Borrower is a Receiver that takes some messages without a copy; see Msg.HeaderLen.
-type Borrower interface {
-	Borrows(reply []byte) bool
 }
 
 // Inbox is a subscription made by Conn.Subscribe.
@@ -169,63 +162,4 @@ type Inbox interface {
 	// SetDropping says whether the Receiver keeps only some of its messages, which
 	// must then share no memory with the others. Only Receive may call it.
 	SetDropping(dropping bool)
-}
-
-// Queue is the pending messages of a hawser.Subscription that a Source fills.
-type Queue interface {
-	// Open makes the subscription live, under the subject that errors name.
-	Open(subject string, src Source) error
-	// Rename corrects the subject, before the application has the subscription.
-	Rename(subject string)
-	// Close ends the subscription, unless it has ended.
-	Close(reason error)
-	// Refuse tells the ErrorHandler why no more messages can come, and ends the
-	// subscription after those that are pending.
-	Refuse(reason error)
-	// Report is Conn.Report on behalf of the subscription.
-	Report(err error)
-	// Next and NextWithin are the subscription's NextMsgWithContext and NextMsg.
-	Next(ctx context.Context) (Msg, error)
-	NextWithin(timeout time.Duration) (Msg, error)
-
-	// Copies reports whether PushLocked copies its message, which must then be a borrowed one.
-	Copies() bool
-
-	sync.Locker
-	// PushLocked adds a message, whatever the pending limits. WakeLocked must follow the last.
-	PushLocked(m *Msg)
-	// OfferLocked is PushLocked that drops a message beyond the limits, and reports that.
-	OfferLocked(m *Msg) (taken bool)
-	// PushCallbackLocked has f called in order with the messages, unless the subscription has ended.
-	PushCallbackLocked(f func())
-	WakeLocked()
-	BacklogLocked() Backlog
-	// RepliesLocked yields the reply subjects of the messages that wait, oldest first.
-	RepliesLocked() iter.Seq[string]
-}
-
-// Source fills a Queue, which calls it under its lock.
-type Source interface {
-	// AdvanceLocked follows the handing over of each message, and the end of the last handler.
-	AdvanceLocked()
-	// StopLocked lets what is on its way arrive, unless discard is set. It may be
-	// called more than once.
-	StopLocked(discard bool)
-}
-
-// A LimitedSource cannot take back what it has been sent, so AutoUnsubscribe stops it
-// when the last message arrives, and not when that is handed over.
-type LimitedSource interface {
-	Source
-	// EndAfterLocked says how many messages are wanted in all.
-	EndAfterLocked(total int64)
-}
-
-// Backlog says how far the application has read.
-type Backlog struct {
-	Delivered    int64
-	Handling     int  // of those, how many the handler may not have finished
-	Msgs, Memory int  // that wait
-	BytesLimit   int  // negative for none
-	Full         bool // a pending limit is exceeded
 }

@@ -22,6 +22,8 @@ var (
 	ErrMaxConnectionsExceeded        = errors.New("nats: server maximum connections exceeded")
 	ErrMaxControlLine                = errors.New("nats: maximum control line exceeded")
 	ErrBadSubject                    = errors.New("nats: invalid subject")
+	ErrBadSubscription               = errors.New("nats: invalid subscription")
+	ErrMaxMessages                   = errors.New("nats: maximum messages delivered")
 	ErrMaxPayload                    = errors.New("nats: maximum payload exceeded")
 	ErrMaxSubscriptionsExceeded      = errors.New("nats: server maximum subscriptions exceeded")
 	ErrMissedHeartbeats              = errors.New("nats: the ordered consumer missed two heartbeats")

@@ -1,5 +1,7 @@
 package core
 
+import "github.com/hawser/hawser/internal/wire"
+
 // The default limits on what may wait for a handler.
 const (
 	PendingMsgsLimit  = 500_000
@@ -29,7 +31,13 @@ func (m *Msg) RawHeader() []byte { return m.Data[:m.HeaderLen] }
 // Size returns the bytes of a received message, as a server counts them.
 func (m *Msg) Size() int { return len(m.Subject) + len(m.Reply) + int(m.BodyLen) }
 
-// Header converts to and from core.Header.
+// IsNoResponders reports whether m is the server's word that nobody listens. A
+// stored message can carry any status, but always has a reply subject.
+func (m *Msg) IsNoResponders() bool {
+	return m.Status == wire.StatusNoResponders && len(m.Data) == 0 && m.Reply == ""
+}
+
+// Header converts to and from hawser.Header.
 type Header map[string][]string
 
 // Get returns the first value of key, or "".

@@ -4,7 +4,6 @@ package view
 
 import (
 	"encoding/binary"
-	"iter"
 	"sync"
 
 	"github.com/hawser/hawser/internal/core"
@@ -28,19 +27,34 @@ func Of(m *core.Msg) *Msg {
 }
 
 // Subject returns a part of m.
-func (m *Msg) Subject() []byte { m.check(); return m.subject }
+func (m *Msg) Subject() []byte {
+	m.check()
+	return m.subject
+}
 
 // Reply returns a part of m.
-func (m *Msg) Reply() []byte { m.check(); return m.reply }
+func (m *Msg) Reply() []byte {
+	m.check()
+	return m.reply
+}
 
 // Header returns the first value of key, or nil.
-func (m *Msg) Header(key string) []byte { m.check(); return wire.FindHeader(m.header, key) }
+func (m *Msg) Header(key string) []byte {
+	m.check()
+	return wire.FindHeader(m.header, key)
+}
 
 // Data returns a part of m.
-func (m *Msg) Data() []byte { m.check(); return m.data }
+func (m *Msg) Data() []byte {
+	m.check()
+	return m.data
+}
 
 // From returns what Lend was given.
-func (m *Msg) From() Origin { m.check(); return m.from }
+func (m *Msg) From() Origin {
+	m.check()
+	return m.from
+}
 
 // Copy returns a message to keep. It returns false if the header is malformed, and left out.
 func (m *Msg) Copy() (kept core.Msg, ok bool) {
@@ -55,14 +69,15 @@ func (m *Msg) Copy() (kept core.Msg, ok bool) {
 }
 
 // Settled points to whether the message has been acknowledged.
-func (m *Msg) Settled() *bool { m.check(); return &m.settled }
+func (m *Msg) Settled() *bool {
+	m.check()
+	return &m.settled
+}
 
 const (
 	chunkSize = 64 << 10
 	// A record is the lengths of the four parts, and then those.
 	recordHead = 4 * 4
-	// markLength, as that of the subject, makes a record a mark.
-	markLength = 1<<32 - 1
 )
 
 type chunk struct {
@@ -72,7 +87,7 @@ type chunk struct {
 
 var chunks = sync.Pool{New: func() any { return &chunk{buf: make([]byte, 0, chunkSize)} }}
 
-// Queue is a series of messages and marks. It needs a lock, but Push may go on while a
+// Queue is a series of messages. It needs a lock, but Push may go on while a
 // handler has the last message. An empty Queue holds no memory.
 type Queue struct {
 	head, tail *chunk
@@ -83,11 +98,6 @@ type Queue struct {
 // Footprint returns the memory that a message takes in a Queue. It may also leave the
 // end of a chunk unused, which is always less.
 func Footprint(m *core.Msg) int { return recordHead + m.Size() }
-
-// IsEmpty reports whether Pop would find nothing. q may be nil.
-func (q *Queue) IsEmpty() bool {
-	return q == nil || q.head == nil || q.head == q.tail && q.read == len(q.head.buf)
-}
 
 func (q *Queue) extend(size int) []byte {
 	c := q.tail
@@ -120,17 +130,19 @@ func (q *Queue) Push(m *core.Msg) {
 	copy(record[at:], m.Data)
 }
 
-// PushMark adds a place for something else.
-func (q *Queue) PushMark() {
-	record := q.extend(recordHead)
-	binary.LittleEndian.PutUint32(record, markLength)
+// Pop ends the life of the message before, and returns the next, which must exist.
+func (q *Queue) Pop() *Msg {
+	q.Recycle()
+	q.read += q.current.decode(q.head.buf[q.read:])
+	return &q.current
 }
 
-// Pop ends the life of the message before. It returns the next, or nil for a mark or none.
-func (q *Queue) Pop() (m *Msg, found bool) {
+// Recycle ends the life of the last message that Pop has returned.
+func (q *Queue) Recycle() {
 	for q.head != nil && q.read == len(q.head.buf) {
 		used := q.head
-		if q.head, q.read = used.next, 0; q.head == nil {
+		q.head, q.read = used.next, 0
+		if q.head == nil {
 			q.tail, q.current = nil, Msg{}
 		}
 		if cap(used.buf) == chunkSize {
@@ -138,22 +150,23 @@ func (q *Queue) Pop() (m *Msg, found bool) {
 			chunks.Put(used)
 		}
 	}
-	if q.head == nil {
-		return nil, false
-	}
-	size, isMark := q.current.decode(q.head.buf[q.read:])
-	q.read += size
-	if isMark {
-		return nil, true
-	}
-	return &q.current, true
 }
 
-// decode makes m a view of the first record, unless that is a mark.
-func (m *Msg) decode(record []byte) (size int, isMark bool) {
-	if binary.LittleEndian.Uint32(record) == markLength {
-		return recordHead, true
+// All yields the messages that Pop has yet to return, each valid until the next.
+func (q *Queue) All(yield func(*Msg) bool) {
+	var m Msg
+	for c, at := q.head, q.read; c != nil; c, at = c.next, 0 {
+		for at < len(c.buf) {
+			at += m.decode(c.buf[at:])
+			if !yield(&m) {
+				return
+			}
+		}
 	}
+}
+
+// decode makes m a view of the first record.
+func (m *Msg) decode(record []byte) (size int) {
 	subject := recordHead + int(binary.LittleEndian.Uint32(record))
 	reply := subject + int(binary.LittleEndian.Uint32(record[4:]))
 	header := reply + int(binary.LittleEndian.Uint32(record[8:]))
@@ -161,23 +174,7 @@ func (m *Msg) decode(record []byte) (size int, isMark bool) {
 	m.subject, m.reply = record[recordHead:subject:subject], record[subject:reply:reply]
 	m.header, m.data = record[reply:header:header], record[header:end:end]
 	m.settled = false
-	return end, false
-}
-
-// Replies yields the reply subjects of the messages that Pop has yet to return.
-func (q *Queue) Replies() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		var m Msg
-		for c, at := q.head, q.read; c != nil; c, at = c.next, 0 {
-			for at < len(c.buf) {
-				size, isMark := m.decode(c.buf[at:])
-				at += size
-				if !isMark && !yield(string(m.reply)) {
-					return
-				}
-			}
-		}
-	}
+	return end
 }
 
 // Sizes returns the bytes of header and data, and the Footprint.
@@ -190,4 +187,7 @@ func (m *Msg) Sizes() (body, footprint int) {
 func (m *Msg) Size() int { return len(m.subject) + len(m.reply) + len(m.header) + len(m.data) }
 
 // Clear forgets all. Its memory is not used again, since a handler may have some.
-func (q *Queue) Clear() { q.head, q.tail, q.read = nil, nil, 0 }
+func (q *Queue) Clear() {
+	q.head, q.tail = nil, nil
+	q.read = 0
+}

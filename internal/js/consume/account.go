@@ -54,21 +54,21 @@ func (r *request) sent() int { return r.limit.Msgs - r.status.unused.Msgs }
 // ask adds a request, whose number is then a.asked.
 func (a *account) ask(limit Amount, now time.Time) {
 	a.asked++
-	a.expected = a.expected.plus(limit)
+	a.expected = a.expected.Plus(limit)
 	a.requests = append(a.requests, request{number: a.asked, limit: limit, sentAt: now, before: a.delivered})
 }
 
 // deliver takes a message, with its size as the server charges it.
 func (a *account) deliver(size int) {
 	a.delivered++
-	a.subtract(Amount{1, size})
+	a.subtract(Amount{Msgs: 1, Bytes: size})
 }
 
 // subtract settles the account when either part is used up. A request whose last byte is
 // used gets no status, so its unused messages remain expected until then.
 func (a *account) subtract(less Amount) {
 	limitsBytes := a.expected.Bytes > 0
-	a.expected = a.expected.minus(less)
+	a.expected = a.expected.Minus(less)
 	if a.expected.Msgs <= 0 || limitsBytes && a.expected.Bytes <= 0 {
 		a.settle()
 	}
@@ -81,7 +81,7 @@ func (a *account) close(number int, s status) {
 		return
 	}
 	r := &a.requests[i]
-	s.unused = Amount{min(s.unused.Msgs, r.limit.Msgs), min(s.unused.Bytes, r.limit.Bytes)}
+	s.unused = Amount{Msgs: min(s.unused.Msgs, r.limit.Msgs), Bytes: min(s.unused.Bytes, r.limit.Bytes)}
 	r.status = s
 	if s.counted {
 		a.subtract(s.unused)

@@ -127,7 +127,7 @@ func TestAccountFollowsAServerThatSendsInAnyOrder(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"": check,
 			"ask": func(t *rapid.T) {
-				limit := Amount{rapid.IntRange(1, 6).Draw(t, "msgs"), rapid.IntRange(0, 12).Draw(t, "bytes")}
+				limit := Amount{Msgs: rapid.IntRange(1, 6).Draw(t, "msgs"), Bytes: rapid.IntRange(0, 12).Draw(t, "bytes")}
 				if overlaps && limit.Bytes == 0 || !overlaps && !a.isSettled() {
 					t.Skip()
 				}
@@ -185,12 +185,12 @@ func TestAccountFollowsAServerThatSendsInAnyOrder(t *testing.T) {
 
 func TestAccountIgnoresWhatNoServerShouldSend(t *testing.T) {
 	var a account
-	a.ask(Amount{5, 100}, time.Time{})
-	a.close(7, status{expired, Amount{1, 1}, true})
-	require.Equal(t, Amount{5, 100}, a.expected, "an unknown request")
-	a.close(1, status{expired, Amount{2, 10}, true})
-	a.close(1, status{expired, Amount{2, 10}, true})
-	require.Equal(t, Amount{3, 90}, a.expected, "a repeated status")
+	a.ask(Amount{Msgs: 5, Bytes: 100}, time.Time{})
+	a.close(7, status{expired, Amount{Msgs: 1, Bytes: 1}, true})
+	require.Equal(t, Amount{Msgs: 5, Bytes: 100}, a.expected, "an unknown request")
+	a.close(1, status{expired, Amount{Msgs: 2, Bytes: 10}, true})
+	a.close(1, status{expired, Amount{Msgs: 2, Bytes: 10}, true})
+	require.Equal(t, Amount{Msgs: 3, Bytes: 90}, a.expected, "a repeated status")
 	for range 9 {
 		a.deliver(1)
 	}

@@ -5,25 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"math"
-	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
-	"github.com/hawser/hawser/internal/fifo"
-	"github.com/hawser/hawser/internal/slab"
-	"github.com/hawser/hawser/internal/view"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/workers"
 )
 
-// Amount is a number of messages and their bytes.
-type Amount struct{ Msgs, Bytes int }
-
-func (a Amount) plus(b Amount) Amount  { return Amount{a.Msgs + b.Msgs, a.Bytes + b.Bytes} }
-func (a Amount) minus(b Amount) Amount { return Amount{a.Msgs - b.Msgs, a.Bytes - b.Bytes} }
-
-func (m *Msg) amount() Amount { return Amount{1, int(m.size)} }
+// Amount is a number of messages and their bytes, as the server charges them against max_bytes.
+type Amount = pending.Amount
 
 // A source brings a Buffer its messages.
 type source interface {
@@ -38,19 +28,19 @@ type source interface {
 // A reader is the application's end of a Buffer: a Handler, an Iterator, a Batch or a fetcher.
 // Each embeds its Buffer, and overrides those of its methods that differ.
 type reader interface {
-	putLocked(*Msg)
-	// wakeLocked follows the last message of a read, and a stop.
+	putLocked(*core.Msg)
+	// wakeLocked follows the last message of a read.
 	wakeLocked()
 	closeLocked()
 	// windsUpLocked reports whether it will end by itself, and take no more messages.
 	windsUpLocked() bool
-	// report tells of trouble, and reportEnd why no more messages can come, which is
+	// report passes on an error, and reportEnd why no more messages can come, which is
 	// nil if that was asked for. Only the fetch loop calls them.
 	report(err error)
 	reportEnd(err error)
 }
 
-// A Buffer holds the messages between a source and a reader, and takes part in the
+// A Buffer connects a source to the queue of a reader, and takes part in the
 // connection's drain. One goroutine, its fetch loop, keeps the source going.
 type Buffer struct {
 	js       *Client
@@ -64,82 +54,73 @@ type Buffer struct {
 	drain    context.CancelFunc
 	done     chan struct{}
 
-	awaitsAcks bool        // an Iterator whose messages need acks
-	views      *view.Queue // if set, it takes the place of queue; its content is guarded by mu
-	prefetch   *prefetch   // if set, it sizes the buffer; likewise
+	awaitsAcks bool       // an Iterator whose messages need acks
+	prefetch   *prefetch  // if set, it sizes the buffer; its content is guarded by the lock
+	pushEvents chan error // if set, it takes a run of drops, and the end of the inbox
 
-	mu       sync.Mutex
+	// The queue's lock guards the rest. A fetch hands its messages over at once, and leaves it empty.
+	queue    pending.QueueOf[Msg]
 	source   source
 	extender extender
-	onStop   func()       // called under mu
-	onEnd    func([]*Msg) // likewise, with what was not handed over
-	slab     slab.Slab[Msg]
-	reused   *Msg // set for a reader that keeps no Msg
-	queue    fifo.Queue[*Msg]
-	held     Amount // in the queue, current and retained; for a Batch, all that has arrived
-	current  Amount // the message that the application is working on
-	retained int    // messages that are being worked on after the handler has returned
-	handed   int64
-	quota    int   // how many more may arrive
-	unacked  *Msg  // the last that an Iterator returned, until it is acknowledged
-	endErr   error // why it ended, unless the application asked for that
+	onStop   func(reason error) // called under the lock, before the messages are discarded
+	onEnd    func()             // likewise, at the end
+	fetched  Amount             // what a fetch has handed over
+	retained int                // messages that are being worked on after the handler has returned
+	handled  int64              // at the last step of the prefetch
+	unacked  *Msg               // the last that an Iterator returned, until it is acknowledged
 
 	dormant       bool // nothing is pulled before the first call of Next
-	running       bool // the handler is being called
 	dismissed     bool // the application has called Stop or Drain
-	stopped       bool
-	loopEnded     bool
-	ended         bool
 	connDraining  bool
 	drainedByConn bool // before anything else had ended it
 }
 
 func (b *Buffer) init(parent context.Context, js *Client, consumer Consumer, r reader) {
-	b.js, b.consumer, b.reader, b.done, b.quota = js, consumer, r, make(chan struct{}), math.MaxInt
+	b.js, b.consumer = js, consumer
+	b.reader, b.done = r, make(chan struct{})
 	b.stopCtx, b.cancel = context.WithCancel(parent)
 	b.drainCtx, b.drain = context.WithCancel(b.stopCtx)
+	b.queue.Init((*bufferOwner)(b), (*bufferOwner)(b))
+	b.queue.CountsSubjects = true
+	b.queue.HoldLocked() // for the fetch loop
 	if b.capacity == 0 {
-		b.extender.init(js.Conn, consumer, (*bufferBacklog)(b))
+		b.extender.init(js.Conn, consumer, &b.queue.Queue)
 	}
 }
 
 // start calls prepare, and then runs the fetch loop that it returns, whose error is
 // why no more messages can come.
 func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
-	phase := core.PhaseSubscriptions
-	if b.capacity > 0 {
-		phase = core.PhaseReads // a handler may be waiting for this fetch
-	}
-	if err := b.js.Conn.Join((*member)(b), phase); err != nil {
+	if err := b.queue.Open("", (*bufferOwner)(b)); err != nil {
 		b.cancel()
 		return err
 	}
 	fetchLoop := prepare()
 	b.js.Conn.GoLoop(func() {
-		defer b.markLoopEnded()
-		workers.Guard(func() { b.reader.reportEnd(b.endWith(fetchLoop())) }, func() {
+		defer b.queue.Release()
+		workers.Guard(func() {
+			b.queue.Exhaust(fetchLoop())
+			b.reader.reportEnd(b.err())
+		}, func() {
 			b.report(workers.ErrGoexit)
-			_ = b.endWith(workers.ErrGoexit) // reported just now
+			b.queue.Exhaust(workers.ErrGoexit)
 		})
 	})
 	return nil
 }
 
-// endWith records why the fetch loop has ended, and returns the reason that counts.
-func (b *Buffer) endWith(err error) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.stopped {
-		b.endErr = err
-	}
-	return b.endErr
+func (b *Buffer) err() error {
+	b.queue.Lock()
+	defer b.queue.Unlock()
+	return b.errLocked()
 }
 
-func (b *Buffer) markLoopEnded() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.loopEnded = true
-	b.endIfDoneLocked()
+// errLocked says why it has ended, unless the application asked for that.
+func (b *Buffer) errLocked() error {
+	if err := b.queue.ErrLocked(); err != core.ErrMaxMessages {
+		return err
+	}
+	return nil
 }
 
 func (b *Buffer) report(err error) {
@@ -152,7 +133,14 @@ func (b *Buffer) report(err error) {
 	}
 }
 
-func (b *Buffer) reportEnd(error) {}
+func (b *Buffer) reportEnd(error)       {}
+func (b *Buffer) putLocked(m *core.Msg) { b.queue.PushLocked(m) }
+func (b *Buffer) closeLocked()          {}
+
+func (b *Buffer) wakeLocked() {
+	b.extender.startLocked()
+	b.queue.WakeLocked()
+}
 
 // Closed returns a channel that is closed when the last handler has returned.
 func (b *Buffer) Closed() <-chan struct{} { return b.done }
@@ -161,94 +149,50 @@ func (b *Buffer) Closed() <-chan struct{} { return b.done }
 func (b *Buffer) Stop() { b.stop(nil) }
 
 func (b *Buffer) stop(reason error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	b.unacked, b.dismissed = nil, b.dismissed || reason == nil
-	if b.stopped || b.ended {
-		b.endIfDoneLocked()
-		return
-	}
-	b.stopped, b.endErr = true, reason
-	b.cancel()
-	if b.source != nil {
-		b.source.giveUpLocked(b.extender.stopLocked())
-	}
-	if b.onStop != nil {
-		b.onStop()
-	}
-	b.reader.wakeLocked()
-	b.endIfDoneLocked()
+	b.queue.CloseLocked(reason)
+	b.leaveIfDoneLocked()
 }
 
 // Drain ends after the messages that are buffered or on their way.
 func (b *Buffer) Drain() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	b.dismissed = true
-	b.drainLocked()
+	b.queue.DrainLocked()
 }
 
-func (b *Buffer) drainLocked() {
-	b.drain()
-	if b.source != nil {
-		b.source.unsubscribeLocked(false)
+// leaveIfDoneLocked keeps the connection open for the ack of an iterator's last message.
+func (b *Buffer) leaveIfDoneLocked() {
+	if b.queue.StateLocked() == pending.Finished && (b.unacked == nil || !b.connDraining) {
+		b.js.Conn.Leave((*bufferOwner)(b))
 	}
 }
 
-// member is a buffer as the connection sees it.
-type member Buffer
-
-func (m *member) ConnDraining() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.connDraining, m.drainedByConn = true, m.drainCtx.Err() == nil
-	(*Buffer)(m).drainLocked()
-}
-
-func (m *member) ConnClosed() { (*Buffer)(m).stop(core.ErrConnectionClosed) }
-
 func (b *Buffer) windsUp() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	return b.reader.windsUpLocked()
 }
 
-// newMsgLocked makes large messages alone, so that keeping a message does not keep
-// much else alive.
-func (b *Buffer) newMsgLocked(raw *core.Msg) (m *Msg) {
-	const maxSlab, smallMsg = 16, 640
-	size := raw.Size()
-	switch {
-	case b.reused != nil:
-		m = b.reused
-	case size > smallMsg:
-		m = new(Msg)
-	default:
-		m = b.slab.New(maxSlab)
-	}
-	m.Msg, m.buffer, m.size = *raw, b, int32(size)
-	return m
+// heldLocked counts what takes up room: the messages that wait or are worked on, or all of a fetch.
+func (b *Buffer) heldLocked() Amount {
+	return b.queue.UnfinishedLocked().Plus(b.fetched).Plus(Amount{Msgs: b.retained})
 }
 
 // hasRoomLocked is false for more than a pull has asked for, which an earlier request may bring.
 func (b *Buffer) hasRoomLocked() bool {
-	return b.quota > 0 && b.held.Msgs < cmp.Or(b.capacity, 2*MaxBatch)
+	return b.queue.WantedLocked() > 0 && b.heldLocked().Msgs < cmp.Or(b.capacity, 2*MaxBatch)
 }
 
-// addLocked takes a message from the source, which calls arrivedLocked after the last.
-func (b *Buffer) addLocked(m *Msg) {
-	b.held = b.held.plus(m.amount())
-	b.reader.putLocked(m)
-	if b.quota--; b.quota == 0 {
-		b.drain()
-	}
-}
+// arrivedLocked counts all messages so far, and handledLocked those that the application has
+// finished, or that a fetch has given it.
+func (b *Buffer) arrivedLocked() int64 { return b.queue.ArrivedLocked() + int64(b.fetched.Msgs) }
 
-func (b *Buffer) arrivedLocked() {
-	if !b.isEmptyLocked() {
-		b.extender.startLocked()
-	}
-	b.reader.wakeLocked()
+func (b *Buffer) handledLocked() int64 {
+	return b.queue.HandledLocked() + int64(b.fetched.Msgs-b.retained)
 }
 
 // handBack has messages that no handler has had delivered again, and reports those that cannot be.
@@ -265,98 +209,76 @@ func (b *Buffer) reportLoss(replies []string) {
 	}
 }
 
-// bufferBacklog is the messages of a Buffer that have not been handed over.
-type bufferBacklog Buffer
+// bufferOwner is a Buffer as its queue and the connection see it.
+type bufferOwner Buffer
 
-func (b *bufferBacklog) Lock()   { b.mu.Lock() }
-func (b *bufferBacklog) Unlock() { b.mu.Unlock() }
-
-func (b *bufferBacklog) BacklogLocked() core.Backlog {
-	return core.Backlog{Delivered: b.handed, Msgs: b.held.Msgs - b.current.Msgs - b.retained}
+func (o *bufferOwner) Register(string) error {
+	if o.capacity > 0 {
+		return o.js.Conn.Join(o, core.PhaseReads) // a handler may be waiting for this fetch
+	}
+	return o.js.Conn.Join(o, core.PhaseSubscriptions)
 }
 
-func (b *bufferBacklog) RepliesLocked() iter.Seq[string] {
-	if b.views != nil {
-		return b.views.Replies()
-	}
-	return func(yield func(string) bool) {
-		for _, m := range b.queue.Items() {
-			if !yield(m.Reply) {
-				return
-			}
-		}
-	}
+func (o *bufferOwner) Go(q *pending.Queue)          { o.js.Conn.Go(q.Run) }
+func (o *bufferOwner) Report(err error)             { (*Buffer)(o).report(err) }
+func (o *bufferOwner) Build(m *Msg, from *core.Msg) { m.Msg, m.buffer = *from, (*Buffer)(o) }
+func (o *bufferOwner) Reply(m *Msg) string          { return m.Reply }
+func (o *bufferOwner) Lends()                       {}
+func (o *bufferOwner) ResumedLocked()               {}
+func (o *bufferOwner) EndAfterLocked(int64)         {} // no pull asks for more
+func (o *bufferOwner) ConnClosed()                  { (*Buffer)(o).stop(core.ErrConnectionClosed) }
+
+func (o *bufferOwner) ConnDraining() {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	o.connDraining, o.drainedByConn = true, o.drainCtx.Err() == nil
+	o.queue.DrainLocked()
 }
 
-func (b *Buffer) putLocked(m *Msg) {
-	if b.views != nil {
-		b.views.Push(&m.Msg)
-	} else {
-		b.queue.Push(m)
-	}
-}
-
-// handledLocked counts the messages that the application has finished, or that a Batch has given it.
-func (b *Buffer) handledLocked() int64 {
-	if b.capacity > 0 {
-		return int64(b.held.Msgs)
-	}
-	return b.handed - int64(b.current.Msgs+b.retained)
-}
-
-func (b *Buffer) isEmptyLocked() bool { return b.queue.Len() == 0 && b.views.IsEmpty() }
-func (b *Buffer) wakeLocked()         {}
-func (b *Buffer) closeLocked()        {}
-
-// nextLocked returns the next message, or nil. Only now does the one before count as
-// done, so that a buffer of one prefetches nothing.
-func (b *Buffer) nextLocked() (m *Msg) {
-	var taken Amount
-	if !b.stopped && b.queue.Len() > 0 {
-		m = b.queue.Pop()
-		taken = m.amount()
-	}
-	b.handOverLocked(taken)
-	return m
-}
-
-func (b *Buffer) handOverLocked(taken Amount) {
-	finished := b.current
-	b.current = taken
-	b.handed += int64(taken.Msgs)
-	b.finishLocked(finished)
-}
-
-// finishLocked gives back the room of what the application is done with.
-func (b *Buffer) finishLocked(finished Amount) {
-	b.held = b.held.minus(finished)
-	if b.prefetch != nil {
-		b.prefetch.step(finished.Msgs, b.current.Msgs+b.retained > 0, time.Now)
-	}
-	if b.source != nil && !b.stopped {
-		b.source.advanceLocked()
+func (o *bufferOwner) DroppedLocked(first bool) {
+	if first && len(o.pushEvents) == 0 {
+		o.pushEvents <- core.ErrSlowConsumer
 	}
 }
 
-// endIfDoneLocked ends a buffer that has nothing left to do.
-func (b *Buffer) endIfDoneLocked() {
-	if !b.ended && b.loopEnded && !b.running && b.retained == 0 && (b.isEmptyLocked() || b.stopped) {
-		b.ended = true
-		b.cancel()
-		b.extender.stopLocked()
-		if b.onEnd != nil {
-			b.keepViewsLocked()
-			b.onEnd(b.queue.Items())
-		}
-		if b.views != nil {
-			b.views.Clear()
-		}
-		b.queue, b.source = fifo.Queue[*Msg]{}, nil
-		b.reader.closeLocked()
-		close(b.done)
+// AdvanceLocked gives back the room of what the application is done with. Only now does
+// the message before count as done, so that a buffer of one prefetches nothing.
+func (o *bufferOwner) AdvanceLocked() {
+	if o.prefetch != nil {
+		handled := (*Buffer)(o).handledLocked()
+		o.prefetch.step(int(handled-o.handled), handled < o.queue.DeliveredLocked(), time.Now)
+		o.handled = handled
 	}
-	// The connection stays open for the ack of an iterator's last message.
-	if b.ended && (b.unacked == nil || !b.connDraining) {
-		b.js.Conn.Leave((*member)(b))
+	if o.source != nil {
+		o.source.advanceLocked()
 	}
+}
+
+// StopLocked leaves a discard to ClosedLocked, which knows whether there is anything to give up.
+func (o *bufferOwner) StopLocked(discard bool) {
+	o.drain()
+	if o.source != nil && !discard {
+		o.source.unsubscribeLocked(false)
+	}
+}
+
+func (o *bufferOwner) ClosedLocked(complete bool) {
+	o.cancel()
+	unread := o.extender.stopLocked()
+	if o.source != nil && !complete {
+		o.source.giveUpLocked(unread)
+	}
+	if o.onStop != nil && !complete {
+		o.onStop(o.queue.ErrLocked())
+	}
+}
+
+func (o *bufferOwner) FinishedLocked() {
+	if o.onEnd != nil {
+		o.onEnd()
+	}
+	o.source = nil
+	o.reader.closeLocked()
+	close(o.done)
+	(*Buffer)(o).leaveIfDoneLocked()
 }

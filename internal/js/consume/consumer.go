@@ -41,7 +41,9 @@ func begin(ctx context.Context, c Puller, b *Buffer, r reader, plan Plan) error 
 		return err
 	}
 	b.init(ctx, js, c, r)
-	b.quota = tighter(b.quota, plan.StopAfter)
+	if plan.StopAfter > 0 {
+		b.queue.SetQuotaLocked(int64(plan.StopAfter))
+	}
 	if c.needsAcks() && plan.prefetches(&c.CachedInfo().Config) {
 		b.prefetch = new(prefetch)
 	}
@@ -120,7 +122,7 @@ func (h *handle) returns(ctx context.Context, report func(error)) bool {
 type Named struct {
 	handle
 	pin  atomic.Pointer[string] // given by a consumer that has pinned this client
-	late leftovers[*Msg]        // of its batches
+	late lateMsgs               // of its batches
 }
 
 // NewNamed returns a handle on the consumer that info reports on.
@@ -134,15 +136,15 @@ func (c *Named) run(b *Buffer, plan Plan) error {
 	return b.start(func() func() error {
 		p := b.newPull(plan, &c.pin, nil)
 		if plan.isFetch() {
-			p.leftovers = &c.late
+			p.late = &c.late
 		}
-		lastLeftover := c.late.expected()
-		if lastLeftover == nil {
+		lastLate := c.late.expected()
+		if lastLate == nil {
 			c.startPull(p)
 		}
 		return func() error {
-			if lastLeftover != nil {
-				p.await(lastLeftover)
+			if lastLate != nil {
+				p.await(lastLate)
 				c.startPull(p)
 			}
 			if !plan.isFetch() {
@@ -155,25 +157,25 @@ func (c *Named) run(b *Buffer, plan Plan) error {
 	})
 }
 
-// startPull puts the leftovers ahead of what p will bring.
+// startPull puts the late messages ahead of what p will bring.
 func (c *Named) startPull(p *pull) {
 	b := p.b
-	b.mu.Lock()
-	limit, full := Amount{Msgs: b.quota}, false
+	b.queue.Lock()
+	limit, full := Amount{Msgs: b.queue.WantedLocked()}, false
 	if p.requested.isFetch() {
 		limit = p.requested.Buffer
 	}
 	if b.drainCtx.Err() == nil {
 		b.source = p
-		_, full = c.late.take(b.held, limit, func(m *Msg) { b.addLocked(b.adopt(m)) })
-		b.arrivedLocked()
+		full = c.late.take(b.heldLocked(), limit, b.adoptLocked)
+		b.reader.wakeLocked()
 	}
-	if full || p.requested.isFetch() && b.held.Msgs == limit.Msgs {
+	if full || p.requested.isFetch() && b.fetched.Msgs == limit.Msgs {
 		p.result <- nil
-		b.mu.Unlock()
+		b.queue.Unlock()
 		return
 	}
-	b.mu.Unlock()
+	b.queue.Unlock()
 	p.begin(c.CachedInfo())
 }
 
@@ -181,16 +183,17 @@ func (c *Named) startPull(p *pull) {
 func (c *Named) awaitFetch(b *Buffer, p *pull) error {
 	for {
 		err := p.watch()
-		b.mu.Lock()
+		b.queue.Lock()
 		cutOff := p.account.asked > p.stale && !p.moved
-		b.mu.Unlock()
+		b.queue.Unlock()
 		reconnects := err == core.ErrDisconnected && !cutOff
 		if !reconnects && !exceedsLimit(err) {
 			return err
 		}
 		ctx, cancel := context.WithDeadline(b.drainCtx, p.requested.deadline)
 		again := reconnects && b.js.Conn.RoundTrip(ctx) == nil || !reconnects && c.hasNewLimits(ctx, p)
-		if cancel(); !again {
+		cancel()
+		if !again {
 			return err
 		}
 		p.begin(c.CachedInfo())
@@ -222,7 +225,7 @@ func (c *Named) keepPulling(b *Buffer, p *pull) error {
 			return nil
 		case c.js.isTerminal(err):
 			return err
-		case err == core.ErrDisconnected: // the connection has told of it
+		case err == core.ErrDisconnected: // the connection has reported it
 		case err == c.js.Err.ConsumerLeadershipChanged, err == c.js.Err.ServerShutdown, err == c.js.Err.PinIDMismatch, err == c.js.Err.MaxBytesExceeded:
 			b.reader.report(err)
 		case c.isGone(b.drainCtx):

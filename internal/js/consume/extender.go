@@ -2,12 +2,11 @@ package consume
 
 import (
 	"cmp"
-	"iter"
-	"sync"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 const (
@@ -25,34 +24,26 @@ const (
 	maxUnsent   = 256 << 10
 )
 
-// A backlog is the messages that wait for the application, in a Buffer or a Subscription.
-type backlog interface {
-	sync.Locker
-	BacklogLocked() core.Backlog
-	// RepliesLocked yields their ack subjects, oldest first.
-	RepliesLocked() iter.Seq[string]
-}
-
 // An extender keeps the AckWait of messages from running out in the client, by telling
-// the server that they are in progress. It is guarded by the lock of its backlog, and its
+// the server that they are in progress. It is guarded by the lock of their queue, and its
 // timer runs only while there are such messages.
 type extender struct {
 	conn     core.Conn
 	consumer Consumer
-	backlog  backlog // nil if the messages need no acks
+	queue    *pending.Queue // nil if the messages need no acks
 
 	timer     *time.Timer
 	armed     bool
 	stopped   bool  // the backlog has been given up
-	handed    int64 // the backlog's Delivered at the last tick
+	handed    int64 // the queue's count of deliveries at the last tick
 	idleTicks int   // since that has changed
 	expired   int64 // the messages up to this count have had their AckWait run out
 	retained  map[*Retained]struct{}
 }
 
-func (e *extender) init(conn core.Conn, consumer Consumer, of backlog) {
+func (e *extender) init(conn core.Conn, consumer Consumer, queue *pending.Queue) {
 	if consumer.needsAcks() {
-		e.conn, e.consumer, e.backlog = conn, consumer, of
+		*e = extender{conn: conn, consumer: consumer, queue: queue}
 	}
 }
 
@@ -67,7 +58,7 @@ func ackWaitOf(cfg *api.ConsumerSettings) time.Duration {
 
 // startLocked follows the arrival of messages.
 func (e *extender) startLocked() {
-	if e.armed || e.backlog == nil {
+	if e.armed || e.queue == nil || e.queue.WaitingLocked().Msgs+len(e.retained) == 0 {
 		return
 	}
 	e.armed = true
@@ -81,8 +72,8 @@ func (e *extender) startLocked() {
 
 func (e *extender) tick() {
 	congested := e.conn.Link().Unsent > maxUnsent
-	e.backlog.Lock()
-	defer e.backlog.Unlock()
+	e.queue.Lock()
+	defer e.queue.Unlock()
 	e.armed = false
 	if e.conn.Context().Err() != nil {
 		return
@@ -98,23 +89,23 @@ func (e *extender) tick() {
 
 // extendBacklogLocked reports whether any messages wait.
 func (e *extender) extendBacklogLocked(congested bool) bool {
-	now := e.backlog.BacklogLocked()
-	taken := now.Delivered - e.handed
-	e.handed = now.Delivered
+	delivered, waiting := e.queue.DeliveredLocked(), int64(e.queue.WaitingLocked().Msgs)
+	taken := delivered - e.handed
+	e.handed = delivered
 	e.idleTicks++
-	if taken > 0 || now.Msgs == 0 {
+	if taken > 0 || waiting == 0 {
 		e.idleTicks = 0
 	}
 	switch {
 	case e.idleTicks >= maxIdleTicks+ticksPerAckWait:
-		e.expired = now.Delivered + int64(now.Msgs)
+		e.expired = delivered + waiting
 	case e.idleTicks > maxIdleTicks, congested:
-	case taken >= 4*int64(now.Msgs): // all will be taken long before the next tick
+	case taken >= 4*waiting: // all will be taken long before the next tick
 	default:
-		position := now.Delivered
-		for reply := range e.backlog.RepliesLocked() {
+		position := delivered
+		for reply := range e.queue.RepliesLocked() {
 			position++
-			if position > now.Delivered+maxExtended {
+			if position > delivered+maxExtended {
 				break
 			}
 			if position > e.expired {
@@ -122,7 +113,7 @@ func (e *extender) extendBacklogLocked(congested bool) bool {
 			}
 		}
 	}
-	return now.Msgs > 0
+	return waiting > 0
 }
 
 func (e *extender) extend(reply string) {
@@ -145,14 +136,14 @@ func (e *extender) releaseLocked(m *Retained) {
 
 // stopLocked gives the backlog up, and returns the ack subjects of the messages to hand back.
 func (e *extender) stopLocked() (unread []string) {
-	if e.backlog == nil || e.stopped {
+	if e.queue == nil || e.stopped {
 		return nil
 	}
 	e.stopped = true
 	e.stopTimerLocked()
-	lapsed := e.expired - e.backlog.BacklogLocked().Delivered
+	lapsed := e.expired - e.queue.DeliveredLocked()
 	cfg := &e.consumer.CachedInfo().Config
-	for reply := range e.backlog.RepliesLocked() {
+	for reply := range e.queue.RepliesLocked() {
 		if lapsed <= 0 || isLastDelivery(cfg, reply) {
 			unread = append(unread, reply)
 		}

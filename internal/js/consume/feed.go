@@ -12,6 +12,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/workers"
 )
@@ -45,11 +46,11 @@ type FeedConfig struct {
 // asks for. What the engine admits is never dropped: the stream may no longer have it.
 type Feed struct {
 	orderedSource
-	queue     core.Queue
+	queue     *pending.Queue
 	onReset   func(ordered.Reset)
 	onPassed  func(uint64)
 	resumable bool
-	pending   atomic.Uint64   // what the server last said that it has yet to send
+	unsent    atomic.Uint64   // what the server last said that it has yet to send
 	ctx       context.Context // ends when the feed is stopped
 	cancel    context.CancelFunc
 	inOrder   bool // heartbeats tell where the consumer is; not so while it times a replay
@@ -57,7 +58,7 @@ type Feed struct {
 	named     bool // a consumer has been given name; owned by the engine
 
 	// Guarded by the queue's lock.
-	current    *queueDestination
+	current    *orderedFilter
 	latest     *api.ConsumerInfo // of the last consumer that was made
 	initial    uint64            // what the first to deliver had pending
 	resumed    bool
@@ -74,7 +75,7 @@ type Feed struct {
 
 // Subscribe fills queue with the messages of a stream, once each and in order,
 // until it ends. ctx bounds only the set-up.
-func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Queue) (_ *Feed, err error) {
+func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue *pending.Queue) (_ *Feed, err error) {
 	js = js.Quiet()
 	if cfg.Stream == "" {
 		if cfg.Stream, err = streamOf(ctx, js, cfg.Subjects); err != nil {
@@ -97,9 +98,7 @@ func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue core.Q
 		f.cancel()
 		return nil, err
 	}
-	// A ClientTrace or a middleware may end the goroutine.
-	workers.Guard(func() { err = f.engine.Start(ctx) }, func() { queue.Close(workers.ErrGoexit) })
-	if err != nil {
+	if err := f.engine.Start(ctx); err != nil {
 		stopped := f.ctx.Err() != nil
 		queue.Close(nil)
 		switch {
@@ -143,7 +142,7 @@ func (f *Feed) Report(err error) { f.report(err) }
 // Sync implements ordered.Source.
 func (f *Feed) Sync(ctx context.Context) error {
 	f.queue.Lock()
-	room := wait.Signal(f.queue.BacklogLocked().Memory <= reopenBacklog, &f.room)
+	room := wait.Signal(f.queue.WaitingLocked().Memory <= reopenBacklog, &f.room)
 	f.queue.Unlock()
 	select {
 	case <-room:
@@ -179,8 +178,8 @@ func (f *Feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, err
 	case 10*stream.Latency > cmp.Or(cfg.Inactive, pushInactive):
 		cfg.Inactive = 10 * stream.Latency
 	}
-	d := &queueDestination{Locker: f.queue, feed: f, stream: at.Stream}
-	d.push = push{conn: conn, to: d, copies: f.queue.Copies(), held: f.engine.Held}
+	d := &orderedFilter{feed: f, stream: at.Stream}
+	d.push = push{conn: conn, queue: f.queue, filter: d, keepsAll: true, onEnd: d.ended, held: f.engine.Held}
 	if cfg.AckPolicy == "none" {
 		cfg.MaxDeliver = 1
 	} else {
@@ -240,7 +239,7 @@ func (f *Feed) Resume(reset *ordered.Reset) {
 		f.resumed, f.initial = true, f.latest.NumPending
 		f.began, f.first = f.engine.Passed(), f.engine.Stream()
 	}
-	f.pending.Store(f.latest.NumPending)
+	f.unsent.Store(f.latest.NumPending)
 	f.current.live = true
 	f.current.push.inbox.Resume()
 	f.markPassedLocked()
@@ -267,18 +266,18 @@ func (f *Feed) retireLocked() {
 	}
 }
 
-// StopLocked implements core.Source.
+// StopLocked implements pending.Source.
 func (f *Feed) StopLocked(bool) {
 	f.cancel()
 	f.retireLocked()
 }
 
-// AdvanceLocked implements core.Source.
+// AdvanceLocked implements pending.Source.
 func (f *Feed) AdvanceLocked() {
 	if f.current != nil {
 		f.current.advanceLocked()
 	}
-	if f.room != nil && f.queue.BacklogLocked().Memory <= reopenBacklog {
+	if f.room != nil && f.queue.WaitingLocked().Memory <= reopenBacklog {
 		close(f.room)
 		f.room = nil
 	}

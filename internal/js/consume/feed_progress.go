@@ -12,7 +12,7 @@ import (
 func (f *Feed) Engine() *ordered.Engine { return f.engine }
 
 // Pending returns what the server last said that it has yet to send.
-func (f *Feed) Pending() uint64 { return f.pending.Load() }
+func (f *Feed) Pending() uint64 { return f.unsent.Load() }
 
 // Began returns the sequence before the first that f could deliver, and the state of the
 // stream at that time, which is nil if stream info is denied.
@@ -23,9 +23,9 @@ func (f *Feed) Began() (uint64, *ordered.Stream) {
 }
 
 // IsLive reports whether f has a consumer, as far as it knows.
-func (f *Feed) IsLive() bool { return f.liveDestination() != nil }
+func (f *Feed) IsLive() bool { return f.liveFilter() != nil }
 
-func (f *Feed) liveDestination() *queueDestination {
+func (f *Feed) liveFilter() *orderedFilter {
 	f.queue.Lock()
 	defer f.queue.Unlock()
 	if d := f.current; d != nil && d.live && d.endErr == nil {
@@ -45,7 +45,7 @@ func (f *Feed) Lost() ordered.Gone {
 // messages for f. That answer can overtake a delivery of one that is gone by now, so the
 // consumer is asked how many it has sent. If that fails, a heartbeat will do the same.
 func (f *Feed) Pass(ctx context.Context, sequence uint64) {
-	d := f.liveDestination()
+	d := f.liveFilter()
 	if d == nil {
 		return
 	}

@@ -14,9 +14,10 @@ import (
 type Msg struct {
 	core.Msg
 	buffer *Buffer
-	size   int32 // as the server charges it against max_bytes; if pushed, as the buffer counts it
 	acked  atomic.Bool
 }
+
+func amountOf(m *core.Msg) Amount { return Amount{Msgs: 1, Bytes: m.Size()} }
 
 // Ack says that the message has been dealt with.
 func (m *Msg) Ack() error { return m.ack(api.AckBody) }
@@ -95,11 +96,11 @@ func (m *Msg) ackWith(send func() error) error {
 	if b := m.buffer; err != nil {
 		m.acked.Store(false)
 	} else if b.awaitsAcks {
-		b.mu.Lock()
-		defer b.mu.Unlock()
+		b.queue.Lock()
+		defer b.queue.Unlock()
 		if b.unacked == m {
 			b.unacked = nil
-			b.endIfDoneLocked()
+			b.leaveIfDoneLocked()
 		}
 	}
 	return err
@@ -112,18 +113,19 @@ type Retained struct{ *Msg }
 // Retain may be called only by the message's handler. Release must follow.
 func (m *Msg) Retain() *Retained {
 	b, r := m.buffer, &Retained{m}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.current.Msgs = 0
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	b.retained++
+	b.queue.HoldLocked()
+	b.queue.FinishLocked()
 	b.extender.retainLocked(r)
 	return r
 }
 
 // StopExtending sees to it that no extension follows, which would undo the delay of a nak.
 func (r *Retained) StopExtending() {
-	r.buffer.mu.Lock()
-	defer r.buffer.mu.Unlock()
+	r.buffer.queue.Lock()
+	defer r.buffer.queue.Unlock()
 	r.buffer.extender.releaseLocked(r)
 }
 
@@ -142,10 +144,10 @@ func (r *Retained) IsDraining() bool { return r.buffer.drainCtx.Err() != nil }
 // Release gives the message's room back.
 func (r *Retained) Release() {
 	b := r.buffer
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	b.extender.releaseLocked(r)
 	b.retained--
-	b.finishLocked(Amount{Msgs: 1})
-	b.endIfDoneLocked()
+	b.queue.AdvanceLocked()
+	b.queue.ReleaseLocked()
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -33,7 +33,7 @@ type Ordered struct {
 	// The call that holds the turn owns the engine, and what earlier calls had
 	// admitted but not handed over when they were stopped.
 	turn   chan struct{}
-	unread []*Msg
+	unread []*core.Msg
 	// recovering is closed when a recovery that has outlasted its fetch is over. The turn ends only then.
 	recovering <-chan struct{}
 
@@ -132,7 +132,8 @@ func (c *Ordered) Info(ctx context.Context) (*api.ConsumerInfo, error) {
 func (c *Ordered) infoOnce(ctx context.Context) (*api.ConsumerInfo, error) {
 	if c.tryTurn() {
 		defer c.endTurn()
-		if c.js.idle.remove(c); c.live.Load() == nil {
+		c.js.idle.remove(c)
+		if c.live.Load() == nil {
 			if err := c.engine.Start(ctx); err != nil {
 				c.release()
 				return nil, err
@@ -200,10 +201,11 @@ func (c *Ordered) run(b *Buffer, plan Plan) error {
 	return err
 }
 
-// pullOnce replaces the consumer if that is due, and pulls until trouble comes.
-// It returns the trouble, which the next call mends, or the failure to replace.
-func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, failure error) {
-	if c.engine.Check(ctx); c.engine.Due() {
+// pullOnce replaces the consumer if that is due, and pulls until an error interrupts that.
+// It returns that error, which the next call mends, or the failure to replace.
+func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (pullErr, failure error) {
+	c.engine.Check(ctx)
+	if c.engine.Due() {
 		if err := c.replaceConsumer(ctx, plan.isFetch()); err != nil {
 			return nil, err
 		}
@@ -213,23 +215,23 @@ func (c *Ordered) pullOnce(ctx context.Context, b *Buffer, plan Plan) (trouble, 
 	}
 	plan.scan = c.engine.ScanInterval(c.engine.Stream())
 	p := b.startOrderedPull(c.CachedInfo(), plan, &c.noPin, c.engine)
-	trouble = p.watch()
-	p.finish(trouble != nil)
+	pullErr = p.watch()
+	p.finish(pullErr != nil)
 	c.engine.CheckMissed(ctx)
 	switch {
-	case trouble == nil:
-	case trouble == core.ErrDisconnected:
+	case pullErr == nil:
+	case pullErr == core.ErrDisconnected:
 		c.engine.Break(core.ErrDisconnected)
-	case trouble == c.js.Err.MaxBytesExceeded && plan.isFetch(), c.js.isTerminal(trouble) && trouble != c.js.Err.ConsumerDeleted:
-		return nil, trouble // no other consumer would do better
+	case pullErr == c.js.Err.MaxBytesExceeded && plan.isFetch(), c.js.isTerminal(pullErr) && pullErr != c.js.Err.ConsumerDeleted:
+		return nil, pullErr // no other consumer would do better
 	default:
-		c.engine.Break(trouble)
-		// One reset that mends it is routine. Trouble from the start is not.
-		if !plan.isFetch() && trouble != c.js.Err.ConsumerDeleted && (!p.hasWorked() || trouble == c.js.Err.MaxBytesExceeded) {
-			b.reader.report(trouble)
+		c.engine.Break(pullErr)
+		// One reset that mends it is routine. An error from the start is not.
+		if !plan.isFetch() && pullErr != c.js.Err.ConsumerDeleted && (!p.hasWorked() || pullErr == c.js.Err.MaxBytesExceeded) {
+			b.reader.report(pullErr)
 		}
 	}
-	return trouble, nil
+	return pullErr, nil
 }
 
 // replaceConsumer goes on for a while after a fetch has run out of time. Otherwise
@@ -279,25 +281,30 @@ func (c *Ordered) takeOver(ctx context.Context, b *Buffer) error {
 	}
 	c.js.idle.remove(c)
 	c.serving.Store(b)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for len(c.unread) > 0 && b.quota > 0 {
-		b.addLocked(b.adopt(c.unread[0]))
+	b.queue.Lock()
+	defer b.queue.Unlock()
+	for len(c.unread) > 0 && b.queue.WantedLocked() > 0 && b.queue.StateLocked() < pending.Closed {
+		b.adoptLocked(c.unread[0])
 		c.unread = c.unread[1:]
 	}
-	b.onStop = func() { // at once, in case the connection closes next
-		if b.endErr == core.ErrConnectionClosed {
+	b.onStop = func(reason error) {
+		var unread []*core.Msg
+		for m := range b.queue.MsgsLocked {
+			unread = append(unread, &m.Msg)
+		}
+		c.unread = append(unread, c.unread...)
+		if reason == core.ErrConnectionClosed {
 			c.removeAll()
 		}
-		c.Retire()
+		c.Retire() // at once, in case the connection closes next
 	}
-	b.onEnd = func(unread []*Msg) {
-		c.unread = slices.Concat(unread, c.unread)
-		if b.capacity == 0 && b.quota > 0 { // after a fetch or StopAfter, programs ask Info how far they have come
+	b.onEnd = func() {
+		if b.capacity == 0 && b.queue.WantedLocked() > 0 { // after a fetch or StopAfter, programs ask Info how far they have come
 			c.Retire()
 		}
 		recovering := c.recovering
-		if c.recovering = nil; recovering == nil {
+		c.recovering = nil
+		if recovering == nil {
 			c.endTurn()
 			return
 		}
@@ -323,11 +330,11 @@ func (c *Ordered) fetch(b *Buffer, plan Plan) error {
 		return failed(err)
 	}
 	for {
-		trouble, failure := c.pullOnce(ctx, b, plan)
+		pullErr, failure := c.pullOnce(ctx, b, plan)
 		if failure != nil {
 			return failed(failure)
 		}
-		if trouble == nil && !b.windsUp() {
+		if pullErr == nil && !b.windsUp() {
 			// A lost last delivery shows in no gap, and a fetch may have no heartbeats.
 			if info, err := c.refresh(ctx, c.js.Unreported()); err == nil {
 				c.engine.Heartbeat(info.Delivered.Consumer, info.Delivered.Stream, stateOf(info.Config.ReplayPolicy == "instant", false))
@@ -338,7 +345,7 @@ func (c *Ordered) fetch(b *Buffer, plan Plan) error {
 			return nil
 		}
 		if time.Now().After(plan.deadline) {
-			return cmp.Or(trouble, c.js.Err.OrderedConsumerReset)
+			return cmp.Or(pullErr, c.js.Err.OrderedConsumerReset)
 		}
 	}
 }

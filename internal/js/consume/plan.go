@@ -72,7 +72,7 @@ func (p *Plan) Complete(errs *api.Errors) error {
 			p.Buffer.Msgs = MaxBatch
 		}
 	}
-	p.Low = Amount{cmp.Or(p.Low.Msgs, p.Buffer.Msgs/2), cmp.Or(p.Low.Bytes, p.Buffer.Bytes/2)}
+	p.Low = Amount{Msgs: cmp.Or(p.Low.Msgs, p.Buffer.Msgs/2), Bytes: cmp.Or(p.Low.Bytes, p.Buffer.Bytes/2)}
 	p.Expiry = cmp.Or(p.Expiry, defaultExpiry)
 	return p.completeHeartbeat(errs, min(p.Expiry/2, defaultHeartbeat))
 }
@@ -84,11 +84,11 @@ func (p *Plan) CompleteFetch(ctx context.Context, errs *api.Errors, size Amount)
 	}
 	p.Expiry = cmp.Or(p.Expiry, defaultExpiry)
 	p.deadline = time.Now().Add(p.Expiry)
-	p.Buffer = Amount{min(size.Msgs, MaxBatch), max(size.Bytes, p.Buffer.Bytes)}
+	p.Buffer = Amount{Msgs: min(size.Msgs, MaxBatch), Bytes: max(size.Bytes, p.Buffer.Bytes)}
 	if p.Buffer.Bytes > 0 {
 		p.Buffer.Msgs = min(p.Buffer.Msgs, p.Buffer.Bytes/minDelivery+1)
 	}
-	p.Low = Amount{math.MaxInt, math.MaxInt}
+	p.Low = Amount{Msgs: math.MaxInt, Bytes: math.MaxInt}
 	if p.Expiry < 2*defaultHeartbeat {
 		return p.completeHeartbeat(errs, 0)
 	}

@@ -22,11 +22,11 @@ type pull struct {
 	b         *Buffer
 	requested Plan // before the consumer's limits
 	pin       *atomic.Pointer[string]
-	engine    *ordered.Engine  // nil unless the consumer is ordered
-	result    chan error       // takes the first reason to end
-	leftovers *leftovers[*Msg] // for what comes too late; if nil, that is handed back
+	engine    *ordered.Engine // nil unless the consumer is ordered
+	result    chan error      // takes the first reason to end
+	late      *lateMsgs       // for what comes too late; if nil, that is handed back
 
-	// Guarded by b.mu.
+	// Guarded by the lock of b.
 	effective Plan
 	subject   string
 	inbox     string          // a reply subject is this and the number of the request
@@ -75,13 +75,14 @@ func (b *Buffer) newPull(plan Plan, pin *atomic.Pointer[string], engine *ordered
 
 func (p *pull) begin(info *api.ConsumerInfo) {
 	b := p.b
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	if b.drainCtx.Err() != nil {
 		return
 	}
 	p.effective, p.subject = p.requested.within(&info.Config), b.js.Prefix+api.EndpointMsgNext+info.Stream+"."+info.Name
-	p.over, p.worked, p.moved = false, false, false
+	p.over = false
+	p.worked, p.moved = false, false
 	p.backlogged, p.timedFrom = false, time.Time{}
 	p.stale = p.account.asked
 	p.account.reset()
@@ -110,22 +111,22 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 // the link is in doubt.
 func (p *pull) finish(linkInDoubt bool) {
 	b := p.b
-	b.mu.Lock()
+	b.queue.Lock()
 	p.over = true
 	var drained <-chan struct{}
 	if p.mayGetMoreLocked() && !linkInDoubt {
 		p.unsubscribeLocked(false)
 		drained = p.drained
 	}
-	b.mu.Unlock()
+	b.queue.Unlock()
 	if drained != nil && (!p.requested.isFetch() || b.js.Conn.AwaitBacklog(b.stopCtx, fetchGrace)) {
 		select {
 		case <-drained:
 		case <-b.stopCtx.Done():
 		}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	p.unsubscribeLocked(true)
 }
 
@@ -135,14 +136,14 @@ func (p *pull) mayGetMoreLocked() bool {
 }
 
 func (p *pull) hasWorked() bool {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	return p.worked
 }
 
 func (p *pull) Ended(err error) {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	p.in, p.moved = nil, errors.Is(err, core.ErrMoved)
 	p.account.reset()
 	if p.moved {
@@ -177,8 +178,8 @@ func (p *pull) unsubscribeLocked(discard bool) {
 	if !discard {
 		return
 	}
-	if p.leftovers != nil {
-		watchLateFetch(p.b, p.leftovers, p.drained)
+	if p.late != nil {
+		watchLateFetch(p.b, p.late, p.drained)
 	}
 	go func(in core.Inbox, drained <-chan struct{}) {
 		awaitDrain(p.b.js.Conn, drained)
@@ -194,15 +195,14 @@ func (p *pull) giveUpLocked(replies []string) {
 // deliveredLocked reports whether the message has to be handed back.
 func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {
 	b := p.b
-	m := b.newMsgLocked(raw)
+	charged := raw.Size()
 	p.worked, p.needAll = true, false
 	if !p.snapshotUntil.IsZero() {
-		p.largest = max(p.largest, int(m.size))
+		p.largest = max(p.largest, charged)
 		if ack, _ := api.ParseAck(raw.Reply); int64(ack.UnixNano) > p.snapshotUntil.UnixNano() {
 			p.snapshotUntil = time.Time{}
 		}
 	}
-	charged := int(m.size)
 	if raw.Header != nil || raw.HeaderLen > 0 {
 		charged -= p.notePinLocked(raw)
 	}
@@ -213,10 +213,10 @@ func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {
 	switch {
 	case !p.closed && b.hasRoomLocked():
 		if p.engine == nil || p.admitLocked(raw) {
-			b.addLocked(m)
+			b.reader.putLocked(raw)
 		}
-	case p.leftovers != nil:
-		p.leftovers.add(m, m, &b.consumer.CachedInfo().Config)
+	case p.late != nil:
+		p.late.add(raw, &b.consumer.CachedInfo().Config)
 	default:
 		return true
 	}
@@ -283,12 +283,12 @@ func (p *pull) endIfResetIsDueLocked() {
 	}
 }
 
-func (p *pull) Borrows(reply []byte) bool { return p.b.views != nil && len(reply) > 0 }
+func (p *pull) Borrows(reply []byte) bool { return p.b.queue.Copies() && len(reply) > 0 }
 
 func (p *pull) Receive(msgs []core.Msg) {
 	b := p.b
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	var unwanted []string
 	for i := range msgs {
 		m := &msgs[i]
@@ -306,12 +306,12 @@ func (p *pull) Receive(msgs []core.Msg) {
 		p.completeLocked(r)
 	}
 	if p.acks != nil {
-		p.acks.endRead(b.handed + int64((*bufferBacklog)(b).BacklogLocked().Msgs))
+		p.acks.endRead(b.arrivedLocked())
 	}
 	if p.engine != nil && p.account.isSettled() {
 		p.settledAt = time.Now()
 	}
 	p.silence.Extend(silenceTimeout(p.last.Heartbeat))
 	p.advanceLocked()
-	b.arrivedLocked()
+	b.reader.wakeLocked()
 }

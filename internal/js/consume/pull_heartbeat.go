@@ -50,9 +50,9 @@ func (p *pull) watch() error {
 			return err
 		case <-checkDue:
 			p.engine.Check(waiting)
-			p.b.mu.Lock()
+			p.b.queue.Lock()
 			p.endIfResetIsDueLocked()
-			p.b.mu.Unlock()
+			p.b.queue.Unlock()
 			continue
 		case <-waiting.Done():
 			if p.b.drainCtx.Err() != nil {
@@ -94,8 +94,8 @@ func (js *Client) fetchContext(parent context.Context, plan *Plan) (context.Cont
 // endOverdue ends a fetch whose server has not. That is an error unless the
 // consumer's heartbeats have shown that it lives.
 func (p *pull) endOverdue() error {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	if p.worked && p.effective.Heartbeat > 0 && p.silence.Left() > 0 && !p.account.isOwed() {
 		p.endLocked(nil)
 	} else {
@@ -110,8 +110,8 @@ func (p *pull) endOverdue() error {
 }
 
 func (p *pull) giveUpIfSilent(linkWorks bool) {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	switch {
 	case p.account.isSettled() || p.silence.Left() > 0 || p.b.drainCtx.Err() != nil:
 	case p.account.isOwed() && p.effective.isFetch() && p.last.Heartbeat == 0:
@@ -126,8 +126,8 @@ func (p *pull) giveUpIfSilent(linkWorks bool) {
 // untilSilent returns when to look again, which is no later than any deadline
 // that is set meanwhile.
 func (p *pull) untilSilent() time.Duration {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	wait := silenceTimeout(p.last.Heartbeat)
 	if !p.account.isSettled() && !p.over {
 		wait = min(wait, p.silence.Left())
@@ -150,8 +150,8 @@ func (p *pull) inactiveThreshold() time.Duration {
 // keepConsumerActive stands in for the request that a larger buffer would have open while
 // a slow handler runs. Any ack counts as activity, and this one names no message.
 func (p *pull) keepConsumerActive() {
-	p.b.mu.Lock()
-	defer p.b.mu.Unlock()
+	p.b.queue.Lock()
+	defer p.b.queue.Unlock()
 	if p.inactiveThreshold() > 0 && p.account.isSettled() && p.ackPrefix != "" {
 		_ = p.b.js.Conn.Send(p.ackPrefix+"1.0.0.0.0", "", api.ProgressBody) // the connection reports a lost link
 	}

@@ -29,7 +29,7 @@ func (p *pull) windowLocked() int {
 
 // limitLocked returns the counts of a request for room.
 func (p *pull) limitLocked(room Amount) Amount {
-	limit := Amount{tighter(room.Msgs, p.effective.PerPull.Msgs), tighter(room.Bytes, p.effective.PerPull.Bytes)}
+	limit := Amount{Msgs: tighter(room.Msgs, p.effective.PerPull.Msgs), Bytes: tighter(room.Bytes, p.effective.PerPull.Bytes)}
 	if p.effective.windowed {
 		limit.Bytes = p.windowLocked()
 	}
@@ -55,28 +55,29 @@ func (p *pull) advanceLocked() {
 		size = b.prefetch.size()
 		low = size / 2
 	}
-	expected := p.account.expected.Msgs
-	if b.held.Msgs+expected > low || p.over || b.dormant || expected > 0 && !p.mayOverlapLocked() {
+	held, expected := b.heldLocked(), p.account.expected.Msgs
+	if held.Msgs+expected > low || p.over || b.dormant || expected > 0 && !p.mayOverlapLocked() {
 		return
 	}
-	room := Amount{Msgs: min(size-b.held.Msgs, b.quota) - expected}
+	room := Amount{Msgs: min(size-held.Msgs, b.queue.WantedLocked()) - expected}
 	if plan.Buffer.Bytes > 0 {
-		if room.Bytes = plan.Buffer.Bytes - b.held.Bytes; room.Bytes <= 0 || b.held.Bytes > plan.Low.Bytes {
+		room.Bytes = plan.Buffer.Bytes - held.Bytes
+		if room.Bytes <= 0 || held.Bytes > plan.Low.Bytes {
 			room.Msgs = 0
 		}
 	}
 	switch {
-	case plan.windowed && !plan.isFetch() && b.held.Bytes-b.current.Bytes >= maxBufferedBytes:
+	case plan.windowed && !plan.isFetch() && b.queue.WaitingLocked().Bytes >= maxBufferedBytes:
 	case plan.isFetch() && (room.Msgs <= 0 || p.account.asked > p.stale && time.Until(plan.deadline) <= 0):
 		p.endLocked(nil)
-	case room.Msgs > 0 && (!p.needAll || b.held.Msgs == 0) && b.drainCtx.Err() == nil:
+	case room.Msgs > 0 && (!p.needAll || held.Msgs == 0) && b.drainCtx.Err() == nil:
 		p.askLocked(room)
 	}
 }
 
 func (p *pull) askLocked(room Amount) {
 	plan, limit := &p.effective, p.limitLocked(room)
-	if plan.Prompt && p.b.held.Msgs > 0 {
+	if plan.Prompt && p.b.fetched.Msgs > 0 {
 		plan.Prompt, plan.NoWait = false, true
 	}
 	r := nextRequest{
@@ -90,7 +91,8 @@ func (p *pull) askLocked(room Amount) {
 		r.Expires = min(r.Expires, max(time.Until(plan.deadline), time.Millisecond))
 	}
 	wait := r.Expires + expiryGrace
-	if r.Heartbeat = min(plan.Heartbeat, r.Expires/2); r.Heartbeat < MinHeartbeat || r.NoWait {
+	r.Heartbeat = min(plan.Heartbeat, r.Expires/2)
+	if r.Heartbeat < MinHeartbeat || r.NoWait {
 		r.Heartbeat = 0
 	} else {
 		wait = silenceTimeout(r.Heartbeat)

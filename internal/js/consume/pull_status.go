@@ -65,7 +65,7 @@ func parseStatus(m *core.Msg) (s status) {
 	}
 	msgs, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages"))
 	bytes, _ := strconv.Atoi(m.Header.Get("Nats-Pending-Bytes")) // absent is nothing
-	s.unused, s.counted = Amount{max(msgs, 0), max(bytes, 0)}, err == nil
+	s.unused, s.counted = Amount{Msgs: max(msgs, 0), Bytes: max(bytes, 0)}, err == nil
 	return s
 }
 
@@ -88,7 +88,7 @@ func (p *pull) completeLocked(r request) {
 		p.endLocked(p.b.js.Err.PinIDMismatch)
 	case plan.Prompt:
 		p.worked = true
-		if p.b.held.Msgs > 0 || timeIsUp {
+		if p.b.heldLocked().Msgs > 0 || timeIsUp {
 			p.endLocked(nil)
 		} else if reason != expired {
 			plan.Prompt = false // other pulls are ahead of it, so it has to queue
@@ -114,7 +114,7 @@ func (p *pull) tooLargeLocked(r request) {
 		p.b.js.pullWindow.filled(time.Since(r.sentAt))
 	case r.sent() > 0 && (!plan.isFetch() || r.limit.Bytes == plan.PerPull.Bytes):
 		// The next request has room again.
-	case plan.isFetch() && p.b.held.Msgs > 0:
+	case plan.isFetch() && p.b.heldLocked().Msgs > 0:
 		p.endLocked(nil)
 	case r.limit.Bytes < whole:
 		p.needAll = true

@@ -8,16 +8,15 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
-	"github.com/hawser/hawser/internal/workers"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 // A PullSubscription fetches from one consumer, as messages of a face's type M.
 // What arrives after a caller has stopped waiting is kept for the next.
 type PullSubscription[M any] struct {
 	attachment
-	queue     core.Queue // stays empty
-	wrap      func(*core.Msg) M
-	leftovers leftovers[M]
+	queue   *pending.Queue // stays empty
+	builder pending.Builder[M]
 
 	// Guarded by the queue's lock.
 	all, idle []*fetcher[M]           // as many as there have been callers at one time
@@ -27,10 +26,9 @@ type PullSubscription[M any] struct {
 	gone      bool // a probe has found no consumer, and no fetch has said so
 }
 
-// SubscribePull makes a PullSubscription the source of queue. ctx bounds only the
-// set-up, and wrap runs on the goroutine that reads the socket.
-func SubscribePull[M any](ctx context.Context, js *Client, target Target, wrap func(*core.Msg) M, queue core.Queue) error {
-	s := &PullSubscription[M]{queue: queue, wrap: wrap}
+// SubscribePull makes a PullSubscription the source of queue. ctx bounds only the set-up.
+func SubscribePull[M any](ctx context.Context, js *Client, target Target, queue *pending.Queue, builder pending.Builder[M]) error {
+	s := &PullSubscription[M]{queue: queue, builder: builder}
 	found, err := s.find(ctx, js, target, true)
 	if err != nil {
 		return err
@@ -38,7 +36,7 @@ func SubscribePull[M any](ctx context.Context, js *Client, target Target, wrap f
 	if err := queue.Open(js.Conn.NewInbox()+".*", s); err != nil || found {
 		return err
 	}
-	workers.Guard(func() { err = s.create(ctx) }, func() { queue.Close(workers.ErrGoexit) })
+	err = s.create(ctx)
 	if err != nil {
 		queue.Close(nil)
 	}
@@ -55,7 +53,7 @@ type Request struct {
 
 // Fetch has emit called with each message, under a lock, and returns how many there
 // were. It returns core.ErrConnectionDraining if the subscription is stopped meanwhile.
-func (s *PullSubscription[M]) Fetch(ctx context.Context, r Request, emit func(M)) (int, error) {
+func (s *PullSubscription[M]) Fetch(ctx context.Context, r Request, emit func(*M)) (int, error) {
 	plan := Plan{Expiry: r.Wait, Prompt: r.Prompt && r.Size.Msgs > 1, Buffer: Amount{Bytes: r.Size.Bytes}}
 	if err := cmp.Or(plan.CompleteFetch(context.Background(), s.js.Err, r.Size), plan.checkPriority(s.js.Err, &s.CachedInfo().Config)); err != nil {
 		return 0, err
@@ -115,7 +113,7 @@ func (s *PullSubscription[M]) acquire(ctx context.Context) (f *fetcher[M], _ err
 	s.queue.Lock()
 	defer s.queue.Unlock()
 	switch last := len(s.idle) - 1; {
-	case s.stopped && s.Leftovers().Msgs == 0:
+	case s.stopped && s.LateMsgs().Msgs == 0:
 		return nil, core.ErrConnectionDraining
 	case s.gone:
 		s.gone = false
@@ -126,9 +124,10 @@ func (s *PullSubscription[M]) acquire(ctx context.Context) (f *fetcher[M], _ err
 	default:
 		f, s.idle = s.idle[last], s.idle[:last]
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.drainCtx, f.drain = context.WithCancel(ctx); s.stopped {
+	f.queue.Lock()
+	defer f.queue.Unlock()
+	f.drainCtx, f.drain = context.WithCancel(ctx)
+	if s.stopped {
 		f.drain()
 	}
 	return f, nil
@@ -148,7 +147,8 @@ func (s *PullSubscription[M]) release(f *fetcher[M], abandoned bool) {
 		return
 	}
 	s.all = slices.DeleteFunc(s.all, func(other *fetcher[M]) bool { return other == f })
-	if f.halt(false); f.halted() != nil {
+	f.halt(false)
+	if f.halted() != nil {
 		s.retired.Push(f)
 	}
 }
@@ -168,26 +168,26 @@ func (s *PullSubscription[M]) redelivers() bool {
 }
 
 // keep saves a message for a fetch that waits, or for the next.
-func (s *PullSubscription[M]) keep(m *Msg) {
-	if !s.leftovers.add(s.wrap(&m.Msg), m, &s.CachedInfo().Config) {
+func (s *PullSubscription[M]) keep(m *core.Msg) {
+	if !s.late.add(m, &s.CachedInfo().Config) {
 		return
 	}
 	s.js.Conn.Go(func() {
 		s.queue.Lock()
 		defer s.queue.Unlock()
 		for _, f := range s.all {
-			f.takeLeftovers()
+			f.takeLateMsgs()
 		}
 	})
 }
 
-// Leftovers counts the messages that are kept for the next fetch.
-func (s *PullSubscription[M]) Leftovers() Amount { return s.leftovers.amount() }
+// LateMsgs counts the messages that are kept for the next fetch.
+func (s *PullSubscription[M]) LateMsgs() Amount { return s.late.amount() }
 
-// AdvanceLocked implements core.Source.
+// AdvanceLocked implements pending.Source.
 func (s *PullSubscription[M]) AdvanceLocked() {}
 
-// StopLocked hands the leftovers back if discard is set.
+// StopLocked hands the late messages back if discard is set.
 func (s *PullSubscription[M]) StopLocked(discard bool) {
 	s.stopped = true
 	for _, f := range s.all {
@@ -199,7 +199,7 @@ func (s *PullSubscription[M]) StopLocked(discard bool) {
 	for s.retired.Len() > 0 {
 		s.retired.Pop().halt(true)
 	}
-	if err := s.leftovers.giveUp(s.js.Conn, &s.CachedInfo().Config); err != nil {
+	if err := s.late.giveUp(s.js.Conn, &s.CachedInfo().Config); err != nil {
 		s.queue.Report(err)
 	}
 }

@@ -25,14 +25,14 @@ type pushMonitor struct {
 	probes   bool // it asks the server about a silent consumer
 }
 
-func (m *pushMonitor) init(consumer *handle) {
-	cfg := &consumer.CachedInfo().Config
-	m.consumer, m.silence, m.timeout, m.probes = consumer, api.NewSilence(), quietProbe, true
+func newPushMonitor(consumer *handle) *pushMonitor {
+	m := &pushMonitor{consumer: consumer, silence: api.NewSilence(), timeout: quietProbe, probes: true}
 	// In a group, each heartbeat reaches only one member.
-	if m.beats = cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == ""; m.beats {
-		m.timeout = api.HeartbeatTimeout(cfg.IdleHeartbeat)
+	if cfg := &consumer.CachedInfo().Config; cfg.IdleHeartbeat > 0 && cfg.DeliverGroup == "" {
+		m.beats, m.timeout = true, api.HeartbeatTimeout(cfg.IdleHeartbeat)
 	}
 	m.heard()
+	return m
 }
 
 func (m *pushMonitor) heard() { m.silence.Allow(m.timeout) }

@@ -53,7 +53,8 @@ func (s *standIn) relieve(conn core.Conn, inbox core.Inbox) {
 	}()
 }
 
-func (*standIn) Receive([]core.Msg) {}
-func (*standIn) Ended(error)        {} // permissions may forbid the group
-func (*standIn) ConnDraining()      {}
-func (*standIn) ConnClosed()        {}
+func (*standIn) Borrows([]byte) bool { return true }
+func (*standIn) Receive([]core.Msg)  {}
+func (*standIn) Ended(error)         {} // permissions may forbid the group
+func (*standIn) ConnDraining()       {}
+func (*standIn) ConnClosed()         {}

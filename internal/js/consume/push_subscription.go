@@ -5,42 +5,43 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
-	"github.com/hawser/hawser/internal/workers"
+	"github.com/hawser/hawser/internal/pending"
 )
 
-// PushReports makes a face's errors about a push subscription.
-type PushReports struct {
+// PushHooks are a face's part in a push subscription.
+type PushHooks struct {
 	// NotActive says that heartbeats have stopped.
 	NotActive error
 	// Gap says that the deliveries after last, up to sent, have not arrived.
 	Gap func(last api.Ack, sent uint64) error
+	// RenameLocked corrects the subject, before the application has the subscription.
+	RenameLocked func(subject string)
 }
 
 // A pushSubscription fills the queue of a Subscription from a push consumer that
 // the application names. Its inbox outlives links.
 type pushSubscription struct {
 	attachment
-	core.Queue
-	reports PushReports
-	ctx     context.Context // ends when it is stopped
-	cancel  context.CancelFunc
+	queue  *pending.Queue
+	hooks  PushHooks
+	ctx    context.Context // ends when it is stopped
+	cancel context.CancelFunc
 
 	// Guarded by the queue's lock.
 	push      push
 	extender  extender
-	monitor   *pushMonitor // nil until the set-up is over, which no handler precedes
-	alone     bool         // it gets every delivery of the consumer
-	losesGaps bool         // what a gap leaves out is not delivered again
-	start     api.Ack      // the last delivery before it subscribed
-	lastReply string       // of the latest delivery
-	expected  uint64       // the consumer sequence up to which all has come or been reported
+	alone     bool    // it gets every delivery of the consumer
+	losesGaps bool    // what a gap leaves out is not delivered again
+	start     api.Ack // the last delivery before it subscribed
+	lastReply string  // of the latest delivery
+	expected  uint64  // the consumer sequence up to which all has come or been reported
 }
 
 // SubscribePush fills queue with the messages of a push consumer until it ends.
 // ctx bounds only the set-up.
-func SubscribePush(ctx context.Context, js *Client, target Target, reports PushReports, queue core.Queue) error {
-	s := &pushSubscription{Queue: queue, reports: reports}
-	s.push = push{conn: js.Conn, to: s}
+func SubscribePush(ctx context.Context, js *Client, target Target, hooks PushHooks, queue *pending.Queue) error {
+	s := &pushSubscription{queue: queue, hooks: hooks}
+	s.push = push{conn: js.Conn, queue: queue, filter: s, onEnd: s.refuse, extender: &s.extender, settingUp: true}
 	found, err := s.find(ctx, js, target, false)
 	if err != nil {
 		return err
@@ -53,10 +54,12 @@ func SubscribePush(ctx context.Context, js *Client, target Target, reports PushR
 	}
 	// With a subscriber in place, the server refuses to hand the consumer to a rival.
 	if err = s.subscribe(); err == nil && !found {
-		workers.Guard(func() { err = s.create(ctx) }, func() { queue.Close(workers.ErrGoexit) })
+		err = s.create(ctx)
 	}
 	if subject := s.CachedInfo().Config.DeliverSubject; err == nil && subject != first {
-		queue.Rename(subject)
+		queue.Lock()
+		hooks.RenameLocked(subject)
+		queue.Unlock()
 		err = s.subscribe()
 	}
 	if err != nil {
@@ -71,8 +74,8 @@ func (s *pushSubscription) subscribe() error {
 	info := s.CachedInfo()
 	cfg := &info.Config
 	standIn := newStandIn(s.js.Conn, cfg)
-	s.Lock()
-	defer s.Unlock()
+	s.queue.Lock()
+	defer s.queue.Unlock()
 	switch {
 	case s.js.Conn.Context().Err() != nil:
 		return core.ErrConnectionClosed
@@ -91,22 +94,21 @@ func (s *pushSubscription) begin() {
 	// The application has not asked for these calls, and may not be allowed them.
 	probed := &handle{js: &Client{Client: s.js.Quiet()}}
 	probed.info.Store(s.CachedInfo())
-	monitor := new(pushMonitor)
-	monitor.init(probed)
+	monitor := newPushMonitor(probed)
 	monitor.probes = !monitor.beats && !s.target.SkipLookup
-	s.Lock()
-	defer s.Unlock()
-	s.monitor = monitor
+	s.queue.Lock()
+	defer s.queue.Unlock()
+	s.push.monitor, s.push.settingUp = monitor, false
 	if s.ctx.Err() == nil {
-		s.extender.init(s.js.Conn, &s.Named, s.Queue)
+		s.extender.init(s.js.Conn, &s.Named, s.queue)
 	}
 	// Nobody else reads an ephemeral consumer that was made for it.
 	if cfg := &s.CachedInfo().Config; cfg.AckPolicy != "none" && (cfg.Durable != "" || !s.owned.Load()) {
 		s.push.reportLoss = s.reportLoss
 	}
-	s.wakeLocked()
+	s.push.wakeLocked()
 	if monitor.beats || monitor.probes {
-		go workers.Guard(func() { s.watch(monitor) }, func() { s.Report(workers.ErrGoexit) })
+		go s.watch(monitor)
 	}
 }
 
@@ -114,9 +116,9 @@ func (s *pushSubscription) begin() {
 func (s *pushSubscription) watch(monitor *pushMonitor) {
 	for err := monitor.await(s.ctx, nil); err != nil; err = monitor.await(s.ctx, nil) {
 		if err == s.js.Err.NoHeartbeat {
-			err = s.reports.NotActive
+			err = s.hooks.NotActive
 		}
-		s.Report(err)
+		s.queue.Report(err)
 	}
 }
 
@@ -143,24 +145,21 @@ func (s *pushSubscription) StopLocked(discard bool) {
 
 func (s *pushSubscription) reportLoss(replies []string) {
 	if err := lossOf(&s.CachedInfo().Config, replies); err != nil {
-		s.Report(err)
+		s.queue.Report(err)
 	}
 }
 
-func (s *pushSubscription) acceptsLocked([]core.Msg) bool {
-	if s.monitor != nil {
-		s.monitor.heard()
-	}
-	if s.BacklogLocked().Msgs == 0 {
-		s.push.inbox.SetDropping(false)
-	}
-	return true
+// refuse ends the subscription after the messages that wait.
+func (s *pushSubscription) refuse(err error) {
+	s.queue.Report(err)
+	s.queue.Exhaust(err)
 }
 
-func (s *pushSubscription) deliverLocked(m *core.Msg) {
-	if m.Status != 0 && m.Reply == "" {
-		return // nothing that a push consumer acts on
-	}
+func (s *pushSubscription) acceptsLocked([]core.Msg) bool { return true }
+func (s *pushSubscription) endReadLocked()                {}
+
+// admitLocked only reports gaps.
+func (s *pushSubscription) admitLocked(m *core.Msg) bool {
 	if s.losesGaps {
 		if ack, ok := api.ParseAck(m.Reply); ok {
 			if ack.ConsumerSeq > s.expected+1 && (s.lastReply != "" || !s.target.SkipLookup) {
@@ -169,9 +168,8 @@ func (s *pushSubscription) deliverLocked(m *core.Msg) {
 			s.expected = ack.ConsumerSeq
 		}
 	}
-	if s.lastReply = m.Reply; !s.OfferLocked(m) {
-		s.push.inbox.SetDropping(true)
-	}
+	s.lastReply = m.Reply
+	return true
 }
 
 func (s *pushSubscription) heartbeatLocked(beat api.Heartbeat) {
@@ -191,15 +189,5 @@ func (s *pushSubscription) lastLocked() (last api.Ack, known bool) {
 func (s *pushSubscription) reportGapLocked(sent uint64) {
 	last, _ := s.lastLocked()
 	s.expected = sent
-	s.Report(s.reports.Gap(last, sent))
+	s.queue.Report(s.hooks.Gap(last, sent))
 }
-
-func (s *pushSubscription) wakeLocked() {
-	if s.monitor != nil {
-		s.extender.startLocked()
-		s.WakeLocked()
-	}
-}
-
-func (s *pushSubscription) backlogLocked() core.Backlog { return s.BacklogLocked() }
-func (s *pushSubscription) ended(err error)             { s.Refuse(err) }

@@ -8,70 +8,37 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
-	"github.com/hawser/hawser/internal/view"
-	"github.com/hawser/hawser/internal/workers"
+	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/slab"
 )
 
 // Handler calls a function with each message of a Buffer.
 type Handler struct {
 	Buffer
-	handle     func(*Msg)
-	handleView func(*view.Msg)       // in its place
-	onError    func(*Handler, error) // nil for the ErrorHandler
+	onError func(*Handler, error) // nil for the ErrorHandler
 }
 
 // Consume calls handle with each message of c.
 func Consume(c Puller, plan Plan, handle func(*Msg), onError func(*Handler, error)) (*Handler, error) {
-	h := &Handler{handle: handle, onError: onError}
+	h := &Handler{onError: onError}
+	h.queue.SetHandler(handle)
 	return h, begin(context.Background(), c, &h.Buffer, h, plan)
 }
 
 // Err says why it has ended. It is nil until then, and after Stop, Drain or StopAfter.
 func (h *Handler) Err() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	h.queue.Lock()
+	defer h.queue.Unlock()
+	err := h.errLocked()
 	switch {
-	case !h.ended:
+	case h.queue.StateLocked() != pending.Finished:
 		return nil
-	case h.endErr == core.ErrConnectionClosed:
-		return errors.Join(h.js.Err.ConnectionClosed, h.endErr)
-	case h.endErr == nil && h.drainedByConn:
+	case err == core.ErrConnectionClosed:
+		return errors.Join(h.js.Err.ConnectionClosed, err)
+	case err == nil && h.drainedByConn:
 		return core.ErrConnectionDraining
 	}
-	return h.endErr
-}
-
-func (h *Handler) wakeLocked() {
-	if !h.isEmptyLocked() && !h.running && !h.stopped {
-		h.running = true
-		h.js.Conn.Go(h.deliver)
-	}
-}
-
-func (h *Handler) deliver() {
-	workers.Guard(func() {
-		if h.views != nil {
-			h.deliverViews()
-			return
-		}
-		for m := h.next(); m != nil; m = h.next() {
-			h.handle(m)
-		}
-	}, func() {
-		h.Buffer.report(workers.ErrGoexit)
-		h.js.Conn.Go(h.deliver)
-	})
-}
-
-func (h *Handler) next() *Msg {
-	h.mu.Lock()
-	m := h.nextLocked()
-	if m == nil {
-		h.running = false
-		h.endIfDoneLocked()
-	}
-	h.mu.Unlock()
-	return m
+	return err
 }
 
 func (h *Handler) windsUpLocked() bool { return h.drainCtx.Err() != nil }
@@ -90,9 +57,9 @@ func (h *Handler) report(err error) {
 // reportEnd follows a connection's drain up with the news that it has closed, on
 // which programs end their own loops.
 func (h *Handler) reportEnd(err error) {
-	h.mu.Lock()
+	h.queue.Lock()
 	drained := h.connDraining
-	h.mu.Unlock()
+	h.queue.Unlock()
 	if err != nil {
 		h.report(err)
 	}
@@ -100,9 +67,9 @@ func (h *Handler) reportEnd(err error) {
 		return
 	}
 	context.AfterFunc(h.js.Conn.Context(), func() {
-		h.mu.Lock()
+		h.queue.Lock()
 		unwanted := h.dismissed
-		h.mu.Unlock()
+		h.queue.Unlock()
 		if !unwanted {
 			h.report(core.ErrConnectionClosed)
 		}
@@ -112,15 +79,17 @@ func (h *Handler) reportEnd(err error) {
 // Iterator hands the messages of a Buffer to the callers of Next.
 type Iterator struct {
 	Buffer
-	tellsSilence bool          // Next returns a missed heartbeat
-	ready        chan struct{} // tells one caller of Next to look again
-	waiting      atomic.Int32  // callers of Next that have found nothing
-	unreported   error         // what Next has yet to tell; guarded by mu
+	returnsSilence bool         // Next returns a missed heartbeat
+	waiting        atomic.Int32 // callers of Next that have found nothing
+
+	// Guarded by the lock.
+	unreported  error // what Next has yet to return
+	endReported bool  // it has returned why the iterator has ended
 }
 
 // Iterate returns an Iterator, which pulls nothing before the first call of Next.
-func Iterate(c Puller, plan Plan, tellsSilence bool) (*Iterator, error) {
-	it := &Iterator{tellsSilence: tellsSilence, ready: make(chan struct{}, 1)}
+func Iterate(c Puller, plan Plan, returnsSilence bool) (*Iterator, error) {
+	it := &Iterator{returnsSilence: returnsSilence}
 	it.dormant, it.awaitsAcks = true, c.needsAcks()
 	return it, begin(context.Background(), c, &it.Buffer, it, plan)
 }
@@ -143,8 +112,7 @@ func (it *Iterator) Next(ctx context.Context, timeout time.Duration) (*Msg, erro
 		}
 		var err error
 		select {
-		case <-it.ready:
-		case <-it.done:
+		case <-it.queue.Ready():
 		case <-cancelled:
 			err = ctx.Err()
 		case <-expired:
@@ -159,26 +127,28 @@ func (it *Iterator) Next(ctx context.Context, timeout time.Duration) (*Msg, erro
 
 // poll returns neither a message nor an error if it would have to wait, and then counts the caller as waiting.
 func (it *Iterator) poll() (m *Msg, err error) {
-	it.mu.Lock()
-	defer it.mu.Unlock()
+	it.queue.Lock()
+	defer it.queue.Unlock()
 	it.dormant = false
-	if m = it.nextLocked(); it.awaitsAcks {
+	it.queue.HoldLocked() // so that it finishes only once unacked is known
+	m = it.queue.TakeLocked()
+	if it.awaitsAcks {
 		it.unacked = m
 	}
 	if m != nil && it.prefetch != nil && it.waiting.Load() > 0 {
-		it.handOverLocked(Amount{}) // or the other callers would have no message until this one returns
+		it.queue.FinishLocked() // or the other callers would have no message until this one returns
 	}
-	it.endIfDoneLocked()
-	it.wakeLocked() // for the next caller that waits
-	switch over := it.stopped || it.ended; {
+	it.queue.ReleaseLocked()
+	it.leaveIfDoneLocked()
+	switch endErr := it.errLocked(); {
 	case m != nil:
-		it.unreported = nil // the trouble has passed
-	case !over:
+		it.unreported = nil // it has passed
+	case it.queue.StateLocked() < pending.Closed:
 		err, it.unreported = it.unreported, nil
-	case it.endErr == core.ErrConnectionClosed:
+	case endErr == core.ErrConnectionClosed:
 		err = fmt.Errorf("%w: %w", it.js.Err.MsgIteratorClosed, errors.Join(it.js.Err.ConnectionClosed, core.ErrConnectionClosed))
-	case it.endErr != nil:
-		err, it.endErr = it.endErr, nil
+	case endErr != nil && !it.endReported:
+		err, it.endReported = endErr, true
 	default:
 		err = it.js.Err.MsgIteratorClosed
 	}
@@ -188,30 +158,21 @@ func (it *Iterator) poll() (m *Msg, err error) {
 	return m, err
 }
 
-func (it *Iterator) wakeLocked() {
-	if it.queue.Len() > 0 || it.stopped || it.unreported != nil {
-		select {
-		case it.ready <- struct{}{}:
-		default:
-		}
-	}
-}
-
 // A draining iterator ends only if somebody reads it.
 func (it *Iterator) windsUpLocked() bool {
-	return it.stopped || it.drainCtx.Err() != nil && it.queue.Len() == 0
+	return it.drainCtx.Err() != nil && it.queue.WaitingLocked().Msgs == 0
 }
 
-// report leaves what stalls the iterator for Next to tell.
+// report leaves what stalls the iterator for Next to return.
 func (it *Iterator) report(err error) {
-	if err != it.js.Err.MaxBytesExceeded && (err != it.js.Err.NoHeartbeat || !it.tellsSilence) {
+	if err != it.js.Err.MaxBytesExceeded && (err != it.js.Err.NoHeartbeat || !it.returnsSilence) {
 		it.Buffer.report(err)
 		return
 	}
-	it.mu.Lock()
-	defer it.mu.Unlock()
+	it.queue.Lock()
+	defer it.queue.Unlock()
 	it.unreported = err
-	it.wakeLocked()
+	it.queue.Signal()
 }
 
 // Batch puts the messages of one fetch on a channel, as a face's type M.
@@ -219,6 +180,7 @@ type Batch[M any] struct {
 	Buffer
 	msgs chan M // has room for all that is pulled
 	wrap func(*Msg) M
+	slab slab.Slab[Msg]
 }
 
 // Fetch starts a fetch that Plan.CompleteFetch has planned.
@@ -232,22 +194,26 @@ func Fetch[M any](ctx context.Context, c Puller, plan Plan, wrap func(*Msg) M) (
 func (b *Batch[M]) Messages() <-chan M { return b.msgs }
 
 // Error says what cut the fetch short.
-func (b *Batch[M]) Error() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.endErr
+func (b *Batch[M]) Error() error { return b.err() }
+
+func (b *Batch[M]) putLocked(raw *core.Msg) {
+	m := pending.New(&b.slab, raw)
+	m.Msg, m.buffer = *raw, &b.Buffer
+	b.fetched = b.fetched.Plus(amountOf(raw))
+	b.msgs <- b.wrap(m)
 }
 
-func (b *Batch[M]) putLocked(m *Msg)    { b.msgs <- b.wrap(m) }
-func (b *Batch[M]) closeLocked()        { close(b.msgs) }
-func (b *Batch[M]) windsUpLocked() bool { return b.drainCtx.Err() != nil || b.held.Msgs == b.capacity }
+func (b *Batch[M]) closeLocked() { close(b.msgs) }
+func (b *Batch[M]) windsUpLocked() bool {
+	return b.drainCtx.Err() != nil || b.fetched.Msgs == b.capacity
+}
 
 // fetchOutcome explains a fetch that was ended from outside.
 func (b *Buffer) fetchOutcome(err error) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.queue.Lock()
+	defer b.queue.Unlock()
 	switch {
-	case b.held.Msgs == b.capacity:
+	case b.fetched.Msgs == b.capacity:
 		return nil
 	case b.stopCtx.Err() != nil:
 		return b.stopCtx.Err()

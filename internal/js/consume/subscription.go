@@ -11,12 +11,13 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/pending"
 )
 
-// Subscription is the core.Source of a subscription that reads a consumer: a feed,
+// Subscription is the pending.Source of a subscription that reads a consumer: a feed,
 // a push subscription or a PullSubscription.
 type Subscription interface {
-	core.Source
+	pending.Source
 	// Info asks for a report on the consumer.
 	Info(context.Context) (*api.ConsumerInfo, error)
 	// InitialPending counts what a consumer that was made for it had to deliver.

@@ -10,72 +10,34 @@ import (
 
 // ConsumeViews is Consume that lends handle its messages.
 func ConsumeViews(c Puller, plan Plan, handle func(*view.Msg), onError func(*Handler, error)) (*Handler, error) {
-	h := &Handler{handleView: handle, onError: onError}
-	h.views, h.reused = new(view.Queue), new(Msg)
+	h := &Handler{onError: onError}
+	h.queue.SetViewHandler((*bufferOwner)(&h.Buffer), handle)
 	return h, begin(context.Background(), c, &h.Buffer, h, plan)
 }
 
-func (h *Handler) deliverViews() {
-	for m := h.nextView(); m != nil; m = h.nextView() {
-		m.Lend((*viewOrigin)(&h.Buffer), h.handleView)
+// adoptLocked takes a message that an earlier Buffer has left, in the form that the queue needs.
+func (b *Buffer) adoptLocked(m *core.Msg) {
+	if b.queue.Copies() {
+		header := wire.RestoreHeader(m.Header)
+		m = &core.Msg{Subject: m.Subject, Reply: m.Reply, Data: append(header, m.Data...), HeaderLen: int32(len(header))}
+		m.BodyLen = int32(len(m.Data))
+		m.Memory = int32(view.Footprint(m))
 	}
+	b.reader.putLocked(m)
 }
 
-func (h *Handler) nextView() (m *view.Msg) {
-	h.mu.Lock()
-	if !h.stopped {
-		m, _ = h.views.Pop()
-	}
-	if m != nil {
-		h.handOverLocked(Amount{1, m.Size()})
-	} else {
-		h.handOverLocked(Amount{})
-		h.running = false
-		h.endIfDoneLocked()
-	}
-	h.mu.Unlock()
-	return m
-}
+func bufferOf(v *view.Msg) *Buffer { return (*Buffer)(v.From().(*bufferOwner)) }
 
-// keepViewsLocked moves the views that were not handed over to the queue.
-func (b *Buffer) keepViewsLocked() {
-	for !b.views.IsEmpty() {
-		v, _ := b.views.Pop()
-		b.queue.Push(b.keep(v))
-	}
-}
-
-// adopt returns a message that an earlier Buffer has left, in the form that b takes.
-func (b *Buffer) adopt(m *Msg) *Msg {
-	if b.views == nil {
-		m.buffer = b
-		return m
-	}
-	header := wire.RestoreHeader(m.Header)
-	raw := core.Msg{Subject: m.Subject, Reply: m.Reply, Data: append(header, m.Data...), HeaderLen: int32(len(header))}
-	raw.BodyLen = int32(len(raw.Data))
-	return b.newMsgLocked(&raw)
-}
-
-func (b *Buffer) keep(v *view.Msg) *Msg {
+// Keep returns a copy of a view that ConsumeViews has lent.
+func Keep(v *view.Msg) *Msg {
 	kept, ok := v.Copy()
+	m := &Msg{Msg: kept, buffer: bufferOf(v)}
 	if !ok {
-		b.report(core.ErrBadHeaderMsg)
+		m.buffer.report(core.ErrBadHeaderMsg)
 	}
-	m := &Msg{Msg: kept, buffer: b, size: int32(kept.Size())}
 	m.acked.Store(*v.Settled())
 	return m
 }
-
-// viewOrigin is a Buffer as the view.Origin of its messages.
-type viewOrigin Buffer
-
-func (*viewOrigin) Lends() {}
-
-func bufferOf(v *view.Msg) *Buffer { return (*Buffer)(v.From().(*viewOrigin)) }
-
-// Keep returns a copy of a view that ConsumeViews has lent.
-func Keep(v *view.Msg) *Msg { return bufferOf(v).keep(v) }
 
 // AckView sends one of the bodies of package api.
 func AckView(v *view.Msg, body []byte, settles bool) error {

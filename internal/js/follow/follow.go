@@ -15,6 +15,7 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -49,7 +50,7 @@ type Config struct {
 type Follower struct {
 	cfg   Config
 	js    *api.Client
-	queue core.Queue
+	queue *pending.Reader
 	feed  *consume.Feed
 	trims bool // the stream's own limits remove messages
 
@@ -80,7 +81,7 @@ type Follower struct {
 
 // Start returns once the checkpoint has proved to be of this stream.
 func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err error) {
-	f := &Follower{cfg: cfg, js: js.Quiet(), queue: js.Conn.NewQueue(), done: make(chan struct{})}
+	f := &Follower{cfg: cfg, js: js.Quiet(), queue: pending.NewReader(js.Conn), done: make(chan struct{})}
 	f.ending, f.end = context.WithCancelCause(context.Background())
 	if err := cfg.From.check(js.Err, cfg.Stream, f.filters()); err != nil {
 		return nil, err
@@ -110,7 +111,7 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
 	// The feed notices what changes after its start, so the check has to follow that.
-	if f.feed, err = consume.Subscribe(ctx, js, feed, f.queue); err != nil {
+	if f.feed, err = consume.Subscribe(ctx, js, feed, &f.queue.Queue); err != nil {
 		return nil, err
 	}
 	if f.last, err = f.resume(ctx); err != nil {
@@ -178,7 +179,7 @@ func (f *Follower) run() error {
 			return nil
 		}
 		commits := batch == "" || m.Header.Get(api.HeaderBatchCommit) != ""
-		if err := f.handle(at.StreamSeq, &m); err != nil {
+		if err := f.handle(at.StreamSeq, m); err != nil {
 			return err
 		}
 		f.last.discount(1)
@@ -243,7 +244,7 @@ func (f *Follower) begin(batch string) bool {
 	return true
 }
 
-func (f *Follower) next() (core.Msg, error) {
+func (f *Follower) next() (*core.Msg, error) {
 	for failures := 0; f.batch != ""; failures++ {
 		m, err := f.queue.NextWithin(batchQuiet << min(failures, 4))
 		if err != core.ErrTimeout {

@@ -20,8 +20,7 @@ func (f *Follower) unfinished() (n int64) {
 	f.locked(func() { n = -f.finished }) // first, so that the count is never too low
 	f.queue.Lock()
 	defer f.queue.Unlock()
-	backlog := f.queue.BacklogLocked()
-	return n + backlog.Delivered + int64(backlog.Msgs)
+	return n + f.queue.ArrivedLocked()
 }
 
 // Lag counts those and what the server has yet to send.

@@ -14,6 +14,7 @@ import (
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/js/watch"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 const (
@@ -34,7 +35,7 @@ type Download struct {
 
 	ctx      context.Context // ends with the download
 	cancel   context.CancelCauseFunc
-	queue    core.Queue // nil without chunks
+	queue    *pending.Reader // nil without chunks
 	progress func(done, total uint64)
 
 	// Owned by Read.
@@ -62,7 +63,7 @@ func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Do
 		heartbeat := max(min(timeout, time.Minute)/4, consume.MinHeartbeat)
 		chunks := consume.FeedConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
 		chunks.Stream, chunks.Subjects = s.Stream.Name, []string{d.subject}
-		d.queue, err = step(ctx, s.js, func(ctx context.Context) (core.Queue, error) {
+		d.queue, err = step(ctx, s.js, func(ctx context.Context) (*pending.Reader, error) {
 			queue, _, err := watch.OpenQueue(ctx, s.js, chunks)
 			return queue, err
 		})

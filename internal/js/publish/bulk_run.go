@@ -167,6 +167,9 @@ func (b *Bulk) finishAnsweredLocked(e *entry) {
 	b.finishLocked(e.err, e.err != nil && !b.js.Err.IsRefusal(e.err) && !b.js.Err.WasUnheard(e.err))
 }
 
+// Borrows implements core.Receiver.
+func (*Bulk) Borrows([]byte) bool { return false }
+
 // Receive implements core.Receiver.
 func (b *Bulk) Receive(msgs []core.Msg) {
 	b.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/pending"
 )
 
 // A key can leave its bucket without a marker that reaches the watcher: the marker is
@@ -46,7 +47,7 @@ type keyState struct {
 // A remover delivers the markers that the bucket no longer has, or never had.
 type remover struct {
 	leader ordered.API
-	queue  core.Queue
+	queue  *pending.Reader
 	feed   *consume.Feed
 	mark   func(subject string, revision uint64)
 	whole  bool          // the watcher receives every subject of the stream
@@ -76,7 +77,7 @@ func newRemover[T any](js *api.Client, spec *Spec[T], send func(T)) *remover {
 
 // attach takes the open subscription. It returns false if stream info is denied, which
 // leaves nothing to check with.
-func (r *remover) attach(queue core.Queue, feed *consume.Feed) bool {
+func (r *remover) attach(queue *pending.Reader, feed *consume.Feed) bool {
 	r.queue, r.feed = queue, feed
 	_, r.verified = feed.Began()
 	return r.verified != nil
@@ -107,7 +108,7 @@ func (r *remover) noteWait() {
 		return
 	}
 	r.queue.Lock()
-	backlog := r.queue.BacklogLocked()
+	backlog := r.queue.WaitingLocked()
 	r.queue.Unlock()
 	if backlog.Memory >= behindMemory {
 		r.suspect()

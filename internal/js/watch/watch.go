@@ -11,6 +11,7 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/workers"
 )
 
@@ -106,9 +107,7 @@ func Start[T any](ctx context.Context, js *api.Client, spec Spec[T]) (*Watcher[T
 	if err := js.Conn.Join(w, core.PhaseReads); err != nil {
 		return nil, err
 	}
-	var queue core.Queue
-	var err error
-	workers.Guard(func() { queue, err = w.subscribe(ctx) }, func() { js.Conn.Leave(w) })
+	queue, err := w.subscribe(ctx)
 	if err != nil {
 		js.Conn.Leave(w)
 		return nil, err
@@ -138,7 +137,7 @@ func List[T any](ctx context.Context, js *api.Client, spec Spec[T]) (all []T, _ 
 	return all, nil
 }
 
-func (w *Watcher[T]) subscribe(ctx context.Context) (core.Queue, error) {
+func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	spec, errs := &w.spec, w.js.Err
 	var cfg consume.FeedConfig
 	cfg.Stream, cfg.Subjects, cfg.Start, cfg.HeadersOnly = spec.Stream, spec.Subjects, spec.start(), spec.MetaOnly
@@ -191,13 +190,13 @@ func (w *Watcher[T]) endListing(progress ordered.Progress) {
 	w.end(errFinished)
 }
 
-func (w *Watcher[T]) run(queue core.Queue) {
+func (w *Watcher[T]) run(queue *pending.Reader) {
 	idleTimeout := w.js.Timeout + listingGrace
 	unsubscribe := func() { queue.Close(nil) }
-	next := func() (core.Msg, error) { return queue.Next(w.ctx) }
+	next := func() (*core.Msg, error) { return queue.Next(w.ctx) }
 	if w.spec.Listing {
 		defer context.AfterFunc(w.ctx, unsubscribe)() // which wakes NextWithin
-		next = func() (core.Msg, error) { return NextWithin(w.ctx, w.js, queue, idleTimeout) }
+		next = func() (*core.Msg, error) { return NextWithin(w.ctx, w.js, queue, idleTimeout) }
 	}
 	err := w.forward(next)
 	if errors.Is(err, core.ErrTimeout) {
@@ -218,7 +217,7 @@ func (w *Watcher[T]) run(queue core.Queue) {
 }
 
 // forward returns nil if w.ctx has ended.
-func (w *Watcher[T]) forward(next func() (core.Msg, error)) error {
+func (w *Watcher[T]) forward(next func() (*core.Msg, error)) error {
 	for {
 		m, err := next()
 		if err != nil || w.ctx.Err() != nil {
@@ -228,7 +227,7 @@ func (w *Watcher[T]) forward(next func() (core.Msg, error)) error {
 		if w.spec.Listing && at.StreamSeq < w.spec.ResumeFrom {
 			continue
 		}
-		entry, kind := w.spec.Decode(m, at)
+		entry, kind := w.spec.Decode(*m, at)
 		if kind == Unwanted {
 			continue
 		}
@@ -289,9 +288,9 @@ func (w *Watcher[T]) ConnDraining() { w.end(core.ErrConnectionDraining) }
 func (w *Watcher[T]) ConnClosed() { w.end(core.ErrConnectionClosed) }
 
 // OpenQueue starts the ordered subscription of a watcher, a listing or an object read.
-func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (core.Queue, *consume.Feed, error) {
-	queue := js.Conn.NewQueue()
-	feed, err := consume.Subscribe(ctx, js, cfg, queue)
+func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (*pending.Reader, *consume.Feed, error) {
+	queue := pending.NewReader(js.Conn)
+	feed, err := consume.Subscribe(ctx, js, cfg, &queue.Queue)
 	switch refusal := js.Err.ToAPI(err); {
 	case errors.Is(err, js.Err.StreamNotFound):
 		err = fmt.Errorf("%w: %w", js.Err.BucketNotFound, js.Err.StreamNotFound)
@@ -304,7 +303,7 @@ func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (cor
 }
 
 // NextWithin waits for a message, and allows for one that is on its way over a slow link.
-func NextWithin(ctx context.Context, js *api.Client, queue core.Queue, timeout time.Duration) (core.Msg, error) {
+func NextWithin(ctx context.Context, js *api.Client, queue *pending.Reader, timeout time.Duration) (*core.Msg, error) {
 	quick := timeout / 10 // most messages come sooner, and need no context
 	m, err := queue.NextWithin(quick)
 	if err != core.ErrTimeout {

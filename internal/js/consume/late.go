@@ -11,66 +11,63 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
-// leftovers are the messages that came after their fetch had returned. Its requests
+// lateMsgs are the messages that came after their fetch had returned. Its requests
 // bound them, and no call asks for more before it has taken them. mu is taken last.
-type leftovers[M any] struct {
+type lateMsgs struct {
 	mu    sync.Mutex
-	queue fifo.Queue[leftover[M]]
+	queue fifo.Queue[lateMsg]
 	bytes int
 	last  <-chan struct{} // if set, more may come until it is closed
 }
 
-type leftover[M any] struct {
-	msg     M
-	reply   string
-	size    int
+type lateMsg struct {
+	core.Msg
 	expires time.Time // when the server delivers it again; zero for never
 }
 
-func (l *leftover[M]) isCurrent() bool { return l.expires.IsZero() || time.Now().Before(l.expires) }
+func (l *lateMsg) isCurrent() bool { return l.expires.IsZero() || time.Now().Before(l.expires) }
 
-// add keeps msg, which is the delivery from in the caller's type.
-func (l *leftovers[M]) add(msg M, from *Msg, cfg *api.ConsumerSettings) (first bool) {
-	kept := leftover[M]{msg: msg, reply: from.Reply, size: int(from.size)}
+func (l *lateMsgs) add(from *core.Msg, cfg *api.ConsumerSettings) (first bool) {
+	kept := lateMsg{Msg: *from}
 	if cfg.AckPolicy == "explicit" && cfg.AckWait > 0 && !isLastDelivery(cfg, from.Reply) {
 		kept.expires = time.Now().Add(cfg.AckWait)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queue.Push(kept)
-	l.bytes += kept.size
+	l.bytes += from.Size()
 	return l.queue.Len() == 1
 }
 
-// take emits what fits beside held into limit, and returns held with that added. It takes a
-// first message of any size. full says that the next does not fit.
-func (l *leftovers[M]) take(held, limit Amount, emit func(M)) (_ Amount, full bool) {
+// take emits what fits beside held into limit, and a first message of any size.
+// It reports whether the next does not fit.
+func (l *lateMsgs) take(held, limit Amount, emit func(*core.Msg)) (full bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for l.queue.Len() > 0 {
 		next := l.queue.Items()[0]
-		if held.Msgs >= limit.Msgs || limit.Bytes > 0 && held.Msgs > 0 && held.Bytes+next.size > limit.Bytes {
-			return held, true
+		if held.Msgs >= limit.Msgs || limit.Bytes > 0 && held.Msgs > 0 && held.Bytes+next.Size() > limit.Bytes {
+			return true
 		}
 		l.queue.Pop()
-		l.bytes -= next.size
+		l.bytes -= next.Size()
 		if next.isCurrent() {
-			held = held.plus(Amount{1, next.size})
-			emit(next.msg)
+			held = held.Plus(amountOf(&next.Msg))
+			emit(&next.Msg)
 		}
 	}
-	return held, false
+	return false
 }
 
 // expect says that more may come until drained is closed.
-func (l *leftovers[M]) expect(drained <-chan struct{}) {
+func (l *lateMsgs) expect(drained <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.last = drained
 }
 
 // expected returns nil, or a channel that is closed when the last has come.
-func (l *leftovers[M]) expected() <-chan struct{} {
+func (l *lateMsgs) expected() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if isClosed(l.last) {
@@ -79,24 +76,24 @@ func (l *leftovers[M]) expected() <-chan struct{} {
 	return l.last
 }
 
-func (l *leftovers[M]) isLatest(drained <-chan struct{}) bool {
+func (l *lateMsgs) isLatest(drained <-chan struct{}) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last == drained
 }
 
-func (l *leftovers[M]) amount() Amount {
+func (l *lateMsgs) amount() Amount {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Amount{l.queue.Len(), l.bytes}
+	return Amount{Msgs: l.queue.Len(), Bytes: l.bytes}
 }
 
 // giveUp hands back those that the server has not delivered again. It returns an error if
 // any will not come again.
-func (l *leftovers[M]) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
+func (l *lateMsgs) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
 	l.mu.Lock()
 	all := l.queue.Items()
-	l.queue, l.bytes = fifo.Queue[leftover[M]]{}, 0
+	l.queue, l.bytes = fifo.Queue[lateMsg]{}, 0
 	l.mu.Unlock()
 	if len(all) > 0 && cfg.AckPolicy == "none" {
 		return fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, len(all))
@@ -104,7 +101,7 @@ func (l *leftovers[M]) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
 	var replies []string
 	for _, left := range all {
 		if left.isCurrent() {
-			replies = append(replies, left.reply)
+			replies = append(replies, left.Reply)
 		}
 	}
 	handBack(conn, replies)
@@ -115,13 +112,13 @@ func (l *leftovers[M]) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
 // up if no call has taken them when their AckWait has passed, or when the connection ends.
 type lateFetch struct {
 	b       *Buffer
-	late    *leftovers[*Msg]
+	late    *lateMsgs
 	drained <-chan struct{}
 	ending  context.Context
 	end     context.CancelFunc
 }
 
-func watchLateFetch(b *Buffer, late *leftovers[*Msg], drained <-chan struct{}) {
+func watchLateFetch(b *Buffer, late *lateMsgs, drained <-chan struct{}) {
 	f := &lateFetch{b: b, late: late, drained: drained}
 	f.ending, f.end = context.WithTimeout(b.js.Conn.Context(), ackWaitOf(&b.consumer.CachedInfo().Config))
 	late.expect(drained)

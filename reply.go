@@ -1,13 +1,19 @@
 package hawser
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/nats-io/nuid"
+
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/idmap"
 	"github.com/hawser/hawser/internal/outbound"
+	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/slab"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -28,19 +34,9 @@ type call struct {
 	origin  origin
 	inbox   replyInbox
 	request outbound.Request
-	// One of these is set. Neither may block.
-	done       func(*Msg, error)
-	engineDone func(core.Msg, error)
-	borrows    bool // engineDone keeps no part of a reply
-}
-
-// complete is called by whoever removes the call from the table, without locks.
-func (c *call) complete(reply *Msg, err error) {
-	if c.done != nil {
-		c.done(reply, err)
-	} else {
-		c.engineDone(forEngine(reply, err))
-	}
+	// done is called by whoever removes the call from the table, without locks. It must not block.
+	done    func(core.Msg, error)
+	borrows bool // done keeps no part of a reply
 }
 
 func (c *call) isBackground() bool { return c.origin == inBackground }
@@ -53,7 +49,9 @@ type replyTable struct {
 	sharedPrefix string        // prefix and a dot
 	sub          *Subscription // the Sub of every reply; it is not a live one
 	lastID       atomic.Uint64
-	waiters      sync.Pool
+	forUser      waiters[*Msg]
+	forEngine    waiters[core.Msg]
+	msgs         slab.Slab[Msg] // owned by readLoop
 	timers       wait.ReplyTimers
 
 	listenMu sync.Mutex            // taken before routeTable.mu
@@ -70,7 +68,9 @@ type replyTable struct {
 func (t *replyTable) init(nc *Conn) {
 	t.nc, t.prefix = nc, nc.NewInbox()
 	t.sharedPrefix, t.timers.Backlog = t.prefix+".", nc.awaitBacklog
-	t.sub = &Subscription{Subject: t.sharedPrefix + "*", nc: nc, closed: true}
+	t.sub = endedSubscription(nc, t.sharedPrefix+"*", AsyncSubscription)
+	t.forUser.convert = func(m core.Msg) *Msg { return pending.New(&t.msgs, &m).fill(&m, t.sub) }
+	t.forEngine.convert = func(m core.Msg) core.Msg { return m }
 }
 
 func (t *replyTable) add(c *call) {
@@ -137,7 +137,8 @@ func (t *replyTable) forgetLocked(c *call) {
 }
 
 func (t *replyTable) countAwaitedLocked(more int) {
-	if t.awaited += more; t.idle != nil && t.awaited == 0 {
+	t.awaited += more
+	if t.idle != nil && t.awaited == 0 {
 		close(t.idle)
 		t.idle = nil
 	}
@@ -152,7 +153,7 @@ func (t *replyTable) whenIdle() <-chan struct{} {
 
 func (t *replyTable) failAll(err error) {
 	for _, c := range t.removeIf(func(*call) bool { return true }) {
-		c.complete(nil, err)
+		c.done(core.Msg{}, err)
 	}
 }
 
@@ -167,7 +168,7 @@ func (t *replyTable) deny(e *ServerError) {
 		t.nc.report(nil, e)
 	}
 	for _, c := range denied {
-		c.complete(nil, e)
+		c.done(core.Msg{}, e)
 	}
 }
 
@@ -252,4 +253,144 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 		denied = append(denied, c)
 	}
 	return denied
+}
+
+// InboxPrefix starts reply subjects, unless [CustomInboxPrefix] says otherwise.
+const InboxPrefix = "_INBOX."
+
+// NewInbox returns a unique subject under [InboxPrefix].
+func NewInbox() string { return InboxPrefix + nuid.Next() }
+
+// NewInbox returns a unique subject under the connection's inbox prefix.
+func (nc *Conn) NewInbox() string {
+	if prefix := nc.opts.InboxPrefix; prefix != "" {
+		return prefix + "." + nuid.Next()
+	}
+	return NewInbox()
+}
+
+// isInbox reports whether either NewInbox may have made subject.
+func (nc *Conn) isInbox(subject string) bool {
+	return strings.HasPrefix(subject, InboxPrefix) || strings.HasPrefix(subject, nc.opts.InboxPrefix+".")
+}
+
+// NewRespInbox returns a unique subject under the inbox that requests share.
+func (nc *Conn) NewRespInbox() string { return nc.replies.sharedPrefix + nuid.Next() }
+
+// A replyInbox is where the replies to a call arrive.
+type replyInbox interface {
+	open(t *replyTable, subject string, id uint64) error
+	refused() error
+}
+
+// An inbox receives replies: for all calls, or for the one with the given id.
+type inbox struct {
+	route   route
+	table   *replyTable
+	id      uint64 // 0 if shared
+	refusal atomic.Pointer[error]
+	copier  msgCopier // owned by readLoop
+}
+
+func (in *inbox) open(t *replyTable, subject string, id uint64) error {
+	in.table, in.id = t, id
+	in.route = route{subject: subject, sub: t.sub, to: in, mode: perReadLast}
+	return t.nc.routes.add(&in.route)
+}
+
+func (in *inbox) isOpen() bool { return in != nil && in.refusal.Load() == nil }
+
+// refused returns the server's refusal of the subscription, or nil.
+func (in *inbox) refused() error {
+	if err := in.refusal.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// sharedInbox subscribes on first use, and again after a refusal.
+func (t *replyTable) sharedInbox() (*inbox, error) {
+	if in := t.shared.Load(); in.isOpen() {
+		return in, nil
+	}
+	t.listenMu.Lock()
+	defer t.listenMu.Unlock()
+	in := t.shared.Load()
+	if !in.isOpen() {
+		in = new(inbox)
+		if err := in.open(t, t.sharedPrefix+"*", 0); err != nil {
+			return nil, err
+		}
+		t.shared.Store(in)
+	}
+	return in, nil
+}
+
+// Borrows leaves the copying to answer, which knows whether the call needs it.
+func (*inbox) Borrows([]byte) bool { return true }
+
+func (in *inbox) Receive(msgs []core.Msg) {
+	t := in.table
+	for i := range msgs {
+		if m := &msgs[i]; in.id != 0 {
+			in.answer(t.removeByID(in.id), m)
+		} else if id, ok := t.idOf(m.Subject); ok {
+			in.answer(t.removeByID(id), m)
+		} else if !strings.HasPrefix(m.Subject, t.prefix) {
+			in.receiveStray(m)
+		}
+	}
+}
+
+// answer does nothing if c is nil: the call was given up, or has had its reply.
+func (in *inbox) answer(c *call, m *core.Msg) {
+	if c == nil {
+		return
+	}
+	if (!c.borrows || m.HeaderLen > 0) && !in.copier.keep(m, false) {
+		in.table.nc.report(in.table.sub, ErrBadHeaderMsg)
+	}
+	if m.IsNoResponders() {
+		c.done(core.Msg{}, ErrNoResponders)
+	} else {
+		c.done(*m, nil)
+	}
+}
+
+var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
+
+// receiveStray handles a reply that does not name its call, as when a stored
+// message is pulled with a request. With one call waiting, it is for that one.
+func (in *inbox) receiveStray(m *core.Msg) {
+	if c, waiting := in.table.removeOnly(); waiting > 1 {
+		in.table.nc.report(nil, errStrayReply)
+	} else {
+		in.answer(c, m)
+	}
+}
+
+// removeOnly returns how many calls wait. If it is one, it removes and returns it.
+func (t *replyTable) removeOnly() (only *call, waiting int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	waiting = t.calls.Len()
+	if waiting == 1 {
+		only = slices.Collect(t.calls.Values)[0]
+		t.forgetLocked(only)
+	}
+	return only, waiting
+}
+
+// Ended fails the calls that wait on this inbox, and no others.
+func (in *inbox) Ended(err error) {
+	t := in.table
+	in.refusal.Store(&err)
+	t.nc.report(nil, err)
+	if in.id == 0 {
+		for _, c := range t.removeIf(func(c *call) bool { return c.inbox == in }) {
+			c.done(core.Msg{}, err)
+		}
+	} else if c := t.removeByID(in.id); c != nil {
+		c.done(core.Msg{}, err)
+	}
 }

@@ -1,6 +1,39 @@
 package hawser
 
-import "github.com/hawser/hawser/internal/view"
+import (
+	"context"
+
+	"github.com/hawser/hawser/internal/view"
+)
+
+// SubscribeView is [Conn.Subscribe] without an allocation per message. In return, h
+// must not keep its [MsgView], nor any slice from it, once it has returned.
+//
+// Pending limits, drops, [Subscription.Drain] and [Conn.Shutdown] work as for any
+// subscription.
+func (nc *Conn) SubscribeView(subj string, h func(*MsgView)) (*Subscription, error) {
+	return nc.QueueSubscribeView(subj, "", h)
+}
+
+// QueueSubscribeView is [Conn.SubscribeView] in a queue group.
+func (nc *Conn) QueueSubscribeView(subj, queue string, h func(*MsgView)) (*Subscription, error) {
+	return nc.newViewSubscription(subj, queue, h).subscribe(h != nil)
+}
+
+// SubscribeOrderedView is [Conn.SubscribeOrdered] for a handler like that of
+// [Conn.SubscribeView].
+func (nc *Conn) SubscribeOrderedView(ctx context.Context, cfg OrderedConfig, h func(*MsgView)) (*Subscription, error) {
+	if h == nil {
+		return nil, ErrBadSubscription
+	}
+	return nc.subscribeOrdered(ctx, cfg, nc.newViewSubscription("", "", h))
+}
+
+func (nc *Conn) newViewSubscription(subject, group string, h func(*MsgView)) *Subscription {
+	s := nc.newSubscription(subject, group, AsyncSubscription)
+	s.queue.SetViewHandler((*subscriber)(s), func(m *view.Msg) { h((*MsgView)(m)) })
+	return s
+}
 
 // MsgView is a message that a handler may look at but not keep; see [Conn.SubscribeView].
 //
@@ -14,7 +47,7 @@ type MsgView view.Msg
 
 func (v *MsgView) inner() *view.Msg { return (*view.Msg)(v) }
 
-func (v *MsgView) sub() *Subscription { return (*Subscription)(v.inner().From().(*viewSubscription)) }
+func (v *MsgView) sub() *Subscription { return (*Subscription)(v.inner().From().(*subscriber)) }
 
 // Subject returns the subject that the message was published to.
 func (v *MsgView) Subject() []byte { return v.inner().Subject() }
@@ -45,7 +78,7 @@ func (v *MsgView) Msg() *Msg {
 	if !ok {
 		s.nc.report(s, ErrBadHeaderMsg)
 	}
-	return newReceived(nil, &kept, s)
+	return new(Msg).fill(&kept, s)
 }
 
 // respond publishes to a subject that is valid only during the call.

@@ -2,21 +2,19 @@ package consume
 
 import (
 	"errors"
-	"sync"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
 )
 
-// queueDestination takes the messages of one of a Feed's consumers.
-type queueDestination struct {
-	sync.Locker
+// orderedFilter admits the messages of one of a Feed's consumers, once each and in order.
+type orderedFilter struct {
 	push   push
 	feed   *Feed
 	stream *ordered.Stream // may be nil
 
-	// Guarded by the lock.
+	// Guarded by the queue's lock.
 	live   bool         // its inbox is subscribed to
 	endErr error        // why that has ended
 	acks   *orderedAcks // nil unless it is an interest stream
@@ -24,71 +22,71 @@ type queueDestination struct {
 
 // acceptsLocked bounds the backlog in memory, and what it refuses shows as a gap. Flow
 // control does not bound it, since a server counts neither subjects nor decoded headers.
-func (d *queueDestination) acceptsLocked(msgs []core.Msg) bool {
+func (d *orderedFilter) acceptsLocked(msgs []core.Msg) bool {
 	f := d.feed
 	if f.current != d || !d.live {
 		return false
 	}
 	f.engine.Heard()
 	const least = core.PendingBytesLimit // less would not fit the server's window
-	backlog := f.queue.BacklogLocked()
+	backlog := f.queue.WaitingLocked()
 	for i := range msgs {
 		backlog.Memory += int(msgs[i].Memory)
 	}
-	return backlog.Msgs == 0 || backlog.Memory/2 <= max(backlog.BytesLimit, least)
+	return backlog.Msgs == 0 || backlog.Memory/2 <= max(f.queue.Limit.Bytes, least)
 }
 
-func (d *queueDestination) deliverLocked(m *core.Msg) {
+// admitLocked first queues the calls that are due ahead of m.
+func (d *orderedFilter) admitLocked(m *core.Msg) bool {
 	f := d.feed
-	ack, stored := api.ParseAck(m.Reply)
-	if stored && f.engine.Admit(ordered.DeliveryOf(m, &ack, d.stream)) {
-		if f.engine.HasGone() {
-			f.markGoneLocked(ack.StreamSeq)
-		}
-		f.queue.PushLocked(m)
-		f.passed, f.lastReset, f.lastPassed = ack.StreamSeq, nil, nil
-		f.pending.Store(ack.Pending)
-		if d.acks != nil {
-			d.acks.last = m.Reply
-		}
-	}
 	f.markCaughtUpLocked()
+	ack, stored := api.ParseAck(m.Reply)
+	if !stored || !f.engine.Admit(ordered.DeliveryOf(m, &ack, d.stream)) {
+		return false
+	}
+	if f.engine.HasGone() {
+		f.markGoneLocked(ack.StreamSeq)
+	}
+	f.passed = ack.StreamSeq
+	f.lastReset, f.lastPassed = nil, nil
+	f.unsent.Store(ack.Pending)
+	if d.acks != nil {
+		d.acks.last = m.Reply
+	}
+	return true
 }
 
-func (d *queueDestination) heartbeatLocked(beat api.Heartbeat) {
+func (d *orderedFilter) heartbeatLocked(beat api.Heartbeat) {
+	d.feed.markCaughtUpLocked()
 	d.feed.engine.Heartbeat(beat.LastConsumer, beat.LastStream, stateOf(d.feed.inOrder, beat.Stalled == ""))
 	d.feed.announceLocked()
 }
 
-func (d *queueDestination) wakeLocked() {
+func (d *orderedFilter) endReadLocked() {
+	d.feed.markCaughtUpLocked()
 	if d.acks != nil {
-		backlog := d.backlogLocked()
-		d.acks.endRead(backlog.Delivered + int64(backlog.Msgs))
+		d.acks.endRead(d.feed.queue.ArrivedLocked())
 	}
-	d.feed.queue.WakeLocked()
 }
 
 // advanceLocked follows each step of the application.
-func (d *queueDestination) advanceLocked() {
+func (d *orderedFilter) advanceLocked() {
 	d.push.advanceLocked()
 	if d.acks != nil {
-		backlog := d.backlogLocked()
-		d.acks.send(d.push.conn, backlog.Delivered-int64(backlog.Handling))
+		d.acks.send(d.push.conn, d.feed.queue.HandledLocked())
 	}
 }
 
-func (d *queueDestination) backlogLocked() core.Backlog { return d.feed.queue.BacklogLocked() }
-
-func (d *queueDestination) ended(err error) {
-	d.Lock()
-	defer d.Unlock()
+func (d *orderedFilter) ended(err error) {
+	d.feed.queue.Lock()
+	defer d.feed.queue.Unlock()
 	if d.feed.current != d {
 		return
 	}
 	if errors.Is(err, core.ErrDisconnected) {
 		err = core.ErrDisconnected
 	} else if d.live {
-		d.feed.report(err) // the set-up has succeeded, and cannot tell of it
+		d.feed.report(err) // the set-up has succeeded, and cannot return it
 	}
 	d.endErr = err
 	d.feed.engine.Break(err)
