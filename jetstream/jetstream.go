@@ -56,13 +56,7 @@ type JetStreamOpt func(*JetStreamOptions) error
 // WithDefaultTimeout bounds each call whose context has no deadline, in place
 // of five seconds. Time that it spends queued on a slow link does not count.
 func WithDefaultTimeout(timeout time.Duration) JetStreamOpt {
-	return func(o *JetStreamOptions) error {
-		if timeout <= 0 {
-			return errs.Option("timeout value must be greater than 0")
-		}
-		o.DefaultTimeout = timeout
-		return nil
-	}
+	return func(o *JetStreamOptions) error { return positive(&o.DefaultTimeout, timeout, "timeout value") }
 }
 
 // ClientTrace observes API calls, but not publishes, nor the deletes that clean

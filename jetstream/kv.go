@@ -116,7 +116,7 @@ func (b keyValue) PutString(ctx context.Context, key string, value string) (uint
 }
 
 func (b keyValue) Create(ctx context.Context, key string, value []byte, opts ...KVCreateOpt) (uint64, error) {
-	return b.bucket.Create(ctx, key, value, option.Collect(opts, KVCreateOpt.configureCreate).ttl)
+	return b.bucket.Create(ctx, key, value, option.Collect(opts, KVCreateOpt.configureCreate))
 }
 
 func (b keyValue) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {

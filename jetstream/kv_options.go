@@ -10,23 +10,19 @@ import (
 
 // KVCreateOpt changes [KeyValue.Create].
 type KVCreateOpt interface {
-	configureCreate(*kvCreateOpts)
+	configureCreate(ttl *time.Duration)
 }
 
-type kvCreateOpts struct{ ttl time.Duration }
+type keyTTL time.Duration
 
-type kvCreateOpt func(*kvCreateOpts)
-
-func (f kvCreateOpt) configureCreate(o *kvCreateOpts) { f(o) }
+func (d keyTTL) configureCreate(ttl *time.Duration) { *ttl = time.Duration(d) }
 
 // KeyTTL removes the entry once it is so old: a second or more, or 0 for never.
 // A fraction of a second is rounded up, and the bucket's own TTL still applies.
 //
 // The bucket needs a LimitMarkerTTL. With a History above 1, a server keeps no entry
 // for less than that, so a shorter ttl fails with [ErrInvalidOption].
-func KeyTTL(ttl time.Duration) KVCreateOpt {
-	return kvCreateOpt(func(o *kvCreateOpts) { o.ttl = ttl })
-}
+func KeyTTL(ttl time.Duration) KVCreateOpt { return keyTTL(ttl) }
 
 // KVDeleteOpt changes [KeyValue.Delete] and [KeyValue.Purge].
 type KVDeleteOpt interface {
@@ -67,37 +63,35 @@ func (d DeleteMarkersOlderThan) configurePurge(age *time.Duration) { *age = time
 
 // WatchOpt changes what a watch or a listing of a bucket delivers.
 type WatchOpt interface {
-	configureWatch(*watchOpts)
+	configureWatch(*watch.Options)
 }
-
-type watchOpts watch.Options
 
 func watchOptions(opts []WatchOpt) watch.Options {
-	return watch.Options(option.Collect(opts, WatchOpt.configureWatch))
+	return option.Collect(opts, WatchOpt.configureWatch)
 }
 
-type watchOpt func(*watchOpts)
+type watchOpt func(*watch.Options)
 
-func (f watchOpt) configureWatch(o *watchOpts) { f(o) }
+func (f watchOpt) configureWatch(o *watch.Options) { f(o) }
 
 // IgnoreDeletes leaves out the entries that mark a deletion or a purge.
-func IgnoreDeletes() WatchOpt { return watchOpt(func(o *watchOpts) { o.IgnoreDeletes = true }) }
+func IgnoreDeletes() WatchOpt { return watchOpt(func(o *watch.Options) { o.IgnoreDeletes = true }) }
 
 // IncludeHistory starts with every revision that the bucket has, not only the
 // latest of each key. It excludes [UpdatesOnly].
-func IncludeHistory() WatchOpt { return watchOpt(func(o *watchOpts) { o.IncludeHistory = true }) }
+func IncludeHistory() WatchOpt { return watchOpt(func(o *watch.Options) { o.IncludeHistory = true }) }
 
 // UpdatesOnly leaves out the initial entries, and the nil that follows them. A
 // listing refuses it.
-func UpdatesOnly() WatchOpt { return watchOpt(func(o *watchOpts) { o.UpdatesOnly = true }) }
+func UpdatesOnly() WatchOpt { return watchOpt(func(o *watch.Options) { o.UpdatesOnly = true }) }
 
 // MetaOnly delivers entries without their values.
-func MetaOnly() WatchOpt { return watchOpt(func(o *watchOpts) { o.MetaOnly = true }) }
+func MetaOnly() WatchOpt { return watchOpt(func(o *watch.Options) { o.MetaOnly = true }) }
 
 // ResumeFromRevision starts with every entry that the bucket has from revision
 // on, wherever other options would start. Zero changes nothing.
 func ResumeFromRevision(revision uint64) WatchOpt {
-	return watchOpt(func(o *watchOpts) { o.ResumeFrom = revision })
+	return watchOpt(func(o *watch.Options) { o.ResumeFrom = revision })
 }
 
 // WatchErr says why the channel of a [KeyWatcher], a [KeyLister] or an object

@@ -100,10 +100,7 @@ func (w *Window) stallLocked(limit time.Duration) (err error) {
 		if expired == nil {
 			expired = time.After(limit)
 		}
-		if w.room == nil {
-			w.room = make(chan struct{})
-		}
-		room := w.room
+		room := wait.Signal(false, &w.room)
 		w.mu.Unlock()
 		select {
 		case <-room:
@@ -166,7 +163,6 @@ func (w *Window) handledLocked(_ Result, goexit bool) {
 	w.freePlaceLocked()
 }
 
-// freePlaceLocked frees a place.
 func (w *Window) freePlaceLocked() {
 	wakeAll(&w.room)
 	w.held--
