@@ -90,3 +90,10 @@ func TestAMockConsumerIsUsedThroughConsume(t *testing.T) {
 	require.ErrorIs(t, err, jetstream.ErrInvalidOption)
 	require.ErrorContains(t, err, "mockConsumer")
 }
+
+func TestAWrappedBucketCannotBeLinked(t *testing.T) {
+	b := newBench(t)
+	store := must(b.js.CreateObjectStore(b.ctx, jetstream.ObjectStoreConfig{Bucket: "B"}))
+	_, err := store.AddBucketLink(b.ctx, "link", struct{ jetstream.ObjectStore }{store})
+	require.Equal(t, jetstream.ErrBucketMalformed, err)
+}
