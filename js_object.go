@@ -78,7 +78,7 @@ func (js *jsContext) DeleteObjectStore(bucket string) error {
 }
 
 func (js *jsContext) ObjectStoreNames(opts ...ObjectOpt) <-chan string {
-	return listBuckets(objectOptions(opts, ObjectOpt.configureObject).ctx, js, object.Kind, func(info *StreamInfo) string { return info.Config.Name })
+	return listBuckets(objectOptions(opts, ObjectOpt.configureObject).ctx, js, object.Kind, (*StreamInfo).name)
 }
 
 func (js *jsContext) ObjectStores(opts ...ObjectOpt) <-chan ObjectStoreStatus {

@@ -215,17 +215,7 @@ const (
 	KeyValuePurge
 )
 
-func (op KeyValueOp) String() string {
-	switch op {
-	case KeyValuePut:
-		return "KeyValuePutOp"
-	case KeyValueDelete:
-		return "KeyValueDeleteOp"
-	case KeyValuePurge:
-		return "KeyValuePurgeOp"
-	}
-	return "Unknown Operation"
-}
+func (op KeyValueOp) String() string { return kv.Op(op).String() }
 
 // kvEntry is one pointer, so it becomes a KeyValueEntry without an allocation.
 type kvEntry struct{ of *kv.Entry }

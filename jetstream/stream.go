@@ -146,7 +146,7 @@ func (s *stream) GetLastMsgForSubject(ctx context.Context, subject string) (*Raw
 	return rawMsgOf(s.handle.Get(ctx, api.GetRequest{LastFor: subject}))
 }
 
-func rawMsgOf(m *api.StoredMsg, err error) (*RawStreamMsg, error) {
+func rawMsgOf(m api.StoredMsg, err error) (*RawStreamMsg, error) {
 	if err != nil {
 		return nil, err
 	}

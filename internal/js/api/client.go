@@ -194,11 +194,7 @@ type Report struct {
 
 func (r *Report) keep(data []byte) { r.JSON = data }
 
-// change makes a request whose reply only says that it has succeeded.
-func change[Request any](ctx context.Context, c *Client, endpoint string, request Request) error {
-	return c.succeeded(Call[outcome](ctx, c, endpoint, request))
-}
-
+// An outcome is the reply to a request that changes something.
 type outcome struct {
 	Success bool
 	Purged  uint64

@@ -231,10 +231,10 @@ func (s *Stream) Purge(ctx context.Context, request PurgeRequest) (uint64, error
 
 // DeleteMsg removes one message. With erase, the server overwrites its bytes.
 func (s *Stream) DeleteMsg(ctx context.Context, sequence uint64, erase bool) error {
-	err := change(ctx, s.Client, msgDelete+s.Name, struct {
+	err := s.Client.succeeded(Call[outcome](ctx, s.Client, msgDelete+s.Name, struct {
 		Sequence uint64 `json:"seq"`
 		NoErase  bool   `json:"no_erase,omitempty"`
-	}{sequence, !erase})
+	}{sequence, !erase}))
 	if err == nil {
 		s.Client.Changed(s.Name, "", UnknownSequence)
 	}

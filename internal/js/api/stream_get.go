@@ -39,33 +39,17 @@ func (s *Stream) LastOf(prefix, key string) GetRequest {
 }
 
 // Get reads a message from any replica, if the stream allows that.
-func (s *Stream) Get(ctx context.Context, request GetRequest) (*StoredMsg, error) {
-	return pointerTo(s.GetValue(ctx, request))
-}
-
-// GetValue is Get for a caller that keeps only parts of the message.
-func (s *Stream) GetValue(ctx context.Context, request GetRequest) (StoredMsg, error) {
+func (s *Stream) Get(ctx context.Context, request GetRequest) (StoredMsg, error) {
 	if s.CachedInfo().Config.AllowDirect {
-		return s.getDirect(ctx, request)
+		return s.GetDirect(ctx, request)
 	}
-	m, err := s.Client.getFromLeader(ctx, s.Name, request)
-	if err != nil {
-		return StoredMsg{}, err
-	}
-	return *m, nil
-}
-
-func pointerTo(m StoredMsg, err error) (*StoredMsg, error) {
-	if err != nil {
-		return nil, err
-	}
-	return &m, nil
+	return s.Client.getFromLeader(ctx, s.Name, request)
 }
 
 // GetFromLeader is for a caller that may be allowed only direct gets. It remembers a denial.
-func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*StoredMsg, error) {
+func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (StoredMsg, error) {
 	if s.leaderDenied.Load() {
-		return nil, core.ErrPermissionViolation
+		return StoredMsg{}, core.ErrPermissionViolation
 	}
 	for failures := 1; ; failures++ {
 		msg, err := s.Client.Unreported().getFromLeader(ctx, s.Name, request)
@@ -82,7 +66,7 @@ func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (*Stored
 	}
 }
 
-func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRequest) (*StoredMsg, error) {
+func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRequest) (StoredMsg, error) {
 	type stored struct {
 		Subject  string    `json:"subject"`
 		Sequence uint64    `json:"seq"`
@@ -94,28 +78,24 @@ func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRe
 		Message stored `json:"message"`
 	}](ctx, c, EndpointMsgGet+stream, request)
 	if err != nil {
-		return nil, Bare(err, c.Err.MsgNotFound)
+		return StoredMsg{}, Bare(err, c.Err.MsgNotFound)
 	}
 	m := reply.Message
 	if m.Sequence == 0 {
-		return nil, c.Err.InvalidJetStreamResponse
+		return StoredMsg{}, c.Err.InvalidJetStreamResponse
 	}
-	msg := &StoredMsg{Subject: m.Subject, Sequence: m.Sequence, Data: m.Data, Time: m.Time}
+	msg := StoredMsg{Subject: m.Subject, Sequence: m.Sequence, Data: m.Data, Time: m.Time}
 	if len(m.Header) > 0 {
 		var ok bool
 		if msg.Header, _, ok = wire.DecodeHeader(string(m.Header)); !ok {
-			return nil, core.ErrBadHeaderMsg
+			return StoredMsg{}, core.ErrBadHeaderMsg
 		}
 	}
 	return msg, nil
 }
 
 // GetDirect reads a message from any replica.
-func (s *Stream) GetDirect(ctx context.Context, request GetRequest) (*StoredMsg, error) {
-	return pointerTo(s.getDirect(ctx, request))
-}
-
-func (s *Stream) getDirect(ctx context.Context, request GetRequest) (_ StoredMsg, err error) {
+func (s *Stream) GetDirect(ctx context.Context, request GetRequest) (_ StoredMsg, err error) {
 	var body []byte
 	switch {
 	case request.direct != "":

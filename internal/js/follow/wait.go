@@ -183,14 +183,14 @@ func (f *Follower) holdsMore(ctx context.Context, after uint64, counts func(*api
 		case err == f.js.Err.MsgNotFound:
 		case err != nil:
 			return false, err
-		case counts(next):
+		case counts(&next):
 			return true, nil
 		}
 	}
 	return false, nil
 }
 
-func (f *Follower) get(ctx context.Context, request api.GetRequest) (*api.StoredMsg, error) {
+func (f *Follower) get(ctx context.Context, request api.GetRequest) (api.StoredMsg, error) {
 	ctx, cancel := f.js.Bound(ctx)
 	defer cancel()
 	return f.js.NewStream(f.cfg.Stream, new(api.StreamInfo)).GetFromLeader(ctx, request)

@@ -89,8 +89,7 @@ func (l *lease) look(ctx context.Context) (s keyState, _ error) {
 	request := api.GetRequest{LastFor: l.storedPrefix + l.key}
 	m, err := l.Stream.GetFromLeader(ctx, request)
 	if errors.Is(err, core.ErrPermissionViolation) && l.Stream.CachedInfo().Config.AllowDirect {
-		m = new(api.StoredMsg)
-		*m, err = l.read(ctx, l.key, 0)
+		m, err = l.read(ctx, l.key, 0)
 	}
 	switch {
 	case errors.Is(err, l.js.Err.MsgNotFound), err == nil && m.Sequence == 0:

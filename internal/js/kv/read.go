@@ -20,6 +20,13 @@ const (
 	OpPurge
 )
 
+func (op Op) String() string {
+	if op > OpPurge {
+		return "Unknown Operation"
+	}
+	return [...]string{"KeyValuePutOp", "KeyValueDeleteOp", "KeyValuePurgeOp"}[op]
+}
+
 // The header of a marker that a client writes, and its values.
 const (
 	operationHeader = "KV-Operation"
@@ -149,7 +156,7 @@ func (b *Bucket) askAny(ctx context.Context, key string, revision uint64) (_ api
 	if revision != 0 {
 		request = api.GetRequest{Sequence: revision}
 	}
-	m, err := b.Stream.GetValue(ctx, request)
+	m, err := b.Stream.Get(ctx, request)
 	// The server's value follows any that was stored.
 	from := m.Header[api.HeaderStream]
 	fromMirror = b.Stream.CachedInfo().Config.AllowDirect && len(from) > 0 && from[len(from)-1] != b.Stream.Name
@@ -176,14 +183,11 @@ func (b *Bucket) askLeader(ctx context.Context, stream *api.Stream, subject stri
 	if revision == 0 {
 		request.LastFor = subject
 	}
-	switch m, err := stream.GetFromLeader(ctx, request); {
-	case err == b.js.Err.MsgNotFound, err == nil && m.Subject != subject:
+	m, err := stream.GetFromLeader(ctx, request)
+	if err == b.js.Err.MsgNotFound || err == nil && m.Subject != subject {
 		return api.StoredMsg{}, nil
-	case err != nil:
-		return api.StoredMsg{}, err
-	default:
-		return *m, nil
 	}
+	return m, err
 }
 
 func (b *Bucket) isClustered() bool {

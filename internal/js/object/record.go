@@ -59,7 +59,7 @@ func (r record) header() core.Header {
 	return h
 }
 
-func decodeRecord(msg *api.StoredMsg) record {
+func decodeRecord(msg api.StoredMsg) record {
 	r := record{sequence: msg.Sequence, info: decodeInfo(msg.Data, msg.Time), writes: strings.Fields(msg.Header.Get(writesHeader))}
 	if len(r.writes) == 0 {
 		r.writes = []string{strconv.FormatUint(msg.Sequence, 10)}
@@ -75,7 +75,7 @@ func decodeRecord(msg *api.StoredMsg) record {
 // record asks the leader, since a replica that lags would name chunks that are
 // gone. A user who may only use direct gets makes do with those.
 func (s *Store) record(ctx context.Context, name string) (record, error) {
-	msg, err := step(ctx, s.js, func(ctx context.Context) (*api.StoredMsg, error) {
+	msg, err := step(ctx, s.js, func(ctx context.Context) (api.StoredMsg, error) {
 		request := api.GetRequest{LastFor: s.infoSubject(name)}
 		msg, err := s.Stream.GetFromLeader(ctx, request)
 		if errors.Is(err, core.ErrPermissionViolation) || err == core.ErrNoResponders { // denied, or not imported
@@ -83,10 +83,7 @@ func (s *Store) record(ctx context.Context, name string) (record, error) {
 		}
 		return msg, err
 	})
-	switch {
-	case errors.Is(err, s.js.Err.MsgNotFound):
-		return decodeRecord(new(api.StoredMsg)), nil
-	case err != nil:
+	if err != nil && !errors.Is(err, s.js.Err.MsgNotFound) {
 		return record{}, api.Bare(err, s.js.Err.StreamNotFound)
 	}
 	return decodeRecord(msg), nil

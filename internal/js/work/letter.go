@@ -205,7 +205,7 @@ func Redrive(ctx context.Context, js *api.Client, name, filter string) (sent int
 	defer cancel()
 	state, err := (&ordered.API{Client: js, StreamName: name}).Stream(bounded)
 	for next := max(state.First, 1); err == nil && next <= state.Last; {
-		var l *api.StoredMsg
+		var l api.StoredMsg
 		l, err = stream.GetFromLeader(ctx, api.GetRequest{Sequence: next, NextFor: filter})
 		if err != nil || l.Sequence > state.Last {
 			break
@@ -229,7 +229,7 @@ func Redrive(ctx context.Context, js *api.Client, name, filter string) (sent int
 }
 
 // sendBack reports whether the message is new to its stream. It is not if another call was first.
-func sendBack(ctx context.Context, stream *api.Stream, l *api.StoredMsg) (fresh bool, _ error) {
+func sendBack(ctx context.Context, stream *api.Stream, l api.StoredMsg) (fresh bool, _ error) {
 	js := stream.Client
 	m := publish.New(l.Header.Get(HeaderSubject), userHeader(l.Header), l.Data)
 	m.Set(api.HeaderMsgID, "redrive."+cmp.Or(l.Header.Get(api.HeaderMsgID), fmt.Sprint(stream.Name, ".", l.Sequence)))
