@@ -95,13 +95,13 @@ func (nc *Conn) close(how closing) {
 	nc.awaitReports(nc.routes.whenIdle(core.PhasePublishes))
 }
 
-// awaitReports returns when the errors so far have been told, and handled is nil
-// or closed. What is not told in time is logged: the program may exit next.
+// awaitReports returns when the errors so far have been reported, and handled is nil
+// or closed. What is not reported in time is logged: the program may exit next.
 func (nc *Conn) awaitReports(handled <-chan struct{}) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeReportWait)
 	defer cancel()
 	if !nc.events.isCaller() {
-		closesBefore(nc.events.whenErrorsTold(), ctx.Done())
+		closesBefore(nc.events.whenErrorsReported(), ctx.Done())
 	}
 	unhandled := handled != nil && !closesBefore(handled, ctx.Done())
 	if line := nc.events.unreported(unhandled); line != nil {

@@ -132,7 +132,7 @@ func newConn(o *Options, pool *serverpool.Pool) *Conn {
 	nc.out.Init(outbound.Config{
 		MaxControlLine: o.MaxControlLine, ReconnectBufSize: o.ReconnectBufSize, MaxPingsOut: o.MaxPingsOut,
 		FlusherTimeout: o.FlusherTimeout, PingInterval: o.PingInterval, LinkTimeout: o.LinkTimeout,
-		ResendUnconfirmed: o.ResendUnconfirmed, Go: nc.background, FindRequest: nc.replies.findRequest,
+		ResendUnconfirmed: o.ResendUnconfirmed, Go: nc.workers.Go, FindRequest: nc.replies.findRequest,
 		Msgs: &nc.OutMsgs, Bytes: &nc.OutBytes,
 	})
 	nc.routes.init(nc)

@@ -167,7 +167,7 @@ func (nc *Conn) awaitDrained(ctx context.Context) string {
 	return ""
 }
 
-// endPhase tells the members of a later phase to end, and waits until they have.
+// endPhase asks the members of a later phase to end, and waits until they have.
 func (nc *Conn) endPhase(ctx context.Context, phase core.Phase) bool {
 	nc.mu.Lock()
 	if nc.IsClosed() {

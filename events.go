@@ -55,21 +55,21 @@ type eventQueue struct {
 	nc  *Conn
 	log errorLog // owned by the goroutine
 
-	mu      sync.Mutex // also guards the handlers in nc.Opts
-	queue   workers.Serial[event]
-	waiting [eventKinds]int // counts, but bytes for eventLoss
-	muted   bool
-	over    bool // eventClosed has been posted
-	lastErr error
-	told    chan struct{} // closed when no error or loss waits
-	losses  *drainLosses  // nil until a drain begins
+	mu       sync.Mutex // also guards the handlers in nc.Opts
+	queue    workers.Serial[event]
+	waiting  [eventKinds]int // counts, but bytes for eventLoss
+	muted    bool
+	over     bool // eventClosed has been posted
+	lastErr  error
+	reported chan struct{} // closed when no error or loss waits
+	losses   *drainLosses  // nil until a drain begins
 
 	droppedEvents, droppedPublishes int
 }
 
 func (q *eventQueue) init(nc *Conn) {
 	q.nc = nc
-	q.queue = workers.Serial[event]{Mu: &q.mu, Go: func(f func()) { go f() }, Run: q.callHandler, Done: q.toldLocked, Overflow: q.overflowLocked}
+	q.queue = workers.Serial[event]{Mu: &q.mu, Go: func(f func()) { go f() }, Run: q.callHandler, Done: q.doneLocked, Overflow: q.overflowLocked}
 }
 
 // report sends an error to the ErrorHandler, to LastError and to the observer of sub.
@@ -118,7 +118,8 @@ func (e event) cost() (cost, limit int) {
 func (q *eventQueue) post(e event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if e.late = q.over; e.kind == eventClosed {
+	e.late = q.over
+	if e.kind == eventClosed {
 		q.over = true
 	} else if !e.late && !e.recovering && (e.kind == eventError || e.kind == eventLoss) {
 		q.lastErr = e.err
@@ -144,20 +145,21 @@ func (q *eventQueue) overflowLocked() (event, bool) {
 	return event{err: err}, true
 }
 
-func (q *eventQueue) toldLocked(e event, goexit bool) {
+func (q *eventQueue) doneLocked(e event, goexit bool) {
 	if goexit && !e.late {
-		// An ErrorHandler that exits would do so again if it were told.
+		// An ErrorHandler that exits would do so again if it were called for that.
 		q.waiting[eventError]++
 		q.queue.PushLocked(event{err: workers.ErrGoexit, late: e.kind <= eventLoss || q.over})
 	}
 	cost, _ := e.cost()
-	if q.waiting[e.kind] -= cost; q.told != nil && q.allToldLocked() {
-		close(q.told)
-		q.told = nil
+	q.waiting[e.kind] -= cost
+	if q.reported != nil && q.allReportedLocked() {
+		close(q.reported)
+		q.reported = nil
 	}
 }
 
-func (q *eventQueue) allToldLocked() bool {
+func (q *eventQueue) allReportedLocked() bool {
 	return q.waiting[eventError] == 0 && q.waiting[eventLoss] == 0 && q.droppedEvents == 0
 }
 
@@ -219,10 +221,10 @@ func (q *eventQueue) mute() { q.locked(func() { q.muted = true }) }
 
 func (q *eventQueue) setLastError(err error) { q.locked(func() { q.lastErr = err }) }
 
-// whenErrorsTold returns a channel that is closed once no error or loss waits.
-func (q *eventQueue) whenErrorsTold() (told <-chan struct{}) {
-	q.locked(func() { told = wait.Signal(q.allToldLocked(), &q.told) })
-	return told
+// whenErrorsReported returns a channel that is closed once no error or loss waits.
+func (q *eventQueue) whenErrorsReported() (reported <-chan struct{}) {
+	q.locked(func() { reported = wait.Signal(q.allReportedLocked(), &q.reported) })
+	return reported
 }
 
 // isCaller reports whether one of the connection's handlers is calling.
@@ -242,7 +244,9 @@ func (q *eventQueue) unreported(publishHandlers bool) (line []slog.Attr) {
 	for i, e := range waiting {
 		if e.kind <= eventLoss && !e.logged {
 			waiting[i].logged = true
-			if count, lost = count+1, lost+e.lost; len(first) < shown {
+			count++
+			lost += e.lost
+			if len(first) < shown {
 				first = append(first, e.err)
 			}
 		}

@@ -39,7 +39,7 @@ func (nc *Conn) newHandling(subject string, ready handler.Handler[*Msg], setting
 	s.queue.SetHandler(h.dispatch)
 	s.queue.Dispatch = h.dispatchCallback
 	if h.places > 1 || ready.Key != nil {
-		h.pool = workers.NewKeyed(h.places, nc.background, func(d dispatched) {
+		h.pool = workers.NewKeyed(h.places, nc.workers.Go, func(d dispatched) {
 			h.guard(func() { h.run(d, h.handle) })
 		})
 	}

@@ -135,15 +135,17 @@ func (nc *Conn) subscribeOrdered(ctx context.Context, cfg OrderedConfig, s *Subs
 	if cfg.Domain == "" && cfg.APIPrefix == "" {
 		prefix = nc.apiPrefix()
 	}
-	feed := consume.FeedConfig{Heartbeat: cfg.Heartbeat}
-	feed.Stream, feed.Subjects, feed.Start, feed.HeadersOnly = cfg.Stream, cfg.Subjects, cfg.Start.at, cfg.HeadersOnly
+	read := consume.OrderedPushConfig{
+		OrderedConfig: consume.OrderedConfig{Stream: cfg.Stream, Subjects: cfg.Subjects, Start: cfg.Start.at, HeadersOnly: cfg.HeadersOnly},
+		Heartbeat:     cfg.Heartbeat,
+	}
 	if cfg.OnReset != nil {
-		feed.OnReset = func(r ordered.Reset) { cfg.OnReset(OrderedReset{Reason: r.Reason, ResumeSequence: r.Next}) }
+		read.OnReset = func(r ordered.Reset) { cfg.OnReset(OrderedReset{Reason: r.Reason, ResumeSequence: r.Next}) }
 	}
 	js := api.New(coreConn{nc}, prefix, jsErrors)
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
-	if _, err := consume.Subscribe(ctx, js, feed, &s.queue.Queue); err != nil {
+	if _, err := consume.Subscribe(ctx, js, read, &s.queue.Queue); err != nil {
 		return nil, err
 	}
 	return s, nil

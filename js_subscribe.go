@@ -139,25 +139,28 @@ var startPolicies = [...]ordered.Policy{
 
 func (js *jsContext) subscribeOrdered(ctx context.Context, o *subOpts, queue *pending.Queue) error {
 	cfg := &o.cfg
-	feed := consume.FeedConfig{Heartbeat: cfg.Heartbeat, Name: cfg.Name}
-	feed.Stream, feed.Subjects, feed.HeadersOnly, feed.Inactive = o.stream, cfg.FilterSubjects, cfg.HeadersOnly, cfg.InactiveThreshold
-	feed.Start = ordered.Position{Policy: startPolicies[cfg.DeliverPolicy], Sequence: cfg.OptStartSeq, Time: *cmp.Or(cfg.OptStartTime, new(time.Time))}
-	feed.Extra = consume.ExtraSettings{
+	read := consume.OrderedPushConfig{Heartbeat: cfg.Heartbeat, Name: cfg.Name}
+	read.Stream = o.stream
+	read.Subjects = cfg.FilterSubjects
+	read.HeadersOnly = cfg.HeadersOnly
+	read.Inactive = cfg.InactiveThreshold
+	read.Start = ordered.Position{Policy: startPolicies[cfg.DeliverPolicy], Sequence: cfg.OptStartSeq, Time: *cmp.Or(cfg.OptStartTime, new(time.Time))}
+	read.Extra = consume.ExtraSettings{
 		Description: cfg.Description, RateLimit: cfg.RateLimit, BackOff: cfg.BackOff, MaxWaiting: cfg.MaxWaiting, MaxAckPending: cfg.MaxAckPending,
 		MaxRequestBatch: cfg.MaxRequestBatch, MaxRequestExpires: cfg.MaxRequestExpires, MaxRequestMaxBytes: cfg.MaxRequestMaxBytes,
 	}
 	if cfg.FilterSubject != "" {
-		feed.Subjects = []string{cfg.FilterSubject}
+		read.Subjects = []string{cfg.FilterSubject}
 	}
 	if cfg.ReplayPolicy != ReplayInstantPolicy {
-		feed.ReplayPolicy, _ = cfg.ReplayPolicy.MarshalJSON() // no option sets an unknown one
+		read.ReplayPolicy, _ = cfg.ReplayPolicy.MarshalJSON() // no option sets an unknown one
 	}
-	if err := jsErrors.CheckUTF8(feed.Subjects...); err != nil {
+	if err := jsErrors.CheckUTF8(read.Subjects...); err != nil {
 		return err
 	}
 	ctx, cancel := js.api.Bound(ctx)
 	defer cancel()
-	_, err := consume.Subscribe(ctx, js.api, feed, queue)
+	_, err := consume.Subscribe(ctx, js.api, read, queue)
 	return api.Bare(refusalIn(err), ErrStreamNotFound, ErrJetStreamNotEnabled, context.DeadlineExceeded, context.Canceled)
 }
 

@@ -97,7 +97,10 @@ func SkipConsumerLookup() SubOpt { return subscribeSetting(func(o *subOpts) { o.
 
 func deliverFrom(policy DeliverPolicy, seq uint64, at *time.Time) SubOpt {
 	return subscribeSetting(func(o *subOpts) {
-		o.deliverSet, o.cfg.DeliverPolicy, o.cfg.OptStartSeq, o.cfg.OptStartTime = true, policy, seq, at
+		o.deliverSet = true
+		o.cfg.DeliverPolicy = policy
+		o.cfg.OptStartSeq = seq
+		o.cfg.OptStartTime = at
 	})
 }
 
@@ -216,7 +219,8 @@ func ConsumerMemoryStorage() SubOpt {
 // ConsumerReplicas sets how many servers hold the consumer's state.
 func ConsumerReplicas(replicas int) SubOpt {
 	return subOpt(func(o *subOpts) error {
-		if o.cfg.Replicas = replicas; replicas < 1 {
+		o.cfg.Replicas = replicas
+		if replicas < 1 {
 			return fmt.Errorf("invalid ConsumerReplicas value (%d), needs to be greater than 0", replicas)
 		}
 		return nil
@@ -226,7 +230,8 @@ func ConsumerReplicas(replicas int) SubOpt {
 // InactiveThreshold has the server delete the consumer once it has been unused for so long.
 func InactiveThreshold(threshold time.Duration) SubOpt {
 	return subOpt(func(o *subOpts) error {
-		if o.cfg.InactiveThreshold = threshold; threshold < 0 {
+		o.cfg.InactiveThreshold = threshold
+		if threshold < 0 {
 			return fmt.Errorf("invalid InactiveThreshold value (%v), needs to be greater or equal to 0", threshold)
 		}
 		return nil

@@ -123,7 +123,7 @@ func (r *reader) info(body []byte) error {
 	return nil
 }
 
-// serverError returns e if it ends the link, and otherwise tells whom it concerns.
+// serverError returns e if it ends the link, and otherwise passes it to whom it concerns.
 func (r *reader) serverError(e *ServerError) error {
 	nc := r.nc
 	switch {

@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -10,28 +11,17 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/core"
-	"github.com/hawser/hawser/internal/idmap"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/slab"
 	"github.com/hawser/hawser/internal/wait"
 )
 
-// origin says on whose behalf a request is made.
-type origin uint8
-
-const (
-	byUser       origin = iota
-	byLibrary           // its caller reports a denial, so the ErrorHandler is spared it
-	inBackground        // as byLibrary, for clean-up: it neither waits for room nor minds a drain
-	onLink              // as byLibrary, and never sent on a later link
-)
-
 // A call is a request that awaits its reply.
 type call struct {
 	id      uint64
 	subject string
-	origin  origin
+	origin  core.Origin
 	inbox   replyInbox
 	request outbound.Request
 	// done is called by whoever removes the call from the table, without locks. It must not block.
@@ -39,7 +29,7 @@ type call struct {
 	borrows bool // done keeps no part of a reply
 }
 
-func (c *call) isBackground() bool { return c.origin == inBackground }
+func (c *call) isBackground() bool { return c.origin == core.InBackground }
 
 // replyTable routes replies to their calls. A reply subject ends in a token
 // that spells the call's id.
@@ -58,7 +48,7 @@ type replyTable struct {
 	shared   atomic.Pointer[inbox] // nil until the first request
 
 	mu      sync.Mutex
-	calls   idmap.Map[call]
+	calls   map[uint64]*call
 	awaited int           // what a drain waits for: calls that are not in the background
 	idle    chan struct{} // closed when that reaches 0
 
@@ -67,6 +57,7 @@ type replyTable struct {
 
 func (t *replyTable) init(nc *Conn) {
 	t.nc, t.prefix = nc, nc.NewInbox()
+	t.calls = make(map[uint64]*call)
 	t.sharedPrefix, t.timers.Backlog = t.prefix+".", nc.awaitBacklog
 	t.sub = endedSubscription(nc, t.sharedPrefix+"*", AsyncSubscription)
 	t.forUser.convert = func(m core.Msg) *Msg { return pending.New(&t.msgs, &m).fill(&m, t.sub) }
@@ -75,7 +66,7 @@ func (t *replyTable) init(nc *Conn) {
 
 func (t *replyTable) add(c *call) {
 	t.mu.Lock()
-	t.calls.Put(c.id, c)
+	t.calls[c.id] = c
 	t.bySubject.add(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(1)
@@ -88,7 +79,7 @@ func (t *replyTable) findRequest(subject string) *outbound.Request {
 	id, _ := t.idOf(subject)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c := t.calls.Get(id); c != nil {
+	if c := t.calls[id]; c != nil {
 		return &c.request
 	}
 	return nil
@@ -105,7 +96,7 @@ func (t *replyTable) idOf(subject string) (uint64, bool) {
 // removeByID removes and returns the call with the given id, or nil.
 func (t *replyTable) removeByID(id uint64) *call {
 	t.mu.Lock()
-	c := t.calls.Get(id)
+	c := t.calls[id]
 	if c != nil {
 		t.forgetLocked(c)
 	}
@@ -119,7 +110,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var removed []*call
-	for c := range t.calls.Values {
+	for _, c := range t.calls {
 		if match(c) {
 			t.forgetLocked(c)
 			removed = append(removed, c)
@@ -129,7 +120,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 }
 
 func (t *replyTable) forgetLocked(c *call) {
-	t.calls.Delete(c.id)
+	delete(t.calls, c.id)
 	t.unindexLocked(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(-1)
@@ -164,7 +155,7 @@ func (t *replyTable) deny(e *ServerError) {
 		t.nc.lost.Add(1)
 		t.nc.events.keepLoss(e, len(e.Text))
 	}
-	if len(denied) == 0 || denied[0].origin == byUser {
+	if len(denied) == 0 || denied[0].origin == core.ByUser {
 		t.nc.report(nil, e)
 	}
 	for _, c := range denied {
@@ -224,7 +215,7 @@ func (t *replyTable) unindexLocked(c *call) {
 	}
 	same := t.bySubject[c.subject]
 	delete(same, c)
-	if t.calls.Len() == 0 {
+	if len(t.calls) == 0 {
 		t.bySubject = nil
 	} else if len(same) == 0 {
 		delete(t.bySubject, c.subject)
@@ -242,9 +233,9 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bySubject == nil && t.calls.Len() > 0 {
+	if t.bySubject == nil && len(t.calls) > 0 {
 		t.bySubject = make(callsBySubject)
-		for c := range t.calls.Values {
+		for _, c := range t.calls {
 			t.bySubject.add(c)
 		}
 	}
@@ -373,9 +364,9 @@ func (in *inbox) receiveStray(m *core.Msg) {
 func (t *replyTable) removeOnly() (only *call, waiting int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	waiting = t.calls.Len()
+	waiting = len(t.calls)
 	if waiting == 1 {
-		only = slices.Collect(t.calls.Values)[0]
+		only = slices.Collect(maps.Values(t.calls))[0]
 		t.forgetLocked(only)
 	}
 	return only, waiting

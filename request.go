@@ -31,7 +31,7 @@ func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
 	}
 	timer := nc.timers.Start(timeout)
 	defer nc.timers.Stop(timer)
-	return nc.replies.forUser.request(nc, nc.withTimeLeft(msg, timeout), byUser, wait.Limit{Expired: timer.C})
+	return nc.replies.forUser.request(nc, nc.withTimeLeft(msg, timeout), core.ByUser, wait.Limit{Expired: timer.C})
 }
 
 // RequestWithContext is [Conn.Request] that waits until ctx ends.
@@ -44,14 +44,14 @@ func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, erro
 	if err := nc.checkSend(ctx, msg); err != nil {
 		return nil, err
 	}
-	if nc.outgoing == nil { // ask would move msg to the heap
+	if nc.outgoing == nil { // interceptRequest would move msg to the heap
 		return nc.requestWithin(ctx, msg)
 	}
 	return interceptRequest(ctx, nc, msg, nc.requestWithin, nil)
 }
 
 func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
-	return nc.replies.forUser.request(nc, nc.withDeadlineOf(ctx, msg), byUser, wait.Limit{Ctx: ctx})
+	return nc.replies.forUser.request(nc, nc.withDeadlineOf(ctx, msg), core.ByUser, wait.Limit{Ctx: ctx})
 }
 
 // waiters makes the calls that a goroutine waits for, whose replies are of type R.
@@ -82,12 +82,12 @@ func (ws *waiters[R]) get() *waiter[R] {
 	return w
 }
 
-func (ws *waiters[R]) request(nc *Conn, m *Msg, origin origin, limit wait.Limit) (reply R, err error) {
+func (ws *waiters[R]) request(nc *Conn, m *Msg, origin core.Origin, limit wait.Limit) (reply R, err error) {
 	w := ws.get()
 	defer ws.pool.Put(w)
 	w.origin = origin
 	var own replyInbox
-	if nc.opts.UseOldRequestStyle && origin == byUser {
+	if nc.opts.UseOldRequestStyle && origin == core.ByUser {
 		in := new(inbox)
 		defer nc.routes.remove(&in.route)
 		own = in
@@ -141,7 +141,7 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 	}
 	if err == nil {
 		c.inbox = in
-		c.request.Background, c.request.OnLink = c.isBackground(), c.origin == onLink
+		c.request.Background, c.request.OnLink = c.isBackground(), c.origin == core.OnLink
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.

@@ -129,7 +129,7 @@ func (nc *Conn) Barrier(f func()) error {
 	}
 	switch {
 	case isLast && placed:
-		nc.background(func() { workers.Guard(f, func() { nc.report(nil, workers.ErrGoexit) }) })
+		nc.workers.Go(func() { workers.Guard(f, func() { nc.report(nil, workers.ErrGoexit) }) })
 	case isLast:
 		f()
 	}

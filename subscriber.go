@@ -60,7 +60,7 @@ func (s *subscriber) Register(subject string) error {
 	return s.nc.routes.addSubscription((*Subscription)(s), s.queue.Source() == s)
 }
 
-func (s *subscriber) Go(q *pending.Queue) { s.nc.workers.Go(q) }
+func (s *subscriber) Go(q *pending.Queue) { s.nc.workers.Start(q) }
 func (s *subscriber) Report(err error)    { s.nc.report((*Subscription)(s), err) }
 
 func (s *subscriber) DroppedLocked(first bool) {
@@ -101,7 +101,7 @@ func (s *subscriber) finishLocked(last func()) {
 		s.nc.routes.release((*Subscription)(s))
 		return
 	}
-	s.nc.background(func() {
+	s.nc.workers.Go(func() {
 		defer s.nc.routes.release((*Subscription)(s))
 		if last != nil {
 			defer last()
@@ -118,4 +118,3 @@ func (s *subscriber) guard(f func()) {
 }
 
 // background runs f on a worker.
-func (nc *Conn) background(f func()) { nc.workers.Go(workers.Func(f)) }

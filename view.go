@@ -69,7 +69,7 @@ func (v *MsgView) Metadata() (*MsgMetadata, error) {
 }
 
 // Respond publishes data to the message's reply subject.
-func (v *MsgView) Respond(data []byte) error { return v.sub().nc.respond(v.Reply(), data) }
+func (v *MsgView) Respond(data []byte) error { return v.inner().Respond(v.sub().nc, data) }
 
 // Msg returns a copy of the message, which the caller may keep.
 func (v *MsgView) Msg() *Msg {
@@ -79,12 +79,4 @@ func (v *MsgView) Msg() *Msg {
 		s.nc.report(s, ErrBadHeaderMsg)
 	}
 	return new(Msg).fill(&kept, s)
-}
-
-// respond publishes to a subject that is valid only during the call.
-func (nc *Conn) respond(reply, data []byte) error {
-	if len(reply) == 0 {
-		return ErrMsgNoReply
-	}
-	return nc.Publish(asString(reply), data)
 }

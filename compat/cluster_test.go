@@ -113,7 +113,9 @@ func (c *clusterComparison) run(patterns ...string) {
 	for module, binary := range c.binaries {
 		for _, pattern := range patterns {
 			cmd := exec.CommandContext(c.t.Context(), binary, c.arguments(module, c.urls[0])...)
-			cmd.Env, cmd.Stderr, c.urls = append(os.Environ(), "ONLY="+pattern), c.t.Output(), c.urls[1:]
+			cmd.Env = append(os.Environ(), "ONLY="+pattern)
+			cmd.Stderr = c.t.Output()
+			c.urls = c.urls[1:]
 			runs.Go(func() {
 				printed, err := cmd.Output()
 				assert.NoError(c.t, err, module)

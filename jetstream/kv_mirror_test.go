@@ -176,7 +176,9 @@ func TestAMirrorTakesWritesOnceItIsPromoted(t *testing.T) {
 	mirror := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "copy", Mirror: &jetstream.StreamSource{Name: "origin"}}))
 	require.NoError(t, js.DeleteKeyValue(ctx, "origin"))
 	cfg := must(js.Stream(ctx, "KV_copy")).CachedInfo().Config
-	cfg.Mirror, cfg.MirrorDirect, cfg.Subjects = nil, false, []string{"$KV.origin.>"}
+	cfg.Mirror = nil
+	cfg.MirrorDirect = false
+	cfg.Subjects = []string{"$KV.origin.>"}
 	must(js.UpdateStream(ctx, cfg))
 
 	must(mirror.PutString(ctx, "key", "value"))

@@ -253,7 +253,9 @@ func TestARefusedReadGivesTheServersError(t *testing.T) {
 	t.Parallel()
 	r := newObjectRig(t)
 	limited := r.stream.CachedInfo().Config
-	limited.Name, limited.Subjects, limited.MaxConsumers = "OBJ_limited", []string{"$O.limited.>"}, 1
+	limited.Name = "OBJ_limited"
+	limited.Subjects = []string{"$O.limited.>"}
+	limited.MaxConsumers = 1
 	must(must(r.js.CreateStream(t.Context(), limited)).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "only"}))
 	store := must(r.js.ObjectStore(t.Context(), "limited"))
 	must(store.PutString(t.Context(), "a", "data"))

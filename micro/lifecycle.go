@@ -127,7 +127,7 @@ func (s *service) finishIfDoneLocked() {
 		return
 	}
 	onDone := s.onDone
-	s.conn.Go(func() {
+	s.conn.Workers().Go(func() {
 		defer s.conn.Leave((*member)(s))
 		if onDone != nil {
 			workers.Guard(func() { onDone(s) }, func() { s.conn.Report(workers.ErrGoexit) })

@@ -36,7 +36,7 @@ func (s *service) report(subject string, err error) {
 
 func (s *service) initReports() {
 	s.unreported = workers.Serial[*NATSError]{
-		Mu: &s.mu, Go: s.conn.Go, Done: s.reportedLocked, Overflow: s.overflowLocked,
+		Mu: &s.mu, Go: s.conn.Workers().Go, Done: s.reportedLocked, Overflow: s.overflowLocked,
 		Run: func(e *NATSError) { s.config.ErrorHandler(s, e) },
 	}
 }

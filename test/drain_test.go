@@ -249,7 +249,10 @@ func TestAnyMethodMayBeCalledFromAnyCallback(t *testing.T) {
 				r, returned := rigOn(t, server, hawser.DrainTimeout(time.Hour)), make(chan struct{})
 				use := sync.OnceFunc(func() {
 					defer close(returned)
-					_, _, _, _ = r.Publish("b", nil), r.Flush(), r.Health(), r.ConnectedUrl()
+					_ = r.Publish("b", nil)
+					_ = r.Flush()
+					_ = r.Health()
+					_ = r.ConnectedUrl()
 					_, _ = r.Subscribe("b", func(*hawser.Msg) {})
 					r.SetErrorHandler(func(*hawser.Conn, *hawser.Subscription, error) {})
 					stop(r.Conn)

@@ -62,7 +62,10 @@ func outcome(sub *nats.Subscription, err error) []any {
 	var isOrdered bool
 	for info := range admin.Consumers("S") {
 		if cfg := &info.Config; cfg.FlowControl && cfg.MaxDeliver == 1 { // see the scenario "consumer of an ordered subscription"
-			cfg.AckWait, cfg.MaxAckPending, cfg.Replicas, isOrdered = 0, 0, 0, true
+			cfg.AckWait = 0
+			cfg.MaxAckPending = 0
+			cfg.Replicas = 0
+			isOrdered = true
 		}
 		configs = append(configs, info.Config)
 	}

@@ -89,7 +89,9 @@ func (c *cache) apply(m *hawser.Msg) {
 		return
 	}
 	c.update(func(s *state) {
-		s.Values[m.Subject], s.Next, s.Stored = string(m.Data), meta.Sequence.Stream+1, meta.Timestamp
+		s.Values[m.Subject] = string(m.Data)
+		s.Next = meta.Sequence.Stream + 1
+		s.Stored = meta.Timestamp
 	})
 }
 

@@ -151,7 +151,9 @@ func isClosed(ch <-chan struct{}) bool {
 
 func newRound(t *testing.T, seed uint64) *round {
 	r := &round{history: newHistory(), t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 0))}
-	r.readers.stopped, r.writers.stopped, r.faultsEnded = make(chan struct{}), make(chan struct{}), make(chan struct{})
+	r.readers.stopped = make(chan struct{})
+	r.writers.stopped = make(chan struct{})
+	r.faultsEnded = make(chan struct{})
 	r.cluster = hawsertest.NewCluster(t, 3, hawsertest.JetStream(),
 		hawsertest.Config("cluster { no_advertise: true }\nlame_duck_grace_period: \"2500ms\""))
 	var urls []string

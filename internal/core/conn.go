@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/wire"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // ErrMoved is wrapped, with ErrDisconnected, in the end of a link-bound inbox
@@ -32,12 +33,9 @@ func Of(nc interface{ coreConn() Conn }) Conn { return nc.coreConn() }
 type Conn interface {
 	// Context ends when the connection closes.
 	Context() context.Context
-	// Go runs f on one of the goroutines that run message handlers. User code
-	// belongs there, so that a Shutdown that it calls does not wait for itself.
-	Go(f func())
-	// GoLoop is Go for what may last until a handler has returned, such as a fetch loop.
-	// A Shutdown that a handler calls waits for all else.
-	GoLoop(f func())
+	// Workers runs the message handlers. User code belongs there, so that a Shutdown
+	// that it calls does not wait for itself.
+	Workers() *workers.Pool
 	// Join makes a drain wait for m, from the given phase until Leave. It fails once
 	// that phase has begun.
 	Join(m Member, phase Phase) error
@@ -61,9 +59,6 @@ type Conn interface {
 	Reconnects() uint64
 	// Link describes the present link. It must not be called under a lock.
 	Link() Link
-	// LinkReplaced returns a channel that is closed when the latest link has been
-	// given up. It must not be called under a lock.
-	LinkReplaced() <-chan struct{}
 	// RoundTrip waits for a round trip to the server, through outages.
 	RoundTrip(ctx context.Context) error
 	// AwaitBacklog is a wait.Backlog.
@@ -75,33 +70,48 @@ type Conn interface {
 
 	// Publish is hawser.Conn.Publish, and may wait for room.
 	Publish(subject string, data []byte) error
-	// Respond is Publish to the reply subject of a view, which it does not keep.
-	Respond(reply, data []byte) error
-	// Send publishes on the present link. The message is never queued for
-	// another, nor reported as lost.
-	Send(subject, reply string, data []byte) error
-	// SendFrame is Send for a message whose subjects and header are known to be valid.
-	SendFrame(*wire.Pub) error
-	// Request passes through the Outgoing middleware, and waits for the reply. If
-	// quiet is set, a denial goes to the caller alone. Unless ctx is bounded or timeout
-	// is 0, it acts as if under wait.WithReplyTimeout, and allocates less.
-	Request(ctx context.Context, m Msg, timeout time.Duration, quiet bool) (Msg, error)
-	// Store is Request for a publish to a stream. If there is middleware, it sees the
-	// error that refusal finds in the reply, and Store returns that.
-	Store(ctx context.Context, m Msg, timeout time.Duration, refusal func(reply []byte) error) (Msg, error)
-	// StoreOnLink is Store that fails with its link, or without one.
-	StoreOnLink(ctx context.Context, m Msg, refusal func(reply []byte) error) (Msg, error)
-	// CallOnLink is Call that fails likewise. It passes through the middleware as a publish.
-	CallOnLink(ctx context.Context, m Msg, done func(Msg, error)) (Call, error)
-	// Call sends a request, and waits only for room in the queue, until ctx ends.
+	// Send publishes on the present link. The message is never queued for another,
+	// nor reported as lost. Its reply subject and header must be valid.
+	Send(p wire.Pub) error
+	// Request passes through the Outgoing middleware, and waits for the reply.
+	Request(ctx context.Context, m Msg, opts CallOptions) (Msg, error)
+	// Start sends a request, and waits only for room in the queue, until ctx ends.
 	// Unless it fails, or the call is cancelled, done is called exactly once: with
 	// the reply, or the error that Request would return. done must not block.
-	Call(ctx context.Context, m Msg, done func(Msg, error)) (Call, error)
-	// CallInBackground is Call for a clean-up or a retry. It does not wait for room,
+	Start(ctx context.Context, m Msg, opts CallOptions, done func(Msg, error)) (Call, error)
+}
+
+// Origin says on whose behalf a request is made.
+type Origin uint8
+
+const (
+	// ByUser is a request that the program asked for. The ErrorHandler receives a denial too.
+	ByUser Origin = iota
+	// ByLibrary leaves it to the caller to report a denial.
+	ByLibrary
+	// InBackground is ByLibrary for a clean-up or a retry. It does not wait for room,
 	// it passes while the connection drains, and no drain waits for it.
-	CallInBackground(m Msg, done func(Msg, error)) (Call, error)
-	// NewCaller returns a Caller whose done keeps no part of a reply.
-	NewCaller(done func(Msg, error)) Caller
+	InBackground
+	// OnLink is ByLibrary that fails with its link, or without one. Start passes it
+	// through the middleware as a publish.
+	OnLink
+)
+
+// CallOptions are the settings of one request.
+type CallOptions struct {
+	Origin Origin
+
+	// Timeout makes Request act as if under wait.WithReplyTimeout, unless its context is
+	// bounded, and allocates less.
+	Timeout time.Duration
+	// Refusal finds the error in a reply. If there is middleware, it sees that error, and
+	// Request returns it.
+	Refusal func(reply []byte) error
+
+	// Reuse is a call whose done has run. Start then allocates nothing.
+	Reuse Call
+	// Borrows says that Start's done keeps no part of the reply.
+	Borrows bool
 }
 
 // SharedBy returns the one T of a connection, whichever face asks. It starts as the zero value.
@@ -115,19 +125,13 @@ func SharedBy[T any](conn Conn) *T {
 	return shared
 }
 
-// A Caller makes one call after another, and allocates for none.
-type Caller interface {
-	Call
-	// Start is Conn.Call or Conn.CallInBackground. Any call before must have had its done.
-	Start(m *Msg, background bool) error
-}
-
-// Link is the state of a link. In an outage, only RTT and Unsent are set.
+// Link is the state of a link. In an outage, Up is false and there is no ServerVersion.
 type Link struct {
 	Up            bool
 	ServerVersion string
 	RTT           time.Duration
-	Unsent        int // bytes that wait to be written
+	Unsent        int             // bytes that wait to be written
+	Replaced      <-chan struct{} // closed when the latest link has been given up
 }
 
 // Call is a request in flight.

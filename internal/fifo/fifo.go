@@ -31,7 +31,8 @@ func (q *Queue[T]) Pop() T {
 	var zero T
 	item := q.items[q.head]
 	q.items[q.head] = zero
-	if q.head++; q.head == len(q.items) {
+	q.head++
+	if q.head == len(q.items) {
 		q.items, q.head = q.items[:0], 0
 		if cap(q.items) > keepCap {
 			q.items = nil

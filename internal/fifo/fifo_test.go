@@ -9,7 +9,8 @@ import (
 func TestQueueKeepsOrderInBoundedMemory(t *testing.T) {
 	var q Queue[int]
 	for i := range 100_000 {
-		if q.Push(i); i >= 1000 {
+		q.Push(i)
+		if i >= 1000 {
 			require.Equal(t, i-1000, q.Pop())
 		}
 	}

@@ -47,7 +47,11 @@ func TestJudge(t *testing.T) {
 	listed := func(keys ...string) change {
 		return func(h *history) { h.listings = append(h.listings, listing{published: 3, keys: keys}) }
 	}
-	watchesNewBucket := func(h *history) { h.reader.family, h.generation, h.state.generation = watcher, 1, 1 }
+	watchesNewBucket := func(h *history) {
+		h.reader.family = watcher
+		h.generation = 1
+		h.state.generation = 1
+	}
 	whole, gap := []uint64{1, 2, 3}, []uint64{1, 3}
 
 	for name, tt := range map[string]struct {

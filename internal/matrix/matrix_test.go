@@ -98,7 +98,9 @@ func readCells(sites []*site) (cells []cell) {
 			for _, cond := range readConditions {
 				for _, filtered := range []bool{false, true} {
 					c := base
-					c.reader, c.condition, c.filtered = r, cond, filtered
+					c.reader = r
+					c.condition = cond
+					c.filtered = filtered
 					cells = append(cells, c)
 				}
 			}
@@ -112,7 +114,9 @@ func publishCells(sites []*site) (cells []cell) {
 		for _, p := range publishers {
 			for _, cond := range publishConditions {
 				c := base
-				c.reader, c.publisher, c.condition = witness, p, cond
+				c.reader = witness
+				c.publisher = p
+				c.condition = cond
 				cells = append(cells, c)
 			}
 		}

@@ -143,6 +143,10 @@ func (t *trial) catchUp(p *program) {
 	t.record(func() { t.waits = append(t.waits, w) })
 	p.background.Go(func() {
 		err := p.catchUp(p.ctx, last)
-		t.record(func() { w.returned, w.handled, w.err = true, len(t.deliveries), err })
+		t.record(func() {
+			w.returned = true
+			w.handled = len(t.deliveries)
+			w.err = err
+		})
 	})
 }

@@ -107,7 +107,10 @@ func (t *trial) removeFated(f fate) {
 func (t *trial) register(msgs []*message) (out []*hawser.Msg) {
 	t.record(func() {
 		for _, m := range msgs {
-			m.id, m.sent, m.generation, m.afterStart = len(t.messages), time.Now(), t.generation, t.program != nil
+			m.id = len(t.messages)
+			m.sent = time.Now()
+			m.generation = t.generation
+			m.afterStart = t.program != nil
 			t.messages = append(t.messages, m)
 			out = append(out, t.encode(m))
 		}

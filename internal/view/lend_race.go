@@ -13,7 +13,10 @@ func (m *Msg) Lend(from Origin, handle func(*Msg)) {
 		part, rest = rest[:len(like):len(like)], rest[len(like):]
 		return part
 	}
-	own.subject, own.reply, own.header, own.data = cut(m.subject), cut(m.reply), cut(m.header), cut(m.data)
+	own.subject = cut(m.subject)
+	own.reply = cut(m.reply)
+	own.header = cut(m.header)
+	own.data = cut(m.data)
 	defer func() {
 		own.expired = true
 		spoil(all)

@@ -5,6 +5,7 @@ package view
 import (
 	"encoding/binary"
 	"sync"
+	"unsafe"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wire"
@@ -66,6 +67,20 @@ func (m *Msg) Copy() (kept core.Msg, ok bool) {
 	header, status, ok := wire.DecodeHeader(string(m.header))
 	kept.Header, kept.Status = header, uint16(status)
 	return kept, ok
+}
+
+// A Publisher does not keep the subject that it is given.
+type Publisher interface {
+	Publish(subject string, data []byte) error
+}
+
+// Respond publishes data to the reply subject, without a copy of that.
+func (m *Msg) Respond(conn Publisher, data []byte) error {
+	reply := m.Reply()
+	if len(reply) == 0 {
+		return core.ErrMsgNoReply
+	}
+	return conn.Publish(unsafe.String(unsafe.SliceData(reply), len(reply)), data)
 }
 
 // Settled points to whether the message has been acknowledged.

@@ -122,7 +122,9 @@ func TestServersKeysFirstOccurAsKeys(t *testing.T) {
 		h := header{}
 		for i, key := range keys {
 			h[key] = []string{"v", "after " + strings.Join(keys[:i], " ")}
-			h["A-"+key], h[key+"-Copy"], h["Note"] = []string{"v"}, []string{key + ": v"}, append(h["Note"], key)
+			h["A-"+key] = []string{"v"}
+			h[key+"-Copy"] = []string{key + ": v"}
+			h["Note"] = append(h["Note"], key)
 		}
 		block, ok := AppendHeader(nil, h)
 		require.True(t, ok)

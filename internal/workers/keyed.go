@@ -67,7 +67,8 @@ func (k *Keyed[T]) AddKeyed(key string, item T) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t := k.newItemLocked(item)
-	if t.queue = k.keys[key]; t.queue != nil {
+	t.queue = k.keys[key]
+	if t.queue != nil {
 		t.queue.waiting.Push(t)
 		return
 	}

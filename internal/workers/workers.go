@@ -22,21 +22,16 @@ const (
 // Task is work for a Pool.
 type Task interface{ Run() }
 
-// Func makes a function a Task.
-type Func func()
+type funcTask func()
 
-// Run calls f.
-func (f Func) Run() { f() }
+func (f funcTask) Run() { f() }
 
-// Loop is a Func that lasts as long as what it serves, such as a consumer's fetch
-// loop. It may outlast any handler, so [Pool.WhenOthersDone] does not wait for it.
-type Loop func()
+type loopTask func()
 
-// Run calls f.
-func (f Loop) Run() { f() }
+func (f loopTask) Run() { f() }
 
 func isAwaited(t Task) bool {
-	_, loops := t.(Loop)
+	_, loops := t.(loopTask)
 	return !loops
 }
 
@@ -67,8 +62,15 @@ type member struct {
 	awaited bool // it runs a task that counts in Pool.awaited; guarded by Pool.mu
 }
 
-// Go runs t on a worker. It never blocks and may be called under any lock.
-func (p *Pool) Go(t Task) {
+// Go runs f on a worker. It never blocks and may be called under any lock.
+func (p *Pool) Go(f func()) { p.Start(funcTask(f)) }
+
+// GoLoop is Go for what lasts as long as what it serves, such as a consumer's fetch
+// loop. It may outlast any handler, so [Pool.WhenOthersDone] does not wait for it.
+func (p *Pool) GoLoop(f func()) { p.Start(loopTask(f)) }
+
+// Start is Go without the allocation of a closure.
+func (p *Pool) Start(t Task) {
 	p.mu.Lock()
 	p.tasks.Push(t)
 	if isAwaited(t) {

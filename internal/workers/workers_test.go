@@ -24,7 +24,7 @@ func TestNoTaskWaitsForABlockedOne(t *testing.T) {
 		var all sync.WaitGroup
 		all.Add(1000)
 		for range 1000 {
-			p.Go(Func(func() { all.Done(); all.Wait() }))
+			p.Go(func() { all.Done(); all.Wait() })
 		}
 		all.Wait()
 		synctest.Wait()
@@ -36,11 +36,11 @@ func TestInsideTellsOnePoolFromAnother(t *testing.T) {
 	var p, other Pool
 	p.Release()
 	done := make(chan struct{})
-	p.Go(Func(func() {
+	p.Go(func() {
 		defer close(done)
 		assert.True(t, p.Inside())
 		assert.False(t, other.Inside())
-	}))
+	})
 	require.False(t, p.Inside())
 	<-done
 }
@@ -51,13 +51,13 @@ func TestIdleWorkersEndAndABusyOneStays(t *testing.T) {
 		var burst sync.WaitGroup
 		burst.Add(maxIdle)
 		for range maxIdle {
-			p.Go(Func(func() { burst.Done(); burst.Wait() }))
+			p.Go(func() { burst.Done(); burst.Wait() })
 		}
 		synctest.Wait()
 
 		used := map[Identity]bool{}
 		for range 100 {
-			p.Go(Func(func() { used[Current()] = true }))
+			p.Go(func() { used[Current()] = true })
 			time.Sleep(sweepInterval - 1)
 			synctest.Wait()
 		}
@@ -77,24 +77,24 @@ func TestWhenOthersDoneWaitsForNeitherLoopsNorWaiters(t *testing.T) {
 		defer p.Release()
 		start := time.Now()
 		var waiters sync.WaitGroup
-		p.Go(Func(func() {
+		p.Go(func() {
 			time.Sleep(time.Second)
-			p.Go(Func(func() {
+			p.Go(func() {
 				time.Sleep(time.Second)
 				runtime.Goexit()
-			}))
-		}))
+			})
+		})
 		for range 2 {
 			waiters.Add(1)
-			p.Go(Func(func() {
+			p.Go(func() {
 				defer waiters.Done()
 				done, resume := p.WhenOthersDone()
 				defer resume()
 				<-done
 				assert.Equal(t, 2*time.Second, time.Since(start))
-			}))
+			})
 		}
-		p.Go(Loop(waiters.Wait))
+		p.GoLoop(waiters.Wait)
 		waiters.Wait()
 		synctest.Wait()
 		require.Zero(t, p.awaited)

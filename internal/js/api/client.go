@@ -133,14 +133,17 @@ func (c *Client) Request(ctx context.Context, endpoint string, body []byte) (cor
 }
 
 func (c *Client) requestTo(ctx context.Context, subject string, body []byte) (core.Msg, error) {
-	timeout := c.Timeout
-	if c.quiet {
-		timeout = 0
+	var opts core.CallOptions
+	if !c.quiet {
+		opts.Timeout = c.Timeout
+	}
+	if c.unreported {
+		opts.Origin = core.ByLibrary
 	}
 	if c.OnRequest != nil {
 		c.OnRequest(subject, body)
 	}
-	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, timeout, c.unreported)
+	reply, err := c.Conn.Request(ctx, core.Msg{Subject: subject, Data: body}, opts)
 	switch {
 	case err == nil && c.OnReply != nil:
 		c.OnReply(subject, reply)

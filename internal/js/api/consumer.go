@@ -167,7 +167,7 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 		}
 		answers <- err
 	}
-	call, err := c.Conn.CallInBackground(request, done)
+	call, err := c.Conn.Start(context.Background(), request, core.CallOptions{Origin: core.InBackground}, done)
 	go func() {
 		defer close(over)
 		for attempt := 1; err == nil; attempt++ {
@@ -183,7 +183,7 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 			if !early && !core.Retryable(err) || attempt == deleteAttempts || backoff.Wait(c.Conn.Context(), attempt) != nil {
 				return
 			}
-			call, err = c.Conn.CallInBackground(request, done)
+			call, err = c.Conn.Start(context.Background(), request, core.CallOptions{Origin: core.InBackground}, done)
 		}
 	}()
 	return over

@@ -96,7 +96,7 @@ func (b *Buffer) start(prepare func() (fetchLoop func() error)) error {
 		return err
 	}
 	fetchLoop := prepare()
-	b.js.Conn.GoLoop(func() {
+	b.js.Conn.Workers().GoLoop(func() {
 		defer b.queue.Release()
 		workers.Guard(func() {
 			b.queue.Exhaust(fetchLoop())
@@ -219,7 +219,7 @@ func (o *bufferOwner) Register(string) error {
 	return o.js.Conn.Join(o, core.PhaseSubscriptions)
 }
 
-func (o *bufferOwner) Go(q *pending.Queue)          { o.js.Conn.Go(q.Run) }
+func (o *bufferOwner) Go(q *pending.Queue)          { o.js.Conn.Workers().Start(q) }
 func (o *bufferOwner) Report(err error)             { (*Buffer)(o).report(err) }
 func (o *bufferOwner) Build(m *Msg, from *core.Msg) { m.Msg, m.buffer = *from, (*Buffer)(o) }
 func (o *bufferOwner) Reply(m *Msg) string          { return m.Reply }

@@ -7,6 +7,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 const (
@@ -117,7 +118,7 @@ func (e *extender) extendBacklogLocked(congested bool) bool {
 }
 
 func (e *extender) extend(reply string) {
-	_ = e.conn.Send(reply, "", api.ProgressBody) // it fails without a link, which the connection reports
+	_ = e.conn.Send(wire.Pub{Subject: reply, Data: api.ProgressBody}) // it fails without a link, which the connection reports
 }
 
 // retainLocked extends m until releaseLocked, however long that takes.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // isLastDelivery reports whether MaxDeliver keeps a message from coming again.
@@ -20,7 +21,7 @@ func isLastDelivery(cfg *api.ConsumerSettings, reply string) bool {
 // handBack has messages that no handler has had delivered again at once.
 func handBack(conn core.Conn, replies []string) {
 	for _, reply := range replies {
-		_ = conn.Send(reply, "", api.NakBody) // without a link they come after their AckWait
+		_ = conn.Send(wire.Pub{Subject: reply, Data: api.NakBody}) // without a link they come after their AckWait
 	}
 }
 

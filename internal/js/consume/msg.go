@@ -71,7 +71,7 @@ func (m *Msg) Confirm(ctx context.Context, body []byte) error {
 	return m.ackWith(func() error {
 		ctx, cancel := m.buffer.js.Bound(ctx)
 		defer cancel()
-		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: body}, 0, false)
+		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: body}, core.CallOptions{})
 		return err
 	})
 }

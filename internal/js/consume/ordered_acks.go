@@ -6,6 +6,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // orderedAcks acknowledges what the application has handled of an interest stream, where a
@@ -34,6 +35,6 @@ func (a *orderedAcks) send(conn core.Conn, handled int64) {
 		reply = a.reads.Pop().reply
 	}
 	if reply != "" {
-		_ = conn.Send(reply, "", api.AckBody) // without a link, deleting the consumer does the same
+		_ = conn.Send(wire.Pub{Subject: reply, Data: api.AckBody}) // without a link, deleting the consumer does the same
 	}
 }

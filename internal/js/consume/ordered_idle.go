@@ -37,8 +37,11 @@ func (idle *idleConsumers) add(c *Ordered) {
 			idle.kept = make(map[*Ordered]struct{})
 		}
 		idle.kept[c], wait = struct{}{}, threshold
-	} else if idle.spare = append(idle.spare, c); c.engine.InSnapshot() {
-		wait = threshold // a new consumer would send the whole snapshot again
+	} else {
+		idle.spare = append(idle.spare, c)
+		if c.engine.InSnapshot() {
+			wait = threshold // a new consumer would send the whole snapshot again
+		}
 	}
 	var timer *time.Timer
 	timer = time.AfterFunc(wait, func() {
@@ -48,7 +51,8 @@ func (idle *idleConsumers) add(c *Ordered) {
 			idle.releaseLocked(c)
 		}
 	})
-	if c.idleTimer = timer; len(idle.spare) > maxIdle {
+	c.idleTimer = timer
+	if len(idle.spare) > maxIdle {
 		idle.releaseLocked(idle.spare[0])
 	}
 }

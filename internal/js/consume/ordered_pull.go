@@ -242,7 +242,7 @@ func (c *Ordered) replaceConsumer(ctx context.Context, isFetch bool) error {
 	}
 	longer, cancel := context.WithCancel(c.js.Conn.Context())
 	done, err := make(chan struct{}), workers.ErrGoexit // in a ClientTrace or a middleware
-	c.js.Conn.GoLoop(func() {
+	c.js.Conn.Workers().GoLoop(func() {
 		defer close(done)
 		defer cancel()
 		err = c.engine.Recover(longer)

@@ -89,7 +89,7 @@ var deliverPolicies = [...]string{
 }
 
 // orderedSource makes and deletes the consumers of an ordered read, one after
-// another. Ordered and feed each add the rest of ordered.Source.
+// another. Ordered and OrderedPush each add the rest of ordered.Source.
 type orderedSource struct {
 	ordered.API
 	cfg    OrderedConfig

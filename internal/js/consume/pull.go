@@ -34,7 +34,7 @@ type pull struct {
 	drained   <-chan struct{} // set if it has been unsubscribed without discarding
 	stale     int             // requests up to this one are off the account
 	moved     bool            // the link was left on purpose
-	inOrder   bool            // heartbeats tell where the consumer is; not so while it times a replay
+	inOrder   bool            // heartbeats show where the consumer is; not so while it times a replay
 	over      bool            // it asks for no more
 	closed    bool            // its buffer takes no more
 	account   account

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wire"
 )
 
 const (
@@ -153,7 +154,7 @@ func (p *pull) keepConsumerActive() {
 	p.b.queue.Lock()
 	defer p.b.queue.Unlock()
 	if p.inactiveThreshold() > 0 && p.account.isSettled() && p.ackPrefix != "" {
-		_ = p.b.js.Conn.Send(p.ackPrefix+"1.0.0.0.0", "", api.ProgressBody) // the connection reports a lost link
+		_ = p.b.js.Conn.Send(wire.Pub{Subject: p.ackPrefix + "1.0.0.0.0", Data: api.ProgressBody}) // the connection reports a lost link
 	}
 }
 

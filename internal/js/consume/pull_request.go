@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"strconv"
 	"time"
+
+	"github.com/hawser/hawser/internal/wire"
 )
 
 // nextRequest is the body of a pull.
@@ -108,7 +110,7 @@ func (p *pull) askLocked(room Amount) {
 	}
 	body, err := json.Marshal(sent)
 	if err == nil {
-		err = p.b.js.Conn.Send(p.subject, p.inbox+strconv.Itoa(p.account.asked+1), body)
+		err = p.b.js.Conn.Send(wire.Pub{Subject: p.subject, Reply: p.inbox + strconv.Itoa(p.account.asked+1), Data: body})
 	}
 	if err != nil {
 		p.endLocked(err)

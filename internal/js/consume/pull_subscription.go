@@ -100,7 +100,7 @@ func (s *PullSubscription[M]) probe() {
 		return
 	}
 	s.probedAt = time.Now()
-	s.js.Conn.Go(func() {
+	s.js.Conn.Workers().Go(func() {
 		gone := s.isGone(s.js.Conn.Context())
 		s.queue.Lock()
 		defer s.queue.Unlock()
@@ -172,7 +172,7 @@ func (s *PullSubscription[M]) keep(m *core.Msg) {
 	if !s.late.add(m, &s.CachedInfo().Config) {
 		return
 	}
-	s.js.Conn.Go(func() {
+	s.js.Conn.Workers().Go(func() {
 		s.queue.Lock()
 		defer s.queue.Unlock()
 		for _, f := range s.all {

@@ -123,7 +123,7 @@ func (p *push) advanceLocked() {
 		return
 	}
 	if reply, due := p.flow.Due(p.queue.DeliveredLocked()); due {
-		_ = p.conn.Send(reply, "", nil) // if it is lost, a heartbeat asks again
+		_ = p.conn.Send(wire.Pub{Subject: reply}) // if it is lost, a heartbeat asks again
 		if p.held != nil {
 			p.held(p.askedAt)
 		}

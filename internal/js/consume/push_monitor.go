@@ -43,7 +43,7 @@ func (m *pushMonitor) await(ctx context.Context, events <-chan error) error {
 	for {
 		var replaced <-chan struct{}
 		if !m.beats {
-			replaced = js.Conn.LinkReplaced()
+			replaced = js.Conn.Link().Replaced
 		}
 		select {
 		case <-ctx.Done():

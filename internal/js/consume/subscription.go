@@ -14,7 +14,7 @@ import (
 	"github.com/hawser/hawser/internal/pending"
 )
 
-// Subscription is the pending.Source of a subscription that reads a consumer: a feed,
+// Subscription is the pending.Source of a subscription that reads a consumer: an OrderedPush,
 // a push subscription or a PullSubscription.
 type Subscription interface {
 	pending.Source
@@ -55,7 +55,8 @@ func (a *attachment) find(ctx context.Context, js *Client, target Target, pull b
 	if err := json.Unmarshal(target.Config, &assumed.Config); err != nil {
 		return false, err
 	}
-	if a.info.Store(assumed); target.Name == "" || target.SkipLookup {
+	a.info.Store(assumed)
+	if target.Name == "" || target.SkipLookup {
 		return target.Bound, nil
 	}
 	switch err := a.lookUp(ctx, target.Name); {

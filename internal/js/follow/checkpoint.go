@@ -88,10 +88,10 @@ func (f *Follower) checkStream(ctx context.Context, s *ordered.Stream, c Checkpo
 	return nil
 }
 
-// resume returns the checkpoint that the follower begins with, once its feed has started.
+// resume returns the checkpoint that the follower begins with, once its source has started.
 func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
-	engine := f.feed.Engine()
-	began, s := f.feed.Began()
+	engine := f.source.Engine()
+	began, s := f.source.Began()
 	if s == nil {
 		if s, err = engine.Look(ctx); err != nil { // which gives the denial
 			return c, err
@@ -103,7 +103,7 @@ func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
 			return c, err
 		}
 	}
-	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && lost.First <= began && !f.cfg.PastGaps {
+	if lost := f.source.Lost(); lost != (ordered.Gone{}) && lost.First <= began && !f.cfg.PastGaps {
 		return c, f.js.Err.SequencesGone(f.cfg.Stream, lost)
 	}
 	c.Stream, c.Filters = f.cfg.Stream, strings.Join(f.filters(), " ")
@@ -112,7 +112,7 @@ func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
 		c.Created = time.Time{}
 	}
 	if !f.cfg.From.continues() {
-		c.Unread = f.feed.InitialPending()
+		c.Unread = f.source.InitialPending()
 	}
 	c.Passed, c.HolesUntil = 0, engine.HolesUntil()
 	f.trims, f.passed = s.Trims(), began

@@ -48,11 +48,11 @@ type Config struct {
 
 // A Follower runs on one of the connection's workers.
 type Follower struct {
-	cfg   Config
-	js    *api.Client
-	queue *pending.Reader
-	feed  *consume.Feed
-	trims bool // the stream's own limits remove messages
+	cfg    Config
+	js     *api.Client
+	queue  *pending.Reader
+	source *consume.OrderedPush
+	trims  bool // the stream's own limits remove messages
 
 	ending      context.Context // ends, with the reason, when no more is to be begun
 	end         context.CancelCauseFunc
@@ -99,19 +99,19 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 			f.finish()
 		}
 	}()
-	feed := consume.FeedConfig{Resumable: true, OnReset: f.reset, OnPassed: f.pass}
-	feed.Stream, feed.Subjects = cfg.Stream, cfg.Subjects
+	read := consume.OrderedPushConfig{Resumable: true, OnReset: f.reset, OnPassed: f.pass}
+	read.Stream, read.Subjects = cfg.Stream, cfg.Subjects
 	if !cfg.PastGaps {
-		feed.Gone = ordered.EndAtGone
+		read.Gone = ordered.EndAtGone
 	}
 	if from := cfg.From; from.continues() {
-		feed.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: from.position() + 1}
-		feed.Resume = &ordered.Resume{HolesUntil: from.HolesUntil, Unread: from.Unread, Time: from.Time}
+		read.Start = ordered.Position{Policy: ordered.FromSequence, Sequence: from.position() + 1}
+		read.Resume = &ordered.Resume{HolesUntil: from.HolesUntil, Unread: from.Unread, Time: from.Time}
 	}
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
-	// The feed notices what changes after its start, so the check has to follow that.
-	if f.feed, err = consume.Subscribe(ctx, js, feed, &f.queue.Queue); err != nil {
+	// The source notices what changes after its start, so the check has to follow that.
+	if f.source, err = consume.Subscribe(ctx, js, read, &f.queue.Queue); err != nil {
 		return nil, err
 	}
 	if f.last, err = f.resume(ctx); err != nil {
@@ -123,7 +123,7 @@ func Start(ctx context.Context, js *api.Client, cfg Config) (_ *Follower, err er
 		f.skipped.First = 1 // what lies before its start may have been replaced too
 	}
 	started = true
-	js.Conn.GoLoop(func() {
+	js.Conn.Workers().GoLoop(func() {
 		defer f.finish()
 		defer f.conclude()
 		workers.Guard(func() { f.end(f.run()) }, func() { f.fail(workers.ErrGoexit) })
@@ -148,7 +148,7 @@ func (f *Follower) conclude() {
 		f.js.Conn.Report(fmt.Errorf("nats: following stream %q has ended: %w", f.cfg.Stream, f.reason))
 	}
 	// It has ended ahead of a loss, which the next follower may have no way to prove.
-	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && !f.cfg.PastGaps && !f.atLoss {
+	if lost := f.source.Lost(); lost != (ordered.Gone{}) && !f.cfg.PastGaps && !f.atLoss {
 		f.js.Conn.Report(f.js.Err.SequencesGone(f.cfg.Stream, lost))
 	}
 }
@@ -318,7 +318,7 @@ func (f *Follower) locked(do func()) {
 	do()
 }
 
-// endSoon lets a batch and a checkpoint be finished first. If told to, it aborts a handler
+// endSoon lets a batch and a checkpoint be finished first. If asked to, it aborts a handler
 // outside a batch at once.
 func (f *Follower) endSoon(reason error, aborts bool) {
 	f.mu.Lock()
@@ -337,7 +337,8 @@ func (f *Follower) endSoon(reason error, aborts bool) {
 func (f *Follower) Stop() {
 	var inside bool
 	f.locked(func() { inside = f.runner == workers.Current() })
-	if f.endSoon(ErrStopped, !inside); !inside {
+	f.endSoon(ErrStopped, !inside)
+	if !inside {
 		<-f.done
 	}
 }

@@ -24,7 +24,7 @@ func (f *Follower) unfinished() (n int64) {
 }
 
 // Lag counts those and what the server has yet to send.
-func (f *Follower) Lag() uint64 { return uint64(f.unfinished()) + f.feed.Pending() }
+func (f *Follower) Lag() uint64 { return uint64(f.unfinished()) + f.source.Pending() }
 
 // CatchUp waits for all that the stream holds now.
 func (f *Follower) CatchUp(ctx context.Context) error {
@@ -68,13 +68,13 @@ func (f *Follower) awaitSuccessors(ctx context.Context, s *ordered.Stream, befor
 		}
 		now := f.progress()
 		if now.skipped.Last == before.skipped.Last {
-			f.feed.Settle(before.through, s.Last)
+			f.source.Settle(before.through, s.Last)
 			return f.resolveSkips(ctx, s.Last)
 		}
 		if isLast {
 			return f.resolveSkips(ctx, s.Last)
 		}
-		before, isLast = now, f.feed.Pending() == 0
+		before, isLast = now, f.source.Pending() == 0
 		if s, err = f.look(ctx); err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (f *Follower) awaitSuccessors(ctx context.Context, s *ordered.Stream, befor
 
 // resolveSkips notes that what was skipped up to last was replaced, unless it has proved lost.
 func (f *Follower) resolveSkips(ctx context.Context, last uint64) error {
-	if lost := f.feed.Lost(); lost != (ordered.Gone{}) && lost.First <= last && !f.cfg.PastGaps {
+	if lost := f.source.Lost(); lost != (ordered.Gone{}) && lost.First <= last && !f.cfg.PastGaps {
 		select {
 		case <-f.done:
 			return f.Err()
@@ -116,10 +116,10 @@ func (f *Follower) progress() progress {
 func (f *Follower) look(ctx context.Context) (*ordered.Stream, error) {
 	for failures := 1; f.Err() == nil; failures++ {
 		asking, cancel := f.js.Bound(ctx)
-		s, err := f.feed.Engine().Look(asking)
+		s, err := f.source.Engine().Look(asking)
 		cancel()
 		switch {
-		case err == nil && !f.feed.Engine().StartedOver():
+		case err == nil && !f.source.Engine().StartedOver():
 			return s, nil
 		case isLasting(f.js.Err, err):
 			return nil, err
@@ -155,13 +155,13 @@ func (f *Follower) await(ctx context.Context, s *ordered.Stream, sequence uint64
 	}
 }
 
-// passUnfollowed has the feed move on to a sequence if no message up to it is left to come. No
+// passUnfollowed has the source move on to a sequence if no message up to it is left to come. No
 // delivery shows that, where the last ones are filtered out or deleted, and a heartbeat takes long.
 func (f *Follower) passUnfollowed(ctx context.Context, s *ordered.Stream, sequence uint64) (err error) {
 	if f.unfinished() > 0 {
 		return nil
 	}
-	passed := f.feed.Engine().Passed()
+	passed := f.source.Engine().Passed()
 	if s.Last < sequence {
 		s, err = f.look(ctx)
 	}
@@ -170,7 +170,7 @@ func (f *Follower) passUnfollowed(ctx context.Context, s *ordered.Stream, sequen
 	}
 	more, err := f.holdsMore(ctx, passed, func(next *api.StoredMsg) bool { return next.Sequence <= sequence })
 	if err == nil && !more {
-		f.feed.Pass(ctx, sequence)
+		f.source.Pass(ctx, sequence)
 	}
 	return err
 }

@@ -85,7 +85,7 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 	running, returned := context.WithCancel(context.WithoutCancel(ctx))
 	fence, result := l.revision, workers.ErrGoexit
 	var lost bool
-	l.js.Conn.Go(func() {
+	l.js.Conn.Workers().Go(func() {
 		defer returned()
 		result = f(leading, fence)
 		lost = context.Cause(leading) == ErrLeaseLost

@@ -61,7 +61,7 @@ func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Do
 		timeout := s.js.Timeout
 		// Short enough that a lost consumer is replaced before the read times out.
 		heartbeat := max(min(timeout, time.Minute)/4, consume.MinHeartbeat)
-		chunks := consume.FeedConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
+		chunks := consume.OrderedPushConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
 		chunks.Stream, chunks.Subjects = s.Stream.Name, []string{d.subject}
 		d.queue, err = step(ctx, s.js, func(ctx context.Context) (*pending.Reader, error) {
 			queue, _, err := watch.OpenQueue(ctx, s.js, chunks)

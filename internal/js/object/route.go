@@ -75,7 +75,7 @@ func (s *Store) findPrefix(ctx context.Context) (string, error) {
 	}
 	answers := make(chan answer, 2)
 	for _, prefix := range []string{s.js.Prefix, ""} {
-		call, err := s.js.Conn.CallInBackground(probe(prefix+chunkPrefix(s.Name)+nuid.Next()), func(_ core.Msg, err error) {
+		call, err := s.js.Conn.Start(context.Background(), probe(prefix+chunkPrefix(s.Name)+nuid.Next()), core.CallOptions{Origin: core.InBackground}, func(_ core.Msg, err error) {
 			answers <- answer{prefix, err}
 		})
 		if err != nil {

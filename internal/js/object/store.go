@@ -96,7 +96,7 @@ func (s *Store) outlive(ctx context.Context, work func() error) (finished bool, 
 	js := s.js
 	_ = js.Conn.Join(member, core.PhaseReads) // if the connection is ending already, the work's requests say so
 	result, abandoned := make(chan error), make(chan struct{})
-	js.Conn.Go(func() {
+	js.Conn.Workers().Go(func() {
 		defer js.Conn.Leave(member)
 		err := js.Err.ObjectOutcomeUnknown // if a ClientTrace ends the goroutine
 		defer func() {

@@ -153,7 +153,7 @@ func (u *upload) send(ctx context.Context, data []byte) (err error) {
 		return fmt.Errorf("%w: too many chunks of %d bytes", u.store.js.Err.BadObjectMeta, u.chunkSize)
 	}
 	c, sent := &sentChunk{data: data, answered: make(chan struct{})}, time.Now()
-	c.call, err = u.store.js.Conn.Call(ctx, core.Msg{Subject: u.route.prefix + u.subject, Data: data}, func(reply core.Msg, err error) {
+	c.call, err = u.store.js.Conn.Start(ctx, core.Msg{Subject: u.route.prefix + u.subject, Data: data}, core.CallOptions{}, func(reply core.Msg, err error) {
 		c.reply, c.err = reply, err
 		c.took = time.Since(sent)
 		close(c.answered)

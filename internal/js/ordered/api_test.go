@@ -36,7 +36,7 @@ func (scriptedConn) IsDeniedPublish(error) bool                       { return f
 func (scriptedConn) RoundTrip(context.Context) error                  { return nil }
 func (scriptedConn) AwaitBacklog(context.Context, time.Duration) bool { return true }
 
-func (c scriptedConn) Request(ctx context.Context, m core.Msg, _ time.Duration, _ bool) (core.Msg, error) {
+func (c scriptedConn) Request(ctx context.Context, m core.Msg, _ core.CallOptions) (core.Msg, error) {
 	data, err := c.answer(ctx, m.Data)
 	return core.Msg{Data: data}, err
 }

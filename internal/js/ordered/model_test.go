@@ -185,7 +185,9 @@ func (w *world) send() {
 
 func (w *world) takeFrame() (f frame, ok bool) {
 	if c := w.consumer; w.live && len(c.wire) > 0 {
-		f, c.wire, ok = c.wire[0], c.wire[1:], true
+		f = c.wire[0]
+		c.wire = c.wire[1:]
+		ok = true
 	}
 	return f, ok
 }

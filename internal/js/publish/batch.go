@@ -242,10 +242,10 @@ func (b *batch) commit(ctx context.Context) (*BatchAck, error) {
 	last, sent := len(b.msgs)-1, time.Now()
 	var raw []byte
 	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) {
-		return b.js.Conn.StoreOnLink(ctx, b.msgs[last].Msg, func(reply []byte) error {
+		return b.js.Conn.Request(ctx, b.msgs[last].Msg, core.CallOptions{Origin: core.OnLink, Refusal: func(reply []byte) error {
 			raw = reply
 			return b.js.RefusalOf(reply)
-		})
+		}})
 	})
 	var ack *BatchAck
 	if err == nil {

@@ -35,7 +35,7 @@ func (b *batch) stage(ctx context.Context) error {
 			if b.js.Conn.Reconnects() != link {
 				return core.ErrDisconnected
 			}
-			call, err := b.js.Conn.CallOnLink(ctx, b.msgs[next].Msg, func(reply core.Msg, err error) { replies <- staged{next, reply.Data, err} })
+			call, err := b.js.Conn.Start(ctx, b.msgs[next].Msg, core.CallOptions{Origin: core.OnLink}, func(reply core.Msg, err error) { replies <- staged{next, reply.Data, err} })
 			if err != nil {
 				return b.abandon(ctx, next, nil, err)
 			}
@@ -108,7 +108,7 @@ func (b *batch) captures(ctx context.Context, stream, subject string) bool {
 // ask makes a request of the library's own, which no middleware sees.
 func (b *batch) ask(ctx context.Context, m core.Msg) (core.Msg, error) {
 	replies := make(chan staged, 1)
-	call, err := b.js.Conn.CallInBackground(m, func(reply core.Msg, err error) { replies <- staged{0, reply.Data, err} })
+	call, err := b.js.Conn.Start(context.Background(), m, core.CallOptions{Origin: core.InBackground}, func(reply core.Msg, err error) { replies <- staged{0, reply.Data, err} })
 	if err != nil {
 		return core.Msg{}, err
 	}

@@ -117,7 +117,7 @@ func (b *Bulk) sendFrameLocked(op byte, subject string, header, data []byte) err
 		token = append(token, '.', op, '.', '$', 'F', 'I')
 	}
 	b.frame = wire.Pub{Subject: subject, Reply: b.reply, Token: token, Header: header, Data: data}
-	return b.js.Conn.SendFrame(&b.frame)
+	return b.js.Conn.Send(b.frame)
 }
 
 // endRunLocked may be repeated.

@@ -22,11 +22,11 @@ func (muteConn) MaxPayload() int64               { return 0 }
 func (muteConn) Reconnects() uint64              { return 0 }
 func (muteConn) Report(error)                    {}
 func (muteConn) RoundTrip(context.Context) error { return nil }
-func (muteConn) SendFrame(*wire.Pub) error       { return nil }
+func (muteConn) Send(wire.Pub) error             { return nil }
 
 func (muteConn) Subscribe(string, string, bool, core.Receiver) (core.Inbox, error) { return nil, nil }
 
-func (muteConn) Request(context.Context, core.Msg, time.Duration, bool) (core.Msg, error) {
+func (muteConn) Request(context.Context, core.Msg, core.CallOptions) (core.Msg, error) {
 	return core.Msg{Data: []byte(`{"config":{"name":"S","subjects":["s"]}}`)}, nil
 }
 

@@ -15,9 +15,10 @@ import (
 type pendingPublish struct {
 	Message
 	window *Window
-	result Result      // nil once it has been abandoned
-	call   core.Caller // for all attempts and reuses
-	queued bool        // the first attempt has been recorded
+	result Result                // nil once it has been abandoned
+	call   core.Call             // for all attempts and reuses
+	done   func(core.Msg, error) // onReply, which is bound once
+	queued bool                  // the first attempt has been recorded
 
 	// A reply that came before the first attempt had been recorded.
 	early      bool
@@ -52,10 +53,10 @@ func (w *Window) Publish(m *Message, f Result) error {
 	p, ok := w.spare.Get().(*pendingPublish)
 	if !ok {
 		p = &pendingPublish{window: w}
-		p.call = w.js.Conn.NewCaller(p.onReply)
+		p.done = p.onReply
 	}
 	p.Message, p.result = *m, f
-	err := p.call.Start(&p.Msg, false) // without mu, since it may wait for room
+	err := p.send(core.ByUser) // without mu, since it may wait for room
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -70,6 +71,15 @@ func (w *Window) Publish(m *Message, f Result) error {
 		w.scheduleLocked(&w.sent, p, w.opts.Timeout)
 	}
 	return nil
+}
+
+func (p *pendingPublish) send(origin core.Origin) error {
+	opts := core.CallOptions{Origin: origin, Reuse: p.call, Borrows: true}
+	call, err := p.window.js.Conn.Start(context.Background(), p.Msg, opts, p.done)
+	if err == nil {
+		p.call = call
+	}
+	return err
 }
 
 func (p *pendingPublish) onReply(reply core.Msg, err error) {
@@ -97,7 +107,7 @@ func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
 		err = core.ErrConnectionClosed
 	}
 	w.resolveLocked(p, ack, err)
-	*p = pendingPublish{window: w, call: p.call}
+	*p = pendingPublish{window: w, call: p.call, done: p.done}
 	w.spare.Put(p)
 }
 
@@ -126,7 +136,7 @@ func (w *Window) AbandonAll() {
 
 // resendLocked makes a background call, which a drain lets pass.
 func (w *Window) resendLocked(p *pendingPublish) {
-	if err := p.call.Start(&p.Msg, true); err != nil {
+	if err := p.send(core.InBackground); err != nil {
 		w.abandonLocked(p, err)
 		return
 	}

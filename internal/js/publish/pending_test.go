@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/workers"
 )
 
 // clockConn stands in for a connection, whose socket would halt a fake clock.
@@ -23,24 +24,18 @@ type clockConn struct {
 func (clockConn) Context() context.Context           { return context.Background() }
 func (clockConn) Join(core.Member, core.Phase) error { return nil }
 func (clockConn) Leave(core.Member)                  {}
+func (clockConn) Workers() *workers.Pool             { return nil } // no handler is set
 func (clockConn) Lose(core.Msg, error, bool, bool)   {}
 
-func (p clockConn) NewCaller(done func(core.Msg, error)) core.Caller { return clockCaller{p, done} }
+func (clockConn) Cancel() bool { return true }
 
-type clockCaller struct {
-	clockConn
-	done func(core.Msg, error)
-}
-
-func (clockCaller) Cancel() bool { return true }
-
-func (c clockCaller) Start(m *core.Msg, background bool) error {
-	if background {
+func (c clockConn) Start(_ context.Context, m core.Msg, opts core.CallOptions, done func(core.Msg, error)) (core.Call, error) {
+	if opts.Origin == core.InBackground {
 		c.resent <- m.Subject
 	} else {
-		c.done(core.Msg{}, core.ErrNoResponders) // even before Start returns
+		done(core.Msg{}, core.ErrNoResponders) // even before Start returns
 	}
-	return nil
+	return c, nil
 }
 
 type result struct{ Future[Ack] }

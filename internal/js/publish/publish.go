@@ -130,7 +130,7 @@ func Sync(ctx context.Context, js *api.Client, m Message) (*Ack, error) {
 var ackReaders = sync.Pool{New: func() any { return new(AckReader) }}
 
 func (m *Message) attempt(ctx context.Context, js *api.Client) (_ *Ack, retry bool, _ error) {
-	reply, err := js.Conn.Store(ctx, m.Msg, js.Timeout, js.RefusalOf)
+	reply, err := js.Conn.Request(ctx, m.Msg, core.CallOptions{Timeout: js.Timeout, Refusal: js.RefusalOf})
 	acks := ackReaders.Get().(*AckReader)
 	defer ackReaders.Put(acks)
 	return m.handleReply(js, acks, reply.Data, err)

@@ -63,7 +63,7 @@ func NewWindow(js *api.Client, opts Options) *Window {
 		opts.Timeout = math.MaxInt64
 	}
 	w := &Window{js: js, opts: opts}
-	w.handlers = workers.Serial[Result]{Mu: &w.mu, Go: js.Conn.Go, Run: Result.CallHandler, Done: w.handledLocked}
+	w.handlers = workers.Serial[Result]{Mu: &w.mu, Go: js.Conn.Workers().Go, Run: Result.CallHandler, Done: w.handledLocked}
 	w.epoch = time.Now()
 	w.sent.init()
 	w.paused.init()

@@ -48,7 +48,7 @@ type keyState struct {
 type remover struct {
 	leader ordered.API
 	queue  *pending.Reader
-	feed   *consume.Feed
+	source *consume.OrderedPush
 	mark   func(subject string, revision uint64)
 	whole  bool          // the watcher receives every subject of the stream
 	due    chan struct{} // calls for a check
@@ -77,9 +77,9 @@ func newRemover[T any](js *api.Client, spec *Spec[T], send func(T)) *remover {
 
 // attach takes the open subscription. It returns false if stream info is denied, which
 // leaves nothing to check with.
-func (r *remover) attach(queue *pending.Reader, feed *consume.Feed) bool {
-	r.queue, r.feed = queue, feed
-	_, r.verified = feed.Began()
+func (r *remover) attach(queue *pending.Reader, source *consume.OrderedPush) bool {
+	r.queue, r.source = queue, source
+	_, r.verified = source.Began()
 	return r.verified != nil
 }
 
@@ -120,10 +120,12 @@ func (r *remover) noteReset(reset ordered.Reset) {
 		for _, key := range r.keys {
 			key.first, key.last = 0, 0
 		}
-		r.position, r.checkedTo, r.verified = 0, 0, nil
+		r.position = 0
+		r.checkedTo = 0
+		r.verified = nil
 		r.replaced++
 	}
-	if !r.removedNothing(r.feed.Engine().Stream()) {
+	if !r.removedNothing(r.source.Engine().Stream()) {
 		r.suspect()
 	}
 }
@@ -185,7 +187,7 @@ func (r *remover) run(ctx context.Context) {
 			return
 		case err == nil:
 			wait, failures = max(checkEvery, checkCostFactor*pause), 0
-		case !r.feed.IsLive(): // the subscription reports an outage
+		case !r.source.IsLive(): // the subscription reports an outage
 			wait, failures = minCheckPause, 0
 		default:
 			if failures > 0 { // an election can take one request with it
@@ -212,7 +214,7 @@ func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.
 	if err != nil || !needed {
 		return 0, err
 	}
-	if !r.feed.IsLive() {
+	if !r.source.IsLive() {
 		return 0, core.ErrDisconnected // its recovery needs the turn more
 	}
 	state, err := ask(ctx, &r.leader, limit, r.leader.Stream)

@@ -139,8 +139,11 @@ func List[T any](ctx context.Context, js *api.Client, spec Spec[T]) (all []T, _ 
 
 func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	spec, errs := &w.spec, w.js.Err
-	var cfg consume.FeedConfig
-	cfg.Stream, cfg.Subjects, cfg.Start, cfg.HeadersOnly = spec.Stream, spec.Subjects, spec.start(), spec.MetaOnly
+	var cfg consume.OrderedPushConfig
+	cfg.Stream = spec.Stream
+	cfg.Subjects = spec.Subjects
+	cfg.Start = spec.start()
+	cfg.HeadersOnly = spec.MetaOnly
 	cfg.Unfiltered, cfg.Gone = spec.Unfiltered, ordered.ReportNewGone
 	if spec.Listing {
 		cfg.Gone = ordered.ReportNoneGone // it promises only the entries that exist throughout
@@ -166,8 +169,8 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	}
 	opening, cancel := w.js.Bound(ctx)
 	defer cancel()
-	queue, feed, err := OpenQueue(opening, w.js, cfg)
-	if err == nil && r != nil && r.attach(queue, feed) {
+	queue, source, err := OpenQueue(opening, w.js, cfg)
+	if err == nil && r != nil && r.attach(queue, source) {
 		w.remover = r
 		go workers.Guard(func() { r.run(w.ctx) }, func() { w.end(workers.ErrGoexit) })
 	}
@@ -288,9 +291,9 @@ func (w *Watcher[T]) ConnDraining() { w.end(core.ErrConnectionDraining) }
 func (w *Watcher[T]) ConnClosed() { w.end(core.ErrConnectionClosed) }
 
 // OpenQueue starts the ordered subscription of a watcher, a listing or an object read.
-func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (*pending.Reader, *consume.Feed, error) {
+func OpenQueue(ctx context.Context, js *api.Client, cfg consume.OrderedPushConfig) (*pending.Reader, *consume.OrderedPush, error) {
 	queue := pending.NewReader(js.Conn)
-	feed, err := consume.Subscribe(ctx, js, cfg, &queue.Queue)
+	source, err := consume.Subscribe(ctx, js, cfg, &queue.Queue)
 	switch refusal := js.Err.ToAPI(err); {
 	case errors.Is(err, js.Err.StreamNotFound):
 		err = fmt.Errorf("%w: %w", js.Err.BucketNotFound, js.Err.StreamNotFound)
@@ -299,7 +302,7 @@ func OpenQueue(ctx context.Context, js *api.Client, cfg consume.FeedConfig) (*pe
 	case refusal != nil:
 		err = js.Err.FromAPI(refusal)
 	}
-	return queue, feed, err
+	return queue, source, err
 }
 
 // NextWithin waits for a message, and allows for one that is on its way over a slow link.

@@ -72,10 +72,10 @@ func Start[M any](js *api.Client, consumer consume.Puller, cfg Config[M]) (*cons
 			return nil, err
 		}
 	}
-	w.pool = workers.NewKeyed(plan.Buffer.Msgs, js.Conn.Go, w.run)
+	w.pool = workers.NewKeyed(plan.Buffer.Msgs, js.Conn.Workers().Go, w.run)
 	working, err := consume.Consume(consumer, plan, w.enqueue, nil)
 	if err == nil && w.hasLetters() {
-		js.Conn.GoLoop(func() { w.watchLimit(working.Closed()) })
+		js.Conn.Workers().GoLoop(func() { w.watchLimit(working.Closed()) })
 	}
 	return working, err
 }

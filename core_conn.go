@@ -23,8 +23,7 @@ type (
 type coreConn struct{ nc *Conn }
 
 func (c coreConn) Context() context.Context { return c.nc.ctx }
-func (c coreConn) Go(f func())              { c.nc.background(f) }
-func (c coreConn) GoLoop(f func())          { c.nc.workers.Go(workers.Loop(f)) }
+func (c coreConn) Workers() *workers.Pool   { return &c.nc.workers }
 func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
 func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
 func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }
@@ -35,24 +34,28 @@ func (c coreConn) Reconnects() uint64       { return c.nc.reconnects() }
 func (c coreConn) Join(m core.Member, phase core.Phase) error { return c.nc.routes.join(m, phase) }
 func (c coreConn) RoundTrip(ctx context.Context) error        { return c.nc.flushOnAnyLink(ctx) }
 func (c coreConn) Publish(subject string, data []byte) error  { return c.nc.Publish(subject, data) }
-func (c coreConn) Respond(reply, data []byte) error           { return c.nc.respond(reply, data) }
+
+func (c coreConn) Send(p wire.Pub) error {
+	if !wire.IsSubject(p.Subject) {
+		return ErrBadSubject
+	}
+	return c.nc.out.PublishOnLink(&p)
+}
 
 func (c coreConn) AwaitBacklog(ctx context.Context, silence time.Duration) bool {
 	return c.nc.awaitBacklog(ctx, silence)
 }
 
 func (c coreConn) Link() core.Link {
-	health := c.nc.Health()
-	return core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: health.RTT, Unsent: health.QueuedBytes}
-}
-
-func (c coreConn) LinkReplaced() <-chan struct{} {
 	c.nc.mu.Lock()
-	defer c.nc.mu.Unlock()
-	if c.nc.lastLink == nil {
-		return nil
+	last := c.nc.lastLink
+	c.nc.mu.Unlock()
+	out := c.nc.out.Stats()
+	link := core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: out.RTT, Unsent: out.Unsent}
+	if last != nil {
+		link.Replaced = last.replaced
 	}
-	return c.nc.lastLink.replaced
+	return link
 }
 
 func (c coreConn) Lose(m core.Msg, err error, mayBeStored, handed bool) {
@@ -68,48 +71,6 @@ func (coreConn) IsDeniedPublish(err error) bool {
 	return ok && denial.kind.denies == deniesPublish
 }
 
-func (c coreConn) Send(subject, reply string, data []byte) error {
-	if !wire.IsSubject(subject) {
-		return ErrBadSubject
-	}
-	return c.nc.out.PublishOnLink(&wire.Pub{Subject: subject, Reply: reply, Data: data})
-}
-
-func (c coreConn) Request(ctx context.Context, m core.Msg, timeout time.Duration, quiet bool) (core.Msg, error) {
-	if quiet {
-		return c.request(ctx, &m, timeout, byLibrary, nil)
-	}
-	return c.request(ctx, &m, timeout, byUser, nil)
-}
-
-func (c coreConn) Store(ctx context.Context, m core.Msg, timeout time.Duration, refusal func([]byte) error) (core.Msg, error) {
-	return c.request(ctx, &m, timeout, byUser, refusal)
-}
-
-func (c coreConn) StoreOnLink(ctx context.Context, m core.Msg, refusal func([]byte) error) (core.Msg, error) {
-	return c.request(ctx, &m, 0, onLink, refusal)
-}
-
-func (c coreConn) CallOnLink(ctx context.Context, m core.Msg, done func(core.Msg, error)) (started core.Call, err error) {
-	send := func(ctx context.Context, m *Msg) (err error) {
-		if started == nil { // once, whatever a middleware does
-			started, err = c.start(&core.Msg{Subject: m.Subject, Header: core.Header(m.Header), Data: m.Data}, onLink, wait.Limit{Ctx: ctx}, done)
-		}
-		return err
-	}
-	if c.nc.outgoing == nil {
-		err = send(ctx, toSend(&m))
-	} else if err = c.nc.intercept(ctx, OpPublish, toSend(&m), send); err == nil && started == nil {
-		err = errReplyWithheld
-	}
-	if err != nil && started != nil {
-		started.Cancel()
-	}
-	return started, err
-}
-
-func (c coreConn) SendFrame(p *wire.Pub) error { return c.nc.out.PublishOnLink(p) }
-
 func (coreConn) LossError(unconfirmed, unsent []core.Msg, cause error) error {
 	loss := &LossError{Err: cause}
 	for i := range unconfirmed {
@@ -121,50 +82,55 @@ func (coreConn) LossError(unconfirmed, unsent []core.Msg, cause error) error {
 	return loss
 }
 
-func (c coreConn) request(ctx context.Context, m *core.Msg, timeout time.Duration, origin origin, refusal func([]byte) error) (core.Msg, error) {
+func (c coreConn) Request(ctx context.Context, m core.Msg, opts core.CallOptions) (core.Msg, error) {
+	waiters := &c.nc.replies.forEngine
 	switch {
 	case ctx == nil:
 		return core.Msg{}, ErrInvalidContext
 	case ctx.Err() != nil:
 		return core.Msg{}, ctx.Err()
-	case timeout == 0 || wait.IsBounded(ctx):
+	case opts.Timeout == 0 || wait.IsBounded(ctx):
 	case c.nc.outgoing == nil:
-		timer := c.nc.replies.timers.Start(timeout)
+		timer := c.nc.replies.timers.Start(opts.Timeout)
 		defer c.nc.replies.timers.Stop(timer)
-		reply, err := c.nc.replies.forEngine.request(c.nc, toSend(m), origin, wait.Limit{Ctx: ctx, Expired: timer.C})
+		reply, err := waiters.request(c.nc, toSend(&m), opts.Origin, wait.Limit{Ctx: ctx, Expired: timer.C})
 		if err == ErrTimeout {
 			err = context.DeadlineExceeded
 		}
 		return reply, err
 	default:
 		var cancel context.CancelFunc
-		ctx, cancel = wait.WithReplyTimeout(ctx, timeout, c.nc.awaitBacklog)
+		ctx, cancel = wait.WithReplyTimeout(ctx, opts.Timeout, c.nc.awaitBacklog)
 		defer cancel()
 	}
 	if c.nc.outgoing == nil {
-		return c.nc.replies.forEngine.request(c.nc, toSend(m), origin, wait.Limit{Ctx: ctx})
+		return waiters.request(c.nc, toSend(&m), opts.Origin, wait.Limit{Ctx: ctx})
 	}
-	return interceptRequest(ctx, c.nc, toSend(m), func(ctx context.Context, m *Msg) (core.Msg, error) {
-		return c.nc.replies.forEngine.request(c.nc, m, origin, wait.Limit{Ctx: ctx})
+	return interceptRequest(ctx, c.nc, toSend(&m), func(ctx context.Context, m *Msg) (core.Msg, error) {
+		return waiters.request(c.nc, m, opts.Origin, wait.Limit{Ctx: ctx})
 	}, func(reply core.Msg) error {
-		if refusal == nil {
+		if opts.Refusal == nil {
 			return nil
 		}
-		return refusal(reply.Data)
+		return opts.Refusal(reply.Data)
 	})
 }
 
-func (c coreConn) Call(ctx context.Context, m core.Msg, done func(core.Msg, error)) (core.Call, error) {
-	return c.start(&m, byUser, wait.Limit{Ctx: ctx}, done)
-}
-
-func (c coreConn) CallInBackground(m core.Msg, done func(core.Msg, error)) (core.Call, error) {
-	return c.start(&m, inBackground, wait.Limit{}, done)
-}
-
-func (c coreConn) start(m *core.Msg, origin origin, limit wait.Limit, done func(core.Msg, error)) (core.Call, error) {
-	started := &coreCall{c.nc, call{origin: origin, done: done}}
-	if err := c.nc.send(&started.call, toSend(m), nil, limit); err != nil {
+func (c coreConn) Start(ctx context.Context, m core.Msg, opts core.CallOptions, done func(core.Msg, error)) (core.Call, error) {
+	started, reused := opts.Reuse.(*coreCall)
+	if !reused {
+		started = &coreCall{nc: c.nc}
+	}
+	started.call.origin = opts.Origin
+	started.call.borrows = opts.Borrows
+	started.call.done = done
+	var err error
+	if opts.Origin == core.OnLink && c.nc.outgoing != nil {
+		err = started.intercept(ctx, toSend(&m))
+	} else {
+		err = c.nc.send(&started.call, toSend(&m), nil, wait.Limit{Ctx: ctx})
+	}
+	if err != nil {
 		return nil, err
 	}
 	return started, nil
@@ -175,15 +141,23 @@ type coreCall struct {
 	call call
 }
 
-func (c coreConn) NewCaller(done func(core.Msg, error)) core.Caller {
-	return &coreCall{c.nc, call{done: done, borrows: true}}
-}
-
-func (c *coreCall) Start(m *core.Msg, background bool) error {
-	if c.call.origin = byUser; background {
-		c.call.origin = inBackground
+// intercept sends the request once, whatever a middleware does.
+func (c *coreCall) intercept(ctx context.Context, m *Msg) error {
+	sent := false
+	err := c.nc.intercept(ctx, OpPublish, m, func(ctx context.Context, m *Msg) (err error) {
+		if !sent {
+			err = c.nc.send(&c.call, m, nil, wait.Limit{Ctx: ctx})
+			sent = err == nil
+		}
+		return err
+	})
+	switch {
+	case err != nil && sent:
+		c.Cancel()
+	case err == nil && !sent:
+		return errReplyWithheld
 	}
-	return c.nc.send(&c.call, toSend(m), nil, wait.Limit{})
+	return err
 }
 
 func (c *coreCall) Cancel() bool { return c.nc.cancelCall(&c.call) }

@@ -21,8 +21,8 @@ import (
 // what the application has left to read takes more memory than this.
 const reopenBacklog = 32 << 20
 
-// FeedConfig describes an ordered subscription.
-type FeedConfig struct {
+// OrderedPushConfig describes an ordered subscription.
+type OrderedPushConfig struct {
 	OrderedConfig
 	Heartbeat time.Duration // 0 for the default
 	Gone      ordered.GonePolicy
@@ -34,7 +34,7 @@ type FeedConfig struct {
 
 	// The callbacks are optional, and run in order with the messages.
 
-	// OnReset may be told several resets as one, if no message lies between them.
+	// OnReset may get several resets as one, if no message lies between them.
 	OnReset func(ordered.Reset)
 	// OnCaughtUp is called once, behind the initial messages.
 	OnCaughtUp func(ordered.Progress)
@@ -42,18 +42,18 @@ type FeedConfig struct {
 	OnPassed func(sequence uint64)
 }
 
-// A Feed fills the queue of a Subscription from the push consumers that its engine
+// An OrderedPush fills the queue of a Subscription from the push consumers that its engine
 // asks for. What the engine admits is never dropped: the stream may no longer have it.
-type Feed struct {
+type OrderedPush struct {
 	orderedSource
 	queue     *pending.Queue
 	onReset   func(ordered.Reset)
 	onPassed  func(uint64)
 	resumable bool
 	unsent    atomic.Uint64   // what the server last said that it has yet to send
-	ctx       context.Context // ends when the feed is stopped
+	ctx       context.Context // ends when the source is stopped
 	cancel    context.CancelFunc
-	inOrder   bool // heartbeats tell where the consumer is; not so while it times a replay
+	inOrder   bool // heartbeats show where the consumer is; not so while it times a replay
 	name      string
 	named     bool // a consumer has been given name; owned by the engine
 
@@ -75,31 +75,33 @@ type Feed struct {
 
 // Subscribe fills queue with the messages of a stream, once each and in order,
 // until it ends. ctx bounds only the set-up.
-func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue *pending.Queue) (_ *Feed, err error) {
+func Subscribe(ctx context.Context, js *api.Client, cfg OrderedPushConfig, queue *pending.Queue) (_ *OrderedPush, err error) {
 	js = js.Quiet()
 	if cfg.Stream == "" {
 		if cfg.Stream, err = streamOf(ctx, js, cfg.Subjects); err != nil {
 			return nil, err
 		}
 	}
-	f := &Feed{queue: queue, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil, resumable: cfg.Resumable}
-	f.onReset, f.onCaughtUp, f.onPassed = cfg.OnReset, cfg.OnCaughtUp, cfg.OnPassed
-	f.report = queue.Report
-	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone, Resume: cfg.Resume, OnGone: f.announce}
+	o := &OrderedPush{
+		queue: queue, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil, resumable: cfg.Resumable,
+		onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp, onPassed: cfg.OnPassed,
+	}
+	o.report = queue.Report
+	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone, Resume: cfg.Resume, OnGone: o.announce}
 	if cfg.Heartbeat == 0 {
 		settings.ReplicatedHeartbeat = ordered.ReplicatedHeartbeat
 	}
 	if cfg.OnCaughtUp != nil {
-		settings.OnProgress = f.announce
+		settings.OnProgress = o.announce
 	}
-	f.init(js, cfg.OrderedConfig, f, settings)
-	f.ctx, f.cancel = context.WithCancel(js.Conn.Context())
-	if err := queue.Open(cmp.Or(strings.Join(cfg.Subjects, ","), ">"), f); err != nil {
-		f.cancel()
+	o.init(js, cfg.OrderedConfig, o, settings)
+	o.ctx, o.cancel = context.WithCancel(js.Conn.Context())
+	if err := queue.Open(cmp.Or(strings.Join(cfg.Subjects, ","), ">"), o); err != nil {
+		o.cancel()
 		return nil, err
 	}
-	if err := f.engine.Start(ctx); err != nil {
-		stopped := f.ctx.Err() != nil
+	if err := o.engine.Start(ctx); err != nil {
+		stopped := o.ctx.Err() != nil
 		queue.Close(nil)
 		switch {
 		case js.Conn.Context().Err() != nil, errors.Is(err, core.ErrConnectionClosed):
@@ -109,11 +111,11 @@ func Subscribe(ctx context.Context, js *api.Client, cfg FeedConfig, queue *pendi
 		}
 		return nil, fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
 	}
-	go workers.Guard(func() { f.engine.Run(f.ctx) }, func() {
+	go workers.Guard(func() { o.engine.Run(o.ctx) }, func() {
 		queue.Report(workers.ErrGoexit)
 		queue.Close(workers.ErrGoexit)
 	})
-	return f, nil
+	return o, nil
 }
 
 // streamOf finds the one stream that stores the subjects.
@@ -121,7 +123,8 @@ func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream st
 	for _, subject := range subjects {
 		failure := js.Err.StreamNotFound
 		for name, err := range js.StreamNames(ctx, subject) {
-			if failure = err; err != nil {
+			failure = err
+			if err != nil {
 				break
 			}
 			if stream != "" && name != stream {
@@ -137,28 +140,28 @@ func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream st
 }
 
 // Report implements ordered.Source.
-func (f *Feed) Report(err error) { f.report(err) }
+func (o *OrderedPush) Report(err error) { o.report(err) }
 
 // Sync implements ordered.Source.
-func (f *Feed) Sync(ctx context.Context) error {
-	f.queue.Lock()
-	room := wait.Signal(f.queue.WaitingLocked().Memory <= reopenBacklog, &f.room)
-	f.queue.Unlock()
+func (o *OrderedPush) Sync(ctx context.Context) error {
+	o.queue.Lock()
+	room := wait.Signal(o.queue.WaitingLocked().Memory <= reopenBacklog, &o.room)
+	o.queue.Unlock()
 	select {
 	case <-room:
-		return f.orderedSource.Sync(ctx)
+		return o.orderedSource.Sync(ctx)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
 // Stream implements ordered.Source.
-func (f *Feed) Stream(ctx context.Context) (ordered.Stream, error) {
-	stream, err := f.API.Stream(ctx)
+func (o *OrderedPush) Stream(ctx context.Context) (ordered.Stream, error) {
+	stream, err := o.API.Stream(ctx)
 	switch {
 	case stream.WorkQueue:
 		err = errWorkQueue
-	case stream.Interest && f.resumable:
+	case stream.Interest && o.resumable:
 		err = errors.New("an interest stream cannot be followed, since its Retention drops what is published while the follower is down")
 	}
 	return stream, err
@@ -166,11 +169,13 @@ func (f *Feed) Stream(ctx context.Context) (ordered.Stream, error) {
 
 // Open leaves the inbox unsubscribed. The server sends nothing then, which keeps a flow
 // control window of messages from coming ahead of the replies that set the consumer up.
-func (f *Feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
-	cfg, conn := f.configAt(at), f.Client.Conn
-	cfg.DeliverSubject, cfg.Heartbeat, cfg.FlowControl = conn.NewInbox(), at.Heartbeat, true
+func (o *OrderedPush) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, error) {
+	cfg, conn := o.configAt(at), o.Client.Conn
+	cfg.DeliverSubject = conn.NewInbox()
+	cfg.Heartbeat = at.Heartbeat
+	cfg.FlowControl = true
 	// The inbox is subscribed to two round trips later, which a slow link draws out.
-	cfg.Inactive = f.cfg.Inactive
+	cfg.Inactive = o.cfg.Inactive
 	switch stream := at.Stream; {
 	case stream == nil || stream.LimitsInactivity:
 	case stream.Interest:
@@ -178,138 +183,138 @@ func (f *Feed) Open(ctx context.Context, at ordered.Spec) (ordered.Consumer, err
 	case 10*stream.Latency > cmp.Or(cfg.Inactive, pushInactive):
 		cfg.Inactive = 10 * stream.Latency
 	}
-	d := &orderedFilter{feed: f, stream: at.Stream}
-	d.push = push{conn: conn, queue: f.queue, filter: d, keepsAll: true, onEnd: d.ended, held: f.engine.Held}
+	d := &orderedFilter{source: o, stream: at.Stream}
+	d.push = push{conn: conn, queue: o.queue, filter: d, keepsAll: true, onEnd: d.ended, held: o.engine.Held}
 	if cfg.AckPolicy == "none" {
 		cfg.MaxDeliver = 1
 	} else {
 		d.acks = new(orderedAcks)
 	}
-	f.queue.Lock()
-	err := f.ctx.Err()
+	o.queue.Lock()
+	err := o.ctx.Err()
 	if err == nil {
 		err = d.push.subscribeLocked(cfg.DeliverSubject, "", true)
 	}
 	if err == nil {
 		d.push.inbox.Pause() // if it is denied, that shows ahead of the reply to the create
-		f.current = d
+		o.current = d
 	}
-	f.queue.Unlock()
+	o.queue.Unlock()
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
 	filter := cfg.FilterSubject
-	if len(f.cfg.Subjects) == 0 {
+	if len(o.cfg.Subjects) == 0 {
 		filter = "" // only the start policy has demanded one
 	}
-	info, err := f.createNamed(ctx, &cfg, filter)
+	info, err := o.createNamed(ctx, &cfg, filter)
 	if err != nil {
 		return ordered.Consumer{}, err
 	}
-	consumer := f.opened(ctx, info)
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	f.latest = info
-	return consumer, cmp.Or(d.endErr, f.ctx.Err())
+	consumer := o.opened(ctx, info)
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	o.latest = info
+	return consumer, cmp.Or(d.endErr, o.ctx.Err())
 }
 
 // createNamed never takes a consumer over, such as one that an earlier run of the program has left.
-func (f *Feed) createNamed(ctx context.Context, cfg *temporaryConsumer, filter string) (*api.ConsumerInfo, error) {
-	if f.name != "" && !f.named {
-		f.named, cfg.Name = true, f.name
-		if info, err := f.create(ctx, cfg, filter, api.Create); !f.Client.Err.IsConsumerTaken(err) {
+func (o *OrderedPush) createNamed(ctx context.Context, cfg *temporaryConsumer, filter string) (*api.ConsumerInfo, error) {
+	if o.name != "" && !o.named {
+		o.named, cfg.Name = true, o.name
+		if info, err := o.create(ctx, cfg, filter, api.Create); !o.Client.Err.IsConsumerTaken(err) {
 			return info, err
 		}
 	}
-	cfg.Name = strings.TrimPrefix(f.name+"_"+api.NewConsumerName(), "_")
-	return f.create(ctx, cfg, filter, api.CreateOrUpdate)
+	cfg.Name = strings.TrimPrefix(o.name+"_"+api.NewConsumerName(), "_")
+	return o.create(ctx, cfg, filter, api.CreateOrUpdate)
 }
 
 // Resume implements ordered.Source.
-func (f *Feed) Resume(reset *ordered.Reset) {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	if f.ctx.Err() != nil {
+func (o *OrderedPush) Resume(reset *ordered.Reset) {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	if o.ctx.Err() != nil {
 		return
 	}
 	if reset != nil {
-		f.queueResetLocked(reset)
+		o.queueResetLocked(reset)
 	}
-	if !f.resumed {
-		f.resumed, f.initial = true, f.latest.NumPending
-		f.began, f.first = f.engine.Passed(), f.engine.Stream()
+	if !o.resumed {
+		o.resumed, o.initial = true, o.latest.NumPending
+		o.began, o.first = o.engine.Passed(), o.engine.Stream()
 	}
-	f.unsent.Store(f.latest.NumPending)
-	f.current.live = true
-	f.current.push.inbox.Resume()
-	f.markPassedLocked()
-	f.markCaughtUpLocked()
-	f.queue.WakeLocked()
+	o.unsent.Store(o.latest.NumPending)
+	o.current.live = true
+	o.current.push.inbox.Resume()
+	o.markPassedLocked()
+	o.markCaughtUpLocked()
+	o.queue.WakeLocked()
 }
 
 // Retire implements ordered.Source.
-func (f *Feed) Retire() {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	f.retireLocked()
+func (o *OrderedPush) Retire() {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	o.retireLocked()
 }
 
-func (f *Feed) retireLocked() {
-	if f.current != nil {
-		f.current.push.unsubscribeLocked(true)
-		f.current = nil
+func (o *OrderedPush) retireLocked() {
+	if o.current != nil {
+		o.current.push.unsubscribeLocked(true)
+		o.current = nil
 	}
-	if f.ctx.Err() == nil {
-		f.orderedSource.Retire()
-	} else if deleted := f.removeAll(); deleted != nil {
-		f.deleted = deleted
+	if o.ctx.Err() == nil {
+		o.orderedSource.Retire()
+	} else if deleted := o.removeAll(); deleted != nil {
+		o.deleted = deleted
 	}
 }
 
 // StopLocked implements pending.Source.
-func (f *Feed) StopLocked(bool) {
-	f.cancel()
-	f.retireLocked()
+func (o *OrderedPush) StopLocked(bool) {
+	o.cancel()
+	o.retireLocked()
 }
 
 // AdvanceLocked implements pending.Source.
-func (f *Feed) AdvanceLocked() {
-	if f.current != nil {
-		f.current.advanceLocked()
+func (o *OrderedPush) AdvanceLocked() {
+	if o.current != nil {
+		o.current.advanceLocked()
 	}
-	if f.room != nil && f.queue.WaitingLocked().Memory <= reopenBacklog {
-		close(f.room)
-		f.room = nil
+	if o.room != nil && o.queue.WaitingLocked().Memory <= reopenBacklog {
+		close(o.room)
+		o.room = nil
 	}
 }
 
 // InitialPending implements Subscription.
-func (f *Feed) InitialPending() uint64 {
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	return f.initial
+func (o *OrderedPush) InitialPending() uint64 {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	return o.initial
 }
 
 // Info implements Subscription.
-func (f *Feed) Info(ctx context.Context) (*api.ConsumerInfo, error) {
-	f.queue.Lock()
-	latest, resetting := f.latest, f.ctx.Err() == nil && (f.current == nil || !f.current.live)
-	f.queue.Unlock()
+func (o *OrderedPush) Info(ctx context.Context) (*api.ConsumerInfo, error) {
+	o.queue.Lock()
+	latest, resetting := o.latest, o.ctx.Err() == nil && (o.current == nil || !o.current.live)
+	o.queue.Unlock()
 	if resetting {
-		return nil, f.Client.Err.OrderedConsumerReset
+		return nil, o.Client.Err.OrderedConsumerReset
 	}
-	ctx, cancel := f.Client.Bound(ctx)
+	ctx, cancel := o.Client.Bound(ctx)
 	defer cancel()
-	return f.Client.ConsumerInfo(ctx, f.StreamName, latest.Name)
+	return o.Client.ConsumerInfo(ctx, o.StreamName, latest.Name)
 }
 
 // Release only waits for the deletion that the stop has begun, and not for a dead server.
-func (f *Feed) Release(bool) error {
+func (o *OrderedPush) Release(bool) error {
 	const longest = time.Second
-	f.queue.Lock()
-	deleted := f.deleted
-	f.queue.Unlock()
-	if deleted != nil && f.Client.Conn.Link().Up {
+	o.queue.Lock()
+	deleted := o.deleted
+	o.queue.Unlock()
+	if deleted != nil && o.Client.Conn.Link().Up {
 		select {
 		case <-deleted:
 		case <-time.After(longest):

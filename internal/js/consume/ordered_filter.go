@@ -8,10 +8,10 @@ import (
 	"github.com/hawser/hawser/internal/js/ordered"
 )
 
-// orderedFilter admits the messages of one of a Feed's consumers, once each and in order.
+// orderedFilter admits the messages of one of an OrderedPush's consumers, once each and in order.
 type orderedFilter struct {
 	push   push
-	feed   *Feed
+	source *OrderedPush
 	stream *ordered.Stream // may be nil
 
 	// Guarded by the queue's lock.
@@ -23,33 +23,33 @@ type orderedFilter struct {
 // acceptsLocked bounds the backlog in memory, and what it refuses shows as a gap. Flow
 // control does not bound it, since a server counts neither subjects nor decoded headers.
 func (d *orderedFilter) acceptsLocked(msgs []core.Msg) bool {
-	f := d.feed
-	if f.current != d || !d.live {
+	o := d.source
+	if o.current != d || !d.live {
 		return false
 	}
-	f.engine.Heard()
+	o.engine.Heard()
 	const least = core.PendingBytesLimit // less would not fit the server's window
-	backlog := f.queue.WaitingLocked()
+	backlog := o.queue.WaitingLocked()
 	for i := range msgs {
 		backlog.Memory += int(msgs[i].Memory)
 	}
-	return backlog.Msgs == 0 || backlog.Memory/2 <= max(f.queue.Limit.Bytes, least)
+	return backlog.Msgs == 0 || backlog.Memory/2 <= max(o.queue.Limit.Bytes, least)
 }
 
 // admitLocked first queues the calls that are due ahead of m.
 func (d *orderedFilter) admitLocked(m *core.Msg) bool {
-	f := d.feed
-	f.markCaughtUpLocked()
+	o := d.source
+	o.markCaughtUpLocked()
 	ack, stored := api.ParseAck(m.Reply)
-	if !stored || !f.engine.Admit(ordered.DeliveryOf(m, &ack, d.stream)) {
+	if !stored || !o.engine.Admit(ordered.DeliveryOf(m, &ack, d.stream)) {
 		return false
 	}
-	if f.engine.HasGone() {
-		f.markGoneLocked(ack.StreamSeq)
+	if o.engine.HasGone() {
+		o.markGoneLocked(ack.StreamSeq)
 	}
-	f.passed = ack.StreamSeq
-	f.lastReset, f.lastPassed = nil, nil
-	f.unsent.Store(ack.Pending)
+	o.passed = ack.StreamSeq
+	o.lastReset, o.lastPassed = nil, nil
+	o.unsent.Store(ack.Pending)
 	if d.acks != nil {
 		d.acks.last = m.Reply
 	}
@@ -57,15 +57,15 @@ func (d *orderedFilter) admitLocked(m *core.Msg) bool {
 }
 
 func (d *orderedFilter) heartbeatLocked(beat api.Heartbeat) {
-	d.feed.markCaughtUpLocked()
-	d.feed.engine.Heartbeat(beat.LastConsumer, beat.LastStream, stateOf(d.feed.inOrder, beat.Stalled == ""))
-	d.feed.announceLocked()
+	d.source.markCaughtUpLocked()
+	d.source.engine.Heartbeat(beat.LastConsumer, beat.LastStream, stateOf(d.source.inOrder, beat.Stalled == ""))
+	d.source.announceLocked()
 }
 
 func (d *orderedFilter) endReadLocked() {
-	d.feed.markCaughtUpLocked()
+	d.source.markCaughtUpLocked()
 	if d.acks != nil {
-		d.acks.endRead(d.feed.queue.ArrivedLocked())
+		d.acks.endRead(d.source.queue.ArrivedLocked())
 	}
 }
 
@@ -73,21 +73,21 @@ func (d *orderedFilter) endReadLocked() {
 func (d *orderedFilter) advanceLocked() {
 	d.push.advanceLocked()
 	if d.acks != nil {
-		d.acks.send(d.push.conn, d.feed.queue.HandledLocked())
+		d.acks.send(d.push.conn, d.source.queue.HandledLocked())
 	}
 }
 
 func (d *orderedFilter) ended(err error) {
-	d.feed.queue.Lock()
-	defer d.feed.queue.Unlock()
-	if d.feed.current != d {
+	d.source.queue.Lock()
+	defer d.source.queue.Unlock()
+	if d.source.current != d {
 		return
 	}
 	if errors.Is(err, core.ErrDisconnected) {
 		err = core.ErrDisconnected
 	} else if d.live {
-		d.feed.report(err) // the set-up has succeeded, and cannot return it
+		d.source.report(err) // the set-up has succeeded, and cannot return it
 	}
 	d.endErr = err
-	d.feed.engine.Break(err)
+	d.source.engine.Break(err)
 }
