@@ -2,7 +2,6 @@ package hawser
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/idmap"
 	"github.com/hawser/hawser/internal/outbound"
 	"github.com/hawser/hawser/internal/pending"
 	"github.com/hawser/hawser/internal/slab"
@@ -48,7 +48,7 @@ type replyTable struct {
 	shared   atomic.Pointer[inbox] // nil until the first request
 
 	mu      sync.Mutex
-	calls   map[uint64]*call
+	calls   idmap.Map[call]
 	awaited int           // what a drain waits for: calls that are not in the background
 	idle    chan struct{} // closed when that reaches 0
 
@@ -57,7 +57,6 @@ type replyTable struct {
 
 func (t *replyTable) init(nc *Conn) {
 	t.nc, t.prefix = nc, nc.NewInbox()
-	t.calls = make(map[uint64]*call)
 	t.sharedPrefix, t.timers.Backlog = t.prefix+".", nc.awaitBacklog
 	t.sub = endedSubscription(nc, t.sharedPrefix+"*", AsyncSubscription)
 	t.forUser.convert = func(m core.Msg) *Msg { return pending.New(&t.msgs, &m).fill(&m, t.sub) }
@@ -66,7 +65,7 @@ func (t *replyTable) init(nc *Conn) {
 
 func (t *replyTable) add(c *call) {
 	t.mu.Lock()
-	t.calls[c.id] = c
+	t.calls.Put(c.id, c)
 	t.bySubject.add(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(1)
@@ -79,7 +78,7 @@ func (t *replyTable) findRequest(subject string) *outbound.Request {
 	id, _ := t.idOf(subject)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c := t.calls[id]; c != nil {
+	if c := t.calls.Get(id); c != nil {
 		return &c.request
 	}
 	return nil
@@ -96,7 +95,7 @@ func (t *replyTable) idOf(subject string) (uint64, bool) {
 // removeByID removes and returns the call with the given id, or nil.
 func (t *replyTable) removeByID(id uint64) *call {
 	t.mu.Lock()
-	c := t.calls[id]
+	c := t.calls.Get(id)
 	if c != nil {
 		t.forgetLocked(c)
 	}
@@ -110,7 +109,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var removed []*call
-	for _, c := range t.calls {
+	for c := range t.calls.Values {
 		if match(c) {
 			t.forgetLocked(c)
 			removed = append(removed, c)
@@ -120,7 +119,7 @@ func (t *replyTable) removeIf(match func(*call) bool) []*call {
 }
 
 func (t *replyTable) forgetLocked(c *call) {
-	delete(t.calls, c.id)
+	t.calls.Delete(c.id)
 	t.unindexLocked(c)
 	if !c.isBackground() {
 		t.countAwaitedLocked(-1)
@@ -215,7 +214,7 @@ func (t *replyTable) unindexLocked(c *call) {
 	}
 	same := t.bySubject[c.subject]
 	delete(same, c)
-	if len(t.calls) == 0 {
+	if t.calls.Len() == 0 {
 		t.bySubject = nil
 	} else if len(same) == 0 {
 		delete(t.bySubject, c.subject)
@@ -233,9 +232,9 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bySubject == nil && len(t.calls) > 0 {
+	if t.bySubject == nil && t.calls.Len() > 0 {
 		t.bySubject = make(callsBySubject)
-		for _, c := range t.calls {
+		for c := range t.calls.Values {
 			t.bySubject.add(c)
 		}
 	}
@@ -364,9 +363,9 @@ func (in *inbox) receiveStray(m *core.Msg) {
 func (t *replyTable) removeOnly() (only *call, waiting int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	waiting = len(t.calls)
+	waiting = t.calls.Len()
 	if waiting == 1 {
-		only = slices.Collect(maps.Values(t.calls))[0]
+		only = slices.Collect(t.calls.Values)[0]
 		t.forgetLocked(only)
 	}
 	return only, waiting

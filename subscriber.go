@@ -116,5 +116,3 @@ func (s *subscriber) finishLocked(last func()) {
 func (s *subscriber) guard(f func()) {
 	workers.Guard(f, func() { s.Report(workers.ErrGoexit) })
 }
-
-// background runs f on a worker.

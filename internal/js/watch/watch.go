@@ -107,11 +107,17 @@ func Start[T any](ctx context.Context, js *api.Client, spec Spec[T]) (*Watcher[T
 	if err := js.Conn.Join(w, core.PhaseReads); err != nil {
 		return nil, err
 	}
+	started := false
+	defer func() {
+		if !started {
+			js.Conn.Leave(w)
+		}
+	}()
 	queue, err := w.subscribe(ctx)
 	if err != nil {
-		js.Conn.Leave(w)
 		return nil, err
 	}
+	started = true
 	detach := context.AfterFunc(ctx, func() { w.end(ctx.Err()) })
 	go func() {
 		defer js.Conn.Leave(w)
@@ -139,12 +145,9 @@ func List[T any](ctx context.Context, js *api.Client, spec Spec[T]) (all []T, _ 
 
 func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	spec, errs := &w.spec, w.js.Err
-	var cfg consume.OrderedPushConfig
-	cfg.Stream = spec.Stream
-	cfg.Subjects = spec.Subjects
-	cfg.Start = spec.start()
-	cfg.HeadersOnly = spec.MetaOnly
-	cfg.Unfiltered, cfg.Gone = spec.Unfiltered, ordered.ReportNewGone
+	cfg := consume.OrderedPushConfig{Gone: ordered.ReportNewGone, OrderedConfig: consume.OrderedConfig{
+		Stream: spec.Stream, Subjects: spec.Subjects, Start: spec.start(), HeadersOnly: spec.MetaOnly, Unfiltered: spec.Unfiltered,
+	}}
 	if spec.Listing {
 		cfg.Gone = ordered.ReportNoneGone // it promises only the entries that exist throughout
 	}
