@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nuid"
@@ -81,7 +79,7 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 	b := &batch{js: js, silence: firstSilence}
 	ids, firstID := map[string]bool{}, ""
 	for i, given := range msgs {
-		m := New(given.Subject, withoutBatch(given.Header), given.Data)
+		m := New(given.Subject, given.Header, given.Data)
 		if id := m.Header.Get(api.HeaderMsgID); ids[id] {
 			return nil, fmt.Errorf("%w: message %d of the batch has the id of an earlier one", core.ErrInvalidArg, i+1)
 		} else if id != "" {
@@ -105,15 +103,6 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 		}
 	}
 	return b, nil
-}
-
-// withoutBatch drops the batch headers of a stored message that is passed on, which a stream would obey.
-func withoutBatch(header core.Header) core.Header {
-	if header[api.HeaderBatchID] != nil || header[api.HeaderBatchCommit] != nil {
-		header = maps.Clone(header)
-		maps.DeleteFunc(header, func(key string, _ []string) bool { return strings.HasPrefix(key, "Nats-Batch-") })
-	}
-	return header
 }
 
 // check refuses what a connection would.

@@ -117,7 +117,7 @@ func (b *Bulk) Publish(ctx context.Context, subject string, header core.Header, 
 	e, valid := b.at(b.tail), true
 	e.body = e.body[:0]
 	if header != nil {
-		e.body, valid = wire.AppendHeader(e.body, withoutBatch(withoutTimeLeft(header)))
+		e.body, valid = wire.AppendHeader(e.body, passedOn(header))
 	}
 	e.subject, e.headerLen = subject, len(e.body)
 	switch limit := b.js.Conn.MaxPayload(); {

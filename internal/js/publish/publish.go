@@ -5,6 +5,7 @@ package publish
 import (
 	"context"
 	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -33,14 +34,24 @@ type Message struct {
 
 // New returns a Message that leaves header and data alone.
 func New(subject string, header core.Header, data []byte) Message {
-	return Message{Msg: core.Msg{Subject: subject, Header: withoutTimeLeft(header), Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
+	return Message{Msg: core.Msg{Subject: subject, Header: passedOn(header), Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
 }
 
-// withoutTimeLeft keeps the deadline of a request that is passed on out of the stream.
-func withoutTimeLeft(header core.Header) core.Header {
-	if _, found := header[core.TimeLeftHeader]; found {
-		header = maps.Clone(header)
-		delete(header, core.TimeLeftHeader)
+// staleHeaders belong to the way by which a received message came: the deadline of a
+// request, and the place in a batch, which the next stream would obey.
+var staleHeaders = []string{core.TimeLeftHeader, api.HeaderBatchID, api.HeaderBatchSequence, api.HeaderBatchCommit}
+
+// passedOn returns header without staleHeaders. Every kind of publish goes through it.
+func passedOn(header core.Header) core.Header {
+	if len(header) == 0 {
+		return header
+	}
+	for _, key := range staleHeaders {
+		if _, found := header[key]; found {
+			header = maps.Clone(header)
+			maps.DeleteFunc(header, func(key string, _ []string) bool { return slices.Contains(staleHeaders, key) })
+			break
+		}
 	}
 	return header
 }
