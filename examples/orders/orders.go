@@ -91,10 +91,9 @@ func declare(ctx context.Context, js jetstream.JetStream, replicas int) (placed 
 	return js.CreateOrUpdateConsumer(ctx, "ORDERS", jetstream.ConsumerConfig{Durable: "shipping", AckWait: 5 * time.Second})
 }
 
-// ServeHTTP is the readiness probe. That nc is connected says nothing about JetStream, but
-// CatchUp needs an answer from the stream's leader.
+// ServeHTTP is the readiness probe. That nc is connected says nothing about JetStream.
 func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+	ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
 	defer cancel()
 	var err error
 	select {
@@ -103,7 +102,7 @@ func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case <-s.leading:
 		err = errors.New("the reports have ended")
 	default:
-		err = s.totals.follower.CatchUp(ctx)
+		err = errors.Join(jetstream.Ready(ctx, s.js, "ORDERS"), s.totals.follower.CatchUp(ctx))
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

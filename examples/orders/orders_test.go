@@ -98,8 +98,10 @@ func (w *world) open(replicas int) *shop {
 }
 
 func isReady(s *shop) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
 	answer := httptest.NewRecorder()
-	s.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/", nil))
+	s.ServeHTTP(answer, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
 	return answer.Code == http.StatusOK
 }
 

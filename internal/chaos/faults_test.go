@@ -119,7 +119,9 @@ func (r *round) loseQuorum() {
 	r.note("%s is killed and %s frozen", killed.Name(), frozen.Name())
 	r.must(killed.Kill())
 	r.must(frozen.Freeze())
-	time.Sleep(2*time.Second + upTo(r.rng, 4*time.Second))
+	outage := time.After(2*time.Second + upTo(r.rng, 4*time.Second))
+	r.checkNotReady()
+	<-outage
 	r.must(frozen.Thaw())
 	r.awaitCluster()
 	r.must(killed.Restart())

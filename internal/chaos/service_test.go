@@ -40,7 +40,7 @@ func (e *eventLoad) stream() string             { return "E_" + e.name }
 func (e *eventLoad) subject(kind string) string { return "events." + e.name + "." + kind }
 
 func (e *eventLoad) kinds() []string {
-	kinds := []string{"Publish", "BulkPublisher", "Work with dead letters", "Follow", "CatchUp", "WaitFor"}
+	kinds := []string{"Publish", "BulkPublisher", "Work with dead letters", "Follow", "CatchUp", "WaitFor", "Ready"}
 	if e.atomic {
 		kinds = append(kinds, "PublishBatch")
 	}
@@ -74,6 +74,7 @@ func (e *eventLoad) start() {
 		e.repeat(&e.writers, 200*time.Millisecond, e.publishBatch)
 	}
 	e.repeat(&e.readers, 100*time.Millisecond, e.project)
+	e.repeat(&e.readers, 500*time.Millisecond, e.probe)
 	e.repeat(&e.readers, 300*time.Millisecond, func(rng *rand.Rand) {
 		first := e.firstResult(call{e.stream(), "Work with dead letters"})
 		working, err := e.work(e.client(e.layout, rng), first.succeed)

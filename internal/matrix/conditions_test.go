@@ -84,6 +84,8 @@ var publishConditions = []*condition{
 	// Nearer than a reader's, since some publishers take a round trip for each message.
 	{name: "farLink", proxied: true, latency: 15 * time.Millisecond, script: func(*trial) {}},
 
+	{name: "probed", script: (*trial).publishWhileProbed},
+
 	{name: "lostAck", proxied: true, script: func(t *trial) {
 		t.atNextReply(t.proxy.Cut)
 		t.publish()

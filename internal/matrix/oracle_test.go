@@ -26,6 +26,7 @@ const (
 	deadKey       faultKind = "a dead key in a watcher"
 	wrongAck      faultKind = "a wrong result of a publish"
 	staleGet      faultKind = "a stale Get"
+	notReady      faultKind = "a healthy stream that is not Ready"
 )
 
 type fault struct {

@@ -15,10 +15,8 @@ import (
 const (
 	// resendEvery repeats a request that an election has swallowed.
 	resendEvery = 500 * time.Millisecond
-	// A follower answers its leader each second, and calls an election after four
-	// seconds without it at the soonest.
-	silentAfter  = 1500 * time.Millisecond
-	deposedAfter = 4 * time.Second
+	// A follower answers its leader each second.
+	silentAfter = 1500 * time.Millisecond
 	// aloneWait is how long a replicated stream's real leader has to contradict a
 	// node that claims to be its only replica.
 	aloneWait = time.Second
@@ -67,39 +65,13 @@ type streamInfo struct {
 		LastTime  time.Time `json:"last_ts"`
 		Subjects  map[string]uint64
 	}
-	Cluster struct {
-		Name, Leader string
-		Replicas     []struct {
-			Name             string
-			Current, Offline bool
-			Active           time.Duration
-		}
-	}
-	Total int // of subjects
+	Cluster api.Cluster
+	Total   int // of subjects
 
 	latency time.Duration
 }
 
-// isFromLeader is false for a follower that answers during an election, and for a
-// leader that was cut off for so long that another may have taken over.
-func (info *streamInfo) isFromLeader() bool {
-	replicas, inTouch := info.Cluster.Replicas, 1
-	for _, r := range replicas {
-		if info.Cluster.Leader == "" || r.Name == info.Cluster.Leader {
-			return false
-		}
-		if r.Active < deposedAfter {
-			inTouch++
-		}
-	}
-	return 2*inTouch > len(replicas)+1
-}
-
-// isAlone is true for a node that has restarted and not yet joined the stream's group,
-// and names itself the leader. It is also true once all other replicas were removed.
-func (info *streamInfo) isAlone() bool {
-	return info.Config.Replicas > 1 && len(info.Cluster.Replicas) == 0
-}
+func (info *streamInfo) isAlone() bool { return info.Cluster.IsAlone(info.Config.Replicas) }
 
 // describeRemoval fills in how the stream removes messages.
 func (info *streamInfo) describeRemoval(s *Stream) {
@@ -163,7 +135,7 @@ func (a *API) askLeader(ctx context.Context) (*streamInfo, error) {
 		if err == nil {
 			info.latency = time.Since(began)
 		}
-		if err != nil || info.isFromLeader() && (!info.isAlone() || began.Sub(firstAsked) >= aloneWait) {
+		if err != nil || info.Cluster.IsFromLeader() && (!info.isAlone() || began.Sub(firstAsked) >= aloneWait) {
 			select {
 			case first <- answer{info, err}:
 			default:
@@ -218,7 +190,7 @@ func (a *API) Subjects(ctx context.Context) (counts map[string]uint64, last uint
 			switch {
 			case err != nil:
 				return nil, 0, err
-			case !page.isFromLeader() || page.isAlone() && !a.alone.Load():
+			case !page.Cluster.IsFromLeader() || page.isAlone() && !a.alone.Load():
 				return nil, 0, errors.New("the stream has no leader")
 			}
 			last = max(last, page.State.Last)

@@ -99,7 +99,7 @@ func TestNodeThatClaimsToBeTheOnlyReplicaIsBelievedLast(t *testing.T) {
 	const alone = `{"config":{"num_replicas":3},"cluster":{"leader":"a"}}`
 	for want, second := range map[string]string{
 		"a": alone,
-		"b": `{"config":{"num_replicas":3},"cluster":{"leader":"b","replicas":[{"name":"a"},{"name":"c"}]}}`,
+		"b": `{"config":{"num_replicas":3},"cluster":{"leader":"b","replicas":[{"name":"a"},{"name":"c","active":1}]}}`,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var asked atomic.Int32
