@@ -52,8 +52,8 @@ func (nc *Conn) close(how closing) {
 		nc.awaitReports(nil)
 		return
 	}
-	l := nc.link
-	nc.link = nil
+	l := nc.link.Load()
+	nc.link.Store(nil)
 	if how.unreported {
 		nc.reportAdvisory(how.cause)
 	}

@@ -52,9 +52,11 @@ type Conn struct {
 	rejected atomic.Uint64
 	dropped  atomic.Uint64
 
+	// These change only under mu.
+	link     atomic.Pointer[link] // nil in an outage
+	lastLink atomic.Pointer[link] // nil until the first is up
+
 	mu        sync.Mutex
-	link      *link // nil in an outage
-	lastLink  *link // nil until the first is up
 	pool      *serverpool.Pool
 	drain     *drain // nil unless draining
 	listeners map[chan Status][]Status
@@ -160,10 +162,11 @@ func (nc *Conn) install(l *link) {
 		atomic.AddUint64(&nc.Reconnects, 1)
 	}
 	kind := eventReconnected
-	if nc.lastLink == nil {
+	if nc.lastLink.Load() == nil {
 		kind = eventConnected
 	}
-	nc.link, nc.lastLink = l, l
+	nc.link.Store(l)
+	nc.lastLink.Store(l)
 	nc.pool.ResetFailures()
 	nc.events.setLastError(nil)
 	if l.secure != nil {
@@ -189,7 +192,5 @@ func (nc *Conn) currentLink() *link {
 	if nc == nil {
 		return nil
 	}
-	nc.mu.Lock()
-	defer nc.mu.Unlock()
-	return nc.link
+	return nc.link.Load()
 }

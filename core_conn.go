@@ -25,7 +25,6 @@ type coreConn struct{ nc *Conn }
 func (c coreConn) Context() context.Context { return c.nc.ctx }
 func (c coreConn) Workers() *workers.Pool   { return &c.nc.workers }
 func (c coreConn) Leave(m core.Member)      { c.nc.routes.leave(m) }
-func (c coreConn) Report(err error)         { c.nc.report(nil, err) }
 func (c coreConn) NewInbox() string         { return c.nc.NewInbox() }
 func (c coreConn) MaxPayload() int64        { return c.nc.MaxPayload() }
 func (c coreConn) Shared() *sync.Map        { return &c.nc.shared }
@@ -46,14 +45,19 @@ func (c coreConn) AwaitBacklog(ctx context.Context, silence time.Duration) bool 
 	return c.nc.awaitBacklog(ctx, silence)
 }
 
+func (c coreConn) Report(err error) {
+	if read, ok := err.(core.ReadError); ok { //nolint:errorlint // only an unwrapped one stands for a subscription
+		c.nc.report(endedSubscription(c.nc, read.Subject, SyncSubscription), read.Err)
+		return
+	}
+	c.nc.report(nil, err)
+}
+
 func (c coreConn) Link() core.Link {
-	c.nc.mu.Lock()
-	last := c.nc.lastLink
-	c.nc.mu.Unlock()
 	out := c.nc.out.Stats()
 	link := core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: out.RTT, Unsent: out.Unsent}
-	if last != nil {
-		link.Replaced = last.replaced
+	if last := c.nc.lastLink.Load(); last != nil {
+		link.Replaced, link.LeastRTT = last.replaced, c.nc.out.LeastRTT(last.Link)
 	}
 	return link
 }

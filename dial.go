@@ -67,7 +67,7 @@ func (nc *Conn) prepare(server *serverpool.Server) (a *attempt, err error) {
 	a = &attempt{opts: o, server: server, wantsTLS: nc.wantsTLS.Load(), dialerTLS: o.dialerSkipsTLS()}
 	a.dialsName = o.SkipHostLookup || o.InProcessServer != nil
 	nc.mu.Lock()
-	a.hadLink = nc.lastLink != nil
+	a.hadLink = nc.lastLink.Load() != nil
 	nc.mu.Unlock()
 	if a.creds, err = o.credentialsFor(server.URL); err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func (nc *Conn) leaveLameDuck(old *link) {
 		next = nc.openSuccessor(old)
 	}
 	nc.mu.Lock()
-	current := nc.link == old
+	current := nc.link.Load() == old
 	if current {
 		old.successor = next
 	}

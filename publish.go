@@ -149,8 +149,9 @@ func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
 		return ctx.Err() == nil
 	}
 	began := l.Now()
+	allowed := wait.Later(nc.out.LeastRTT(l), max(silence, upload+silence/5))
 	for {
-		left := wait.Later(max(began, l.LastHeard()), max(silence, upload+silence/5)) - l.Now()
+		left := wait.Later(max(began, l.LastHeard()), allowed) - l.Now()
 		if left <= 0 || ctx.Err() != nil {
 			return false
 		}

@@ -44,7 +44,7 @@ func (nc *Conn) linkEnded(l *link) {
 		}
 		return // close does the rest
 	}
-	nc.link = nil
+	nc.link.Store(nil)
 	nc.pool.TryLast(l.server)
 	retry := cause == nil || nc.opts.AllowReconnect
 	left := new(dropped)
@@ -171,7 +171,7 @@ func (nc *Conn) attemptFailed(o *outage, server *serverpool.Server, counts bool,
 	nc.events.post(event{kind: eventAttemptFailed, err: err})
 	// That a server is still unreachable is no news.
 	if !isUnreachable(err) || !isUnreachable(previous) {
-		reported, hadLink := forCallbacks(err), nc.lastLink != nil
+		reported, hadLink := forCallbacks(err), nc.lastLink.Load() != nil
 		nc.events.post(event{
 			kind: eventError, err: reported, advisory: !hadLink || !natsGoReportsWithNil(reported),
 			harmless: isUnreachable(err) && hadLink && !o.costly,

@@ -164,7 +164,7 @@ func (g *multiReply) begin(ctx context.Context, m *Msg) (*Msg, error) {
 func (nc *Conn) linkNumber() uint64 {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	if nc.link == nil {
+	if nc.link.Load() == nil {
 		return nc.reconnects() + 1
 	}
 	return nc.reconnects()

@@ -55,7 +55,7 @@ func (nc *Conn) IsConnected() bool { return nc.currentLink() != nil }
 func (nc *Conn) IsReconnecting() bool {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()
-	return nc.link == nil && (nc.Status() == RECONNECTING || nc.IsDraining())
+	return nc.link.Load() == nil && (nc.Status() == RECONNECTING || nc.IsDraining())
 }
 
 // IsDraining reports whether Drain or Shutdown is under way.
@@ -178,7 +178,7 @@ func (nc *Conn) Health() Health {
 		QueuedBytes: out.Unsent, UnconfirmedBytes: out.Unconfirmed,
 		Lost: nc.lost.Load(), Dropped: nc.dropped.Load(), Expired: nc.expired.Load(), Rejected: nc.rejected.Load(),
 	}
-	if l := nc.lastLink; l != nil {
+	if l := nc.lastLink.Load(); l != nil {
 		heard := l.LastHeard() // first, or it could be later than now
 		h.SinceHeard = l.Now() - heard
 	}

@@ -3,6 +3,7 @@ package jetstream_test
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -154,4 +155,46 @@ func TestFetchOnAFrozenServerEndsWithItsWait(t *testing.T) {
 			require.Less(t, time.Since(began), 2500*time.Millisecond) // it is 1.25 s on an idle machine
 		})
 	}
+}
+
+// A reply waits behind all that the server has sent, so the bytes ahead of it measure that wait.
+func TestBulkReadsLeaveRoomForReplies(t *testing.T) {
+	const n, size, rate = 96, 128 << 10, 2 << 20
+	for name, read := range map[string]func(*bench, func(number int)){
+		"Follow": func(b *bench, got func(int)) {
+			must(jetstream.Follow(b.ctx, b.js, "ORDERS", func(_ context.Context, m *hawser.Msg) error {
+				got(must(strconv.Atoi(strings.TrimSpace(string(m.Data)))))
+				return nil
+			}))
+		},
+		"Consume": func(b *bench, got func(int)) {
+			must(b.ordered(jetstream.OrderedConsumerConfig{}).Consume(func(m jetstream.Msg) { got(numberOf(m)) }))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.store(0, n, size)
+			b.proxy.Throttle(hawsertest.ToClient, rate)
+			var got testkit.Log[int]
+			read(b, got.Add)
+			for before := 0; before < n; before = len(got.All()) {
+				require.NoError(t, b.Flush())
+				ahead := (len(got.All()) - before) * size
+				require.LessOrEqual(t, ahead, 2*rate)
+				got.Await(t, min(before+1, n))
+			}
+			require.Equal(t, upTo(0, n), got.All())
+			require.Empty(t, b.Reports.All())
+		})
+	}
+}
+
+func TestShortTimeoutsAllowForTheRoundTrip(t *testing.T) {
+	b := newBench(t)
+	b.proxy.Delay(hawsertest.Both, 200*time.Millisecond)
+	far := testkit.Connect(t, b.proxy.URL())
+	js := must(jetstream.New(far.Conn, jetstream.WithDefaultTimeout(200*time.Millisecond)))
+	c := must(js.CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{}))
+	require.Empty(t, must(fetched(c.Fetch(1, jetstream.FetchMaxWait(time.Millisecond)))))
+	require.Empty(t, far.Reports.All())
 }

@@ -79,3 +79,27 @@ func TestGoexitInTheTraceOfAWatcherEndsOnlyThatWatcher(t *testing.T) {
 	defer cancel()
 	require.NoError(t, nc.Shutdown(ctx))
 }
+
+func TestPanicInASetUpLeavesNoSubscription(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 1, 0)
+	must(b.admin.CreateKeyValue(b.ctx, jetstream.KeyValueConfig{Bucket: "B"}))
+	nc := testkit.Connect(t, b.server.URL(), hawser.Outgoing(func(next hawser.HandlerFunc) hawser.HandlerFunc {
+		return func(ctx context.Context, m *hawser.Msg) error {
+			err := next(ctx, m)
+			if strings.Contains(m.Subject, ".CREATE.") {
+				panic("a bug in the middleware")
+			}
+			return err
+		}
+	}))
+	js := must(nc.JetStream())
+	kv := must(js.KeyValue("B"))
+	before := nc.NumSubscriptions()
+	require.Panics(t, func() { _, _ = js.Subscribe("orders.a", func(*hawser.Msg) {}) })
+	require.Panics(t, func() { _, _ = js.PullSubscribe("orders.a", "D") })
+	require.Panics(t, func() { _, _ = nc.SubscribeOrderedSync(b.ctx, hawser.OrderedConfig{Stream: "ORDERS"}) })
+	require.Panics(t, func() { _, _ = kv.WatchAll() })
+	require.Equal(t, before, nc.NumSubscriptions())
+	require.NoError(t, nc.Shutdown(b.ctx))
+}

@@ -289,3 +289,21 @@ func TestKVWatchersOnABusyClusterEndWithTheKeysOfTheBucket(t *testing.T) {
 		})
 	}
 }
+
+func TestWatcherReportsWithItsSubject(t *testing.T) {
+	b := newBench(t)
+	type report struct {
+		subject string
+		err     error
+	}
+	var reports testkit.Log[report]
+	b.SetErrorHandler(func(_ *hawser.Conn, sub *hawser.Subscription, err error) { reports.Add(report{sub.Subject, err}) })
+	cfg := jetstream.KeyValueConfig{Bucket: "B"}
+	kv := must(b.js.CreateKeyValue(b.ctx, cfg))
+	must(kv.Put(b.ctx, "a", nil))
+	testkit.Receive(t, must(kv.WatchAll(b.ctx)).Updates())
+	require.NoError(t, b.admin.DeleteKeyValue(b.ctx, "B"))
+	must(b.admin.CreateKeyValue(b.ctx, cfg))
+	require.NoError(t, b.ForceReconnect())
+	require.Equal(t, report{"$KV.B.>", hawser.ErrStreamReplaced}, reports.Await(t, 1)[0])
+}

@@ -57,7 +57,7 @@ type Conn interface {
 	NewInbox() string
 	MaxPayload() int64
 	Reconnects() uint64
-	// Link describes the present link. It must not be called under a lock.
+	// Link describes the present link.
 	Link() Link
 	// RoundTrip waits for a round trip to the server, through outages.
 	RoundTrip(ctx context.Context) error
@@ -129,7 +129,8 @@ func SharedBy[T any](conn Conn) *T {
 type Link struct {
 	Up            bool
 	ServerVersion string
-	RTT           time.Duration
+	RTT           time.Duration   // of the latest PING, with its wait behind other data
+	LeastRTT      time.Duration   // of the quickest
 	Unsent        int             // bytes that wait to be written
 	Replaced      <-chan struct{} // closed when the latest link has been given up
 }

@@ -63,3 +63,11 @@ func (e RecoveringError) Error() string { return e.Err.Error() }
 
 // Unwrap returns the cause.
 func (e RecoveringError) Unwrap() error { return e.Err }
+
+// A ReadError is for Conn.Report. The ErrorHandler gets Err, with a subscription that has the subject.
+type ReadError struct {
+	Subject string
+	Err     error
+}
+
+func (e ReadError) Error() string { return e.Subject + ": " + e.Err.Error() }

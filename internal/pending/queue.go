@@ -149,6 +149,19 @@ func (q *Queue) Open(subject string, source Source) error {
 	return q.owner.Register(subject)
 }
 
+// SetUp calls f, and closes the queue unless that succeeds. A middleware may panic in it.
+func (q *Queue) SetUp(f func() error) error {
+	succeeded := false
+	defer func() {
+		if !succeeded {
+			q.Close(nil)
+		}
+	}()
+	err := f()
+	succeeded = err == nil
+	return err
+}
+
 // Source returns what Open was given.
 func (q *Queue) Source() Source { return q.source }
 

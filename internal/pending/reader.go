@@ -2,7 +2,6 @@ package pending
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -46,7 +45,7 @@ func (r *Reader) Register(subject string) error {
 }
 
 // Report implements Owner.
-func (r *Reader) Report(err error) { r.conn.Report(fmt.Errorf("nats: reading %q: %w", r.subject, err)) }
+func (r *Reader) Report(err error) { r.conn.Report(core.ReadError{Subject: r.subject, Err: err}) }
 
 // FinishedLocked implements Owner.
 func (r *Reader) FinishedLocked() { r.conn.Leave(r) }

@@ -19,7 +19,7 @@ const (
 var errOverdue = errors.New("overdue")
 
 // Backlog waits until all that is queued on a link, in either direction, has
-// arrived. It returns false if ctx ends, or the link is silent for so long.
+// arrived. It returns false if ctx ends, or the link is silent for so long beyond its round trip.
 type Backlog func(ctx context.Context, silence time.Duration) bool
 
 // WithReplyTimeout returns a context that ends with context.DeadlineExceeded once

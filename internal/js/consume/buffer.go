@@ -225,7 +225,7 @@ func (o *bufferOwner) Build(m *Msg, from *core.Msg) { m.Msg, m.buffer = *from, (
 func (o *bufferOwner) Reply(m *Msg) string          { return m.Reply }
 func (o *bufferOwner) Lends()                       {}
 func (o *bufferOwner) ResumedLocked()               {}
-func (o *bufferOwner) EndAfterLocked(int64)         {} // no pull asks for more
+func (o *bufferOwner) EndAfterLocked(int64)         {} // makes it a LimitedSource; no pull asks for more
 func (o *bufferOwner) ConnClosed()                  { (*Buffer)(o).stop(core.ErrConnectionClosed) }
 
 func (o *bufferOwner) ConnDraining() {

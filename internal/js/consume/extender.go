@@ -137,7 +137,7 @@ func (e *extender) releaseLocked(m *Retained) {
 
 // stopLocked gives the backlog up, and returns the ack subjects of the messages to hand back.
 func (e *extender) stopLocked() (unread []string) {
-	if e.queue == nil || e.stopped {
+	if e.queue == nil {
 		return nil
 	}
 	e.stopped = true

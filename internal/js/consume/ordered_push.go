@@ -100,22 +100,27 @@ func Subscribe(ctx context.Context, js *api.Client, cfg OrderedPushConfig, queue
 		o.cancel()
 		return nil, err
 	}
-	if err := o.engine.Start(ctx); err != nil {
-		stopped := o.ctx.Err() != nil
-		queue.Close(nil)
-		switch {
-		case js.Conn.Context().Err() != nil, errors.Is(err, core.ErrConnectionClosed):
-			return nil, core.ErrConnectionClosed
-		case stopped && ctx.Err() == nil && errors.Is(err, context.Canceled):
-			return nil, core.ErrConnectionDraining
-		}
-		return nil, fmt.Errorf("nats: ordered subscription to stream %q: %w", cfg.Stream, err)
+	if err := queue.SetUp(func() error { return o.start(ctx) }); err != nil {
+		return nil, err
 	}
 	go workers.Guard(func() { o.engine.Run(o.ctx) }, func() {
 		queue.Report(workers.ErrGoexit)
 		queue.Close(workers.ErrGoexit)
 	})
 	return o, nil
+}
+
+func (o *OrderedPush) start(ctx context.Context) error {
+	switch err := o.engine.Start(ctx); {
+	case err == nil:
+		return nil
+	case o.Client.Conn.Context().Err() != nil, errors.Is(err, core.ErrConnectionClosed):
+		return core.ErrConnectionClosed
+	case o.ctx.Err() != nil && ctx.Err() == nil && errors.Is(err, context.Canceled):
+		return core.ErrConnectionDraining
+	default:
+		return fmt.Errorf("nats: ordered subscription to stream %q: %w", o.StreamName, err)
+	}
 }
 
 // streamOf finds the one stream that stores the subjects.
@@ -184,7 +189,7 @@ func (o *OrderedPush) Open(ctx context.Context, at ordered.Spec) (ordered.Consum
 		cfg.Inactive = 10 * stream.Latency
 	}
 	d := &orderedFilter{source: o, stream: at.Stream}
-	d.push = push{conn: conn, queue: o.queue, filter: d, keepsAll: true, onEnd: d.ended, held: o.engine.Held}
+	d.push = push{conn: conn, queue: o.queue, filter: d, keepsAll: true, onEnd: d.ended, window: &pushWindow{source: o}}
 	if cfg.AckPolicy == "none" {
 		cfg.MaxDeliver = 1
 	} else {
@@ -246,6 +251,7 @@ func (o *OrderedPush) Resume(reset *ordered.Reset) {
 	}
 	o.unsent.Store(o.latest.NumPending)
 	o.current.live = true
+	o.current.push.window.askedAt = time.Now()
 	o.current.push.inbox.Resume()
 	o.markPassedLocked()
 	o.markCaughtUpLocked()
@@ -315,9 +321,11 @@ func (o *OrderedPush) Release(bool) error {
 	deleted := o.deleted
 	o.queue.Unlock()
 	if deleted != nil && o.Client.Conn.Link().Up {
+		ctx, cancel := o.Client.WithReplyTimeout(o.Client.Conn.Context(), longest)
+		defer cancel()
 		select {
 		case <-deleted:
-		case <-time.After(longest):
+		case <-ctx.Done():
 		}
 	}
 	return nil

@@ -154,15 +154,12 @@ func tighter[N ~int | ~int64](a, b N) N {
 }
 
 // A server hangs up on a client for which it has queued 64 MiB, or more than the
-// link takes in ten seconds. So a pull that the caller has not bounded in bytes
+// link takes in ten seconds, and other calls wait behind it. So a pull that the caller has not bounded in bytes
 // asks for a window of them, and at most two such requests are open.
 const (
 	minPullWindow   = 128 << 10
 	firstPullWindow = 1 << 20
 	maxPullWindow   = 4 << 20
-
-	// A window doubles if it arrives in less than this, and halves if it takes four times as long.
-	promptWindow = time.Second
 
 	// maxBufferedBytes stops such pulls while the application has so much left to handle.
 	maxBufferedBytes = 16 << 20
@@ -178,12 +175,12 @@ func (w *pullWindow) size() int {
 	return firstPullWindow
 }
 
-// filled takes the time in which a request has used up its window.
+// filled takes the time in which a request has used up its window, less the link's round trip.
 func (w *pullWindow) filled(took time.Duration) {
 	switch {
-	case took < promptWindow:
+	case took < backlogTime/2:
 		w.bytes.Store(int64(min(2*w.size(), maxPullWindow)))
-	case took > 4*promptWindow:
+	case took > backlogTime:
 		w.bytes.Store(int64(max(w.size()/2, minPullWindow)))
 	}
 }

@@ -82,7 +82,7 @@ func (js *Client) fetchContext(parent context.Context, plan *Plan) (context.Cont
 	grace := max(fetchGrace, minFetchWait-plan.Expiry)
 	timer := time.AfterFunc(time.Until(plan.deadline), func() {
 		defer cancel()
-		overdue, stop := js.WithReplyTimeout(ctx, grace+2*min(js.Conn.Link().RTT, expiryGrace))
+		overdue, stop := js.WithReplyTimeout(ctx, grace)
 		defer stop()
 		<-overdue.Done()
 	})

@@ -111,7 +111,7 @@ func (p *pull) tooLargeLocked(r request) {
 	switch whole := tighter(plan.Buffer.Bytes, plan.PerPull.Bytes); {
 	case plan.windowed:
 		p.oversized = p.oversized || r.status.unused.Bytes > r.limit.Bytes/2
-		p.b.js.pullWindow.filled(time.Since(r.sentAt))
+		p.b.js.pullWindow.filled(time.Since(r.sentAt) - p.b.js.Conn.Link().LeastRTT)
 	case r.sent() > 0 && (!plan.isFetch() || r.limit.Bytes == plan.PerPull.Bytes):
 		// The next request has room again.
 	case plan.isFetch() && p.b.heldLocked().Msgs > 0:

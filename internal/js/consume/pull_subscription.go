@@ -36,11 +36,7 @@ func SubscribePull[M any](ctx context.Context, js *Client, target Target, queue 
 	if err := queue.Open(js.Conn.NewInbox()+".*", s); err != nil || found {
 		return err
 	}
-	err = s.create(ctx)
-	if err != nil {
-		queue.Close(nil)
-	}
-	return err
+	return queue.SetUp(func() error { return s.create(ctx) })
 }
 
 // Request describes one fetch of a PullSubscription.

@@ -2,7 +2,6 @@ package consume
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -26,8 +25,7 @@ type push struct {
 	filter   pushFilter  // optional
 	keepsAll bool        // the queue's limits hold the server back, and drop nothing
 	onEnd    func(error) // takes the end of the inbox
-	// held, if set, follows an answer to flow control, with the time of the request.
-	held func(since time.Time)
+	window   *pushWindow // optional
 
 	// Guarded by the queue's lock.
 	inbox    core.Inbox
@@ -38,7 +36,6 @@ type push struct {
 	reportLoss func(replies []string)
 	settingUp  bool // no handler may run yet
 	flow       api.Flow
-	askedAt    time.Time // of the flow control request that is owed
 	givenUp    bool
 	unread     []string // the ack subjects to hand back
 }
@@ -93,10 +90,11 @@ func (p *push) controlLocked(m *core.Msg) {
 	if beat, ok := api.ParseHeartbeat(m.Header); ok && p.filter != nil {
 		p.filter.heartbeatLocked(beat)
 	}
-	if !p.flow.IsOwed() {
-		p.askedAt = time.Now()
-	}
+	owed := p.flow.IsOwed()
 	p.flow.Note(m.Reply, m.Header, p.queue.ArrivedLocked())
+	if p.window != nil && !owed && p.flow.IsOwed() {
+		p.window.askedLocked()
+	}
 }
 
 func (p *push) wakeLocked() {
@@ -119,14 +117,11 @@ func (p *push) Ended(err error) { p.onEnd(err) }
 
 // advanceLocked waits for the pending limits too, which is how they take effect.
 func (p *push) advanceLocked() {
-	if !p.flow.IsOwed() || p.queue.IsFullLocked() {
+	if !p.flow.IsOwed() || p.queue.IsFullLocked() || p.window != nil && p.window.measuring {
 		return
 	}
-	if reply, due := p.flow.Due(p.queue.DeliveredLocked()); due {
+	if reply, due := p.flow.Due(p.queue.DeliveredLocked()); due && (p.window == nil || p.window.widenLocked()) {
 		_ = p.conn.Send(wire.Pub{Subject: reply}) // if it is lost, a heartbeat asks again
-		if p.held != nil {
-			p.held(p.askedAt)
-		}
 	}
 }
 
@@ -146,9 +141,6 @@ func (p *push) unsubscribeLocked(discard bool) {
 func (p *push) giveUpLocked(replies []string) {
 	if p.reportLoss == nil {
 		p.unsubscribeLocked(true)
-		return
-	}
-	if p.givenUp {
 		return
 	}
 	p.givenUp, p.unread = true, replies

@@ -22,7 +22,7 @@ type standIn struct {
 	used    bool
 }
 
-// newStandIn returns nil if the consumer needs none. It must not be called under a lock.
+// newStandIn returns nil if the consumer needs none.
 func newStandIn(conn core.Conn, cfg *api.ConsumerSettings) *standIn {
 	if cfg.AckPolicy == "none" || !wire.IsBefore(conn.Link().ServerVersion, 2, 15) {
 		return nil

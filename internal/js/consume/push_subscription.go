@@ -52,22 +52,22 @@ func SubscribePush(ctx context.Context, js *Client, target Target, hooks PushHoo
 		s.cancel()
 		return err
 	}
-	// With a subscriber in place, the server refuses to hand the consumer to a rival.
-	if err = s.subscribe(); err == nil && !found {
-		err = s.create(ctx)
-	}
-	if subject := s.CachedInfo().Config.DeliverSubject; err == nil && subject != first {
-		queue.Lock()
-		hooks.RenameLocked(subject)
-		queue.Unlock()
-		err = s.subscribe()
-	}
-	if err != nil {
-		queue.Close(nil)
+	return queue.SetUp(func() error {
+		// With a subscriber in place, the server refuses to hand the consumer to a rival.
+		if err = s.subscribe(); err == nil && !found {
+			err = s.create(ctx)
+		}
+		if subject := s.CachedInfo().Config.DeliverSubject; err == nil && subject != first {
+			queue.Lock()
+			hooks.RenameLocked(subject)
+			queue.Unlock()
+			err = s.subscribe()
+		}
+		if err == nil {
+			s.begin()
+		}
 		return err
-	}
-	s.begin()
-	return nil
+	})
 }
 
 func (s *pushSubscription) subscribe() error {

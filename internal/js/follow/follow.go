@@ -325,8 +325,11 @@ func (f *Follower) endSoon(reason error, aborts bool) {
 	defer f.mu.Unlock()
 	f.end(reason)
 	if f.batch != "" || aborts {
-		timer := time.AfterFunc(endGrace, f.abortSaving)
-		context.AfterFunc(f.saving, func() { timer.Stop() })
+		grace, cancel := f.js.WithReplyTimeout(f.saving, endGrace)
+		context.AfterFunc(grace, func() {
+			cancel()
+			f.abortSaving()
+		})
 	}
 	if f.batch == "" && aborts {
 		f.abort()

@@ -104,7 +104,7 @@ func (s *Store) usersOf(ctx context.Context, nuid string, names []string) (users
 }
 
 const (
-	// maxConflictPause spreads out the writers that race for one name.
+	// maxConflictPause, and a round trip, spreads out the writers that race for one name.
 	maxConflictPause = 5 * time.Millisecond
 	// minConflictRounds is for a link so slow that one round takes a default timeout.
 	minConflictRounds = 16
@@ -163,6 +163,6 @@ func (s *Store) conflictPauses() func(context.Context) error {
 		if rounds > minConflictRounds && time.Since(began) > s.js.Timeout {
 			return stalled(s.js.Timeout)
 		}
-		return s.js.Sleep(ctx, rand.N(maxConflictPause))
+		return s.js.Sleep(ctx, rand.N(maxConflictPause+s.js.Conn.Link().LeastRTT))
 	}
 }

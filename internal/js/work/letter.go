@@ -74,7 +74,7 @@ func (w *worker[M]) hasLetters() bool { return w.LetterSubject != "" }
 
 // checkLetters refuses a consumer with which dead letters cannot work.
 func (w *worker[M]) checkLetters() error {
-	ctx, cancel := context.WithTimeout(w.js.Conn.Context(), limitCheckTimeout)
+	ctx, cancel := w.js.WithReplyTimeout(w.js.Conn.Context(), limitCheckTimeout)
 	defer cancel()
 	_, _ = w.consumer.Info(ctx) // without an answer, the last one holds
 	info := w.consumer.CachedInfo()
@@ -126,7 +126,7 @@ func (w *worker[M]) refreshLimit() {
 		return
 	}
 	w.checkedAt = time.Now()
-	ctx, cancel := context.WithTimeout(w.js.Conn.Context(), limitCheckTimeout)
+	ctx, cancel := w.js.WithReplyTimeout(w.js.Conn.Context(), limitCheckTimeout)
 	defer cancel()
 	info, err := w.consumer.Info(ctx)
 	if err != nil || info.Config.MaxDeliver == w.reported {
