@@ -26,7 +26,8 @@ func (m *Map[V]) slotOf(id uint64) *slot[V] { return &m.ring[id&uint64(len(m.rin
 
 // Put adds a value, which is not nil, under an id that has none.
 func (m *Map[V]) Put(id uint64, value *V) {
-	if m.count++; 2*m.count > len(m.ring) && len(m.ring) < maxRing {
+	m.count++
+	if 2*m.count > len(m.ring) && len(m.ring) < maxRing {
 		old := m.ring
 		m.ring = make([]slot[V], max(2*len(old), 8))
 		for _, s := range old {
