@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wait"
 )
 
@@ -66,10 +67,11 @@ const (
 	OpHandle                       // a message of the subscription msg.Sub
 	OpWork                         // a message from a stream; see Msg.Metadata
 	OpFollow                       // the same, for jetstream.Follow
+	OpLease                        // a request with which jetstream.Lead watches or keeps its lease
 )
 
 func (op Operation) String() string {
-	return statusName(int(op), "none", "publish", "request", "handle", "work", "follow")
+	return statusName(int(op), "none", "publish", "request", "handle", "work", "follow", "lease")
 }
 
 type operationKey struct{}
@@ -168,6 +170,9 @@ func (nc *Conn) intercept(ctx context.Context, op Operation, m *Msg, send Handle
 	own := &Msg{Subject: m.Subject, Reply: m.Reply, Header: make(Header, len(m.Header)), Data: m.Data}
 	for key, values := range m.Header {
 		own.Header[key] = slices.Clone(values)
+	}
+	if core.IsForLease(ctx) {
+		op = OpLease
 	}
 	return nc.outgoing(&sending{ctx, op, send}, own)
 }

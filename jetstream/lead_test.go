@@ -106,9 +106,10 @@ func TestALostAckIsNotTakenForARival(t *testing.T) {
 	b.proxy.DropNext(hawsertest.ToClient, isAck)
 	c := b.stand(must(jetstream.New(b.Conn, jetstream.WithDefaultTimeout(500*time.Millisecond))), 6*time.Second)
 	held := c.terms.Await(t, 1)[0]
-	require.EqualValues(t, 2, held.fence)
+	require.GreaterOrEqual(t, must(kv.Get(b.ctx, "job")).Revision(), uint64(2), "it has claimed twice")
 	testkit.Receive(t, b.proxy.DropNext(hawsertest.ToClient, isAck))
-	testkit.Eventually(t, "it renews again", func() bool { return must(kv.Get(b.ctx, "job")).Revision() > held.fence+1 })
+	unacked := must(kv.Get(b.ctx, "job")).Revision()
+	testkit.Eventually(t, "it renews again", func() bool { return must(kv.Get(b.ctx, "job")).Revision() > unacked })
 	require.NoError(t, held.ctx.Err())
 }
 
@@ -127,9 +128,10 @@ func TestTheLeaseIsKeptUntilTheLeaderHasReturned(t *testing.T) {
 	b := newBench(t)
 	kv := b.leases(jetstream.KeyValueConfig{})
 	ctx, cancel := context.WithCancel(b.ctx)
-	require.Equal(t, errNoStock, jetstream.Lead(ctx, b.js, "LEASES", "job", time.Second, func(_ context.Context, fence uint64) error {
+	require.Equal(t, errNoStock, jetstream.Lead(ctx, b.js, "LEASES", "job", time.Second, func(context.Context, uint64) error {
 		cancel()
-		testkit.Eventually(t, "it is renewed", func() bool { return must(kv.Get(b.ctx, "job")).Revision() > fence })
+		claim := must(kv.Get(b.ctx, "job")).Revision()
+		testkit.Eventually(t, "it is renewed", func() bool { return must(kv.Get(b.ctx, "job")).Revision() > claim })
 		return errNoStock
 	}))
 }

@@ -26,7 +26,7 @@ const (
 
 func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 	return func(ctx context.Context, msg *hawser.Msg) error {
-		if t.ignored.match(msg.Subject) != "" {
+		if t.ignored.match(msg.Subject) != "" || hawser.OperationOf(ctx) == hawser.OpLease {
 			return next(ctx, msg)
 		}
 		operation := "publish"

@@ -35,8 +35,9 @@ type tracing struct {
 // gives one. A handler's span is named "process", and then the template, or else
 // the subject that was subscribed to or the stream.
 //
-// Calls to JetStream's API and to service discovery are not traced. A write to a
-// key-value bucket or an object store has a span, but no headers; see [WithBucketHeaders].
+// Calls to JetStream's API and to service discovery are not traced, nor are the requests of
+// jetstream.Lead. A write to a key-value bucket or an object store has a span, but no
+// headers; see [WithBucketHeaders].
 func Tracing(opts ...TracingOption) hawser.Option {
 	return func(o *hawser.Options) error {
 		t := &tracing{

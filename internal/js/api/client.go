@@ -109,10 +109,16 @@ func (c *Client) BoundToHalf(ctx context.Context) (context.Context, context.Canc
 	if ctx == nil {
 		return c.Bound(ctx)
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		return context.WithTimeout(ctx, min(c.Timeout, time.Until(deadline))/2)
+	ctx, stop := c.WithReplyTimeout(ctx, c.Timeout/2)
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return ctx, stop
 	}
-	return c.WithReplyTimeout(ctx, c.Timeout/2)
+	ctx, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
+	return ctx, func() {
+		cancel()
+		stop()
+	}
 }
 
 // Sleep waits for d, unless ctx ends or the connection closes first.

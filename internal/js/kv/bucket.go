@@ -82,6 +82,9 @@ func bucketIn(stream *api.Stream) (*Bucket, error) {
 	return b, nil
 }
 
+// roundTrips returns how long n round trips take on the link at present.
+func (b *Bucket) roundTrips(n time.Duration) time.Duration { return n * b.js.Conn.Link().RTT }
+
 // config is the view of a bucket's configuration.
 type config struct {
 	api.BucketSettings

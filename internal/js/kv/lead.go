@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,13 +42,16 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 	}
 	defer js.Conn.Leave(c)
 
-	b, err := openThroughElections(ctx, js, bucket)
+	b, err := openThroughElections(core.ForLease(ctx), js, bucket)
 	if err == nil {
 		l := b.newLease(key, ttl)
 		defer l.release()
 		for again := true; again; {
 			again, err = l.term(ctx, f)
 		}
+	}
+	if isFailure(ctx, err) { // Lead mostly runs in a goroutine whose result nobody reads
+		js.Conn.Report(fmt.Errorf("nats: Lead has ended for key %q of bucket %q: %w", key, bucket, err))
 	}
 	switch {
 	case ctx.Err() == nil, err != nil && !errors.Is(err, ctx.Err()):
@@ -56,6 +60,19 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 		return parent.Err()
 	}
 	return context.Cause(ctx)
+}
+
+// isFailure is false for an error that only says that the program is stopping.
+func isFailure(ctx context.Context, err error) bool {
+	switch {
+	case err == nil, errors.Is(err, core.ErrConnectionDraining), errors.Is(err, core.ErrConnectionClosed):
+		return false
+	case ctx.Err() == nil:
+		return true
+	}
+	// A term's context may have ended with its lease just before.
+	endings := []error{ctx.Err(), context.Cause(ctx), context.Canceled, ErrLeaseLost}
+	return !slices.ContainsFunc(endings, func(ending error) bool { return errors.Is(err, ending) })
 }
 
 func openThroughElections(ctx context.Context, js *api.Client, bucket string) (*Bucket, error) {
@@ -83,7 +100,7 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 	defer lose(nil)
 	// The lease is kept until f has returned, however long that takes after ctx has ended.
 	running, returned := context.WithCancel(context.WithoutCancel(ctx))
-	fence, result := l.revision, workers.ErrGoexit
+	fence, result := l.fence, workers.ErrGoexit
 	var lost bool
 	l.js.Conn.Workers().Go(func() {
 		defer returned()

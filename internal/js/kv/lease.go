@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // ErrLeaseLost is why a term ends when its lease cannot be renewed in time.
@@ -18,6 +20,10 @@ var ErrLeaseLost = errors.New("nats: the lease was lost")
 
 // released is the data of the delete marker with which a holder gives its key up.
 const released = "released"
+
+// fenceHeader carries the fence from term to term, which keeps it rising where the
+// servers' clocks do not. It is no part of the value, since a release has none.
+const fenceHeader = "Hawser-Fence"
 
 // leaseValue is what the key holds.
 type leaseValue struct {
@@ -38,6 +44,7 @@ type lease struct {
 	value []byte
 
 	revision uint64 // the latest of its own that it knows of
+	fence    uint64 // of its term; between terms, the highest that any may have had
 	written  bool   // the key may name it
 	failing  bool   // the ErrorHandler has received one of the present run of failures
 }
@@ -56,28 +63,77 @@ func (l *lease) lasts() time.Duration { return l.ttl - l.ttl/10 }
 
 func (l *lease) pollInterval() time.Duration { return min(l.ttl/8, 250*time.Millisecond) }
 
-// bound leaves time for another attempt before the lease ends.
-func (l *lease) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(l.ttl/3, l.js.Timeout))
+// untilRenewal counts from when the last write was sent, so that a far link does not stretch the period.
+func (l *lease) untilRenewal(expires time.Time) time.Duration {
+	return time.Until(expires) - l.lasts() + l.ttl/4
 }
 
-// claim writes the lease over a revision, and returns when it ends.
-func (l *lease) claim(ctx context.Context, over uint64) (time.Time, error) {
+// bound leaves time for another attempt before the lease ends. It allows for the link once, and
+// not throughout as other requests do, so that one which an election swallows is soon repeated.
+// The end of a term does not depend on it.
+func (l *lease) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	allowed := false
+	return wait.WithReplyTimeout(core.ForLease(ctx), min(l.ttl/3, l.js.Timeout), func(ctx context.Context, silence time.Duration) bool {
+		if allowed {
+			return true
+		}
+		allowed = true
+		return l.js.Conn.AwaitBacklog(ctx, silence+l.roundTrips(2))
+	})
+}
+
+// store writes a lease or a marker over a revision, with the fence.
+func (l *lease) store(ctx context.Context, over uint64, op Op, data []byte) (uint64, error) {
 	ctx, cancel := l.bound(ctx)
 	defer cancel()
-	m := expecting(over, l.value, 0)
-	m.Retries, l.written = 0, true
+	m := expecting(over, data, 0)
+	m.Retries = 0
+	m.Set(fenceHeader, strconv.FormatUint(l.fence, 10))
+	if op == OpDelete {
+		m.Set(operationHeader, wordDelete)
+	}
+	return l.write(ctx, l.key, m)
+}
+
+// claim writes the lease over l.revision, and returns when it ends.
+func (l *lease) claim(ctx context.Context) (time.Time, error) {
+	l.written = true
 	expires := time.Now().Add(l.lasts())
-	revision, err := l.write(ctx, l.key, m)
+	revision, err := l.store(ctx, l.revision, OpPut, l.value)
 	if err == nil {
-		l.revision, l.failing = revision, false
+		l.revision = revision
 	}
 	return expires, err
+}
+
+// take claims a key that is free, and reads the claim back for the server's time. It returns
+// when the lease ends, or no time if the key has changed meanwhile.
+func (l *lease) take(ctx context.Context, over uint64) (time.Time, error) {
+	l.revision = over
+	l.fence++
+	expires, err := l.claim(ctx)
+	if err != nil {
+		return time.Time{}, err
+	}
+	s, err := l.look(ctx)
+	switch {
+	case err != nil:
+		return time.Time{}, err
+	case time.Until(expires) <= 0:
+		return time.Time{}, fmt.Errorf("%w: its TTL of %v was over before the claim was confirmed, at a round trip of %v", core.ErrTimeout, l.ttl, l.roundTrips(1))
+	case s.revision != l.revision || s.holder.ID != l.id:
+		return time.Time{}, nil
+	}
+	l.fence = s.highest
+	l.failing = false
+	return expires, nil
 }
 
 // A keyState is what a read of the key found.
 type keyState struct {
 	revision uint64 // 0 if it has none
+	fence    uint64 // in its header, which in a claim is only the least; 0 in an older release
+	highest  uint64 // no term up to this revision has a larger fence
 	holder   leaseValue
 	released bool // by its holder
 	foreign  bool // it holds a value that is no lease
@@ -102,6 +158,11 @@ func (l *lease) look(ctx context.Context) (s keyState, _ error) {
 		s.foreign = json.Unmarshal(m.Data, &s.holder) != nil || s.holder.ID == "" || s.holder.Millis <= 0 || s.holder.Millis > maxLeaseTTL.Milliseconds()
 	}
 	s.revision = m.Sequence
+	if fence, err := strconv.ParseUint(m.Header.Get(fenceHeader), 10, 63); err == nil {
+		s.fence = fence
+	}
+	// In an older release, the fence is a revision.
+	s.highest = max(s.fence, uint64(max(m.Time.UnixMicro(), 0)), m.Sequence)
 	return s, nil
 }
 
@@ -111,9 +172,12 @@ func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 		seen     keyState
 		free     time.Time
 		rivalTTL = l.ttl
+		ownFence = l.fence // of the term that it has lost, if any
 	)
 	for {
 		s, err := l.look(ctx)
+		l.fence = max(l.fence, s.highest)
+		renewed := s.holder.ID != "" && s.holder == seen.holder && s.revision > seen.revision
 		switch {
 		case err != nil:
 		case s.foreign:
@@ -129,12 +193,18 @@ func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 			}
 			seen, free = s, time.Now().Add(rivalTTL)
 		}
+		if renewed && s.fence != 0 && s.fence < ownFence {
+			// The bucket has started over, and a leader from before has renewed over a revision that
+			// happened to have the number of its own. Stores refuse its fence, so end its term.
+			_, err = l.store(ctx, s.revision, OpDelete, nil)
+		}
 		pause := l.pollInterval()
 		if left := time.Until(free); err == nil && left > 0 {
 			pause, l.failing = min(pause, left), false
 		} else if err == nil {
 			var expires time.Time
-			if expires, err = l.claim(ctx, s.revision); err == nil && time.Until(expires) > 0 {
+			expires, err = l.take(ctx, s.revision)
+			if !expires.IsZero() {
 				return expires, nil
 			}
 		}
@@ -169,10 +239,11 @@ func (l *lease) report(err error) {
 func (l *lease) keep(ctx context.Context, expires time.Time, lose func()) {
 	expiry := time.AfterFunc(time.Until(expires), lose)
 	defer expiry.Stop()
-	for pause := l.ttl / 4; l.js.Sleep(ctx, pause) == nil && time.Until(expires) > 0; {
-		renewed, err := l.claim(ctx, l.revision)
+	for pause := l.untilRenewal(expires); l.js.Sleep(ctx, pause) == nil && time.Until(expires) > 0; {
+		renewed, err := l.claim(ctx)
 		if err == nil {
-			expires, pause = renewed, l.ttl/4
+			expires, pause = renewed, l.untilRenewal(renewed)
+			l.failing = false
 			expiry.Reset(time.Until(expires))
 			continue
 		}
@@ -203,14 +274,12 @@ func (l *lease) adopt(ctx context.Context) error {
 
 // release lets a rival in at once. If it fails, that takes the TTL.
 func (l *lease) release() {
-	ctx, cancel := context.WithTimeout(l.js.Conn.Context(), min(l.ttl, l.js.Timeout))
+	ctx, cancel := l.js.WithReplyTimeout(l.js.Conn.Context(), min(l.ttl, l.js.Timeout)+l.roundTrips(2))
 	defer cancel()
 	for pause := time.Duration(0); l.written && l.js.Sleep(ctx, pause) == nil; pause = l.pollInterval() / 2 {
 		err := l.adopt(ctx)
 		if err == nil {
-			m := expecting(l.revision, []byte(released), 0)
-			m.Set(operationHeader, wordDelete)
-			_, err = l.write(ctx, l.key, m)
+			_, err = l.store(ctx, l.revision, OpDelete, []byte(released))
 		}
 		if err == nil || err == ErrLeaseLost {
 			return

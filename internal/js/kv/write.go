@@ -52,7 +52,8 @@ func (b *Bucket) Create(ctx context.Context, key string, value []byte, ttl time.
 		default:
 			marker = last.Sequence
 		}
-		if marker == 0 && pause > 0 && time.Since(began)+pause > maxReplicaLag {
+		// The time that the write and the two reads spend on the link is none that a replica has had.
+		if marker == 0 && pause > 0 && time.Since(began)+pause > maxReplicaLag+b.roundTrips(3) {
 			return 0, b.conflictAs(b.js.Err.KeyExists, refusal)
 		}
 		if err := b.js.Sleep(ctx, pause); err != nil {
