@@ -2,20 +2,19 @@ package hawser
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"reflect"
 	"regexp"
 	"slices"
 
+	"github.com/hawser/hawser/internal/codec"
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/option"
 )
 
-// Codec turns the values of [Typed] and [Call] into payloads and back. It must
-// be safe for concurrent use.
+// Codec turns the values of [Typed], [Call] and jetstream.Modify into payloads and back.
+// It must be safe for concurrent use.
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	// Unmarshal is given a pointer to a new value: a *T for both T and *T.
@@ -31,7 +30,7 @@ type codecSettings struct {
 }
 
 // WithCodec replaces the default, which is JSON as package encoding/json has it.
-func WithCodec(codec Codec) CodecOption { return func(s *codecSettings) { s.codec = codec } }
+func WithCodec(c Codec) CodecOption { return func(s *codecSettings) { s.codec = c } }
 
 // WithHeader adds headers to the request of [Call], or to each reply of [Typed].
 func WithHeader(header Header) CodecOption {
@@ -65,13 +64,8 @@ func looksLikeAck(reply *Msg) bool { return len(reply.Header) == 0 && streamAck.
 // serviceReplyHeader marks a service's reply that looks like such an ack, which has no headers.
 const serviceReplyHeader = "Hawser-Service-Reply"
 
-type jsonCodec struct{}
-
-func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
-func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
-
 func applyCodecOptions(opts []CodecOption) (codecSettings, error) {
-	settings := codecSettings{codec: jsonCodec{}}
+	settings := codecSettings{codec: codec.JSON{}}
 	option.Each(&settings, opts)
 	if settings.codec == nil {
 		return settings, fmt.Errorf("%w: WithCodec needs a codec", ErrInvalidArg)
@@ -95,7 +89,7 @@ func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...Co
 		return func(context.Context, *Msg) error { return err }
 	}
 	return func(ctx context.Context, msg *Msg) error {
-		req, err := decode[Req](settings.codec, msg.Data)
+		req, err := codec.Decode[Req](settings.codec, msg.Data)
 		if err != nil {
 			return &handler.Undecodable{Err: &ServiceError{Code: http.StatusBadRequest, Description: "cannot decode the request: " + err.Error()}}
 		}
@@ -150,21 +144,9 @@ func Call[Resp, Req any](ctx context.Context, nc *Conn, subject string, req Req,
 	if looksLikeAck(reply) {
 		return none, fmt.Errorf("%w: %q got %s", ErrAnsweredByStream, subject, reply.Data)
 	}
-	resp, err := decode[Resp](settings.codec, reply.Data)
+	resp, err := codec.Decode[Resp](settings.codec, reply.Data)
 	if err != nil {
 		return none, fmt.Errorf("nats: cannot decode the reply from %q: %w", subject, err)
 	}
 	return resp, nil
-}
-
-func decode[T any](codec Codec, data []byte) (v T, err error) {
-	switch t := reflect.TypeFor[T](); {
-	case len(data) == 0 && t == reflect.TypeFor[struct{}]():
-	case t.Kind() == reflect.Pointer:
-		reflect.ValueOf(&v).Elem().Set(reflect.New(t.Elem()))
-		err = codec.Unmarshal(data, v)
-	default:
-		err = codec.Unmarshal(data, &v)
-	}
-	return v, err
 }

@@ -206,5 +206,5 @@ var errs = &api.Errors{
 	CantGetBucket:  ErrCantGetBucket,
 	DigestMismatch: ErrDigestMismatch, InvalidDigestFormat: ErrInvalidDigestFormat,
 	ObjectChanged: ErrObjectChanged, ObjectIncomplete: ErrObjectIncomplete,
-	ObjectOutcomeUnknown: ErrObjectOutcomeUnknown,
+	ObjectOutcomeUnknown: ErrObjectOutcomeUnknown, ModifyOutcomeUnknown: ErrModifyOutcomeUnknown,
 }

@@ -28,7 +28,7 @@ type Errors struct {
 	NoHeartbeat, NoMessages, MaxBytesExceeded, MsgAlreadyAckd, MsgIteratorClosed, TooManyDeliveries                                                           error
 	OrderConsumerUsedAsFetch, OrderConsumerUsedAsConsume, OrderedConsumerConcurrentRequests, OrderedConsumerNotCreated, OrderedConsumerReset                  error
 	BucketNotFound, BucketExists, InvalidBucketName, BadBucket, HistoryTooLarge, LimitMarkerTTLNotSupported, TTLOnDeleteNotSupported                          error
-	InvalidKey, KeyNotFound, KeyExists, KeyRevisionMismatch, NoKeysFound                                                                                      error
+	InvalidKey, KeyNotFound, KeyExists, KeyRevisionMismatch, NoKeysFound, ModifyOutcomeUnknown                                                                error
 	InvalidStoreName, NameRequired, BadObjectMeta, ObjectNotFound, NoObjectsFound, ObjectAlreadyExists, UpdateMetaDeleted                                     error
 	ObjectRequired, LinkNotAllowed, NoLinkToDeleted, NoLinkToLink, CantGetBucket                                                                              error
 	DigestMismatch, InvalidDigestFormat, ObjectChanged, ObjectIncomplete, ObjectOutcomeUnknown                                                                error
@@ -110,6 +110,7 @@ const (
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
 	CodeMsgTooLarge           = 10054
+	CodeWrongLastMsgID        = 10070
 	codeWrongLastSequence     = 10071
 	CodeTooManyConsumers      = 10026
 	CodeJetStreamNotEnabled   = 10076
@@ -133,16 +134,16 @@ const (
 // that was cut short.
 var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 10167, 10176, 10208, 10210, 10211}
 
-// A stream that discards new messages is full until some are consumed, expire or
-// are deleted. Only the description distinguishes that from other failures to store.
-const codeStoreFailed = 10077
+// CodeStoreFailed is any failure to store. A stream that discards new messages is full until
+// some are consumed, expire or are deleted. Only the description distinguishes that from the others.
+const CodeStoreFailed = 10077
 
 var streamFull = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
 
 // IsTransient reports whether a request that failed with the given err_code and
 // description may succeed later, unchanged.
 func IsTransient(errCode uint16, description string) bool {
-	return slices.Contains(transientCodes, errCode) || errCode == codeStoreFailed && slices.Contains(streamFull, description)
+	return slices.Contains(transientCodes, errCode) || errCode == CodeStoreFailed && slices.Contains(streamFull, description)
 }
 
 // Error is the error in a reply of the API.

@@ -46,6 +46,7 @@ const (
 	HeaderExpectedStream  = "Nats-Expected-Stream"
 	HeaderExpectedLast    = "Nats-Expected-Last-Sequence"
 	HeaderExpectedSubject = "Nats-Expected-Last-Subject-Sequence"
+	HeaderExpectedLastID  = "Nats-Expected-Last-Msg-Id"
 	HeaderMsgID           = "Nats-Msg-Id"
 	HeaderBatchID         = "Nats-Batch-Id"
 	HeaderBatchSequence   = "Nats-Batch-Sequence"

@@ -113,8 +113,7 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 		} else {
 			current, err = b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
 		}
-		// The request may be denied, or not imported.
-		barred := errors.Is(err, core.ErrPermissionViolation) || err == core.ErrNoResponders
+		barred := isBarred(err)
 		switch {
 		case err == nil:
 			if behind && revision == 0 && !floor.Admits(current.Sequence) {
@@ -138,6 +137,11 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 			return api.StoredMsg{}, err
 		}
 	}
+}
+
+// isBarred reports whether a request to the leader is denied, or not imported.
+func isBarred(err error) bool {
+	return errors.Is(err, core.ErrPermissionViolation) || err == core.ErrNoResponders
 }
 
 // floorOf returns what a read of key must find.

@@ -1,0 +1,188 @@
+package kv
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nats-io/nuid"
+
+	"github.com/hawser/hawser/internal/backoff"
+	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/publish"
+)
+
+const (
+	// maxContentionFactor is the longest pause after a conflict, as a multiple of the
+	// attempt's time. About so many writers take turns without much waste.
+	maxContentionFactor = 32
+	maxContentionPause  = time.Second
+)
+
+// A Change makes a key's next value from its present one.
+type Change func(current []byte, exists bool) ([]byte, error)
+
+// UntilSwapped repeats a compare-and-set while other writers are first. The pauses follow
+// the time of an attempt, since that is how long it is open to a conflict.
+func UntilSwapped(ctx context.Context, attempt func() (swapped bool, _ error)) error {
+	for factor := time.Duration(2); ; factor = min(2*factor, maxContentionFactor) {
+		began := time.Now()
+		swapped, err := attempt()
+		if swapped || err != nil {
+			return err
+		}
+		longest := min(factor*max(time.Since(began), 100*time.Microsecond), maxContentionPause)
+		select {
+		case <-time.After(rand.N(longest)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Modify is jetstream.Modify.
+func (b *Bucket) Modify(ctx context.Context, key string, change Change) error {
+	if !isKey(key) {
+		return b.js.Err.InvalidKey
+	}
+	return UntilSwapped(ctx, func() (bool, error) {
+		base, err := b.awaitLatest(ctx, key)
+		if err != nil {
+			return false, err
+		}
+		value, err := change(base.Data, base.Sequence != 0 && operationOf(base.Header) == OpPut)
+		if err != nil {
+			return false, err
+		}
+		s := swap{Bucket: b, key: key, base: base, value: value, id: nuid.Next()}
+		return s.run(ctx)
+	})
+}
+
+// latest prefers the leader to a replica, since a Change may refuse a value that is stale.
+func (b *Bucket) latest(ctx context.Context, key string) (api.StoredMsg, error) {
+	m, err := b.askOrigin(ctx, key, 0)
+	if isBarred(err) && b.Stream.CachedInfo().Config.AllowDirect {
+		ctx, cancel := b.js.BoundToHalf(ctx)
+		defer cancel()
+		return b.read(ctx, key, 0)
+	}
+	return m, err
+}
+
+// awaitLatest is latest through outages and elections.
+func (b *Bucket) awaitLatest(ctx context.Context, key string) (api.StoredMsg, error) {
+	ctx, cancel := b.js.Bound(ctx)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		m, err := b.latest(ctx, key)
+		if !core.Retryable(err) {
+			return m, err
+		}
+		if ended := backoff.Wait(ctx, failures); ended != nil {
+			return m, withLastFailure(ended, err)
+		}
+	}
+}
+
+// withLastFailure adds to a context's error why the attempts before it have failed.
+func withLastFailure(ended, last error) error {
+	if last == nil || errors.Is(last, ended) {
+		return ended
+	}
+	return fmt.Errorf("%w: %w", ended, last)
+}
+
+// ProvesUnstored reports whether a write that was sent once and failed with err is not stored.
+func ProvesUnstored(errs *api.Errors, err error) bool {
+	return errs.IsRefusal(err) || errs.WasUnheard(err) || errors.Is(err, errs.InvalidKey) ||
+		errors.Is(err, core.ErrConnectionDraining) || errors.Is(err, core.ErrReconnectBufExceeded)
+}
+
+// A swap is one write over the revision that a Change has seen. However often it is sent, and
+// however late a copy arrives, at most one is stored: each expects that revision.
+type swap struct {
+	*Bucket
+	key   string
+	base  api.StoredMsg // with no sequence if the key had no entry
+	value []byte
+	id    string
+
+	firstSent time.Time
+}
+
+// run reports whether the value is stored. False with no error means that it never will be,
+// since the key has changed. It does not leave the resending to package publish, which could
+// not tell a conflict with another writer from one with an earlier copy.
+func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
+	ctx, cancel := s.js.Bound(ctx)
+	defer cancel()
+	s.firstSent = time.Now()
+	var last, unanswered error
+	for failures := 0; ; failures++ {
+		if ended := backoff.Wait(ctx, failures); ended != nil {
+			if unanswered != nil {
+				return false, s.unknown(withLastFailure(ended, unanswered))
+			}
+			return false, withLastFailure(ended, last)
+		}
+		if unanswered != nil && s.mayHaveExpired(ctx) {
+			return false, s.unknown(unanswered)
+		}
+		_, last = s.send(ctx, expecting(s.base.Sequence, s.value, 0), s.id)
+		if last == nil {
+			return true, nil
+		}
+		if !ProvesUnstored(s.js.Err, last) {
+			unanswered = cmp.Or(unanswered, last)
+		}
+		conflict := s.js.Err.IsConflict(last)
+		if unanswered == nil {
+			if conflict {
+				return false, nil
+			}
+			if !s.mayPass(last) {
+				return false, last
+			}
+			// No stream listens in an election, but also when the bucket has been deleted.
+			if _, err := s.latest(ctx, s.key); errors.Is(err, s.js.Err.StreamNotFound) {
+				return false, err
+			}
+			continue
+		}
+		outcome, err := s.findOutcome(ctx, conflict && !s.js.Err.HasCode(last, api.CodeWriteInFlight))
+		switch {
+		case outcome == stored, outcome == overtaken:
+			return outcome == stored, nil
+		case outcome == forgotten:
+			return false, s.unknown(fmt.Errorf("the key's history no longer shows it, after %w", unanswered))
+		case ctx.Err() != nil: // the next round says so
+		case err != nil && !s.mayPass(err):
+			return false, s.unknown(err)
+		case !conflict && !s.mayPass(last):
+			return false, s.unknown(last)
+		}
+	}
+}
+
+// send writes m once, under an id.
+func (s *swap) send(ctx context.Context, m publish.Message, id string) (uint64, error) {
+	ctx, cancel := s.js.BoundToHalf(ctx)
+	defer cancel()
+	m.Retries = 0
+	m.Set(api.HeaderMsgID, id)
+	return s.write(ctx, s.key, m)
+}
+
+// mayPass reports whether an outage or an election explains err. A full bucket is the caller's to handle.
+func (s *swap) mayPass(err error) bool {
+	return core.Retryable(err) && !s.js.Err.HasCode(err, api.CodeStoreFailed) || errors.Is(err, s.js.Err.NoStreamResponse)
+}
+
+func (s *swap) unknown(cause error) error {
+	return fmt.Errorf("%w: key %q: %w", s.js.Err.ModifyOutcomeUnknown, s.key, cause)
+}
