@@ -108,6 +108,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Revisions kept of a key", "kv.maxHistory"},
 	{"Written keys that a connection remembers for `Get`", "api.writeGeneration; api.writeGeneration * 2"},
 	{"Wait for a lagging replica, if the leader may not be asked", "kv.maxReplicaLag; kv.maxReadPause"},
+	{"Pause of `Modify` after a conflict", "kv.maxContentionFactor; kv.maxContentionPause"},
 	{"Until `Get` on a cluster notices a new mirror", "kv.mirrorCheckInterval"},
 	{"Channel of a watcher or key lister", "watch.watchBuffer"},
 	{"Pause between a watcher's checks for removed keys", "watch.checkEvery; watch.minCheckPause"},

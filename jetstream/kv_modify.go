@@ -82,7 +82,7 @@ func modify(ctx context.Context, bucket KeyValue, key string, change kv.Change) 
 	if own, ok := bucket.(keyValue); ok {
 		return own.bucket.Modify(ctx, key, change)
 	}
-	return kv.UntilSwapped(ctx, func() (bool, error) { return swapThroughMethods(ctx, bucket, key, change) })
+	return kv.UntilSwapped(ctx, nil, func() (bool, error) { return swapThroughMethods(ctx, bucket, key, change) })
 }
 
 // swapThroughMethods is one attempt on a wrapper or mock. Its entries do not say who wrote

@@ -155,7 +155,7 @@ func TestAnOlderReleaseCanReadWhatLeadStores(t *testing.T) {
 	require.Equal(t, strconv.FormatUint(fence, 10), renewal.Header.Get(fenceHeader))
 
 	c.cancel()
-	testkit.Receive(t, c.result)
+	require.Equal(t, context.Canceled, testkit.Receive(t, c.result))
 	release := b.storedLease()
 	require.Equal(t, "released", string(release.Data))
 	require.Equal(t, "DEL", release.Header.Get("KV-Operation"))

@@ -12,13 +12,20 @@ const (
 	longest  = 2 * time.Second
 )
 
-// Wait pauses as befits so many failures in a row: not at all after none. It
-// returns ctx's error if that ends first.
+// Pause returns what befits so many failures in a row: nothing after none.
+func Pause(failures int) time.Duration {
+	if failures == 0 {
+		return 0
+	}
+	d := min(shortest<<min(failures-1, 10), longest)
+	return d/2 + rand.N(d/2)
+}
+
+// Wait waits out the Pause. It returns ctx's error if that ends first.
 func Wait(ctx context.Context, failures int) error {
 	if failures > 0 {
-		d := min(shortest<<min(failures-1, 10), longest)
 		select {
-		case <-time.After(d/2 + rand.N(d/2)):
+		case <-time.After(Pause(failures)):
 		case <-ctx.Done():
 		}
 	}

@@ -355,7 +355,8 @@ func (l *leaderLoad) start() {
 
 func (l *leaderLoad) lead(ctx context.Context, fence uint64) error {
 	l.mu.Lock()
-	if l.term != nil && l.term.Err() == nil && ctx.Err() == nil || fence <= l.fence && ctx.Err() == nil {
+	overlaps := l.term != nil && l.term.Err() == nil && !l.volatile() // a bucket that starts over forgets its holder
+	if ctx.Err() == nil && (overlaps || fence <= l.fence) {
 		l.violate(l.now(), "%s: term %d begins during or after term %d", l.stream(), fence, l.fence)
 	}
 	l.term, l.fence = ctx, fence

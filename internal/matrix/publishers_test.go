@@ -39,6 +39,7 @@ var publishers = []*publisher{
 	{name: "BulkPublisher.fast", since: "2.14", start: publishInBulk,
 		configure: func(cfg *jetstream.StreamConfig) { cfg.AllowBatchPublish = true }},
 	{name: "Put", needsBucket: true, start: putAndGet},
+	{name: "Modify", needsBucket: true, start: modifyEach},
 	{name: "older.Publish", start: olderPublishEach},
 	{name: "older.PublishAsync", start: olderPublishAsync},
 	{name: "older.Put", needsBucket: true, start: olderPutAndGet},

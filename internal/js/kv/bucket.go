@@ -83,7 +83,7 @@ func bucketIn(stream *api.Stream) (*Bucket, error) {
 }
 
 // roundTrips returns how long n round trips take on the link at present.
-func (b *Bucket) roundTrips(n time.Duration) time.Duration { return n * b.js.Conn.Link().RTT }
+func (b *Bucket) roundTrips(n int) time.Duration { return time.Duration(n) * b.js.Conn.Link().RTT }
 
 // config is the view of a bucket's configuration.
 type config struct {

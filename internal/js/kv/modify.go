@@ -28,16 +28,19 @@ type Change func(current []byte, exists bool) ([]byte, error)
 
 // UntilSwapped repeats a compare-and-set while other writers are first. The pauses follow
 // the time of an attempt, since that is how long it is open to a conflict.
-func UntilSwapped(ctx context.Context, attempt func() (swapped bool, _ error)) error {
-	for factor := time.Duration(2); ; factor = min(2*factor, maxContentionFactor) {
+// A pause ends early when closed does, which may be nil.
+func UntilSwapped(ctx context.Context, closed <-chan struct{}, attempt func() (swapped bool, _ error)) error {
+	for factor := 2; ; factor = min(2*factor, maxContentionFactor) {
 		began := time.Now()
 		swapped, err := attempt()
 		if swapped || err != nil {
 			return err
 		}
-		longest := min(factor*max(time.Since(began), 100*time.Microsecond), maxContentionPause)
+		longest := min(time.Duration(factor)*max(time.Since(began), 100*time.Microsecond), maxContentionPause)
 		select {
 		case <-time.After(rand.N(longest)):
+		case <-closed:
+			return core.ErrConnectionClosed
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -49,7 +52,7 @@ func (b *Bucket) Modify(ctx context.Context, key string, change Change) error {
 	if !isKey(key) {
 		return b.js.Err.InvalidKey
 	}
-	return UntilSwapped(ctx, func() (bool, error) {
+	return UntilSwapped(ctx, b.js.Conn.Context().Done(), func() (bool, error) {
 		base, err := b.awaitLatest(ctx, key)
 		if err != nil {
 			return false, err
@@ -83,10 +86,18 @@ func (b *Bucket) awaitLatest(ctx context.Context, key string) (api.StoredMsg, er
 		if !core.Retryable(err) {
 			return m, err
 		}
-		if ended := backoff.Wait(ctx, failures); ended != nil {
+		if ended := b.pauseAfter(ctx, failures); ended != nil {
 			return m, withLastFailure(ended, err)
 		}
 	}
+}
+
+// pauseAfter is backoff.Wait that also ends with the connection.
+func (b *Bucket) pauseAfter(ctx context.Context, failures int) error {
+	if failures == 0 {
+		return ctx.Err()
+	}
+	return cmp.Or(b.js.Sleep(ctx, backoff.Pause(failures)), ctx.Err())
 }
 
 // withLastFailure adds to a context's error why the attempts before it have failed.
@@ -124,7 +135,7 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 	s.firstSent = time.Now()
 	var last, unanswered error
 	for failures := 0; ; failures++ {
-		if ended := backoff.Wait(ctx, failures); ended != nil {
+		if ended := s.pauseAfter(ctx, failures); ended != nil {
 			if unanswered != nil {
 				return false, s.unknown(withLastFailure(ended, unanswered))
 			}
