@@ -97,7 +97,7 @@ func (c coreConn) Request(ctx context.Context, m core.Msg, opts core.CallOptions
 	case c.nc.outgoing == nil:
 		timer := c.nc.replies.timers.Start(opts.Timeout)
 		defer c.nc.replies.timers.Stop(timer)
-		reply, err := waiters.request(c.nc, toSend(&m), opts.Origin, wait.Limit{Ctx: ctx, Expired: timer.C})
+		reply, err := waiters.request(c.nc, toSend(&m), opts.Origin, opts.Repeat, wait.Limit{Ctx: ctx, Expired: timer.C})
 		if err == ErrTimeout {
 			err = context.DeadlineExceeded
 		}
@@ -108,10 +108,10 @@ func (c coreConn) Request(ctx context.Context, m core.Msg, opts core.CallOptions
 		defer cancel()
 	}
 	if c.nc.outgoing == nil {
-		return waiters.request(c.nc, toSend(&m), opts.Origin, wait.Limit{Ctx: ctx})
+		return waiters.request(c.nc, toSend(&m), opts.Origin, opts.Repeat, wait.Limit{Ctx: ctx})
 	}
 	return interceptRequest(ctx, c.nc, toSend(&m), func(ctx context.Context, m *Msg) (core.Msg, error) {
-		return waiters.request(c.nc, m, opts.Origin, wait.Limit{Ctx: ctx})
+		return waiters.request(c.nc, m, opts.Origin, opts.Repeat, wait.Limit{Ctx: ctx})
 	}, func(reply core.Msg) error {
 		if opts.Refusal == nil {
 			return nil
@@ -164,7 +164,8 @@ func (c *coreCall) intercept(ctx context.Context, m *Msg) error {
 	return err
 }
 
-func (c *coreCall) Cancel() bool { return c.nc.cancelCall(&c.call) }
+func (c *coreCall) Cancel() bool      { return c.nc.cancelCall(&c.call) }
+func (c *coreCall) Repeat(m core.Msg) { c.nc.repeat(&c.call, toSend(&m)) }
 
 func toSend(m *core.Msg) *Msg {
 	return &Msg{Subject: m.Subject, Reply: m.Reply, Header: Header(m.Header), Data: m.Data}

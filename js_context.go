@@ -32,23 +32,24 @@ type JetStream interface {
 	//
 	// ErrNoStreamResponse says that no stream listened, even after RetryAttempts, and
 	// an APIError that the stream refused. After ErrDisconnected, ErrTimeout or the
-	// end of a Context the outcome is unknown, and only a MsgId makes it safe to
-	// publish again.
+	// end of a Context the outcome is unknown. A message with a MsgId is sent again
+	// through a lost link, a lost ack and an election until the deadline.
 	Publish(subj string, data []byte, opts ...PubOpt) (*PubAck, error)
 
 	// PublishMsg is Publish for the subject, header and data of m, which it does not change.
 	PublishMsg(m *Msg, opts ...PubOpt) (*PubAck, error)
 
 	// PublishAsync is Publish that leaves the waiting to a future. If it returns an
-	// error, nothing was sent. data must not change until the future has resolved.
+	// error, nothing was sent. It copies data, which the caller may reuse at once.
 	//
-	// It takes neither a Context nor an AckWait, and by default it does not retry:
-	// without a stream, the future fails with ErrNoResponders. While the window of
+	// It takes neither a Context nor an AckWait, and by default it retries only with a MsgId.
+	// Without a stream, the future fails with ErrNoResponders. While the window of
 	// PublishAsyncMaxPending is full, it waits for the time of StallWait, and then
 	// fails with ErrTooManyStalledMsgs.
 	PublishAsync(subj string, data []byte, opts ...PubOpt) (PubAckFuture, error)
 
-	// PublishMsgAsync is PublishAsync for m, whose Reply must be empty.
+	// PublishMsgAsync is PublishAsync for m, whose Reply must be empty. The future and
+	// the MsgErrHandler are given m itself, so a caller that reads it there must not reuse it.
 	PublishMsgAsync(m *Msg, opts ...PubOpt) (PubAckFuture, error)
 
 	// PublishAsyncPending counts the futures that have not resolved.
@@ -188,6 +189,7 @@ type jsContext struct {
 	consumers    *consume.Client
 	window       *publish.Window
 	onAsyncError MsgErrHandler
+	autoMsgID    bool
 }
 
 // JetStream returns the JetStream of the connection's account. It sends nothing, so
@@ -206,7 +208,7 @@ func (nc *Conn) JetStream(opts ...JSOpt) (JetStreamContext, error) {
 	if received := o.trace.ResponseReceived; received != nil {
 		c.OnReply = func(subject string, reply core.Msg) { received(subject, reply.Data, Header(reply.Header)) }
 	}
-	return &jsContext{nc, c, &consume.Client{Client: c}, publish.NewWindow(c, o.async), o.onAsyncError}, nil
+	return &jsContext{nc, c, &consume.Client{Client: c}, publish.NewWindow(c, o.async), o.onAsyncError, o.autoMsgID}, nil
 }
 
 // apiPrefix returns the start of API subjects for a call that names no JetStream.
@@ -277,6 +279,7 @@ type jsOpts struct {
 	trace        ClientTrace
 	async        publish.Options
 	onAsyncError MsgErrHandler
+	autoMsgID    bool
 
 	// Of a call.
 	info         api.InfoRequest

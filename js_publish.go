@@ -56,7 +56,7 @@ func (js *jsContext) Publish(subj string, data []byte, opts ...PubOpt) (*PubAck,
 }
 
 func (js *jsContext) PublishMsg(m *Msg, opts ...PubOpt) (*PubAck, error) {
-	o, err := newPublish(m, DefaultPubRetryAttempts, opts)
+	o, err := js.newPublish(m, DefaultPubRetryAttempts, opts)
 	if err = cmp.Or(err, o.check()); err != nil {
 		return nil, err
 	}
@@ -74,25 +74,30 @@ func (js *jsContext) PublishMsg(m *Msg, opts ...PubOpt) (*PubAck, error) {
 	}
 }
 
-func newPublish(m *Msg, retries int, opts []PubOpt) (pubOpts, error) {
+func (js *jsContext) newPublish(m *Msg, retries int, opts []PubOpt) (pubOpts, error) {
 	if m == nil {
 		return pubOpts{}, ErrInvalidMsg
 	}
 	o := pubOpts{Message: publish.New(m.Subject, core.Header(m.Header), m.Data)}
 	o.Retries = retries
-	if len(opts) == 0 {
-		return o, nil
+	if len(opts) > 0 {
+		onHeap := o
+		if err := option.ApplyMethod(&onHeap, opts, PubOpt.configurePublish); err != nil {
+			return o, err
+		}
+		o = onHeap
 	}
-	onHeap := o
-	err := option.ApplyMethod(&onHeap, opts, PubOpt.configurePublish)
-	return onHeap, err
+	if js.autoMsgID {
+		o.EnsureID()
+	}
+	return o, nil
 }
 
 func (js *jsContext) PublishAsync(subj string, data []byte, opts ...PubOpt) (PubAckFuture, error) {
 	both := &struct { // in one allocation
 		future pubAckFuture
 		msg    Msg
-	}{msg: Msg{Subject: subj, Data: data}}
+	}{future: pubAckFuture{ownsMsg: true}, msg: Msg{Subject: subj, Data: data}}
 	return js.publishAsync(&both.future, &both.msg, opts)
 }
 
@@ -103,7 +108,7 @@ func (js *jsContext) PublishMsgAsync(m *Msg, opts ...PubOpt) (PubAckFuture, erro
 var errAsyncReplySet = errors.New("nats: reply subject should be empty")
 
 func (js *jsContext) publishAsync(f *pubAckFuture, m *Msg, opts []PubOpt) (PubAckFuture, error) {
-	o, err := newPublish(m, 0, opts)
+	o, err := js.newPublish(m, 0, opts)
 	switch {
 	case err != nil:
 		return nil, err
@@ -115,6 +120,7 @@ func (js *jsContext) publishAsync(f *pubAckFuture, m *Msg, opts []PubOpt) (PubAc
 		return nil, errAsyncReplySet
 	case o.Copied:
 		m = &Msg{Subject: o.Subject, Header: Header(o.Header), Data: o.Data}
+		f.ownsMsg = true
 	}
 	f.js, f.msg = js, m
 	return orNil[PubAckFuture](f, js.window.Publish(&o.Message, f))
@@ -137,19 +143,32 @@ type PubAckFuture interface {
 	Err() <-chan error
 
 	// Msg returns the message as it was sent: the one given to PublishMsgAsync, or a
-	// copy of it if options added headers.
+	// new one for PublishAsync or if options added headers. After a failure a new one has
+	// the data that was sent. After an ack it may share the caller's.
 	Msg() *Msg
 }
 
 // pubAckFuture implements PubAckFuture and publish.Result.
 type pubAckFuture struct {
 	publish.Future[PubAck]
-	js  *jsContext
-	msg *Msg
-	ack PubAck
+	js      *jsContext
+	msg     *Msg
+	ack     PubAck
+	ownsMsg bool // it is not the caller's, though its data is until Keep
 }
 
-func (f *pubAckFuture) Msg() *Msg { return f.msg }
+func (f *pubAckFuture) Msg() *Msg {
+	if f.ownsMsg {
+		f.js.window.KeepMsg(f)
+	}
+	return f.msg
+}
+
+func (f *pubAckFuture) Keep(m core.Msg) {
+	if f.ownsMsg {
+		f.msg.Header, f.msg.Data = Header(m.Header), m.Data
+	}
+}
 
 func (f *pubAckFuture) Succeed(ack *publish.Ack) {
 	f.ack = pubAckOf(ack)
@@ -163,9 +182,9 @@ func (f *pubAckFuture) Fail(err error, record func(awaited bool)) {
 	f.Future.Fail(err, record)
 }
 
-func (f *pubAckFuture) Loss(err error, mayBeStored bool) error {
+func (f *pubAckFuture) Loss(m core.Msg, err error, mayBeStored bool) error {
 	loss := &LossError{Err: err}
-	loss.addFailedPublish(f.msg, mayBeStored)
+	loss.addFailedPublish(toSend(&m), mayBeStored)
 	return loss
 }
 
@@ -227,7 +246,13 @@ func (f pubOpt) configurePublish(o *pubOpts) error { return f(o) }
 func publishSetting(set func(*pubOpts)) PubOpt { return pubOpt(setting(set)) }
 
 // MsgId makes a stream store the message only once, within its Duplicates window.
+// So it is sent again through a lost link, a lost ack and an election until its deadline,
+// as WithMsgID of package jetstream describes.
 func MsgId(id string) PubOpt { return publishSetting(func(o *pubOpts) { o.Set(MsgIdHdr, id) }) }
+
+// AutoMsgId makes a context give a unique [MsgId] to each message of Publish, PublishMsg
+// and their async forms that has none.
+func AutoMsgId() JSOpt { return jsOpt(setting(func(o *jsOpts) { o.autoMsgID = true })) }
 
 // MsgTTL removes the message once it is so old: a second or more, rounded up. The
 // stream needs AllowMsgTTL, and server 2.11.
@@ -254,9 +279,10 @@ func ExpectLastMsgId(id string) PubOpt {
 	return publishSetting(func(o *pubOpts) { o.Set(ExpectedLastMsgIdHdr, id) })
 }
 
-// RetryAttempts sets how often a publish is sent again while no stream listens.
+// RetryAttempts sets how often a publish is sent again while no stream listens. For
+// a message with a [MsgId] it counts every resend, in place of the deadline.
 // Less than zero sets no limit, which an async publish refuses with [ErrInvalidArg].
-func RetryAttempts(num int) PubOpt { return publishSetting(func(o *pubOpts) { o.Retries = num }) }
+func RetryAttempts(num int) PubOpt { return publishSetting(func(o *pubOpts) { o.LimitRetries(num) }) }
 
 // RetryWait sets the pause before each of the [RetryAttempts].
 func RetryWait(dur time.Duration) PubOpt {

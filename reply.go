@@ -23,13 +23,18 @@ type call struct {
 	subject string
 	origin  core.Origin
 	inbox   replyInbox
+	prefix  string // of the reply subject
 	request outbound.Request
 	// done is called by whoever removes the call from the table, without locks. It must not block.
 	done    func(core.Msg, error)
 	borrows bool // done keeps no part of a reply
 }
 
-func (c *call) isBackground() bool { return c.origin == core.InBackground }
+func (c *call) isBackground() bool {
+	return c.origin == core.InBackground || c.origin == core.InBackgroundOnLink
+}
+
+func (c *call) isOnLink() bool { return c.origin == core.OnLink || c.origin == core.InBackgroundOnLink }
 
 // replyTable routes replies to their calls. A reply subject ends in a token
 // that spells the call's id.

@@ -31,7 +31,7 @@ func (nc *Conn) RequestMsg(msg *Msg, timeout time.Duration) (*Msg, error) {
 	}
 	timer := nc.timers.Start(timeout)
 	defer nc.timers.Stop(timer)
-	return nc.replies.forUser.request(nc, nc.withTimeLeft(msg, timeout), core.ByUser, wait.Limit{Expired: timer.C})
+	return nc.replies.forUser.request(nc, nc.withTimeLeft(msg, timeout), core.ByUser, nil, wait.Limit{Expired: timer.C})
 }
 
 // RequestWithContext is [Conn.Request] that waits until ctx ends.
@@ -51,7 +51,7 @@ func (nc *Conn) RequestMsgWithContext(ctx context.Context, msg *Msg) (*Msg, erro
 }
 
 func (nc *Conn) requestWithin(ctx context.Context, msg *Msg) (*Msg, error) {
-	return nc.replies.forUser.request(nc, nc.withDeadlineOf(ctx, msg), core.ByUser, wait.Limit{Ctx: ctx})
+	return nc.replies.forUser.request(nc, nc.withDeadlineOf(ctx, msg), core.ByUser, nil, wait.Limit{Ctx: ctx})
 }
 
 // waiters makes the calls that a goroutine waits for, whose replies are of type R.
@@ -82,7 +82,7 @@ func (ws *waiters[R]) get() *waiter[R] {
 	return w
 }
 
-func (ws *waiters[R]) request(nc *Conn, m *Msg, origin core.Origin, limit wait.Limit) (reply R, err error) {
+func (ws *waiters[R]) request(nc *Conn, m *Msg, origin core.Origin, repeat <-chan struct{}, limit wait.Limit) (reply R, err error) {
 	w := ws.get()
 	defer ws.pool.Put(w)
 	w.origin = origin
@@ -95,12 +95,17 @@ func (ws *waiters[R]) request(nc *Conn, m *Msg, origin core.Origin, limit wait.L
 	if err := nc.send(&w.call, m, own, limit); err != nil {
 		return reply, err
 	}
-	select {
-	case <-w.finished:
-	case <-limit.Done():
-		err = limit.Ctx.Err()
-	case <-limit.Expired:
-		err = ErrTimeout
+	for finished := false; !finished && err == nil; {
+		select {
+		case <-w.finished:
+			finished = true
+		case <-repeat:
+			nc.repeat(&w.call, m)
+		case <-limit.Done():
+			err = limit.Ctx.Err()
+		case <-limit.Expired:
+			err = ErrTimeout
+		}
 	}
 	if err != nil {
 		if nc.cancelCall(&w.call) {
@@ -131,17 +136,18 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		c.request.Deadline = deadlineIn(m.Header)
 	}
 	token := encodeToken(c.id)
-	p := wire.Pub{Subject: m.Subject, Reply: t.sharedPrefix, Token: token[:], Header: header, Data: m.Data}
+	c.prefix = t.sharedPrefix
 	var err error
 	in := own
 	if own != nil {
-		p.Reply, err = t.prefix, own.open(t, t.prefix+string(token[:]), c.id)
+		c.prefix, err = t.prefix, own.open(t, t.prefix+string(token[:]), c.id)
 	} else {
 		in, err = t.sharedInbox()
 	}
 	if err == nil {
 		c.inbox = in
-		c.request.Background, c.request.OnLink = c.isBackground(), c.origin == core.OnLink
+		p := wire.Pub{Subject: m.Subject, Reply: c.prefix, Token: token[:], Header: header, Data: m.Data}
+		c.request.Background, c.request.OnLink = c.isBackground(), c.isOnLink()
 		err = nc.out.PublishRequest(&p, &c.request, limit, func() { t.add(c) })
 	}
 	// The inbox may have been refused before there was a call to fail.
@@ -149,6 +155,14 @@ func (nc *Conn) send(c *call, m *Msg, own replyInbox, limit wait.Limit) error {
 		err = in.refused()
 	}
 	return err
+}
+
+// repeat sends the message of a call again. That fails only without a link, or on a new
+// one, and then the call has failed too or its first message is still to be sent.
+func (nc *Conn) repeat(c *call, m *Msg) {
+	header, _ := wire.AppendHeader(nil, m.Header) // send has checked it
+	token := encodeToken(c.id)
+	_ = nc.out.PublishOnLink(&wire.Pub{Subject: m.Subject, Reply: c.prefix, Token: token[:], Header: header, Data: m.Data})
 }
 
 // cancelCall gives a call up, so that its request is not sent if it still waits in

@@ -41,8 +41,8 @@ func (nc *Conn) newViewSubscription(subject, group string, h func(*MsgView)) *Su
 // memory holds other messages. Under the race detector, a slice that is kept is
 // overwritten at once and its use is reported as a race, and a view that is kept panics.
 //
-// A call that copies its argument, such as [Conn.Publish], may be given a slice of the
-// view. JetStream's PublishAsync keeps its payload until the ack, so give it a copy.
+// A call that copies its argument, such as [Conn.Publish] or JetStream's PublishAsync, may
+// be given a slice of the view.
 type MsgView view.Msg
 
 func (v *MsgView) inner() *view.Msg { return (*view.Msg)(v) }

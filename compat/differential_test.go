@@ -62,6 +62,8 @@ var deliberate = map[string]claim{
 
 	"setting that is too new":                  {"A setting or option too new", "<nil>", "AllowMsgTTL"},
 	"duplicate ack without a sequence":         {"A duplicate ack without a sequence", "<nil>", "10158"},
+	"publish with an id and no ack":            {"A JetStream publish with an id", "1", "2"},
+	"publish with batch headers":               {"`Nats-Batch-` headers", "true", "false"},
 	"async publish without an ack":             {"No ack for an async publish", "nothing", "connection closed"},
 	"async failure without a handler":          {"Async failure without a handler", "false", "true"},
 	"bytes of a pull":                          {"A pull without a limit in bytes", "false", "true"},

@@ -68,6 +68,8 @@ var limitSources = []struct{ row, sources string }{
 
 	{"A JetStream call without a deadline, also `PublishBatch`", "api.DefaultTimeout"},
 	{"Retries while no stream listens", "publish.defaultRetries; publish.defaultRetryWait"},
+	{"Silence before a message with an id is sent again", "publish.minSilence; publish.silenceRoundTrips"},
+	{"Duplicate window of a stream that cannot be asked", "publish.defaultDuplicates"},
 	{"Async publishes awaiting an ack", "publish.defaultMaxPending"},
 	{"That wait", "publish.defaultStallWait"},
 	{"Wait for an async ack, outages included", "publish.defaultAsyncTimeout"},

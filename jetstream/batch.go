@@ -10,8 +10,9 @@ import (
 
 // Errors of [PublishBatch].
 var (
-	// ErrBatchOutcomeUnknown says that the batch may be stored, whole. Send it again only
-	// if one of its messages has an id of yours.
+	// ErrBatchOutcomeUnknown says that the batch may be stored. Send it again only if one
+	// of its messages has an id of yours. A stream with one replica whose storage runs out
+	// in a batch keeps the messages that fit, and the error's text then says so.
 	ErrBatchOutcomeUnknown = lasting("the batch may or may not be stored")
 	// ErrBatchSpansStreams says that the subjects of a batch are in more than one stream.
 	ErrBatchSpansStreams = lasting("a batch must go to one stream")
@@ -42,8 +43,7 @@ type BatchAck struct {
 // Set a message's options as headers. [ExpectedLastSeqHeader] on the first message, or
 // [ExpectedLastSubjSeqHeader] on the first of a subject, is judged against the stream as it
 // was before the batch. A [MsgIDHeader] makes a repeat of the batch a duplicate, within the
-// stream's duplicate window. The first message is given an id if it has none, and so is
-// the last if another has one of yours.
+// stream's duplicate window. The first message and the last are given ids if they have none.
 func PublishBatch(ctx context.Context, js JetStream, msgs []*hawser.Msg) (*BatchAck, error) {
 	c, err := clientOf(ctx, js)
 	if err != nil {

@@ -47,7 +47,8 @@ type JetStreamOptions struct {
 	DefaultTimeout time.Duration // WithDefaultTimeout
 	ClientTrace    *ClientTrace  // WithClientTrace
 
-	async asyncOpts
+	async     asyncOpts
+	autoMsgID bool
 }
 
 // JetStreamOpt changes [JetStreamOptions].

@@ -15,10 +15,13 @@ import (
 type Publisher interface {
 	// Publish sends payload to subject, and waits until a stream has stored it.
 	//
+	// A message with an id, as from WithMsgID or WithAutoMsgID, is sent again through a
+	// lost link, a lost ack and an election until the deadline. On a cluster, allow ten
+	// seconds or more.
+	//
 	// ErrNoStreamResponse says that no stream listened, even after the retries
 	// of WithRetryAttempts, and an APIError that the stream refused. After
-	// hawser.ErrDisconnected or the end of ctx the outcome is unknown, and only
-	// WithMsgID makes it safe to publish again.
+	// hawser.ErrDisconnected, hawser.ErrTimeout or the end of ctx the outcome is unknown.
 	Publish(ctx context.Context, subject string, payload []byte, opts ...PublishOpt) (*PubAck, error)
 
 	// PublishMsg is Publish for the subject, header and data of msg, which it
@@ -28,18 +31,16 @@ type Publisher interface {
 	// PublishAsync is Publish that leaves the waiting to a future. If it returns
 	// an error, nothing was sent and no handler is called.
 	//
-	// A retry reads payload again, so payload must not change until the future
-	// has resolved and its handler, if there is one, has returned. Later
-	// messages do not wait for one that is retried or lost, and may be stored
-	// ahead of it.
+	// It copies payload, which the caller may reuse at once. Later messages do
+	// not wait for one that is retried or lost, and may be stored ahead of it.
 	//
 	// While the window of WithPublishAsyncMaxPending is full, it waits for the
 	// time of WithStallWait, and then fails with ErrTooManyStalledMsgs.
 	PublishAsync(subject string, payload []byte, opts ...PublishOpt) (PubAckFuture, error)
 
 	// PublishMsgAsync is PublishAsync for msg, whose Reply must be empty. It
-	// does not change msg, and the caller must leave msg, its header and its
-	// data alone for as long as PublishAsync says.
+	// copies msg, and does not change it. The future and the handlers are given
+	// msg itself, so a caller that reads it there must not reuse it.
 	PublishMsgAsync(msg *hawser.Msg, opts ...PublishOpt) (PubAckFuture, error)
 
 	// PublishAsyncPending counts the futures that have not resolved.
@@ -65,7 +66,7 @@ type PubAck struct {
 	Sequence  uint64 `json:"seq"`
 	Duplicate bool   `json:"duplicate,omitempty"` // the id was known; Sequence is that of the first copy
 	Domain    string `json:"domain,omitempty"`
-	Value     string `json:"val,omitempty"` // of a counter, after this message
+	Value     string `json:"val,omitempty"` // of a counter, after this message; empty for a duplicate
 }
 
 func (js *client) Publish(ctx context.Context, subject string, payload []byte, opts ...PublishOpt) (*PubAck, error) {
@@ -73,7 +74,7 @@ func (js *client) Publish(ctx context.Context, subject string, payload []byte, o
 }
 
 func (js *client) PublishMsg(ctx context.Context, msg *hawser.Msg, opts ...PublishOpt) (*PubAck, error) {
-	m, err := withOptions(msg, opts)
+	m, err := js.withOptions(msg, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -81,25 +82,30 @@ func (js *client) PublishMsg(ctx context.Context, msg *hawser.Msg, opts ...Publi
 	return (*PubAck)(ack), err
 }
 
-func withOptions(msg *hawser.Msg, opts []PublishOpt) (publish.Message, error) {
+func (js *client) withOptions(msg *hawser.Msg, opts []PublishOpt) (publish.Message, error) {
 	if msg == nil {
 		return publish.Message{}, hawser.ErrInvalidMsg
 	}
 	m := publish.New(msg.Subject, core.Header(msg.Header), msg.Data)
 	m.Reply = msg.Reply
-	if len(opts) == 0 {
-		return m, nil // and o is not allocated
+	if len(opts) > 0 { // else o is not allocated
+		o := &pubOpts{m}
+		if err := option.Apply(o, opts); err != nil {
+			return m, err
+		}
+		m = o.Message
 	}
-	o := &pubOpts{m}
-	err := option.Apply(o, opts)
-	return o.Message, err
+	if js.opts.autoMsgID {
+		m.EnsureID()
+	}
+	return m, nil
 }
 
 func (js *client) PublishAsync(subject string, payload []byte, opts ...PublishOpt) (PubAckFuture, error) {
 	both := &struct { // in one allocation
 		future future
 		msg    hawser.Msg
-	}{msg: hawser.Msg{Subject: subject, Data: payload}}
+	}{future: future{ownsMsg: true}, msg: hawser.Msg{Subject: subject, Data: payload}}
 	return js.publishAsync(&both.future, &both.msg, opts)
 }
 
@@ -108,7 +114,7 @@ func (js *client) PublishMsgAsync(msg *hawser.Msg, opts ...PublishOpt) (PubAckFu
 }
 
 func (js *client) publishAsync(f *future, msg *hawser.Msg, opts []PublishOpt) (PubAckFuture, error) {
-	m, err := withOptions(msg, opts)
+	m, err := js.withOptions(msg, opts)
 	switch {
 	case err != nil:
 		return nil, err
@@ -116,6 +122,7 @@ func (js *client) publishAsync(f *future, msg *hawser.Msg, opts []PublishOpt) (P
 		return nil, ErrAsyncPublishReplySubjectSet
 	case m.Copied:
 		msg = &hawser.Msg{Subject: m.Subject, Header: hawser.Header(m.Header), Data: m.Data}
+		f.ownsMsg = true
 	}
 	f.js, f.msg = js, msg
 	return orNil[PubAckFuture](f, js.window.Publish(&m, f))
@@ -136,21 +143,35 @@ type PubAckFuture interface {
 	Err() <-chan error
 
 	// Msg returns the message as it was sent: the one given to PublishMsgAsync,
-	// or a copy of it if options added headers.
+	// or a new one for PublishAsync or if options added headers. After a failure a
+	// new one has the data that was sent. After an ack it may share the caller's.
 	Msg() *hawser.Msg
 }
 
 // future implements PubAckFuture and publish.Result.
 type future struct {
 	publish.Future[PubAck]
-	js  *client
-	msg *hawser.Msg
+	js      *client
+	msg     *hawser.Msg
+	ownsMsg bool // it is not the caller's, though its data is until Keep
 }
 
-func (f *future) Msg() *hawser.Msg         { return f.msg }
+func (f *future) Msg() *hawser.Msg {
+	if f.ownsMsg {
+		f.js.window.KeepMsg(f)
+	}
+	return f.msg
+}
+
+func (f *future) Keep(m core.Msg) {
+	if f.ownsMsg {
+		f.msg.Header, f.msg.Data = hawser.Header(m.Header), m.Data
+	}
+}
+
 func (f *future) Succeed(ack *publish.Ack) { f.Resolve((*PubAck)(ack)) }
 
-func (f *future) Loss(err error, _ bool) error {
+func (f *future) Loss(_ core.Msg, err error, _ bool) error {
 	return &AsyncPublishError{Subject: f.msg.Subject, Msg: f.msg, Err: err}
 }
 
@@ -232,8 +253,9 @@ func WithPublishAsyncMaxPending(limit int) JetStreamOpt {
 	}
 }
 
-// WithPublishAsyncTimeout sets how long each attempt of an async publish waits
-// for its ack, outages included, before it fails with [ErrAsyncPublishTimeout].
+// WithPublishAsyncTimeout sets how long an async publish waits for its ack, outages
+// and the resends of [WithMsgID] included, before it fails with [ErrAsyncPublishTimeout].
+// A retry of [WithRetryAttempts] that follows "no responders" starts that time anew.
 // The message may have been stored then, but if it is still queued it is not
 // sent. Zero keeps the default of 30 seconds, and less than zero sets no limit.
 func WithPublishAsyncTimeout(dur time.Duration) JetStreamOpt {

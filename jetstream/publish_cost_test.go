@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
@@ -53,6 +54,19 @@ func TestSingleCallAllocations(t *testing.T) {
 	must(js.CreateStream(ctx, orders()))
 	require.Zero(t, testing.AllocsPerRun(500, func() { must(js.Publish(ctx, "orders.new", payload)) }))
 	require.LessOrEqual(t, testing.AllocsPerRun(500, func() { must(kv.Get(ctx, "key")) }), 4.0)
+}
+
+// Being ready to send a message again costs nothing until that is needed.
+func TestAnIDInTheHeaderCostsNoAllocation(t *testing.T) {
+	js, _ := start(t)
+	must(js.CreateStream(t.Context(), orders()))
+	ctx, plain, withID := t.Context(), events(0, 1)[0], events(0, 1)[0]
+	withID.Header.Set(jetstream.MsgIDHeader, "a")
+	require.Zero(t, testing.AllocsPerRun(500, func() { must(js.PublishMsg(ctx, withID)) }))
+	async := func(m *hawser.Msg) float64 {
+		return testing.AllocsPerRun(500, func() { <-must(js.PublishMsgAsync(m)).Ok() })
+	}
+	require.LessOrEqual(t, async(withID), async(plain))
 }
 
 func BenchmarkPublishAsyncBurst(b *testing.B) {

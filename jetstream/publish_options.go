@@ -47,7 +47,29 @@ func refuse(reason string) PublishOpt {
 
 // WithMsgID gives the message an id; "" is none. Within its Duplicates window,
 // a stream stores one message per id and acknowledges the rest as duplicates.
+//
+// So a message with an id is sent again after a lost link, an election, or a silence of
+// a second and four round trips, until its deadline. A core subscriber of the subject
+// receives each copy. If an earlier one was stored, the ack has Duplicate set. Where an
+// expected sequence fails after such a resend, the stream is asked whether it has the id.
+//
+// Resends end after three quarters of the stream's window, and a stream without one, as
+// is the default beside Sources, gets none. The window is asked for when a publish first
+// needs it, on $JS.API.STREAM.NAMES and $JS.API.STREAM.INFO. If those are denied or do not
+// show the stream, as for an imported subject, two minutes are assumed. "No responders" then
+// ends a publish as it does one without an id, unless the API is denied and the connection has
+// had an ack for a subject with the same first token.
 func WithMsgID(id string) PublishOpt { return withHeader(MsgIDHeader, id) }
+
+// WithAutoMsgID gives a unique id to each message of Publish, PublishMsg and their async
+// forms that has none, so that all are sent again as [WithMsgID] describes. Each call makes
+// a new id: to repeat a publish yourself, as after a restart, give it one of your own.
+func WithAutoMsgID() JetStreamOpt {
+	return func(o *JetStreamOptions) error {
+		o.autoMsgID = true
+		return nil
+	}
+}
 
 // WithMsgTTL removes the message once it is so old; zero or less sets no limit.
 // A fraction of a second is rounded up. It needs server 2.11, which demands a
@@ -70,7 +92,7 @@ func WithExpectStream(stream string) PublishOpt { return withHeader(ExpectedStre
 func WithExpectLastMsgID(id string) PublishOpt { return withHeader(ExpectedLastMsgIDHeader, id) }
 
 // WithExpectLastSequence stores the message only if the stream ends at seq; 0
-// stands for a new stream. When a publish is repeated, the message that makes
+// stands for a new stream. When you repeat a publish, the message that makes
 // it fail may be its own first copy.
 func WithExpectLastSequence(seq uint64) PublishOpt {
 	return withHeader(ExpectedLastSeqHeader, strconv.FormatUint(seq, 10))
@@ -98,12 +120,15 @@ func WithExpectLastSequenceForSubject(seq uint64, subject string) PublishOpt {
 // WithRetryAttempts sets how often the message is sent again while no stream
 // listens, as during an election. Nothing was stored then, so this cannot make
 // a duplicate.
+//
+// For a message with an id it counts every resend, in place of the deadline. With 0
+// there is none.
 func WithRetryAttempts(num int) PublishOpt {
 	if num < 0 {
 		return refuse("retry attempts cannot be negative")
 	}
 	return func(o *pubOpts) error {
-		o.Retries = num
+		o.LimitRetries(num)
 		return nil
 	}
 }

@@ -25,7 +25,7 @@ func TestPublishIsSafeToRepeatAfterALostAck(t *testing.T) {
 		<-lost
 		proxy.Cut()
 	}()
-	_, err := js.Publish(t.Context(), "orders.new", nil, jetstream.WithMsgID("a"))
+	_, err := js.Publish(t.Context(), "orders.new", nil, jetstream.WithMsgID("a"), jetstream.WithRetryAttempts(0))
 	require.Same(t, hawser.ErrDisconnected, err)
 	require.True(t, hawser.Retryable(err))
 

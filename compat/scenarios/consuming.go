@@ -148,6 +148,20 @@ func publishFaults(s servers) {
 		defer cancel()
 		return results(errOf(s.js.Publish(ctx, s.name, nil, jetstream.WithRetryAttempts(0))))
 	})
+	atSite("publish with an id and no ack", s.plain, func(s *site) []any {
+		copies := must(s.nc.SubscribeSync(s.name))
+		must(s.js.PublishAsync(s.name, nil, jetstream.WithMsgID("a")))
+		must(copies.NextMsg(patience))
+		if _, err := copies.NextMsg(brief); err != nil {
+			return results(1)
+		}
+		return results(2)
+	})
+	atSite("publish with batch headers", s.plain, func(s *site) []any {
+		copies := must(s.nc.SubscribeSync(s.name))
+		must(s.js.PublishMsgAsync(&nats.Msg{Subject: s.name, Header: nats.Header{"Nats-Batch-Id": {"a"}}}))
+		return results(must(copies.NextMsg(patience)).Header.Get("Nats-Batch-Id") != "")
+	})
 	atSite("async publish without an ack", s.plain, func(s *site) []any {
 		s.mute()
 		future := must(s.js.PublishAsync(s.name+".a", nil))

@@ -105,11 +105,11 @@ func run(url string, orders int) error {
 			}
 			quotes.Add(1)
 		}
-		// The id lets the stream drop a second copy, so retrying is safe.
+		// The id lets the stream drop a second copy, so Publish sends it again until it is stored.
 		id := "order-" + strconv.Itoa(n)
-		ack, err := retry(ctx, func() (*jetstream.PubAck, error) {
-			return js.Publish(ctx, name+".orders", []byte(id), jetstream.WithMsgID(id))
-		})
+		patient, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		ack, err := js.Publish(patient, name+".orders", []byte(id), jetstream.WithMsgID(id))
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -106,33 +107,59 @@ func (s *streamLoad) publish(rng *rand.Rand) {
 	js, subject, value := s.client(s.layout, rng), s.name+"."+s.nextKey(rng), s.newValue()
 	form := pick(rng, publishForms...)
 	_ = s.log.record(s.history, call{s.stream(), form}, subject, value, func() (sequence uint64, err error) { // the log has the outcome
-		err = retry(func(ctx context.Context) (err error) {
-			if sequence, err = s.send(ctx, js, form, subject, value); err == nil {
-				s.latest.Store(sequence)
-			}
-			return err
-		})
+		if rng.IntN(2) == 0 {
+			sequence, err = s.sendOnce(js.Conn(), form, subject, value)
+		} else {
+			err = retry(func(ctx context.Context) (err error) {
+				sequence, err = send(ctx, js, s.older[js], form, &hawser.Msg{
+					Subject: subject, Header: hawser.Header{jetstream.MsgIDHeader: {value}}, Data: []byte(value),
+				})
+				return err
+			})
+		}
+		if err == nil {
+			s.latest.Store(sequence)
+		}
 		return sequence, err
 	})
 }
 
-func (s *streamLoad) send(ctx context.Context, js jetstream.JetStream, form, subject, value string) (sequence uint64, _ error) {
+// sendOnce leaves the id and the resends to the library.
+func (s *streamLoad) sendOnce(nc *hawser.Conn, form, subject, value string) (sequence uint64, _ error) {
+	js, err := jetstream.New(nc, jetstream.WithAutoMsgID())
+	if err != nil {
+		return 0, err
+	}
+	older, err := nc.JetStream(hawser.AutoMsgId())
+	if err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
+	defer cancel()
+	sequence, err = send(ctx, js, older, form, &hawser.Msg{Subject: subject, Data: []byte(value)})
+	if errors.Is(err, hawser.ErrDisconnected) {
+		s.violate(s.now(), "%s: %s gave up at a lost link: %v", s.stream(), form, err)
+	}
+	return sequence, err
+}
+
+func send(ctx context.Context, js jetstream.JetStream, older hawser.JetStream, form string, m *hawser.Msg) (sequence uint64, _ error) {
 	switch form {
 	case "Publish":
-		ack, err := js.Publish(ctx, subject, []byte(value), jetstream.WithMsgID(value))
+		ack, err := js.PublishMsg(ctx, m)
 		return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
 	case "PublishAsync":
-		future, err := js.PublishAsync(subject, []byte(value), jetstream.WithMsgID(value))
+		future, err := js.PublishMsgAsync(m)
 		if err != nil {
 			return 0, err
 		}
 		ack, err := awaitAck(ctx, future.Ok(), future.Err())
 		return cmp.Or(ack, new(jetstream.PubAck)).Sequence, err
 	case "older Publish":
-		ack, err := s.older[js].Publish(subject, []byte(value), hawser.MsgId(value), hawser.Context(ctx))
+		ack, err := older.PublishMsg(m, hawser.Context(ctx))
 		return cmp.Or(ack, new(hawser.PubAck)).Sequence, err
 	}
-	future, err := s.older[js].PublishAsync(subject, []byte(value), hawser.MsgId(value))
+	future, err := older.PublishMsgAsync(m)
 	if err != nil {
 		return 0, err
 	}
@@ -175,7 +202,31 @@ func (s *streamLoad) consume(js jetstream.JetStream, durable string, onMsg func(
 	})
 }
 
+// checkStoredOnce reads the whole stream.
+func (s *streamLoad) checkStoredOnce(ctx context.Context) error {
+	sequences := map[string]uint64{}
+	f, err := jetstream.Follow(ctx, s.admin, s.stream(), func(_ context.Context, m *hawser.Msg) error {
+		at, err := m.Metadata()
+		if err != nil {
+			return err
+		}
+		if earlier, found := sequences[string(m.Data)]; found {
+			s.violate(s.now(), "%s: %q is stored at %d and at %d", s.stream(), m.Data, earlier, at.Sequence.Stream)
+		}
+		sequences[string(m.Data)] = at.Sequence.Stream
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer f.Stop()
+	return f.CatchUp(ctx)
+}
+
 func (s *streamLoad) check() {
+	if !s.volatile() {
+		s.must(retry(s.checkStoredOnce))
+	}
 	for _, durable := range durables {
 		if s.volatile() {
 			return

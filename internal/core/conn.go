@@ -95,6 +95,8 @@ const (
 	// OnLink is ByLibrary that fails with its link, or without one. Start passes it
 	// through the middleware as a publish.
 	OnLink
+	// InBackgroundOnLink is InBackground that fails with its link, or without one.
+	InBackgroundOnLink
 )
 
 // CallOptions are the settings of one request.
@@ -107,6 +109,8 @@ type CallOptions struct {
 	// Refusal finds the error in a reply. If there is middleware, it sees that error, and
 	// Request returns it.
 	Refusal func(reply []byte) error
+	// Repeat makes Request do as Call.Repeat, for each value that it receives.
+	Repeat <-chan struct{}
 
 	// Reuse is a call whose done has run. Start then allocates nothing.
 	Reuse Call
@@ -139,6 +143,9 @@ type Link struct {
 type Call interface {
 	// Cancel gives the request up. It returns false if done has been or will be called.
 	Cancel() bool
+	// Repeat sends m on the present link, if there is one, with the call's reply subject.
+	// The first reply to either message completes the call.
+	Repeat(m Msg)
 }
 
 // Receiver takes the messages of an Inbox, on the goroutine that reads the

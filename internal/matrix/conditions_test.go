@@ -4,6 +4,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
+
 	"github.com/hawser/hawser/hawsertest"
 )
 
@@ -88,7 +92,12 @@ var publishConditions = []*condition{
 
 	{name: "lostAck", proxied: true, script: func(t *trial) {
 		t.atNextReply(t.proxy.Cut)
-		t.publish()
+		for _, r := range t.publish() {
+			// MaxAge shortens the duplicate window, and a full account refuses ahead of looking for the id.
+			if t.publisher.resends && !hasMaxAge(t.cell) && !t.stream.smallQuota {
+				require.NotErrorIs(t, r.err, hawser.ErrDisconnected)
+			}
+		}
 	}},
 
 	{name: "restart", proxied: true, script: func(t *trial) {

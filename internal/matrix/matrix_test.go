@@ -38,6 +38,7 @@ var regressions = []string{
 	"read/interest/SubscribeOrdered/outage/R1/filtered",
 	"read/recreated/FollowPastGaps.WaitFor/steady/R1/unfiltered",
 	"publish/limits/Put/steady/R3",
+	"publish/fullAccount/PublishBatch/steady/R1",
 }
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -167,15 +168,6 @@ func (c cell) exists() bool {
 		return c.site.supports(c.publisher.since) && c.stream.copies == notCopied
 	}
 	return true
-}
-
-// knownFault returns the fault that the library still has in this cell, or "". The cell
-// fails if it has another, or none, so that a fix must remove its case here.
-func (c cell) knownFault() faultKind {
-	if c.publisher != nil && c.publisher.name == "PublishBatch" && c.stream.smallQuota && len(c.site.servers) == 1 {
-		return wrongAck // the server keeps the part of a batch that fits, and PublishBatch takes that for all
-	}
-	return ""
 }
 
 func (c cell) usesBucket() bool {

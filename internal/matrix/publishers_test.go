@@ -16,6 +16,7 @@ type publisher struct {
 	name        string
 	since       string // the first server version that has it
 	needsBucket bool
+	resends     bool                          // a lost link fails no message
 	configure   func(*jetstream.StreamConfig) // may be nil
 	start       func(ctx context.Context, p *program) (publishFunc, error)
 }
@@ -33,6 +34,8 @@ type result struct {
 var publishers = []*publisher{
 	{name: "Publish", start: publishEach},
 	{name: "PublishAsync", start: publishAllAsync},
+	{name: "Publish.autoID", resends: true, start: withAutoID(publishEach)},
+	{name: "PublishAsync.autoID", resends: true, start: withAutoID(publishAllAsync)},
 	{name: "PublishBatch", since: "2.12.1", start: publishAtomically,
 		configure: func(cfg *jetstream.StreamConfig) { cfg.AllowAtomicPublish = true }},
 	{name: "BulkPublisher", start: publishInBulk},
@@ -42,7 +45,23 @@ var publishers = []*publisher{
 	{name: "Modify", needsBucket: true, start: modifyEach},
 	{name: "older.Publish", start: olderPublishEach},
 	{name: "older.PublishAsync", start: olderPublishAsync},
+	{name: "older.Publish.autoID", resends: true, start: withAutoID(olderPublishEach)},
+	{name: "older.PublishAsync.autoID", resends: true, start: withAutoID(olderPublishAsync)},
 	{name: "older.Put", needsBucket: true, start: olderPutAndGet},
+}
+
+func withAutoID(start func(context.Context, *program) (publishFunc, error)) func(context.Context, *program) (publishFunc, error) {
+	return func(ctx context.Context, p *program) (_ publishFunc, err error) {
+		p.js, err = jetstream.New(p.nc, jetstream.WithAutoMsgID(), jetstream.WithPublishAsyncTimeout(attemptTimeout))
+		if err != nil {
+			return nil, err
+		}
+		p.older, err = p.nc.JetStream(hawser.AutoMsgId(), hawser.PublishAsyncTimeout(attemptTimeout))
+		if err != nil {
+			return nil, err
+		}
+		return start(ctx, p)
+	}
 }
 
 func success(sequence uint64) result {

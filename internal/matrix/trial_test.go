@@ -106,7 +106,6 @@ func (t *trial) run() {
 	t.program.shutdown()
 	t.look()
 	t.failWith(t.faults()) // a false report may have come last
-	require.Empty(t, t.knownFault(), "the known fault is gone")
 }
 
 // record changes the history, from any goroutine.
@@ -208,9 +207,6 @@ func (t *trial) failWith(faults []fault) {
 	details := map[faultKind][]string{}
 	for _, f := range faults {
 		details[f.kind] = append(details[f.kind], f.detail)
-	}
-	if known := details[t.knownFault()]; len(known) == len(faults) {
-		t.Skipf("known fault: %s", known[0])
 	}
 	for _, kind := range slices.Sorted(maps.Keys(details)) {
 		t.failures.Add(kind)

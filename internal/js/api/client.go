@@ -34,10 +34,10 @@ type Client struct {
 	// RefusalOf returns the error in the reply to a publish, or nil. It is bound once.
 	RefusalOf func(reply []byte) error
 
-	quiet      bool
-	unreported bool
-	backlog    wait.Backlog // Conn.AwaitBacklog, bound once
-	level      *atomic.Pointer[knownLevel]
+	quiet   bool
+	origin  core.Origin
+	backlog wait.Backlog // Conn.AwaitBacklog, bound once
+	level   *atomic.Pointer[knownLevel]
 }
 
 // Dialect says which subjects create a consumer. Users' permissions depend on them.
@@ -65,7 +65,7 @@ func New(conn core.Conn, prefix string, errs *Errors) *Client {
 // need not be allowed. A denial goes to the caller, and not to the ErrorHandler.
 func (c *Client) Unreported() *Client {
 	other := *c
-	other.unreported = true
+	other.origin = core.ByLibrary
 	return &other
 }
 
@@ -74,6 +74,13 @@ func (c *Client) Unreported() *Client {
 func (c *Client) Quiet() *Client {
 	other := c.Unreported()
 	other.quiet = true
+	return other
+}
+
+// Background is Quiet for requests that a retry needs, which a drain lets pass.
+func (c *Client) Background() *Client {
+	other := c.Quiet()
+	other.origin = core.InBackground
 	return other
 }
 
@@ -139,12 +146,9 @@ func (c *Client) Request(ctx context.Context, endpoint string, body []byte) (cor
 }
 
 func (c *Client) requestTo(ctx context.Context, subject string, body []byte) (core.Msg, error) {
-	var opts core.CallOptions
+	opts := core.CallOptions{Origin: c.origin}
 	if !c.quiet {
 		opts.Timeout = c.Timeout
-	}
-	if c.unreported {
-		opts.Origin = core.ByLibrary
 	}
 	if c.OnRequest != nil {
 		c.OnRequest(subject, body)

@@ -105,10 +105,12 @@ func Bare(err error, sentinels ...error) error {
 
 // Codes of the errors that the engine acts on.
 const (
+	CodeAccountFull           = 10002
 	codeBadRequest            = 10003
 	CodeUnavailable           = 10008
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
+	CodeServerFull            = 10023
 	CodeMsgTooLarge           = 10054
 	CodeWrongLastMsgID        = 10070
 	codeWrongLastSequence     = 10071
@@ -116,6 +118,7 @@ const (
 	CodeJetStreamNotEnabled   = 10076
 	CodeHeaderTooLarge        = 10097 // 64 KiB or more
 	codeConsumerAlreadyExists = 10105
+	CodeSealed                = 10109
 	CodeRollupFailed          = 10111
 	codeConsumerExists        = 10148
 	CodeInactiveTooLong       = 10153

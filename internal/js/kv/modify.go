@@ -127,8 +127,8 @@ type swap struct {
 }
 
 // run reports whether the value is stored. False with no error means that it never will be,
-// since the key has changed. It does not leave the resending to package publish, which could
-// not tell a conflict with another writer from one with an earlier copy.
+// since the key has changed. It does not leave the resending to package publish, which knows
+// only the duplicate window, and not the key's history.
 func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 	ctx, cancel := s.js.Bound(ctx)
 	defer cancel()
@@ -184,7 +184,7 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 func (s *swap) send(ctx context.Context, m publish.Message, id string) (uint64, error) {
 	ctx, cancel := s.js.BoundToHalf(ctx)
 	defer cancel()
-	m.Retries = 0
+	m.LimitRetries(0)
 	m.Set(api.HeaderMsgID, id)
 	return s.write(ctx, s.key, m)
 }

@@ -17,12 +17,8 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
-const (
-	// firstSilence is how long an attempt waits for a reply. An election swallows requests.
-	firstSilence = time.Second
-	// noStreamWait is how long no stream may listen, where one has not answered yet.
-	noStreamWait = defaultRetries * defaultRetryWait
-)
+// noStreamWait is how long no stream may listen, where one has not answered yet.
+const noStreamWait = defaultRetries * defaultRetryWait
 
 // BatchAck has the fields of jetstream.BatchAck.
 type BatchAck struct {
@@ -35,13 +31,13 @@ type BatchAck struct {
 
 // A batch is one call of Batch.
 type batch struct {
-	js      *api.Client
-	msgs    []Message // the first always has a message id
-	silence time.Duration
+	js       *api.Client
+	msgs     []Message // the first and the last always have a message id
+	silences int       // steps that got no reply
+	streams  *streams
 
-	// committedAt is when the first commit was sent that may have been stored.
-	committedAt time.Time
-	stream      string // once a reply has named it
+	doubt  doubt  // about a commit
+	stream string // once a reply has named it
 }
 
 // Batch is jetstream.PublishBatch.
@@ -58,6 +54,7 @@ func Batch(ctx context.Context, js *api.Client, msgs []core.Msg) (*BatchAck, err
 			for i := range b.msgs {
 				js.Changed(ack.Stream, b.msgs[i].Subject, ack.Sequence-uint64(len(b.msgs)-1-i))
 			}
+			noteAcked(js, b.msgs[0].Subject)
 			return ack, nil
 		}
 		switch {
@@ -76,24 +73,26 @@ func newBatch(js *api.Client, msgs []core.Msg) (*batch, error) {
 	if len(msgs) == 0 {
 		return nil, fmt.Errorf("%w: a batch needs a message", core.ErrInvalidArg)
 	}
-	b := &batch{js: js, silence: firstSilence}
+	b := &batch{js: js, streams: &streams{js: js}}
 	ids, firstID := map[string]bool{}, ""
 	for i, given := range msgs {
 		m := New(given.Subject, given.Header, given.Data)
-		if id := m.Header.Get(api.HeaderMsgID); ids[id] {
+		if id := m.id(); ids[id] {
 			return nil, fmt.Errorf("%w: message %d of the batch has the id of an earlier one", core.ErrInvalidArg, i+1)
 		} else if id != "" {
 			ids[id], firstID = true, cmp.Or(firstID, id)
 		}
 		b.msgs = append(b.msgs, m)
 	}
+	firstID = cmp.Or(firstID, nuid.Next())
 	// A server judges the messages in order, so only an id on the first is sure to be
 	// found ahead of an expectation that the stored batch has made false.
-	if first := &b.msgs[0]; first.Header.Get(api.HeaderMsgID) == "" {
-		first.Set(api.HeaderMsgID, cmp.Or(firstID, nuid.Next())+".batch")
+	if first := &b.msgs[0]; first.id() == "" {
+		first.Set(api.HeaderMsgID, firstID+".batch")
 	}
-	// The caller's id alone may be that of a single message, or of a batch of another size.
-	if last := &b.msgs[len(b.msgs)-1]; firstID != "" && last.Header.Get(api.HeaderMsgID) == "" {
+	// Only the last message proves the whole. The first may be all that the storage had room
+	// for, or have the id of a single message, or of a batch of another size.
+	if last := &b.msgs[len(b.msgs)-1]; last.id() == "" {
 		last.Set(api.HeaderMsgID, firstID+".batch.end")
 	}
 	b.number(nuid.Next())
@@ -132,11 +131,8 @@ func (b *batch) number(id string) {
 	b.msgs[len(b.msgs)-1].Set(api.HeaderBatchCommit, "1")
 }
 
-var errSilence = fmt.Errorf("%w: the stream has not answered", core.ErrTimeout)
-
 func (b *batch) mayPass(err error) bool {
-	return errors.Is(err, core.ErrDisconnected) || errors.Is(err, core.ErrNoResponders) || errors.Is(err, errSilence) ||
-		b.js.Err.HasCode(err, api.CodeBatchIncomplete, api.CodeTooManyBatches, api.CodeDuplicateInProcess, api.CodeUnavailable) ||
+	return isInterruption(b.js, err) || b.js.Err.HasCode(err, api.CodeBatchIncomplete, api.CodeTooManyBatches) ||
 		b.js.Err.HasCode(err, api.CodeWriteInFlight) && !b.expectsOwnWrite()
 }
 
@@ -158,13 +154,8 @@ func (b *batch) hasNoStream(ctx context.Context, since time.Time) bool {
 	if time.Since(since) < noStreamWait || b.stream != "" {
 		return false
 	}
-	ctx, cancel := b.js.WithReplyTimeout(ctx, firstSilence)
-	defer cancel()
-	for name, err := range b.js.Quiet().StreamNames(ctx, b.msgs[0].Subject) {
-		b.stream = name
-		return b.js.Conn.IsDeniedPublish(err)
-	}
-	return true
+	stream, err := b.streams.find(ctx, b.msgs[0].Subject)
+	return err == nil && !stream.mayExist(b.js, b.msgs[0].Subject)
 }
 
 // outcome adds to err what the caller has to know.
@@ -173,7 +164,7 @@ func (b *batch) outcome(err error) error {
 		return &lastingError{fmt.Errorf("a message expects a sequence for a subject that the batch has written: %w", err)}
 	}
 	// An earlier commit would fail the same expectation.
-	if b.committedAt.IsZero() || b.js.Err.IsConflict(err) {
+	if !b.doubt.exists() || b.js.Err.IsConflict(err) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", b.js.Err.BatchOutcomeUnknown, err)
@@ -188,11 +179,12 @@ func (*lastingError) Retryable() bool { return false }
 
 // within bounds one step of an attempt. A later one gets longer.
 func within[T any](ctx context.Context, b *batch, step func(context.Context) (T, error)) (T, error) {
-	waiting, cancel := b.js.WithReplyTimeout(ctx, b.silence)
+	waiting, cancel := b.js.WithReplyTimeout(ctx, silence(b.js, b.silences))
 	defer cancel()
 	result, err := step(waiting)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		b.silence, err = b.silence+b.silence/2, errSilence
+		b.silences++
+		err = errSilence
 	}
 	return result, err
 }
@@ -203,28 +195,26 @@ func (b *batch) attempt(ctx context.Context) (*BatchAck, error) {
 	}); err != nil {
 		return nil, err
 	}
-	if !b.committedAt.IsZero() {
-		if ack, err := b.findStored(ctx); ack != nil || err != nil {
+	if b.doubt.exists() {
+		if ack, err := b.settleDoubt(ctx); ack != nil || err != nil {
 			return ack, err
-		}
-		if err := b.checkWindow(ctx); err != nil {
-			return nil, err
 		}
 	}
 	b.number(nuid.Next())
 	if err := b.stage(ctx); err != nil {
 		return nil, err
 	}
+	sent := time.Now()
 	ack, err := b.commit(ctx)
-	if !b.js.Err.HasCode(err, api.CodeBatchHasDuplicate) {
-		return ack, err
+	switch {
+	case b.js.Err.HasCode(err, api.CodeBatchHasDuplicate): // that says only that one of the ids is known
+		if ack, findErr := b.findStored(ctx); ack != nil || findErr != nil {
+			return ack, findErr
+		}
+	case len(b.msgs) > 1 && b.js.Err.HasCode(err, storageCodes...):
+		return b.afterStorageFailure(ctx, sent, err)
 	}
-	// That says only that one of the ids is known.
-	ack, findErr := b.findStored(ctx)
-	if ack != nil || findErr != nil {
-		return ack, findErr
-	}
-	return nil, err
+	return ack, err
 }
 
 func (b *batch) commit(ctx context.Context) (*BatchAck, error) {
@@ -248,8 +238,8 @@ func (b *batch) commit(ctx context.Context) (*BatchAck, error) {
 	}
 	refused := b.js.Err.IsRefusal(err) || errors.Is(err, core.ErrNoResponders) || b.js.Err.WasUnheard(err)
 	// A middleware may have repeated a commit that was stored.
-	if (!refused || b.js.Err.HasCode(err, api.CodeBatchIncomplete)) && b.committedAt.IsZero() {
-		b.committedAt = sent
+	if !refused || b.js.Err.HasCode(err, api.CodeBatchIncomplete) {
+		b.doubt.add(sent, err)
 	}
 	if refused && last > 0 {
 		return nil, b.abandon(ctx, last, raw, err)
@@ -264,52 +254,4 @@ func streamIn(reply []byte) string {
 	var named struct{ Stream string }
 	_ = json.Unmarshal(reply, &named) // then it names none
 	return named.Stream
-}
-
-// findStored returns the ack of the whole batch if the stream has it, and otherwise nil.
-func (b *batch) findStored(ctx context.Context) (*BatchAck, error) {
-	first, err := b.find(ctx, 0)
-	if first == nil {
-		return nil, err
-	}
-	if i := len(b.msgs) - 1; i > 0 && b.msgs[i].Header.Get(api.HeaderMsgID) != "" {
-		if last, err := b.find(ctx, i); last == nil || last.Sequence != first.Sequence+uint64(i) {
-			return nil, err // the ids are those of other messages
-		}
-	}
-	return &BatchAck{Stream: first.Stream, Domain: first.Domain, Sequence: first.Sequence + uint64(len(b.msgs)) - 1, Count: len(b.msgs), Duplicate: true}, nil
-}
-
-// find asks where the id of a message is stored. It publishes that id with a rollup that
-// no stream takes, and a stream answers for a duplicate before it looks at that.
-func (b *batch) find(ctx context.Context, index int) (*Ack, error) {
-	m := &b.msgs[index]
-	probe := core.Msg{Subject: m.Subject, Header: core.Header{api.HeaderMsgID: m.Header[api.HeaderMsgID], api.HeaderRollup: {"never"}}}
-	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) { return b.ask(ctx, probe) })
-	if err != nil {
-		return nil, err
-	}
-	b.stream = cmp.Or(b.stream, streamIn(reply.Data))
-	ack, err := new(AckReader).Read(b.js.Err, reply.Data)
-	if b.js.Err.HasCode(err, api.CodeRollupFailed) {
-		return nil, nil
-	}
-	return ack, err
-}
-
-// checkWindow refuses to commit again once the stream may have forgotten the first commit's ids.
-func (b *batch) checkWindow(ctx context.Context) error {
-	window := 2 * time.Minute // a stream's default
-	info, err := within(ctx, b, func(ctx context.Context) (*api.StreamInfo, error) {
-		return b.js.Quiet().StreamInfo(ctx, b.stream, api.InfoRequest{})
-	})
-	if err == nil {
-		window = info.Config.Duplicates
-	} else if !b.js.Conn.IsDeniedPublish(err) {
-		return err
-	}
-	if time.Since(b.committedAt) > window-window/4 {
-		return fmt.Errorf("its commit was not answered, and stream %q remembers ids for only %v", b.stream, window)
-	}
-	return nil
 }

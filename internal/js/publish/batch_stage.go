@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -83,7 +82,7 @@ func (b *batch) abandon(ctx context.Context, index int, reply []byte, cause erro
 	switch subject := b.msgs[index].Subject; {
 	case err != nil || own == "":
 	case other != "" && other != own:
-		b.committedAt = time.Time{} // no attempt can have been stored
+		b.doubt = doubt{} // no attempt can have been stored
 		return fmt.Errorf("%w: %q is in stream %q, and %q in %q", b.js.Err.BatchSpansStreams, first.Subject, own, subject, other)
 	case errors.Is(cause, core.ErrNoResponders) && subject != first.Subject && !b.captures(ctx, own, subject):
 		return inMessage(index, b.js.Err.NoStreamResponse)

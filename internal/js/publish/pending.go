@@ -19,6 +19,12 @@ type pendingPublish struct {
 	call   core.Call             // for all attempts and reuses
 	done   func(core.Msg, error) // onReply, which is bound once
 	queued bool                  // the first attempt has been recorded
+	memory msgCopy               // of Message
+
+	// For a message with an id; see resends.
+	order     uint64 // of its latest copy among all that the window has sent
+	state     resendState
+	notBefore time.Time // of the next call
 
 	// A reply that came before the first attempt had been recorded.
 	early      bool
@@ -31,10 +37,10 @@ type pendingPublish struct {
 
 // pendingSet is the part of a window that waits for replies and for the clock.
 type pendingSet struct {
-	sent   dueList // due when they time out
-	paused dueList // due when they are sent again
+	sent   dueList // due when they time out, which resends do not put off
+	paused dueList // due when they are sent again, since no stream listened
 	acks   AckReader
-	spare  sync.Pool // of publishes to which no reply can come any more
+	spare  [sizeClasses]sync.Pool // of publishes to which no reply can come any more, by their memory
 
 	epoch  time.Time
 	timer  *time.Timer // one for both lists
@@ -50,12 +56,15 @@ func (w *Window) Publish(m *Message, f Result) error {
 	if err := w.takePlace(cmp.Or(m.StallWait, defaultStallWait)); err != nil {
 		return err
 	}
-	p, ok := w.spare.Get().(*pendingPublish)
+	p, ok := w.spare[sizeClass(len(m.Data))].Get().(*pendingPublish)
 	if !ok {
 		p = &pendingPublish{window: w}
 		p.done = p.onReply
 	}
 	p.Message, p.result = *m, f
+	p.memory.fill(&p.Message)
+	p.begin()
+	f.ticket().pending = p
 	err := p.send(core.ByUser) // without mu, since it may wait for room
 
 	w.mu.Lock()
@@ -65,17 +74,22 @@ func (w *Window) Publish(m *Message, f Result) error {
 		return err
 	}
 	p.queued = true
+	w.awaitReplyLocked(p)
 	if p.early {
 		w.completeLocked(p, p.earlyReply, p.earlyErr)
-	} else {
-		w.scheduleLocked(&w.sent, p, w.opts.Timeout)
 	}
 	return nil
 }
 
+// awaitReplyLocked starts the timeout of a publish that has been sent.
+func (w *Window) awaitReplyLocked(p *pendingPublish) {
+	w.scheduleLocked(&w.sent, p, w.opts.Timeout)
+	w.noteSentLocked(p)
+}
+
 func (p *pendingPublish) send(origin core.Origin) error {
 	opts := core.CallOptions{Origin: origin, Reuse: p.call, Borrows: true}
-	call, err := p.window.js.Conn.Start(context.Background(), p.Msg, opts, p.done)
+	call, err := p.window.js.Conn.Start(context.Background(), p.outgoing(), opts, p.done)
 	if err == nil {
 		p.call = call
 	}
@@ -91,24 +105,31 @@ func (p *pendingPublish) onReply(reply core.Msg, err error) {
 		p.early = true
 		p.earlyReply, p.earlyErr = bytes.Clone(reply.Data), err
 	case p.result != nil:
-		p.unlink()
 		w.completeLocked(p, reply.Data, err)
 	}
 }
 
 // completeLocked acts on the reply to an attempt.
 func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
-	ack, retry, err := p.handleReply(w.js, &w.acks, reply, err)
-	if retry {
-		if !w.closed {
-			w.scheduleLocked(&w.paused, p, p.RetryWait)
-			return
-		}
+	w.resends.answered = min(w.resends.answered, p.order)
+	ack, next, err := p.handleReply(w.js, &w.acks, reply, err)
+	switch {
+	case next == finish:
+	case w.closed:
 		err = core.ErrConnectionClosed
+	case next == retry:
+		p.unlink()
+		w.scheduleLocked(&w.paused, p, p.RetryWait)
+		return
+	default:
+		w.requestResendLocked(p, failed)
+		return
 	}
+	p.unlink()
 	w.resolveLocked(p, ack, err)
-	*p = pendingPublish{window: w, call: p.call, done: p.done}
-	w.spare.Put(p)
+	class := sizeClass(len(p.Data))
+	*p = pendingPublish{window: w, call: p.call, done: p.done, memory: p.memory}
+	w.spare[class].Put(p)
 }
 
 // abandonLocked fails a publish without waiting for its reply, which may be on its way
@@ -136,23 +157,29 @@ func (w *Window) AbandonAll() {
 
 // resendLocked makes a background call, which a drain lets pass.
 func (w *Window) resendLocked(p *pendingPublish) {
+	p.begin()
 	if err := p.send(core.InBackground); err != nil {
 		w.abandonLocked(p, err)
 		return
 	}
 	p.unlink()
-	w.scheduleLocked(&w.sent, p, w.opts.Timeout)
+	w.awaitReplyLocked(p)
 }
 
 // ConnDraining does nothing: the drain waits for the publishes that are under way.
 func (w *Window) ConnDraining() {}
 
-// ConnClosed fails the paused publishes, which have no call for Close to fail.
+// ConnClosed fails the publishes that wait to be sent again, which have no call for Close to fail.
 func (w *Window) ConnClosed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
 	w.abandonListLocked(&w.paused, core.ErrConnectionClosed)
+	for p := range w.sent.all {
+		if p.state == failed {
+			w.abandonLocked(p, core.ErrConnectionClosed)
+		}
+	}
 }
 
 // stopTimerLocked stops the timer, once no publish is left.
@@ -209,6 +236,17 @@ func (l *dueList) first() *pendingPublish {
 		return nil
 	}
 	return l.root.next
+}
+
+// all lets its caller unlink the publish that it has been given.
+func (l *dueList) all(yield func(*pendingPublish) bool) {
+	for p := l.root.next; p != &l.root; {
+		next := p.next
+		if !yield(p) {
+			return
+		}
+		p = next
+	}
 }
 
 func (l *dueList) firstDue(now time.Time) *pendingPublish {

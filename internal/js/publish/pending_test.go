@@ -27,7 +27,8 @@ func (clockConn) Leave(core.Member)                  {}
 func (clockConn) Workers() *workers.Pool             { return nil } // no handler is set
 func (clockConn) Lose(core.Msg, error, bool, bool)   {}
 
-func (clockConn) Cancel() bool { return true }
+func (clockConn) Cancel() bool    { return true }
+func (clockConn) Repeat(core.Msg) {}
 
 func (c clockConn) Start(_ context.Context, m core.Msg, opts core.CallOptions, done func(core.Msg, error)) (core.Call, error) {
 	if opts.Origin == core.InBackground {
@@ -40,9 +41,10 @@ func (c clockConn) Start(_ context.Context, m core.Msg, opts core.CallOptions, d
 
 type result struct{ Future[Ack] }
 
-func (r *result) Succeed(ack *Ack)           { r.Resolve(ack) }
-func (*result) Loss(err error, _ bool) error { return err }
-func (*result) CallHandler()                 {}
+func (r *result) Succeed(ack *Ack)                       { r.Resolve(ack) }
+func (*result) Loss(_ core.Msg, err error, _ bool) error { return err }
+func (*result) Keep(core.Msg)                            {}
+func (*result) CallHandler()                             {}
 
 func TestAsyncDefaultsOnTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -3,12 +3,12 @@
 package publish
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
+
+	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -29,12 +29,23 @@ type Message struct {
 	StallWait time.Duration // 0 for the default
 	Copied    bool          // Header is no longer the caller's
 
-	needs api.Requirement
+	needs         api.Requirement
+	borrowsHeader bool      // Header, or some of its values, are the caller's
+	limited       bool      // the user has chosen Retries, which then counts every resend
+	hasID         bool      // set when it is first sent
+	sentAt        time.Time // of the latest attempt, if it has an id
+	unheard       bool      // no stream listened to that
+	resent        bool      // it has been sent again for its id
+	doubt         doubt
+	conflict      error // a refusal that the message's own first copy may have caused
 }
 
 // New returns a Message that leaves header and data alone.
 func New(subject string, header core.Header, data []byte) Message {
-	return Message{Msg: core.Msg{Subject: subject, Header: passedOn(header), Data: data}, Retries: defaultRetries, RetryWait: defaultRetryWait}
+	return Message{
+		Msg:     core.Msg{Subject: subject, Header: passedOn(header), Data: data},
+		Retries: defaultRetries, RetryWait: defaultRetryWait, borrowsHeader: len(header) > 0,
+	}
 }
 
 // staleHeaders belong to the way by which a received message came: the deadline of a
@@ -70,6 +81,18 @@ func (m *Message) Set(key, value string) {
 	m.Header[key] = []string{value}
 }
 
+// EnsureID gives the message an id, unless it has one.
+func (m *Message) EnsureID() {
+	if m.id() == "" {
+		m.Set(api.HeaderMsgID, nuid.Next())
+	}
+}
+
+func (m *Message) id() string { return m.Header.Get(api.HeaderMsgID) }
+
+// LimitRetries sets how often the message is sent again, for whatever reason. Less than zero is no limit.
+func (m *Message) LimitRetries(count int) { m.Retries, m.limited = count, true }
+
 // Expect sets a header that holds an expected sequence.
 func (m *Message) Expect(key string, sequence uint64) { m.Set(key, strconv.FormatUint(sequence, 10)) }
 
@@ -88,121 +111,3 @@ func (m *Message) Require(option string, r api.Release) {
 		m.needs = api.Requirement{Name: option, Release: r}
 	}
 }
-
-// handleReply returns the result of an attempt, or says to make another after RetryWait.
-func (m *Message) handleReply(js *api.Client, acks *AckReader, reply []byte, err error) (_ *Ack, retry bool, _ error) {
-	switch {
-	case err == nil:
-		ack, err := acks.Read(js.Err, reply)
-		if err == nil {
-			js.Changed(ack.Stream, m.Subject, ack.Sequence)
-		}
-		return ack, false, err
-	case err != core.ErrNoResponders:
-		return nil, false, err
-	case m.Retries == 0:
-		return nil, false, js.Err.NoStreamResponse
-	}
-	m.Retries--
-	return nil, true, nil
-}
-
-// Sync sends m, and waits until a stream has stored it.
-func Sync(ctx context.Context, js *api.Client, m Message) (*Ack, error) {
-	switch {
-	case m.StallWait != 0:
-		return nil, js.Err.Option("stall wait cannot be set to sync publish")
-	case ctx == nil:
-		return nil, core.ErrInvalidContext
-	}
-	if m.needs.Level > 0 { // else one request is likely to do, which needs no context of its own
-		var cancel context.CancelFunc
-		ctx, cancel = js.Bound(ctx)
-		defer cancel()
-		if err := js.CheckPublishable(ctx, m.needs); err != nil {
-			return nil, err
-		}
-	}
-	ack, retry, err := m.attempt(ctx, js)
-	if !retry {
-		return ack, err
-	}
-	ctx, cancel := js.Bound(ctx)
-	defer cancel()
-	for retry {
-		if err := js.Sleep(ctx, m.RetryWait); err != nil {
-			return nil, err
-		}
-		ack, retry, err = m.attempt(ctx, js)
-	}
-	return ack, err
-}
-
-var ackReaders = sync.Pool{New: func() any { return new(AckReader) }}
-
-func (m *Message) attempt(ctx context.Context, js *api.Client) (_ *Ack, retry bool, _ error) {
-	reply, err := js.Conn.Request(ctx, m.Msg, core.CallOptions{Timeout: js.Timeout, Refusal: js.RefusalOf})
-	acks := ackReaders.Get().(*AckReader)
-	defer ackReaders.Put(acks)
-	return m.handleReply(js, acks, reply.Data, err)
-}
-
-// Future holds the outcome of an async publish, with a face's own type of ack. Its
-// channels are made when they are asked for, and one that can yield nothing stays nil.
-type Future[A any] struct {
-	mu     sync.Mutex
-	ack    *A // one of ack and err is set, once
-	err    error
-	acked  chan *A
-	failed chan error
-}
-
-// Ok yields the ack.
-func (f *Future[A]) Ok() <-chan *A {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.acked == nil && f.err == nil {
-		f.acked = make(chan *A, 1)
-		if f.ack != nil {
-			f.acked <- f.ack
-		}
-	}
-	return f.acked
-}
-
-// Err yields the error.
-func (f *Future[A]) Err() <-chan error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.failed == nil && f.ack == nil {
-		f.failed = make(chan error, 1)
-		if f.err != nil {
-			f.failed <- f.err
-		}
-	}
-	return f.failed
-}
-
-// Resolve gives the future its ack.
-func (f *Future[A]) Resolve(ack *A) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.ack = ack
-	if f.acked != nil {
-		f.acked <- ack
-	}
-}
-
-// Fail calls record first, while the publisher still has to leave the message alone.
-func (f *Future[A]) Fail(err error, record func(awaited bool)) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	record(f.failed != nil)
-	f.err = err
-	if f.failed != nil {
-		f.failed <- err
-	}
-}
-
-// Outcome may be called only once the future has resolved.
-func (f *Future[A]) Outcome() (*A, error) { return f.ack, f.err }

@@ -22,10 +22,14 @@ const (
 type Result interface {
 	Succeed(*Ack)
 	Fail(err error, record func(awaited bool))
+	// Keep gives the future a copy of its message, at most once, and before anyone has seen its own.
+	Keep(m core.Msg)
 	// Loss returns what the ErrorHandler receives for a failure that nobody waits for.
-	Loss(err error, mayBeStored bool) error
+	Loss(m core.Msg, err error, mayBeStored bool) error
 	// CallHandler calls the user's handler with the outcome.
 	CallHandler()
+
+	ticket() *Ticket
 }
 
 // Options configures a Window. Zero values stand for the defaults.
@@ -54,6 +58,7 @@ type Window struct {
 	handlers workers.Serial[Result] // resolved, with a handler to call
 
 	pendingSet // the publishes that are pending
+	resends    resends
 }
 
 // NewWindow returns an empty Window.
@@ -132,6 +137,7 @@ func (w *Window) returnPlaceLocked() {
 func (w *Window) endPendingLocked() {
 	w.pending--
 	if w.pending == 0 {
+		w.resends.stopLocked()
 		wakeAll(&w.resolved)
 	}
 }
@@ -140,11 +146,14 @@ func (w *Window) endPendingLocked() {
 func (w *Window) resolveLocked(p *pendingPublish, ack *Ack, err error) {
 	result := p.result
 	if err == nil {
+		result.ticket().pending = nil
 		result.Succeed(ack)
 	} else {
+		failed := p.clone()
+		keepLocked(result, failed)
 		result.Fail(err, func(awaited bool) {
 			mayBeStored := !w.js.Err.IsRefusal(err) && !w.js.Err.WasUnheard(err)
-			w.js.Conn.Lose(p.Msg, result.Loss(err, mayBeStored), mayBeStored, awaited || w.opts.HandlesErrors)
+			w.js.Conn.Lose(failed, result.Loss(failed, err, mayBeStored), mayBeStored, awaited || w.opts.HandlesErrors)
 		})
 	}
 	w.endPendingLocked()
@@ -154,6 +163,23 @@ func (w *Window) resolveLocked(p *pendingPublish, ack *Ack, err error) {
 		return
 	}
 	w.freePlaceLocked()
+}
+
+// KeepMsg precedes each look at a future's message. If that is pending, it gets a copy of
+// its own, since the caller may have reused its memory and the message may yet fail.
+func (w *Window) KeepMsg(result Result) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := result.ticket().pending; p != nil {
+		keepLocked(result, p.clone())
+	}
+}
+
+func keepLocked(result Result, m core.Msg) {
+	if t := result.ticket(); t.pending != nil {
+		t.pending = nil
+		result.Keep(m)
+	}
 }
 
 func (w *Window) handledLocked(_ Result, goexit bool) {
