@@ -303,3 +303,33 @@ func TestTwentyClientsAddUpThroughLinkCuts(t *testing.T) {
 		})
 	}
 }
+
+func TestModifyEndsWithItsConnection(t *testing.T) {
+	b := newBench(t)
+	kv, _ := b.counters(jetstream.KeyValueConfig{})
+	ack := b.proxy.DropNext(hawsertest.ToClient, isAckOfB)
+	go func() {
+		<-ack
+		b.Close()
+	}()
+	err := failure(jetstream.Modify(b.ctx, kv, "k", addOne))
+	requireUnknown(t, err)
+	require.ErrorIs(t, err, hawser.ErrConnectionClosed)
+	require.Equal(t, hawser.ErrConnectionClosed, failure(jetstream.Modify(b.ctx, kv, "k", addOne)))
+}
+
+// A plain subscriber hides that no stream listens, so an election looks like a lost ack.
+func TestModifyOutlastsElections(t *testing.T) {
+	t.Parallel()
+	r := newLossRig(t, hawsertest.NewCluster(t, 3, hawsertest.JetStream()).Servers()[0], jetstream.KeyValueConfig{Replicas: 3})
+	nc := r.js.Conn()
+	must(nc.Subscribe("$KV.B.k", func(*hawser.Msg) {}))
+	kv := must(must(jetstream.New(nc, jetstream.WithDefaultTimeout(time.Second))).KeyValue(r.ctx, "B"))
+	for round := range 3 {
+		stepDown := sync.OnceFunc(func() { must(nc.RequestWithContext(r.ctx, "$JS.API.STREAM.LEADER.STEPDOWN.KV_B", nil)) })
+		require.Equal(t, round+1, must(jetstream.Modify(r.ctx, kv, "k", func(n int, _ bool) (int, error) {
+			stepDown()
+			return n + 1, nil
+		})))
+	}
+}
