@@ -87,7 +87,7 @@ func (l *lease) store(ctx context.Context, over uint64, op Op, data []byte) (uin
 	ctx, cancel := l.bound(ctx)
 	defer cancel()
 	m := expecting(over, data, 0)
-	m.Retries = 0
+	m.LimitRetries(0)
 	m.Set(fenceHeader, strconv.FormatUint(l.fence, 10))
 	if op == OpDelete {
 		m.Set(operationHeader, wordDelete)

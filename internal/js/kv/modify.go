@@ -132,6 +132,8 @@ type swap struct {
 func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 	ctx, cancel := s.js.Bound(ctx)
 	defer cancel()
+	m := expecting(s.base.Sequence, s.value, 0)
+	m.Set(api.HeaderMsgID, s.id)
 	s.firstSent = time.Now()
 	var last, unanswered error
 	for failures := 0; ; failures++ {
@@ -144,7 +146,7 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 		if unanswered != nil && s.mayHaveExpired(ctx) {
 			return false, s.unknown(unanswered)
 		}
-		_, last = s.send(ctx, expecting(s.base.Sequence, s.value, 0), s.id)
+		_, last = s.send(ctx, m)
 		if last == nil {
 			return true, nil
 		}
@@ -180,12 +182,11 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 	}
 }
 
-// send writes m once, under an id.
-func (s *swap) send(ctx context.Context, m publish.Message, id string) (uint64, error) {
+// send writes m once.
+func (s *swap) send(ctx context.Context, m publish.Message) (uint64, error) {
 	ctx, cancel := s.js.BoundToHalf(ctx)
 	defer cancel()
 	m.LimitRetries(0)
-	m.Set(api.HeaderMsgID, id)
 	return s.write(ctx, s.key, m)
 }
 

@@ -120,17 +120,13 @@ func (s *swap) askForID(ctx context.Context) (outcome, error) {
 	return overtaken, nil
 }
 
-// revisionOfID returns the revision that the leader remembers for a message id, or 0. It sends a
-// write that is refused only after the server has looked for a duplicate. An expected revision
-// will not do, since a lone server from 2.12 tests that first.
-//
-// It needs both headers. Server 2.10 drops an unknown rollup without a reply, but refuses the
-// expected id before that. A cluster from 2.12 refuses the rollup before it replicates the
-// write, and must: on 2.15, a replicated write with a wrong expected id stops the stream.
+// revisionOfID returns the revision that the leader remembers for a message id, or 0.
 func (s *swap) revisionOfID(ctx context.Context, id string) (uint64, error) {
-	m := publish.New("", core.Header{api.HeaderRollup: {"refuse"}, api.HeaderExpectedLastID: {"no-" + s.id}}, s.value)
-	revision, err := s.send(ctx, m, id)
-	if s.js.Err.HasCode(err, api.CodeRollupFailed, api.CodeWrongLastMsgID, api.CodeDuplicateInProcess) {
+	m := publish.New("", core.Header{api.HeaderMsgID: {id}}, s.value)
+	m.Msg = publish.Probe(&m)
+	revision, err := s.send(ctx, m)
+	// A 2.10 cluster keeps the id of a write that it has refused, as one in process.
+	if publish.IsUnknownID(s.js, err) || s.js.Err.HasCode(err, api.CodeDuplicateInProcess) {
 		return 0, nil
 	}
 	return revision, err

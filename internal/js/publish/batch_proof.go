@@ -72,7 +72,7 @@ func (b *batch) findStored(ctx context.Context) (*BatchAck, error) {
 func (b *batch) find(ctx context.Context, index int) (*Ack, error) {
 	m := &b.msgs[index]
 	empty := New(m.Subject, core.Header{api.HeaderMsgID: {m.id()}}, nil) // since no middleware sees it
-	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) { return b.ask(ctx, probe(&empty)) })
+	reply, err := within(ctx, b, func(ctx context.Context) (core.Msg, error) { return b.ask(ctx, Probe(&empty)) })
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (b *batch) find(ctx context.Context, index int) (*Ack, error) {
 		b.stream = name
 	}
 	ack, err := new(AckReader).Read(b.js.Err, reply.Data)
-	if isUnknownID(b.js, err) {
+	if IsUnknownID(b.js, err) {
 		return nil, nil
 	}
 	return ack, err

@@ -83,10 +83,11 @@ func checkWindow(stream streamFacts, sent time.Time) error {
 	return fmt.Errorf("stream %q remembers ids for only %v", stream.name, stream.window)
 }
 
-// probe returns a message that asks whether a stream has the id of m. A stream answers for a
+// Probe returns a message that asks whether a stream has the id of m. A stream answers for a
 // duplicate before it looks at these two headers, and either makes it refuse the message.
 // Server 2.10 answers only to the expectation, and a later cluster sees the rollup first.
-func probe(m *Message) core.Msg {
+// It must: on 2.15, a wrong expected id that gets replicated stops the stream.
+func Probe(m *Message) core.Msg {
 	header := core.Header{api.HeaderMsgID: {m.id()}, api.HeaderExpectedLastID: {m.id() + ".never"}, api.HeaderRollup: {"never"}}
 	for key, values := range m.Header {
 		if !strings.HasPrefix(key, "Nats-") {
@@ -96,8 +97,8 @@ func probe(m *Message) core.Msg {
 	return core.Msg{Subject: m.Subject, Header: header, Data: m.Data}
 }
 
-// isUnknownID reports whether err is the answer to a probe whose id the stream does not have.
-func isUnknownID(js *api.Client, err error) bool {
+// IsUnknownID reports whether err is the answer to a probe whose id the stream does not have.
+func IsUnknownID(js *api.Client, err error) bool {
 	return js.Err.HasCode(err, api.CodeRollupFailed, api.CodeWrongLastMsgID)
 }
 
@@ -121,7 +122,7 @@ func (m *Message) begin() {
 // outgoing returns what an attempt sends.
 func (m *Message) outgoing() core.Msg {
 	if m.conflict != nil {
-		return probe(m)
+		return Probe(m)
 	}
 	return m.Msg
 }
@@ -182,7 +183,7 @@ func (m *Message) handleFailureInDoubt(js *api.Client, err error) (nextStep, err
 	case refusal == nil && !m.unheard && !js.Err.WasUnheard(err) && err != core.ErrConnectionDraining:
 		return finish, err // which makes no claim
 	case refusal == nil:
-	case m.conflict != nil && isUnknownID(js, err):
+	case m.conflict != nil && IsUnknownID(js, err):
 		return finish, m.conflict
 	case js.Err.HasCode(err, api.CodeAccountFull, api.CodeServerFull, api.CodeSealed): // judged ahead of the id
 	case m.conflict == nil && js.Err.IsConflict(err): // on some servers, so are expectations
