@@ -156,6 +156,9 @@ func (t *replyTable) failAll(err error) {
 func (t *replyTable) deny(e *ServerError) {
 	denied := t.removeDenied(e)
 	if len(denied) == 0 {
+		if t.passDenial(e) {
+			return
+		}
 		t.nc.lost.Add(1)
 		t.nc.events.keepLoss(e, len(e.Text))
 	}
@@ -165,6 +168,16 @@ func (t *replyTable) deny(e *ServerError) {
 	for _, c := range denied {
 		c.done(core.Msg{}, e)
 	}
+}
+
+// passDenial reports whether the engine accounts for a denial that belongs to no call.
+func (t *replyTable) passDenial(e *ServerError) bool {
+	for _, m := range t.nc.routes.members() {
+		if r, ok := m.(core.DenialReceiver); ok && r.Denied(e.Subject, e) {
+			return true
+		}
+	}
+	return strings.HasSuffix(e.Subject, "."+core.TraceToken)
 }
 
 // A token is an id in ten digits of base 32, which last for decades at any rate.

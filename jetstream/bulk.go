@@ -37,8 +37,19 @@ func BulkMaxBytes(n int) BulkOpt {
 // it also finds out what a lost link or an election has cut off, and sends that again.
 // Elsewhere each message has an ack of its own.
 //
-// It keeps a copy of up to 4,096 messages (see [BulkMaxBytes]). A message that fails does
-// not stop the later ones. No middleware sees its messages.
+// It keeps a copy of up to 4,096 messages (see [BulkMaxBytes]). A message that is refused
+// or denied does not stop the later ones. No middleware sees its messages.
+//
+// Fast ingest has these particulars:
+//
+//   - The latest message waits for the next one or for Flush, so that it can end its
+//     batch: for up to 50 ms and half a round trip.
+//   - A message over the stream's MaxMsgSize, or one that expects a sequence, begins
+//     2,000 messages with single acks. Any other refusal ends its batch, so a plain
+//     subscriber may receive up to 2,000 later messages twice, and 20,000 follow with single acks.
+//   - To ask what an interrupted batch has stored, it sends an empty message that is only
+//     traced, and reaches no subscriber. That needs the right to publish to the connection's
+//     inboxes. Without it, or on an imported stream, subscribers receive that message.
 type BulkPublisher struct{ engine *publish.Bulk }
 
 // NewBulkPublisher returns a publisher for a stream, which it looks up. ctx bounds only that.
@@ -73,8 +84,8 @@ func (p *BulkPublisher) PublishMsg(ctx context.Context, m *hawser.Msg) error {
 // error wraps a [*hawser.LossError]. There, Unsent are not in the stream, and Unconfirmed
 // may be: publish those again only if they have a [MsgIDHeader].
 //
-// It waits through an outage. When ctx ends, or a stream has not answered for 15 seconds,
-// all that is pending is handed back. The publisher can be used further.
+// It waits through an outage. When ctx ends, or a stream has not answered for 15 seconds
+// and 60 round trips, all that is pending is handed back. The publisher can be used further.
 func (p *BulkPublisher) Flush(ctx context.Context) error { return p.engine.Flush(ctx) }
 
 // Close is Flush that accepts no more messages, and frees the publisher's subscription.

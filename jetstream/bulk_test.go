@@ -269,7 +269,7 @@ func TestBulkKeepsTheOrderOfEachGoroutine(t *testing.T) {
 
 // A server ends the batch for the one header. It judges the other late, and goes on.
 func TestBulkRepeatsNothingAfterAFirstMessageThatIsRefused(t *testing.T) {
-	for _, key := range []string{jetstream.ExpectedLastSeqHeader, jetstream.ExpectedLastMsgIDHeader} {
+	for _, key := range []string{jetstream.ExpectedStreamHeader, jetstream.ExpectedLastMsgIDHeader} {
 		t.Run(key, func(t *testing.T) {
 			b := newBatchBench(t)
 			l := &loader{bench: b, bulk: must(jetstream.NewBulkPublisher(b.ctx, b.js, "ORDERS"))}

@@ -69,6 +69,7 @@ func (e *eventLoad) promise(stored bool, values ...string) {
 func (e *eventLoad) start() {
 	e.promised, e.checkpoint = map[string]bool{}, []byte("{}")
 	e.repeat(&e.writers, 200*time.Millisecond, e.publishJob)
+	e.subscribeToBulk()
 	e.repeat(&e.writers, 300*time.Millisecond, e.publishInBulk)
 	if e.atomic {
 		e.repeat(&e.writers, 200*time.Millisecond, e.publishBatch)
@@ -134,8 +135,13 @@ func (e *eventLoad) publishInBulk(rng *rand.Rand) {
 	}
 	var refusal error
 	accepted := map[string]bool{}
-	for _, value := range e.values("bulk", 1+rng.IntN(100)) {
-		err := bulk.Publish(ctx, e.subject("a"), []byte(value))
+	subject, spoiled := e.subject(pick(rng, "a", subscribedKind)), rng.IntN(200)
+	for i, value := range e.values("bulk", 1+rng.IntN(100)) {
+		m := &hawser.Msg{Subject: subject, Data: []byte(value)}
+		if i == spoiled {
+			m.Header = hawser.Header{jetstream.ExpectedStreamHeader: {"OTHER"}}
+		}
+		err := bulk.PublishMsg(ctx, m)
 		accepted[value], refusal = err == nil, cmp.Or(refusal, err)
 		time.Sleep(upTo(rng, 20*time.Millisecond))
 	}
@@ -146,6 +152,9 @@ func (e *eventLoad) publishInBulk(rng *rand.Rand) {
 		}
 		for _, m := range loss.Unconfirmed {
 			delete(accepted, string(m.Data))
+		}
+		if len(loss.Unconfirmed) == 0 && len(loss.Unsent) == 1 && len(loss.Unsent[0].Header) > 0 {
+			err = nil // only the spoiled one
 		}
 	}
 	e.count(load, began, cmp.Or(refusal, err))

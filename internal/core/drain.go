@@ -30,3 +30,14 @@ type Publisher interface {
 	// Resolved returns a channel that is closed once none awaits its outcome.
 	Resolved() <-chan struct{}
 }
+
+// DenialReceiver is a Member that publishes with Conn.Send, for which a denial is the only answer.
+type DenialReceiver interface {
+	// Denied reports whether it has taken the denial for one of its messages. It is
+	// called on the goroutine that reads the socket, and must not block.
+	Denied(subject string, err error) bool
+}
+
+// TraceToken ends the subjects to which the engine has a server send the trace of a
+// message. It does without if they are denied, so that is never reported.
+const TraceToken = "$TRACE"

@@ -90,6 +90,8 @@ var publishConditions = []*condition{
 
 	{name: "probed", script: (*trial).publishWhileProbed},
 
+	{name: "subscriber", proxied: true, suits: isBulk, script: (*trial).publishBesideSubscriber},
+
 	{name: "lostAck", proxied: true, script: func(t *trial) {
 		t.atNextReply(t.proxy.Cut)
 		for _, r := range t.publish() {

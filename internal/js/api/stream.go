@@ -20,6 +20,7 @@ type StreamSettings struct {
 	Duplicates        time.Duration `json:"duplicate_window"`
 	MaxAge            time.Duration `json:"max_age"`
 	MaxMsgsPerSubject int64         `json:"max_msgs_per_subject"`
+	MaxMsgSize        int           `json:"max_msg_size"`
 	AllowDirect       bool          `json:"allow_direct"`
 	Mirror            *Source
 	Sources           []*Source

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -31,7 +32,9 @@ type entry struct {
 	subject   string
 	body      []byte // the encoded header, and the data
 	headerLen int
+	risky     bool  // the stream is likely to refuse it
 	answered  bool  // in the present run
+	denied    bool  // that answer is a denial of its subject
 	err       error // the refusal, if so
 }
 
@@ -39,13 +42,15 @@ type entry struct {
 //
 // The read loop takes mu, so nothing waits or runs user code under it.
 type Bulk struct {
-	js       *api.Client
-	stream   *api.Stream
-	maxBytes int
-	inbox    core.Inbox
-	prefix   string          // of reply subjects, with its final dot
-	ctx      context.Context // ends when it closes
-	cancel   context.CancelFunc
+	js           *api.Client
+	stream       *api.Stream
+	maxBytes     int
+	inbox        core.Inbox
+	prefix       string          // of reply subjects, with its final dot
+	traceSubject string          // see endRunLocked
+	maxMsgSize   int             // of the stream, if positive
+	ctx          context.Context // ends when it closes
+	cancel       context.CancelFunc
 
 	mu sync.Mutex
 	// The entries from head to next have been sent, and those from there to tail wait.
@@ -59,6 +64,14 @@ type Bulk struct {
 	progress         uint64        // counts the entries that are finished
 	frame            wire.Pub
 	token            [32]byte
+
+	allowsBatches bool
+	singleTo      uint64 // the entries before this one get an ack each
+	dueTo         uint64 // those before this one wait for no other
+	lingerTo      uint64 // what linger will move dueTo to, or 0
+	linger        *time.Timer
+	cannotTrace   bool
+	answerTime    time.Duration // of the stream, at the latest measurement
 	run
 	losses
 
@@ -70,6 +83,7 @@ type Bulk struct {
 // NewBulk returns an empty Bulk.
 func NewBulk(ctx context.Context, js *api.Client, name string, maxBytes int) (*Bulk, error) {
 	stream := js.NewStream(name, new(api.StreamInfo))
+	asked := time.Now()
 	info, err := stream.Info(ctx, api.InfoRequest{})
 	switch {
 	case err != nil:
@@ -77,11 +91,14 @@ func NewBulk(ctx context.Context, js *api.Client, name string, maxBytes int) (*B
 	case info.Config.NoAck || len(info.Config.Subjects) == 0:
 		return nil, js.Err.Option(fmt.Sprintf("stream %q acknowledges no publishes, since it has NoAck or no subjects", name))
 	}
-	b := &Bulk{js: js, stream: stream, maxBytes: maxBytes, prefix: js.Conn.NewInbox() + "."}
-	b.fast = info.Config.AllowBatchPublish
+	b := &Bulk{js: js, stream: stream, maxBytes: maxBytes, prefix: js.Conn.NewInbox() + ".", answerTime: time.Since(asked)}
+	b.traceSubject = b.prefix + core.TraceToken
+	b.allowsBatches, b.maxMsgSize = info.Config.AllowBatchPublish, info.Config.MaxMsgSize
 	if b.inbox, err = js.Conn.Subscribe(b.prefix+">", "", false, b); err != nil {
 		return nil, err
 	}
+	b.linger = time.AfterFunc(time.Hour, b.endLinger)
+	b.linger.Stop()
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b, nil
 }
@@ -134,13 +151,21 @@ func (b *Bulk) Publish(ctx context.Context, subject string, header core.Header, 
 	}
 	if !b.watched {
 		b.watched = true
-		go b.watch()
+		go b.watch(b.progress)
 	}
 	e.body = append(e.body, data...)
+	e.risky = b.isRisky(e)
 	b.tail++
 	b.bytes += len(e.body)
 	b.sendLocked()
 	return nil
+}
+
+// isRisky is true for a message that is too large for the stream, or expects a sequence,
+// whether of the stream or of a subject.
+func (b *Bulk) isRisky(e *entry) bool {
+	return b.maxMsgSize > 0 && len(e.body) > b.maxMsgSize ||
+		e.headerLen > 0 && bytes.Contains(e.body[:e.headerLen], []byte("\nNats-Expected-Last-S"))
 }
 
 // checkSubjectLocked keeps a message from another stream, or from none. It releases mu if it has to ask.
@@ -243,7 +268,9 @@ func (b *Bulk) movedLocked() {
 
 // giveUpLocked hands back all that is pending.
 func (b *Bulk) giveUpLocked(cause error) {
-	b.endRunLocked() // so that what is delayed cannot be stored behind later messages
+	if !b.committed || b.link != b.js.Conn.Reconnects() {
+		b.endRunLocked() // so that what is delayed cannot be stored behind later messages
+	}
 	b.closeRunLocked(b.head, cause)
 	for b.head < b.tail {
 		b.finishLocked(cause, false)

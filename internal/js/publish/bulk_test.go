@@ -20,6 +20,7 @@ type muteConn struct{ clockConn }
 func (muteConn) NewInbox() string                { return "inbox" }
 func (muteConn) MaxPayload() int64               { return 0 }
 func (muteConn) Reconnects() uint64              { return 0 }
+func (muteConn) Link() core.Link                 { return core.Link{Up: true} }
 func (muteConn) Report(error)                    {}
 func (muteConn) RoundTrip(context.Context) error { return nil }
 func (muteConn) Send(wire.Pub) error             { return nil }
