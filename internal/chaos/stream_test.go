@@ -202,10 +202,10 @@ func (s *streamLoad) consume(js jetstream.JetStream, durable string, onMsg func(
 	})
 }
 
-// checkStoredOnce reads the whole stream.
-func (s *streamLoad) checkStoredOnce(ctx context.Context) error {
+// checkStoredOnce reads the whole stream, which can take longer than one call may.
+func (s *streamLoad) checkStoredOnce(setUp context.Context) error {
 	sequences := map[string]uint64{}
-	f, err := jetstream.Follow(ctx, s.admin, s.stream(), func(_ context.Context, m *hawser.Msg) error {
+	f, err := jetstream.Follow(setUp, s.admin, s.stream(), func(_ context.Context, m *hawser.Msg) error {
 		at, err := m.Metadata()
 		if err != nil {
 			return err
@@ -220,6 +220,8 @@ func (s *streamLoad) checkStoredOnce(ctx context.Context) error {
 		return err
 	}
 	defer f.Stop()
+	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
+	defer cancel()
 	return f.CatchUp(ctx)
 }
 
