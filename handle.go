@@ -1,9 +1,11 @@
 package hawser
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"runtime"
 	"runtime/debug"
@@ -130,7 +132,7 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 		}
 	}
 	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.ctx, operationKey{}, op), Run: recovering(h)}
-	ready.NewMsg = func(m *core.Msg) *Msg { return new(Msg).fill(m, nc.replies.sub) }
+	ready.NewMsg = nc.newJobMsg
 	if key := settings.Key; key != nil {
 		ready.Key = func(m *Msg) (_ string, err error) {
 			defer recoverInto(&err)
@@ -138,6 +140,22 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 		}
 	}
 	return ready, nil
+}
+
+// newJobMsg is handler.Handler.NewMsg.
+func (nc *Conn) newJobMsg(from *core.Msg, job handler.Job, ownContent bool) *Msg {
+	both := &struct {
+		msg    Msg
+		caller caller
+	}{caller: caller{job: job}}
+	m := both.msg.fill(from, nc.replies.sub)
+	if job != nil {
+		m.caller = &both.caller
+	}
+	if ownContent {
+		m.Header, m.Data = Header(http.Header(m.Header).Clone()), bytes.Clone(m.Data)
+	}
+	return m
 }
 
 // observer is how a service follows its subscriptions, without the connection's handlers.

@@ -356,6 +356,9 @@ func (m *Msg) InProgress(opts ...AckOpt) error {
 	if err := m.checkAck(); err != nil {
 		return err
 	}
+	if m.isJob() {
+		return m.answerJob(api.ProgressBody, opts)
+	}
 	if atomic.LoadUint32(&m.state)&stateAcked != 0 {
 		return ErrMsgAlreadyAckd
 	}
@@ -367,6 +370,9 @@ func (m *Msg) settle(body []byte, opts []AckOpt) error {
 	if err := m.checkAck(); err != nil {
 		return err
 	}
+	if m.isJob() {
+		return m.answerJob(body, opts)
+	}
 	if atomic.OrUint32(&m.state, stateAcked)&stateAcked != 0 {
 		return ErrMsgAlreadyAckd
 	}
@@ -376,6 +382,15 @@ func (m *Msg) settle(body []byte, opts []AckOpt) error {
 			atomic.OrUint32(&m.state, stateRejected)
 		}
 		atomic.AndUint32(&m.state, ^uint32(stateAcked))
+	}
+	return err
+}
+
+// answerJob leaves the state to the worker, so that an answer through a copy of m stands too.
+func (m *Msg) answerJob(body []byte, opts []AckOpt) error {
+	open, err := m.caller.job.Answer(body, func() error { return m.sendAck(body, opts) })
+	if !open {
+		return ErrMsgAlreadyAckd
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package hawser
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -30,7 +31,7 @@ type Msg struct {
 
 	size   int32   // of header and data as received
 	state  uint32  // atomic; see stateAcked
-	caller *caller // set for a request of Conn.Handle
+	caller *caller // set for a request of Conn.Handle, and for a job
 }
 
 // fill makes m, which is zero, a message that sub has received.
@@ -67,9 +68,10 @@ func (m *Msg) Size() int {
 	return size + len(header) + len(m.Data)
 }
 
-// Respond publishes data to the message's reply subject.
+// Respond publishes data to the message's reply subject. A job of jetstream.Work takes no reply,
+// and gives an error that matches [ErrMsgNoReply].
 func (m *Msg) Respond(data []byte) error {
-	if err := m.checkReply(); err != nil {
+	if err := m.checkRespond(); err != nil {
 		return err
 	}
 	return m.caller.responded(m.Sub.nc.Publish(m.Reply, data))
@@ -77,7 +79,7 @@ func (m *Msg) Respond(data []byte) error {
 
 // RespondMsg sets the subject of msg to the reply subject, and publishes it.
 func (m *Msg) RespondMsg(msg *Msg) error {
-	if err := m.checkReply(); err != nil {
+	if err := m.checkRespond(); err != nil {
 		return err
 	}
 	if msg == nil {
@@ -86,6 +88,18 @@ func (m *Msg) RespondMsg(msg *Msg) error {
 	msg.Subject = m.Reply
 	return m.caller.responded(m.Sub.nc.PublishMsg(msg))
 }
+
+var errReplyToJob = fmt.Errorf("%w: it is a job, and the server would take a reply for its ack", ErrMsgNoReply)
+
+func (m *Msg) checkRespond() error {
+	err := m.checkReply()
+	if err == nil && m.isJob() {
+		return errReplyToJob
+	}
+	return err
+}
+
+func (m *Msg) isJob() bool { return m.caller != nil && m.caller.job != nil }
 
 func (m *Msg) checkReply() error {
 	switch {

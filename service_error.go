@@ -102,9 +102,10 @@ const fallbackWait = 100 * time.Millisecond
 // reply would be an acknowledgement.
 func isRequest(reply string) bool { return reply != "" && !strings.HasPrefix(reply, api.AckPrefix) }
 
-// A caller waits for the answer to a request of Conn.Handle. All copies of the
-// request share it. Its methods do nothing on nil, which stands for nobody.
+// A caller waits for the answer to a request of Conn.Handle, or to a job. All copies of the
+// message share it. Its methods do nothing on nil, which stands for nobody.
 type caller struct {
+	job      handler.Job // if set, nothing else is
 	sub      *Subscription
 	reply    string
 	deadline time.Time // zero for none; see PropagateDeadlines

@@ -77,8 +77,8 @@ func applyCodecOptions(opts []CodecOption) (codecSettings, error) {
 // with what f returns. The result for any other message is dropped.
 //
 // A payload that does not decode never reaches f. The error wraps a [ServiceError]
-// of code 400, which quotes the codec's complaint, and a JetStream worker takes it
-// as permanent. If Req is a pointer, it is never nil; if it is struct{}, the
+// of code 400, which quotes the codec's complaint, and a JetStream worker makes it
+// a dead letter at once, or else keeps it. If Req is a pointer, it is never nil; if it is struct{}, the
 // payload may be empty. [MsgOf] gives f the message itself.
 func Typed[Req, Resp any](f func(context.Context, Req) (Resp, error), opts ...CodecOption) HandlerFunc {
 	if f == nil {

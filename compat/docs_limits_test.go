@@ -99,9 +99,12 @@ var limitSources = []struct{ row, sources string }{
 	{"Entries that a list of streams or consumers reads ahead", "api.listerBuffer"},
 
 	{"Pauses of `Work` before a redelivery", "all work.DefaultBackoff"},
+	{"Jobs that wait for a failing key, beyond `Concurrency`", "work.maxAside; work.maxAsideBytes"},
+	{"A handler's call before it is reported", "work.slowAckWaits"},
+	{"Letters that wait for a handler", "work.redriveWindow; work.maxRedriven"},
 	{"Error text in a dead letter", "work.maxError"},
 	{"Attempts to store a dead letter", "work.drainAttempts"},
-	{"Check of `MaxDeliver` by a worker with dead letters", "work.limitCheckInterval"},
+	{"Check of `MaxDeliver` by a worker with dead letters", "work.checkInterval"},
 	{"Time for a follower to finish a batch or a save when it ends", "follow.endGrace"},
 	{"TTL of a lease", "kv.minLeaseTTL; kv.maxLeaseTTL"},
 	{"Pause between a rival's reads of the lease", "in kv.pollInterval"},

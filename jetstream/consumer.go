@@ -75,7 +75,10 @@ type ConsumeContext interface {
 // For a type of your own, see "Wrappers and mocks" in docs/jetstream.md.
 func ConsumeErr(c ConsumeContext) error {
 	if ended, ok := c.(interface{ Err() error }); ok {
-		return ended.Err()
+		if err := ended.Err(); err != ErrWorkerStopped {
+			return err
+		}
+		return nil
 	}
 	select {
 	case <-c.Closed():

@@ -67,11 +67,17 @@ func ExampleRedrive() {
 		jetstream.WorkOnLastFailure(func(_ context.Context, _ *hawser.Msg, err error) { outcomes <- "dead letter: " + err.Error() })))
 	fmt.Println(<-outcomes)
 
+	for letter, err := range jetstream.Letters(ctx, js, "FAILED", "") {
+		letter := must(letter, err)
+		fmt.Printf("%s on %s failed in %s\n", letter.Msg.Data, letter.Msg.Subject, letter.Consumer)
+	}
+
 	stock <- struct{}{} // the cause is fixed
-	fmt.Println("sent back:", must(jetstream.Redrive(ctx, js, "FAILED", "")))
+	fmt.Println("done:", must(jetstream.Redrive(ctx, js, "FAILED", "")))
 	fmt.Println(<-outcomes)
 	// Output:
 	// dead letter: out of stock
-	// sent back: 1
+	// milk on orders.new failed in packing
+	// done: 1
 	// packed milk
 }

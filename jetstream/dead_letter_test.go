@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -61,24 +58,14 @@ func TestADeadLetterHasItsOriginAndNoControlHeaders(t *testing.T) {
 		"Hawser-Letter-Stream": {"ORDERS"}, "Hawser-Letter-Consumer": {"C"}, "Hawser-Letter-Subject": {"orders.a"}, "Hawser-Letter-Sequence": {"1"},
 		"Hawser-Letter-Time": {stored.UTC().Format(time.RFC3339Nano)}, "Hawser-Letter-Msg-Id": {"order-1"},
 		"Hawser-Letter-Deliveries": {"3"}, "Hawser-Letter-Error": {"no  Nats-Rollup: all"},
+		"Hawser-Letter-Headers": {"Nats%2DExpected%2DLast%2DSequence=0&Nats%2DExpected%2DStream=ORDERS"},
 	}, letter.Header)
 	failures := testkit.OfType[*jetstream.HandlerError](b.Finish(t))
 	require.Len(t, failures, 3)
-	require.Equal(t, &jetstream.HandlerError{Stream: "ORDERS", Consumer: "C", Sequence: 1, Deliveries: 3, Err: failures[2].Err}, failures[2])
-}
-
-func TestAMessageThatKeepsCrashingItsWorkerGetsALetterUnhandled(t *testing.T) {
-	b := newBench(t)
-	box, c := b.letterBox(jetstream.StreamConfig{}), b.consumer(jetstream.ConsumerConfig{AckWait: 50 * time.Millisecond})
-	b.store(0, 1, 0)
-	must(c.Next())
-	must(c.Next())
-	must(jetstream.Work(c, func(context.Context, *hawser.Msg) error {
-		t.Error("it is handled")
-		return nil
-	}, jetstream.WorkDeadLetter("dead.a", 2)))
-	b.awaitLetters(box, 1)
-	b.AwaitError(t, jetstream.ErrTooManyDeliveries)
+	require.Equal(t, &jetstream.HandlerError{Stream: "ORDERS", Consumer: "C", Sequence: 1, Deliveries: 3, GivenUp: true, Msg: failures[2].Msg, Err: failures[2].Err}, failures[2])
+	require.Equal(t, "tea", string(failures[2].Msg.Data))
+	require.ErrorContains(t, failures[2], "delivery 3, given up: no")
+	require.False(t, failures[1].GivenUp)
 }
 
 func TestAMessageIsTerminatedOnlyOnceItsOneLetterIsStored(t *testing.T) {
@@ -171,51 +158,6 @@ func TestTheLastFailureHasTheHandlersValuesButNotItsDeadline(t *testing.T) {
 	require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", "C"))
 	testkit.Receive(t, working.Closed())
 	require.Equal(t, jetstream.ErrConsumerDeleted, jetstream.ConsumeErr(working))
-}
-
-// wrapped is a user's wrapper.
-type wrapped struct{ jetstream.JetStream }
-
-func TestRedriveSendsEachLetterBackOnce(t *testing.T) {
-	const count = 20
-	b := newBench(t)
-	box := b.letterBox(jetstream.StreamConfig{AllowDirect: true})
-	must(b.admin.Publish(b.ctx, "dead.a", []byte("no letter")))
-	b.store(0, count, 0)
-	c := b.consumer(jetstream.ConsumerConfig{})
-	working := must(jetstream.Work(c, failWith(errNoStock), jetstream.WorkDeadLetter("dead.a", 1)))
-	b.awaitLetters(box, count+1)
-	working.Drain()
-	testkit.Receive(t, working.Closed())
-	require.Zero(t, must(jetstream.Redrive(b.ctx, b.js, "DEAD", "dead.other")))
-
-	var sent atomic.Int64
-	var callers sync.WaitGroup
-	for _, js := range []jetstream.JetStream{b.js, wrapped{b.admin}} {
-		callers.Go(func() { sent.Add(int64(must(jetstream.Redrive(b.ctx, js, "DEAD", "")))) })
-	}
-	callers.Wait()
-	require.EqualValues(t, count, sent.Load())
-	b.awaitLetters(box, 1)
-	first := must(c.Next())
-	require.Equal(t, []string{"Nats-Msg-Id"}, slices.Collect(maps.Keys(first.Headers())))
-	require.Equal(t, upTo(1, count), must(fetched(c.FetchNoWait(2*count))))
-
-	b.letterBox(jetstream.StreamConfig{DenyDelete: true})
-	require.ErrorContains(t, failure(jetstream.Redrive(b.ctx, b.js, "DEAD", "")), "denies deletes")
-	require.Equal(t, jetstream.ErrStreamNotFound, failure(jetstream.Redrive(b.ctx, b.js, "NONE", "")))
-}
-
-func TestRedriveDoesNotChaseMessagesThatFailAgain(t *testing.T) {
-	b := newBench(t)
-	box := b.letterBox(jetstream.StreamConfig{})
-	b.store(0, 10, 0)
-	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), failWith(errNoStock), jetstream.WorkDeadLetter("dead.a", 1)))
-	for range 2 {
-		b.awaitSettled()
-		require.Equal(t, 10, must(jetstream.Redrive(b.ctx, b.js, "DEAD", "dead.a")))
-	}
-	b.awaitLetters(box, 10)
 }
 
 func TestALetterWhoseHeaderIsTooLargeHoldsNothingUp(t *testing.T) {

@@ -103,7 +103,7 @@ func FollowPastGaps() FollowOpt {
 // and h may be called before Follow has returned.
 //
 // No message is skipped. An error or a panic of h goes to the ErrorHandler as a
-// [*HandlerError], and h gets the same message again after a pause of up to two seconds.
+// [*HandlerError], and h gets the same message again after a pause of up to two seconds, or that of [RetryAfter].
 // A [Permanent] error ends the follower, and so does a stream that is replaced or has
 // removed unread messages. h must not acknowledge the message.
 //
@@ -125,9 +125,13 @@ func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFu
 		return nil, err
 	}
 	o.Context = ready.Context
-	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, withOwnContent(ready.NewMsg(m))) }
-	o.Failed = func(sequence, attempts uint64, err error) (bool, error) {
-		return IsPermanent(err), &HandlerError{Stream: stream, Sequence: sequence, Deliveries: attempts, Err: err}
+	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, ready.NewMsg(m, nil, true)) }
+	o.Failed = func(m *core.Msg, sequence, attempts uint64, err error) (bool, error) {
+		failure := &HandlerError{Stream: stream, Sequence: sequence, Deliveries: attempts, Err: err}
+		if m != nil {
+			failure.Msg = ready.NewMsg(m, nil, true)
+		}
+		return IsPermanent(err), failure
 	}
 	f, err := follow.Start(ctx, c.api, o.Config)
 	if err != nil {

@@ -1,19 +1,14 @@
 package jetstream
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
-	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/work"
 	"github.com/hawser/hawser/internal/option"
@@ -22,43 +17,81 @@ import (
 // Work calls h with each message of a consumer, and settles the message by the
 // result. Nil acknowledges it. An error or a panic goes to the connection's
 // ErrorHandler as a [*HandlerError], and the message comes again after a pause (see
-// [WorkBackoff]), unless the error [IsPermanent]. [WorkDeadLetter] keeps what is given
-// up. The handler must not reply to the message.
+// [WorkBackoff] and [RetryAfter]), unless the error is [Permanent]. [WorkDeadLetter] keeps
+// what is given up. Without it, a payload that [hawser.Typed] cannot decode is kept, and
+// tried again after the longest pause.
+//
+// If h calls the message's Ack, Nak or Term before it returns, that stands, and the worker
+// sends nothing more. Replying to the message is an error.
 //
 // A worker takes no more messages than its concurrency (see [WorkWith]), and informs
-// the server that they are in progress, so h may take longer than AckWait. It
+// the server that they are in progress, so h may take longer than AckWait. A call that has
+// run for ten AckWaits is reported with [ErrSlowHandler]; see [WorkTimeout]. The worker
 // goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after
 // an outage as [Consumer.Consume] does, and then a message may come twice.
 //
-// Closed and [hawser.Conn.Shutdown] wait for the handlers and their acks. Stop
-// hands back the messages whose handler has not begun.
+// h never gets a schedule itself, only the message that it makes when it is due. On a work
+// queue, leave schedules out of the consumer's filter, or each takes up one of its MaxAckPending.
+//
 // The context of h ends when the connection closes, as at Shutdown's deadline.
 //
 // The consumer must have [AckExplicitPolicy]: with [AckAllPolicy], a success would also
 // acknowledge the failures before it. It must come from this package: see "Wrappers and
 // mocks" in docs/jetstream.md.
-func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (ConsumeContext, error) {
+func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (*Worker, error) {
 	if h == nil {
 		return nil, ErrHandlerRequired
 	}
-	consumer, err := workable(c)
+	js, consumer, err := workable(c)
 	if err != nil {
 		return nil, err
 	}
-	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, IsPermanent: IsPermanent, Describe: newHandlerError}}
+	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, Describe: newHandlerError}}
 	if err := option.ApplyMethod(&o, opts, WorkOpt.configureWork); err != nil {
 		return nil, err
 	}
-	ready, err := handler.ForWork(consumer.js.nc)(work.NotingContext(h), o.handling)
+	o.Concurrency = o.handling.Concurrency
+	if o.Handler, err = handler.ForWork(js.nc)(work.NotingContext(h), o.handling); err != nil {
+		return nil, err
+	}
+	engine, err := work.Start(js.api, consumer, o.Config)
 	if err != nil {
 		return nil, err
 	}
-	o.Handler, o.Concurrency = ready, o.handling.Concurrency
-	if o.LetterSubject != "" { // a letter needs the message as it came
-		o.Handler.NewMsg = func(m *core.Msg) *hawser.Msg { return withOwnContent(ready.NewMsg(m)) }
-	}
-	return orNil[ConsumeContext](work.Start(consumer.js.api, consumer.puller, o.Config))
+	return &Worker{engine}, nil
 }
+
+// Worker is a running [Work]. It is a [ConsumeContext], and safe for concurrent use.
+type Worker struct{ engine *work.Worker[*hawser.Msg] }
+
+// Stop hands back the messages whose handler has not begun, or that wait for a retry. It does not wait.
+func (w *Worker) Stop() { w.engine.Stop() }
+
+// Drain is Stop that first handles the messages which the worker holds, except those
+// that wait for a retry and the later ones of their keys. [hawser.Conn.Shutdown] does the same.
+func (w *Worker) Drain() { w.engine.Drain() }
+
+// Done returns a channel that is closed when the worker has ended, and its handlers have
+// returned and their outcomes have been sent.
+func (w *Worker) Done() <-chan struct{} { return w.engine.Closed() }
+
+// Closed is [Worker.Done].
+func (w *Worker) Closed() <-chan struct{} { return w.Done() }
+
+// Err is nil until the worker has ended, and then says why: [ErrWorkerStopped] after Stop or
+// Drain, [hawser.ErrConnectionDraining], an error that matches [hawser.ErrConnectionClosed], or a
+// failure that the ErrorHandler has received too, such as [ErrConsumerDeleted].
+func (w *Worker) Err() error { return w.engine.Err() }
+
+var (
+	// ErrWorkerStopped is why a [Worker] has ended after its Stop or Drain.
+	ErrWorkerStopped = work.ErrStopped
+	// ErrSlowHandler is reported, in a [*HandlerError], for a call that seems to hang.
+	ErrSlowHandler = work.ErrSlowHandler
+	// ErrConsumerShared is reported once if a worker with [hawser.OrderBy] finds that another
+	// instance takes messages from its consumer.
+	ErrConsumerShared = work.ErrConsumerShared
+)
 
 // WorkOpt configures [Work]. [PullPriorityGroup] is one too.
 type WorkOpt interface{ configureWork(*workOpts) error }
@@ -81,7 +114,9 @@ func (g PullPriorityGroup) configureWork(o *workOpts) error {
 // [hawser.InQueue] is refused: workers share by using the same consumer.
 //
 // OrderBy orders the deliveries to one worker, and a message that waits for an earlier
-// one with its key counts toward the concurrency. One that fails comes again after later ones.
+// one with its key counts toward the concurrency. One that fails is tried again in place, and
+// each attempt counts as a delivery. Its key waits meanwhile, and other keys go on until 1,000
+// messages or 64 MiB wait for failing keys. A second instance breaks the order: see [ErrConsumerShared].
 func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if err := option.Apply(&o.handling, opts); err != nil {
@@ -110,6 +145,18 @@ func WorkBackoff(pauses ...time.Duration) WorkOpt {
 	})
 }
 
+// WorkTimeout ends the context of each call of the handler after d. The error that the handler
+// then returns is a failure like any other. [ErrSlowHandler] is not reported before that time.
+func WorkTimeout(d time.Duration) WorkOpt {
+	return workOptFunc(func(o *workOpts) error {
+		if d <= 0 {
+			return errs.Option("WorkTimeout needs a positive duration")
+		}
+		o.Timeout = d
+		return nil
+	})
+}
+
 // WorkOnLastFailure calls hook with a message that has failed and will not come again,
 // since the error is [Permanent] or the last delivery is reached. It runs after any dead
 // letter is stored, and before the message is settled. Its context has the values that
@@ -133,54 +180,6 @@ func WorkOnLastFailure(hook func(ctx context.Context, msg *hawser.Msg, err error
 	})
 }
 
-// HandlerError goes to the ErrorHandler when [Work] or [Follow] fails with a message.
-type HandlerError struct {
-	Stream     string
-	Consumer   string // empty for a follower
-	Sequence   uint64 // in the stream
-	Deliveries uint64 // how often the message has come, this time included
-	Err        error
-}
-
-func (e *HandlerError) Error() string {
-	reader := "follower"
-	if e.Consumer != "" {
-		reader = fmt.Sprintf("consumer %q", e.Consumer)
-	}
-	return fmt.Sprintf("nats: %s of stream %q: message %d, delivery %d: %v", reader, e.Stream, e.Sequence, e.Deliveries, e.Err)
-}
-
-// Unwrap returns the cause.
-func (e *HandlerError) Unwrap() error { return e.Err }
-
-func newHandlerError(at api.Ack, err error) error {
-	return &HandlerError{Stream: at.Stream, Consumer: at.Consumer, Sequence: at.StreamSeq, Deliveries: at.Deliveries, Err: err}
-}
-
-// Permanent marks err as one that no further attempt can fix. Returned to [Work],
-// wrapped or not, it terminates the message. Permanent(nil) is nil.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &permanentError{err}
-}
-
-// IsPermanent reports whether [Work] would give a message up for err: it is or wraps a
-// [Permanent] error, or that of [hawser.Typed] for a payload that does not decode.
-func IsPermanent(err error) bool {
-	_, marked := errors.AsType[*permanentError](err)
-	_, undecodable := errors.AsType[*handler.Undecodable](err)
-	return marked || undecodable
-}
-
-type permanentError struct{ error }
-
-func (e *permanentError) Unwrap() error { return e.error }
-
-// Retryable answers for hawser.Retryable.
-func (e *permanentError) Retryable() bool { return false }
-
 // recovering returns a panic of user code as an error.
 func recovering(f func() error) (err error) {
 	defer func() {
@@ -191,22 +190,17 @@ func recovering(f func() error) (err error) {
 	return f()
 }
 
-func workable(c Consumer) (*pullConsumer, error) {
+func workable(c Consumer) (*client, *consume.Named, error) {
 	consumer, ours := c.(*pullConsumer)
 	if !ours {
-		return nil, fmt.Errorf("%w: Work cannot use %T: %w", ErrInvalidOption, c, wrapperLacks("the connection of a consumer made by this package"))
+		return nil, nil, fmt.Errorf("%w: Work cannot use %T: %w", ErrInvalidOption, c, wrapperLacks("the connection of a consumer made by this package"))
 	}
-	if _, isOrdered := consumer.puller.(*consume.Ordered); isOrdered {
-		return nil, errs.Option("Work cannot use an ordered consumer, which takes no acks")
+	named, isNamed := consumer.puller.(*consume.Named)
+	if !isNamed {
+		return nil, nil, errs.Option("Work cannot use an ordered consumer, which takes no acks")
 	}
 	if policy := c.CachedInfo().Config.AckPolicy; policy != AckExplicitPolicy {
-		return nil, errs.Option(fmt.Sprintf("Work needs a consumer with AckExplicit, not %v", policy))
+		return nil, nil, errs.Option(fmt.Sprintf("Work needs a consumer with AckExplicit, not %v", policy))
 	}
-	return consumer, nil
-}
-
-// withOwnContent keeps what a handler does to the header and data of m from the original.
-func withOwnContent(m *hawser.Msg) *hawser.Msg {
-	m.Header, m.Data = hawser.Header(http.Header(m.Header).Clone()), bytes.Clone(m.Data)
-	return m
+	return consumer.js, named, nil
 }

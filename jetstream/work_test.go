@@ -332,13 +332,13 @@ func TestWorkGoesOnAfterALostLinkAndEndsWithItsConsumer(t *testing.T) {
 	b.AwaitError(t, jetstream.ErrConsumerDeleted)
 }
 
-func TestWorkDropsATypedResultAndTerminatesWhatDoesNotDecode(t *testing.T) {
+func TestWorkDropsATypedResultAndKeepsWhatDoesNotDecode(t *testing.T) {
 	b := newBench(t)
 	verdicts := b.verdicts()
 	b.store(0, 1, 0)
 	must(b.admin.Publish(b.ctx, "orders.a", []byte("junk")))
 	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), hawser.Typed(func(_ context.Context, n int) (int, error) { return n, nil })))
-	require.Equal(t, []verdict{{0, "+ACK"}, {1, "+TERM"}}, verdicts.Await(t, 2)[:2])
+	require.Equal(t, []verdict{{0, "+ACK"}, {1, `-NAK {"delay":60000000000}`}}, verdicts.Await(t, 2)[:2])
 }
 
 func TestWorkPullsInAPriorityGroup(t *testing.T) {
@@ -375,6 +375,7 @@ func TestWorkRefusesWhatItCannotServe(t *testing.T) {
 		"a million":         failure(jetstream.Work(good, h, concurrently(1_000_001))),
 		"at least one":      failure(jetstream.Work(good, h, jetstream.WorkBackoff())),
 		"negative":          failure(jetstream.Work(good, h, jetstream.WorkBackoff(1, -1))),
+		"WorkTimeout":       failure(jetstream.Work(good, h, jetstream.WorkTimeout(0))),
 		"WorkOnLastFailure": failure(jetstream.Work(good, h, jetstream.WorkOnLastFailure(nil))),
 		`has no "gold"`:     failure(jetstream.Work(good, h, jetstream.PullPriorityGroup("gold"))),
 	} {
@@ -382,8 +383,9 @@ func TestWorkRefusesWhatItCannotServe(t *testing.T) {
 	}
 }
 
-func TestWorkTerminatesWhatTypedCannotDecodeButRetriesADownstreamRefusal(t *testing.T) {
+func TestWorkGivesUpWhatTypedCannotDecodeButRetriesADownstreamRefusal(t *testing.T) {
 	b := newBench(t)
+	b.letterBox(jetstream.StreamConfig{})
 	verdicts := b.verdicts()
 	b.store(0, 2, 0)
 	must(b.Handle("downstream", hawser.Typed(func(context.Context, string) (int, error) { return 0, nil })))
@@ -392,7 +394,7 @@ func TestWorkTerminatesWhatTypedCannotDecodeButRetriesADownstreamRefusal(t *test
 	var last testkit.Log[lastFailure]
 	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), func(ctx context.Context, msg *hawser.Msg) error {
 		return []hawser.HandlerFunc{undecodable, passesOn}[jobOf(msg)](ctx, msg)
-	}, logLastFailures(&last)))
+	}, logLastFailures(&last), jetstream.WorkDeadLetter("dead.a", 5)))
 
 	require.Equal(t, []verdict{{0, "+TERM"}, {1, `-NAK {"delay":1000000000}`}}, verdicts.Await(t, 2)[:2])
 	require.Len(t, last.All(), 1)

@@ -16,7 +16,7 @@ type totals struct {
 	follower *jetstream.Follower
 
 	mu    sync.Mutex
-	seen  map[string]bool // an order that is sent back from the dead letters comes again
+	seen  map[string]bool // an order that is repeated after the duplicate window is stored again
 	items map[string]int  // by customer
 }
 

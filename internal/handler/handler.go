@@ -41,7 +41,7 @@ type Settings[M any] struct {
 }
 
 // Handler is a Func made ready to run. Its functions return a panic as a
-// *hawser.PanicError. They run user code, and so belong on core.Conn.Go.
+// *hawser.PanicError. They run user code, and so belong on core.Conn.Workers.
 type Handler[M any] struct {
 	// Context names the operation, and ends when the connection closes, as it
 	// does at Shutdown's deadline. Run is given it or a child of it.
@@ -50,8 +50,16 @@ type Handler[M any] struct {
 	Run Func[M]
 	// Key is nil unless messages are ordered by key.
 	Key func(M) (string, error)
-	// NewMsg makes the message that Run and Key are given.
-	NewMsg func(*core.Msg) M
+	// NewMsg makes the message that Run and Key are given. job may be nil. With
+	// ownContent, a change to its header or data leaves those of m alone.
+	NewMsg func(m *core.Msg, job Job, ownContent bool) M
+}
+
+// A Job takes the acks of a message that jetstream.Work has given to a handler.
+type Job interface {
+	// Answer takes one of the bodies of package api, and calls send if the server is to get it.
+	// open is false if the job has been settled, or its handler has returned.
+	Answer(body []byte, send func() error) (open bool, _ error)
 }
 
 // Answered is the error of a handler whose request has had its reply.

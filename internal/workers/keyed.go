@@ -13,7 +13,7 @@ import (
 // back. How many may wait is for the owner to bound: a subscription does it with
 // its pending limits, a JetStream worker with what it pulls.
 //
-// Its methods never block and may be called under any lock.
+// Except for Pause, its methods never block and may be called under any lock.
 // An idle Keyed has no goroutine, and so needs no closing.
 type Keyed[T any] struct {
 	limit int
@@ -33,6 +33,8 @@ type keyedItem[T any] struct {
 	item  T
 	queue *keyQueue[T] // nil without a key
 	batch *batch
+	// resume, if set, takes the place of the rest. Closing it gives a slot to a paused item.
+	resume chan struct{}
 }
 
 // A keyQueue holds the items that wait for an earlier one with their key.
@@ -77,6 +79,28 @@ func (k *Keyed[T]) AddKeyed(key string, item T) {
 	k.startLocked(t)
 }
 
+// Waiting returns how many items wait for an earlier one with the key.
+func (k *Keyed[T]) Waiting(key string) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if queue := k.keys[key]; queue != nil {
+		return queue.waiting.Len()
+	}
+	return 0
+}
+
+// Pause lets another item have the caller's slot while wait runs, and then waits for a slot.
+// Only run may call it. The item's key stays taken.
+func (k *Keyed[T]) Pause(wait func()) {
+	k.spawn(k.work)
+	wait()
+	resume := make(chan struct{})
+	k.mu.Lock()
+	k.startLocked(keyedItem[T]{resume: resume})
+	k.mu.Unlock()
+	<-resume
+}
+
 // After spawns f once all items added so far have run. Later ones do not wait for it.
 func (k *Keyed[T]) After(f func()) {
 	k.mu.Lock()
@@ -92,6 +116,10 @@ func (k *Keyed[T]) runReady() {
 	for k.ready.Len() > 0 {
 		t := k.ready.Pop()
 		k.mu.Unlock()
+		if t.resume != nil {
+			close(t.resume)
+			return
+		}
 		Guard(func() { k.run(t.item) }, func() {
 			k.mu.Lock()
 			defer k.mu.Unlock()

@@ -99,3 +99,28 @@ func TestAfterNeitherWaitsForLaterItemsNorHoldsThemBack(t *testing.T) {
 		require.Equal(t, time.Minute, <-after)
 	})
 }
+
+func TestPausedItemKeepsItsKeyAndLendsItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var order []string
+		var k *Keyed[string]
+		k = NewKeyed(1, func(f func()) { go f() }, func(item string) {
+			switch item {
+			case "a1":
+				k.Pause(func() { time.Sleep(time.Second) })
+			case "b":
+				time.Sleep(time.Minute)
+			}
+			order = append(order, item)
+		})
+		k.AddKeyed("a", "a1")
+		k.AddKeyed("a", "a2")
+		k.AddKeyed("b", "b")
+		synctest.Wait()
+		require.Equal(t, 1, k.Waiting("a"))
+		done := make(chan struct{})
+		k.After(func() { close(done) })
+		<-done
+		require.Equal(t, []string{"b", "a1", "a2"}, order)
+	})
+}

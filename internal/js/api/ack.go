@@ -1,6 +1,8 @@
 package api
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -21,6 +23,19 @@ var (
 // DelayedNakBody asks for a delivery to be repeated after delay.
 func DelayedNakBody(delay time.Duration) []byte {
 	return fmt.Appendf(nil, `%s {"delay":%d}`, NakBody, delay)
+}
+
+// DelayOfNak reports whether body is that of a nak, and returns its delay.
+func DelayOfNak(body []byte) (time.Duration, bool) {
+	rest, isNak := bytes.CutPrefix(body, NakBody)
+	var nak struct{ Delay time.Duration }
+	_ = json.Unmarshal(rest, &nak) // a plain nak has none
+	return nak.Delay, isNak
+}
+
+// Subject returns the reply subject of a delivery that a describes, without its domain.
+func (a Ack) Subject() string {
+	return fmt.Sprintf("%s%s.%s.%d.%d.%d.%d.%d", AckPrefix, a.Stream, a.Consumer, a.Deliveries, a.StreamSeq, a.ConsumerSeq, a.UnixNano, a.Pending)
 }
 
 // Ack is what the reply subject of a delivery says about it.

@@ -20,6 +20,7 @@ type ConsumerSettings struct {
 	ReplayPolicy      string          `json:"replay_policy"`
 	AckPolicy         string          `json:"ack_policy"`
 	AckWait           time.Duration   `json:"ack_wait"`
+	HeadersOnly       bool            `json:"headers_only"`
 	MaxDeliver        int             `json:"max_deliver"`
 	BackOff           []time.Duration `json:"backoff"`
 	FilterSubject     string          `json:"filter_subject"`
@@ -53,6 +54,9 @@ type ConsumerInfo struct {
 		Consumer uint64 `json:"consumer_seq"`
 		Stream   uint64 `json:"stream_seq"`
 	}
+	AckFloor struct {
+		Consumer uint64 `json:"consumer_seq"`
+	} `json:"ack_floor"`
 	NumPending    uint64 `json:"num_pending"`
 	NumAckPending int    `json:"num_ack_pending"`
 	Cluster       struct{ Leader string }

@@ -15,6 +15,9 @@ import (
 type StreamSettings struct {
 	Name              string
 	Subjects          []string
+	Retention         string
+	Sealed            bool
+	SubjectTransform  *Transform    `json:"subject_transform"`
 	DenyDelete        bool          `json:"deny_delete"`
 	NoAck             bool          `json:"no_ack"`
 	Duplicates        time.Duration `json:"duplicate_window"`

@@ -88,7 +88,7 @@ func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRe
 	if len(m.Header) > 0 {
 		var ok bool
 		if msg.Header, _, ok = wire.DecodeHeader(string(m.Header)); !ok {
-			return StoredMsg{}, core.ErrBadHeaderMsg
+			return StoredMsg{Sequence: m.Sequence}, core.ErrBadHeaderMsg
 		}
 	}
 	return msg, nil

@@ -48,6 +48,8 @@ const (
 	HeaderExpectedSubject = "Nats-Expected-Last-Subject-Sequence"
 	HeaderExpectedLastID  = "Nats-Expected-Last-Msg-Id"
 	HeaderMsgID           = "Nats-Msg-Id"
+	HeaderSchedule        = "Nats-Schedule"
+	HeaderScheduleTarget  = "Nats-Schedule-Target"
 	HeaderBatchID         = "Nats-Batch-Id"
 	HeaderBatchSequence   = "Nats-Batch-Sequence"
 	HeaderBatchCommit     = "Nats-Batch-Commit"

@@ -125,6 +125,12 @@ type Named struct {
 	late lateMsgs               // of its batches
 }
 
+// AckWait returns the least time that the consumer allows for an ack.
+func (c *Named) AckWait() time.Duration { return ackWaitOf(&c.CachedInfo().Config) }
+
+// IsPinned reports whether the consumer has pinned this client, as far as that knows.
+func (c *Named) IsPinned() bool { return c.pin.Load() != nil }
+
 // NewNamed returns a handle on the consumer that info reports on.
 func (js *Client) NewNamed(info *api.ConsumerInfo) *Named {
 	c := &Named{handle: handle{js: js}}

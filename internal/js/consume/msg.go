@@ -22,6 +22,9 @@ func amountOf(m *core.Msg) Amount { return Amount{Msgs: 1, Bytes: m.Size()} }
 // Ack says that the message has been dealt with.
 func (m *Msg) Ack() error { return m.ack(api.AckBody) }
 
+// Answer settles the message with one of the bodies of package api.
+func (m *Msg) Answer(body []byte) error { return m.ack(body) }
+
 // Nak asks for the message to be delivered again at once.
 func (m *Msg) Nak() error { return m.ack(api.NakBody) }
 
@@ -104,50 +107,4 @@ func (m *Msg) ackWith(send func() error) error {
 		}
 	}
 	return err
-}
-
-// Retained is a message that is worked on after its handler has returned. It takes
-// up room in its buffer, and its AckWait is extended.
-type Retained struct{ *Msg }
-
-// Retain may be called only by the message's handler. Release must follow.
-func (m *Msg) Retain() *Retained {
-	b, r := m.buffer, &Retained{m}
-	b.queue.Lock()
-	defer b.queue.Unlock()
-	b.retained++
-	b.queue.HoldLocked()
-	b.queue.FinishLocked()
-	b.extender.retainLocked(r)
-	return r
-}
-
-// StopExtending sees to it that no extension follows, which would undo the delay of a nak.
-func (r *Retained) StopExtending() {
-	r.buffer.queue.Lock()
-	defer r.buffer.queue.Unlock()
-	r.buffer.extender.releaseLocked(r)
-}
-
-// HandBack has a message whose handler has not begun delivered again.
-func (r *Retained) HandBack() {
-	r.StopExtending()
-	r.buffer.handBack([]string{r.Reply})
-}
-
-// Stopped ends when the application wants no more messages handled.
-func (r *Retained) Stopped() context.Context { return r.buffer.stopCtx }
-
-// IsDraining reports whether the buffer is to end after the messages that it has.
-func (r *Retained) IsDraining() bool { return r.buffer.drainCtx.Err() != nil }
-
-// Release gives the message's room back.
-func (r *Retained) Release() {
-	b := r.buffer
-	b.queue.Lock()
-	defer b.queue.Unlock()
-	b.extender.releaseLocked(r)
-	b.retained--
-	b.queue.AdvanceLocked()
-	b.queue.ReleaseLocked()
 }

@@ -21,8 +21,13 @@ type Handler struct {
 // Consume calls handle with each message of c.
 func Consume(c Puller, plan Plan, handle func(*Msg), onError func(*Handler, error)) (*Handler, error) {
 	h := &Handler{onError: onError}
+	return h, h.Start(c, plan, handle)
+}
+
+// Start is Consume for a Handler that is part of its caller.
+func (h *Handler) Start(c Puller, plan Plan, handle func(*Msg)) error {
 	h.queue.SetHandler(handle)
-	return h, begin(context.Background(), c, &h.Buffer, h, plan)
+	return begin(context.Background(), c, &h.Buffer, h, plan)
 }
 
 // Err says why it has ended. It is nil until then, and after Stop, Drain or StopAfter.

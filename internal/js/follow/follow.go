@@ -12,6 +12,7 @@ import (
 
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
@@ -40,8 +41,8 @@ type Config struct {
 	Context context.Context
 	Handle  func(context.Context, *core.Msg) error
 	Save    func(context.Context, Checkpoint) error
-	// Failed describes an error of either, and says whether to give up.
-	Failed func(sequence, attempts uint64, err error) (permanent bool, _ error)
+	// Failed describes an error of either, and says whether to give up. m is nil for Save.
+	Failed func(m *core.Msg, sequence, attempts uint64, err error) (permanent bool, _ error)
 	// Behind is the error for a stream that ends before From.
 	Behind error
 }
@@ -275,16 +276,26 @@ func (f *Follower) handle(sequence uint64, m *core.Msg) error {
 		if f.working.Err() != nil {
 			return err
 		}
-		permanent, err := f.cfg.Failed(sequence, uint64(attempts), err)
+		retry := handler.RetryOf(err)
+		permanent, err := f.cfg.Failed(m, sequence, uint64(attempts), err)
 		if permanent {
 			f.fail(err)
 			return err
 		}
-		f.js.Conn.Report(err)
-		if backoff.Wait(f.waiting(), attempts) != nil {
+		if retry == nil || retry.Err != nil {
+			f.js.Conn.Report(err)
+		}
+		if f.pause(retry, attempts) != nil {
 			return err
 		}
 	}
+}
+
+func (f *Follower) pause(retry *handler.Advice, attempts int) error {
+	if retry != nil {
+		return f.js.Sleep(f.waiting(), max(retry.Pause, time.Millisecond))
+	}
+	return backoff.Wait(f.waiting(), attempts)
 }
 
 // waiting bounds the waits of run, which go on while a batch is to be finished.
@@ -300,7 +311,7 @@ func (f *Follower) waiting() context.Context {
 func (f *Follower) save() error {
 	if f.cfg.Save != nil {
 		if err := f.cfg.Save(f.saving, f.last); err != nil {
-			_, err = f.cfg.Failed(f.last.Sequence, 1, err)
+			_, err = f.cfg.Failed(nil, f.last.Sequence, 1, err)
 			f.fail(fmt.Errorf("saving a checkpoint has failed, so load the state again and resume from the stored checkpoint: %w", err))
 			return f.failure
 		}

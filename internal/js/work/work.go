@@ -1,17 +1,27 @@
 // Package work runs a handler on the messages of a consumer, and settles each by the
-// result. It also stores dead letters, and sends them back.
+// result. It also stores dead letters, and hands them back to a worker.
 package work
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/workers"
+)
+
+// The sentinels of this package, which package jetstream documents.
+var (
+	ErrStopped        = errors.New("nats: the worker was stopped")
+	ErrSlowHandler    = errors.New("the handler has not returned")
+	ErrConsumerShared = errors.New("another instance takes messages from it, so OrderBy cannot keep their order")
+	ErrNoWorker       = errors.New("no worker with WorkDeadLetter has answered")
 )
 
 // DefaultBackoff is the default of Config.Backoff.
@@ -23,38 +33,46 @@ type Config[M any] struct {
 	Concurrency   int
 	Group         string
 	Backoff       []time.Duration
+	Timeout       time.Duration                         // of one call; 0 for none
 	LetterSubject string                                // empty for no dead letters
-	LetterAfter   int                                   // deliveries
+	LetterAfter   int                                   // attempts
 	OnLastFailure func(context.Context, M, error) error // may be nil; returns the hook's panic
-	IsPermanent   func(error) bool
-	Describe      func(api.Ack, error) error // for the ErrorHandler
+	Describe      func(Failure[M]) error                // for the ErrorHandler
 }
 
-// A worker is the handler of a Consume. It retains each message until it is
+// Failure is what has gone wrong with a job.
+type Failure[M any] struct {
+	At      api.Ack // its Deliveries include the attempts in place
+	Msg     M
+	GivenUp bool
+	Err     error
+}
+
+// A Worker is the handler of a Consume. It retains each message until it is
 // settled, so the consumer's buffer bounds the pool's queue.
-type worker[M any] struct {
-	Config[M]
-	js       *api.Client
-	consumer consume.Puller
-	pool     *workers.Keyed[job]
+type Worker[M any] struct {
+	consume.Handler
+	cfg         Config[M]
+	js          *api.Client
+	consumer    *consume.Named
+	pool        *workers.Keyed[*job]
+	streams     streamCache
+	limit       deliveryLimit
+	lastTries   chan struct{}          // has room for one; see storeLetterFirst
+	name        string                 // by which Redrive knows it
+	lettersIn   atomic.Pointer[string] // the stream that took the last letter
+	sawSchedule atomic.Bool
 
-	checking  sync.Mutex // held during refreshLimit's request, which those who wait then share
-	checkedAt time.Time
-	reported  int // the MaxDeliver that the ErrorHandler has heard of
-}
-
-type job struct {
-	*consume.Retained
-	keyErr error
-}
-
-func (j job) delivery() uint64 {
-	at, _ := api.ParseAck(j.Reply)
-	return max(at.Deliveries, 1)
+	mu       sync.Mutex // taken before the buffer's lock
+	jobs     map[jobID]*job
+	bytes    int // of their messages
+	redriven int // how many of them
+	order    keyOrder
+	sharing  sharing
 }
 
 // Start is jetstream.Work.
-func Start[M any](js *api.Client, consumer consume.Puller, cfg Config[M]) (*consume.Handler, error) {
+func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Worker[M], error) {
 	n := max(cfg.Concurrency, 1)
 	if n > consume.MaxBatch {
 		return nil, js.Err.Option("the Concurrency of Work is at most a million")
@@ -66,131 +84,166 @@ func Start[M any](js *api.Client, consumer consume.Puller, cfg Config[M]) (*cons
 	if err := plan.Complete(js.Err); err != nil {
 		return nil, err
 	}
-	w := &worker[M]{Config: cfg, js: js, consumer: consumer}
+	w := &Worker[M]{
+		cfg: cfg, js: js, consumer: consumer, streams: streamCache{js: js.Quiet()}, lastTries: make(chan struct{}, 1),
+		jobs: make(map[jobID]*job), order: newKeyOrder(),
+	}
 	if w.hasLetters() {
 		if err := w.checkLetters(); err != nil {
 			return nil, err
 		}
 	}
-	w.pool = workers.NewKeyed(plan.Buffer.Msgs, js.Conn.Workers().Go, w.run)
-	working, err := consume.Consume(consumer, plan, w.enqueue, nil)
-	if err == nil && w.hasLetters() {
-		js.Conn.Workers().GoLoop(func() { w.watchLimit(working.Closed()) })
+	w.pool = workers.NewKeyed(n, js.Conn.Workers().Go, w.run)
+	if err := w.Start(consumer, plan, w.receive); err != nil {
+		return nil, err
 	}
-	return working, err
+	go w.watchHandlers()
+	if w.hasLetters() {
+		js.Conn.Workers().GoLoop(w.watchLimit)
+		w.serveRedrives()
+	}
+	return w, nil
 }
 
-func (w *worker[M]) enqueue(m *consume.Msg) {
-	j := job{Retained: m.Retain()}
-	if w.Handler.Key != nil {
-		var key string
-		workers.Guard(func() { key, j.keyErr = w.Handler.Key(w.msgOf(j)) }, func() {
-			j.keyErr = workers.ErrGoexit
-			w.pool.Add(j)
-		})
-		if j.keyErr == nil {
-			w.pool.AddKeyed(key, j)
-			return
-		}
+// Err says why it has ended, and is nil until then.
+func (w *Worker[M]) Err() error {
+	select {
+	case <-w.Closed():
+	default:
+		return nil
 	}
-	w.pool.Add(j)
+	if err := w.Handler.Err(); err != nil {
+		return err
+	}
+	return ErrStopped
 }
 
-func (w *worker[M]) run(j job) {
-	defer j.Release()
-	if j.Stopped().Err() != nil {
-		j.HandBack()
-		return
+// receive runs in the delivery loop, and so in the order of the deliveries.
+func (w *Worker[M]) receive(m *consume.Msg) {
+	at, _ := api.ParseAck(m.Reply)
+	j := &job{msg: &m.Msg, at: at, id: jobID{sequence: at.StreamSeq, stored: at.UnixNano}}
+	if w.cfg.Handler.Key != nil {
+		w.checkSharing(at)
 	}
-	ctx, after := w.Handler.Context, w.Handler.Context
-	if w.hasLetters() || w.OnLastFailure != nil {
-		after = &handlerContext{Context: ctx}
-		ctx = context.WithValue(ctx, handlerContextKey{}, after)
+	w.mu.Lock()
+	held := w.jobs[j.id]
+	w.mu.Unlock()
+	if held != nil && !held.isSettled() {
+		return // its AckWait has run out in an outage, and the answer to either delivery counts
 	}
-	err := j.keyErr
-	if w.hasLetters() && j.delivery() > w.lastDelivery() {
-		err = w.js.Err.TooManyDeliveries
-	}
-	if err == nil {
-		workers.Guard(func() { err = w.Handler.Run(ctx, w.msgOf(j)) }, func() { w.finish(after, j, workers.ErrGoexit) })
-	}
-	w.finish(after, j, err)
+	m.Retain(&j.delivery)
+	w.enqueue(j)
 }
 
-// finish sends the server the outcome, whatever a hook does to the goroutine.
-func (w *worker[M]) finish(ctx context.Context, j job, err error) {
-	settle, last := j.Ack, false
-	if err != nil {
-		w.report(j, err)
-		settle, last = w.afterFailure(ctx, j, err)
-	}
+func (w *Worker[M]) enqueue(j *job) {
 	defer func() {
-		j.StopExtending()
-		if err := settle(); err != nil {
-			w.report(j, fmt.Errorf("cannot tell the server the outcome: %w", err))
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.jobs[j.id] = j
+		w.countLocked(j, 1)
+		if j.keyed {
+			w.order.add(j.key)
+			w.pool.AddKeyed(j.key, j)
+		} else {
+			w.pool.Add(j)
 		}
+		w.setAsideLocked()
 	}()
-	if last && w.OnLastFailure != nil {
-		workers.Guard(func() {
-			if err := w.OnLastFailure(ctx, w.msgOf(j), err); err != nil {
-				w.report(j, fmt.Errorf("WorkOnLastFailure: %w", err))
+	if w.cfg.Handler.Key != nil && !isSchedule(j.msg) {
+		j.keyErr = workers.ErrGoexit
+		j.key, j.keyErr = w.cfg.Handler.Key(w.cfg.Handler.NewMsg(j.msg, j, w.hasLetters()))
+		j.keyed = j.keyErr == nil
+	}
+}
+
+func (w *Worker[M]) run(j *job) {
+	defer w.release(j)
+	switch {
+	case w.Stopped().Err() != nil, w.mustYield(j):
+		w.handBack(j)
+	case j.letter != nil:
+		w.attempt(j)
+	case isSchedule(j.msg):
+		w.passOver(j)
+	case w.isExhausted(j):
+		w.settle(j, j.delivery.Nak)
+	case w.mayCrash(j):
+		w.storeLetterFirst(j)
+	default:
+		w.attempt(j)
+	}
+}
+
+// attempt calls the handler until the job has an outcome, whatever that does to the goroutine.
+func (w *Worker[M]) attempt(j *job) {
+	for again := true; again; {
+		var err error
+		workers.Guard(func() { err = w.call(j) }, func() {
+			if w.conclude(j, workers.ErrGoexit) {
+				w.attempt(j)
 			}
-		}, func() { w.report(j, workers.ErrGoexit) })
+		})
+		again = w.conclude(j, err)
 	}
 }
 
-// afterFailure returns how to settle the message, and whether it will not come again.
-func (w *worker[M]) afterFailure(ctx context.Context, j job, err error) (settle func() error, last bool) {
-	delivery, permanent := j.delivery(), w.IsPermanent(err)
-	pause := w.Backoff[min(delivery, uint64(len(w.Backoff)))-1]
-	switch limit := w.maxDeliver(); {
-	case w.hasLetters():
-		if !permanent && w.hasDeliveriesLeft(delivery) {
-			break
-		}
-		if w.storeLetter(ctx, j, err) {
-			return j.terminate, true
-		}
-		pause = max(pause, time.Second)
-	case permanent:
-		return j.Term, true
-	case limit > 0 && delivery >= uint64(limit):
-		return j.Nak, true // Term would delete it from a work queue, and withhold the server's advisory
+func (w *Worker[M]) call(j *job) error {
+	ctx := w.cfg.Handler.Context
+	if w.hasLetters() || w.cfg.OnLastFailure != nil {
+		ctx = context.WithValue(ctx, jobKey{}, j)
 	}
-	return func() error { return j.NakWithDelay(pause) }, false
-}
-
-// msgOf returns a copy of the message for user code, which may change its Reply.
-func (w *worker[M]) msgOf(j job) M { return w.Handler.NewMsg(&j.Msg.Msg) }
-
-func (w *worker[M]) maxDeliver() int { return w.consumer.CachedInfo().Config.MaxDeliver }
-
-func (w *worker[M]) report(j job, err error) {
-	at, _ := api.ParseAck(j.Reply)
-	w.js.Conn.Report(w.Describe(at, err))
-}
-
-// A handlerContext is the connection's, with the values of the one that a handler was given.
-type handlerContext struct {
-	context.Context
-	given context.Context // nil if middleware has not called the handler
-}
-
-func (c *handlerContext) Value(key any) any {
-	if c.given != nil {
-		return context.WithoutCancel(c.given).Value(key)
+	if w.cfg.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.cfg.Timeout)
+		defer cancel()
 	}
-	return c.Context.Value(key)
+	j.beginCall()
+	if j.keyErr != nil {
+		return j.keyErr
+	}
+	return w.cfg.Handler.Run(ctx, w.msgOf(j))
 }
 
-type handlerContextKey struct{}
-
-// NotingContext goes inside all middleware, whose values then reach the letter and OnLastFailure.
-func NotingContext[M any](h handler.Func[M]) handler.Func[M] {
-	return func(ctx context.Context, m M) error {
-		if after, ok := ctx.Value(handlerContextKey{}).(*handlerContext); ok {
-			after.given = ctx
-		}
-		return h(ctx, m)
+func (w *Worker[M]) release(j *job) {
+	w.mu.Lock()
+	if w.jobs[j.id] == j {
+		delete(w.jobs, j.id)
 	}
+	w.countLocked(j, -1)
+	if j.keyed {
+		w.order.remove(j.key, w.Draining().Err() != nil)
+	}
+	w.setAsideLocked()
+	w.answerRedriveLocked(j)
+	w.mu.Unlock()
+	if j.id.redriven {
+		w.Release()
+	} else {
+		j.delivery.Release()
+	}
+}
+
+func (w *Worker[M]) countLocked(j *job, more int) {
+	w.bytes += more * (len(j.msg.Subject) + max(int(j.msg.BodyLen), len(j.msg.Data)))
+	if j.id.redriven {
+		w.redriven += more
+	}
+}
+
+// msgOf returns a copy of the message for user code, which may change it.
+func (w *Worker[M]) msgOf(j *job) M {
+	mayBeNeededAgain := w.hasLetters() || w.cfg.Handler.Key != nil
+	return w.cfg.Handler.NewMsg(j.msg, j, mayBeNeededAgain)
+}
+
+func (w *Worker[M]) report(j *job, err error) { w.describe(j, err, false) }
+
+func (w *Worker[M]) describe(j *job, err error, givenUp bool) {
+	at := j.at
+	at.Deliveries = j.attempts()
+	w.js.Conn.Report(w.cfg.Describe(Failure[M]{At: at, Msg: w.cfg.Handler.NewMsg(j.msg, j, true), GivenUp: givenUp, Err: err}))
+}
+
+func isSchedule(m *core.Msg) bool {
+	return m.Header.Get(api.HeaderSchedule) != "" && m.Header.Get(api.HeaderScheduleTarget) != ""
 }

@@ -1,0 +1,72 @@
+package consume
+
+import (
+	"context"
+
+	"github.com/hawser/hawser/internal/pending"
+)
+
+// Retained is a message that is worked on after its handler has returned. It takes
+// up room in its buffer, and its AckWait is extended.
+type Retained struct{ *Msg }
+
+// Retain fills r. Only the message's handler may call it, and Release must follow.
+func (m *Msg) Retain(r *Retained) {
+	b := m.buffer
+	r.Msg = m
+	b.queue.Lock()
+	defer b.queue.Unlock()
+	b.retained++
+	b.queue.HoldLocked()
+	b.queue.FinishLocked()
+	b.extender.retainLocked(r)
+}
+
+// StopExtending sees to it that no extension follows, which would undo the delay of a nak.
+func (r *Retained) StopExtending() {
+	r.buffer.queue.Lock()
+	defer r.buffer.queue.Unlock()
+	r.buffer.extender.releaseLocked(r)
+}
+
+// HandBack has a message that is not finished delivered again. It follows StopExtending.
+func (r *Retained) HandBack() { r.buffer.handBack([]string{r.Reply}) }
+
+// Release gives the message's room back.
+func (r *Retained) Release() {
+	b := r.buffer
+	b.queue.Lock()
+	defer b.queue.Unlock()
+	b.extender.releaseLocked(r)
+	b.retained--
+	b.queue.AdvanceLocked()
+	b.queue.ReleaseLocked()
+}
+
+// Stopped ends when the application wants no more messages handled.
+func (h *Handler) Stopped() context.Context { return h.stopCtx }
+
+// Draining ends when the buffer is to end after the messages that it has, if not sooner.
+func (h *Handler) Draining() context.Context { return h.drainCtx }
+
+// SetAside says how many of the retained messages take up no room.
+func (h *Handler) SetAside(n int) {
+	h.queue.Lock()
+	defer h.queue.Unlock()
+	h.aside = n
+	h.queue.AdvanceLocked()
+}
+
+// Hold keeps h from ending until Release, for work that is not on one of its messages. It fails once h drains.
+func (h *Handler) Hold() bool {
+	h.queue.Lock()
+	defer h.queue.Unlock()
+	open := h.queue.StateLocked() == pending.Open
+	if open {
+		h.queue.HoldLocked()
+	}
+	return open
+}
+
+// Release ends a hold.
+func (h *Handler) Release() { h.queue.Release() }
