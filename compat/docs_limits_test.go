@@ -44,8 +44,8 @@ var limitSources = []struct{ row, sources string }{
 
 	{"Pending for a handler, also as views", "DefaultSubPendingMsgsLimit; DefaultSubPendingBytesLimit"},
 	{"Pending in a sync subscription or `RequestMany`", "DefaultMaxChanLen; DefaultSubPendingBytesLimit"},
-	{"Memory of pending messages, with subjects and decoded headers", "in memoryLimit; minMemoryLimit"},
-	{"Memory that a small `Msg` keeps alive", "smallBody; maxSlabMsgs"},
+	{"Memory of pending messages, with subjects and decoded headers", "in memoryLimit; pending.minMemoryLimit"},
+	{"Memory that a small `Msg` keeps alive", "pending.SmallBody; pending.MaxSlabMsgs"},
 	{"Memory of pending views", "view.chunkSize"},
 	{"Line from the server", "wire.MaxLine"},
 	{"Message from the server", "wire.DefaultMaxBody; wire.firstBodyAlloc"},

@@ -169,7 +169,7 @@ func TestAnOrderThatCannotBeShippedIsKeptAndCanBeSentBack(t *testing.T) {
 		return err == nil && sent == 1
 	})
 	require.Equal(t, "1 parcel-1", string(shipped().Data))
-	total, err := hawser.Call[int](w.ctx, w.nc, "orders.total", Question{Customer: "ada", After: 2})
+	total, err := hawser.Call[int](w.ctx, w.nc, "orders.total", Question{Customer: "ada", After: 1})
 	require.NoError(t, err)
 	require.Equal(t, 2, total)
 }

@@ -174,9 +174,21 @@ func (w *Worker[M]) handBack(j *job) {
 	case j.letter != nil:
 		w.giveUp(j, fmt.Errorf("%w, and %w", w.js.Err.TooManyDeliveries, errStopping), nil)
 	default:
+		if j.keyed {
+			w.pullEnded.Do(w.dropEndedPull)
+		}
 		j.markSettled()
 		j.delivery.HandBack()
 	}
+}
+
+// dropEndedPull has the server forget the worker's last pull, as a report on the consumer does. It would
+// otherwise try that with the first job that is handed back, and then put the job behind the others.
+func (w *Worker[M]) dropEndedPull() {
+	ctx, cancel := w.js.WithReplyTimeout(w.js.Conn.Context(), checkTimeout)
+	defer cancel()
+	known := w.consumer.CachedInfo()
+	_, _ = w.js.Unreported().ConsumerInfo(ctx, known.Stream, known.Name) // the jobs go back all the same
 }
 
 // passOver settles a schedule, of which the server makes a job when it is due. An ack would

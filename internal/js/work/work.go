@@ -61,6 +61,7 @@ type Worker[M any] struct {
 	lastTries   chan struct{}          // has room for one; see storeLetterFirst
 	name        string                 // by which Redrive knows it
 	lettersIn   atomic.Pointer[string] // the stream that took the last letter
+	pullEnded   sync.Once
 	sawSchedule atomic.Bool
 
 	mu       sync.Mutex // taken before the buffer's lock
