@@ -44,7 +44,7 @@ var limitSources = []struct{ row, sources string }{
 
 	{"Pending for a handler, also as views", "DefaultSubPendingMsgsLimit; DefaultSubPendingBytesLimit"},
 	{"Pending in a sync subscription or `RequestMany`", "DefaultMaxChanLen; DefaultSubPendingBytesLimit"},
-	{"Memory of pending messages, with subjects and decoded headers", "in memoryLimit; pending.minMemoryLimit"},
+	{"Memory of pending messages, with subjects and decoded headers", "in pending.Init; pending.minMemoryLimit"},
 	{"Memory that a small `Msg` keeps alive", "pending.SmallBody; pending.MaxSlabMsgs"},
 	{"Memory of pending views", "view.chunkSize"},
 	{"Line from the server", "wire.MaxLine"},
@@ -75,7 +75,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Wait for an async ack, outages included", "publish.defaultAsyncTimeout"},
 	{"Messages in a `BulkPublisher` that are not stored yet", "publish.ringSize; publish.DefaultBulkBytes"},
 	{"Its failed messages that wait for `Flush`", "publish.maxLostBytes"},
-	{"Its wait for a silent stream, outages excluded", "publish.ticksInAll * tick; publish.ticksForAcks * tick"},
+	{"Its wait for a silent stream, outages excluded", "publish.ticksInAll * minTick; publish.ticksForAcks * minTick"},
 	{"TTL of a message, key or marker", "in api.WholeSeconds; api.maxTTL"},
 
 	{"Buffer of `Consume` and `Messages`", "consume.defaultMaxMsgs; consume.maxBufferedBytes"},

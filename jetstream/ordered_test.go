@@ -2,9 +2,11 @@ package jetstream_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -218,4 +220,36 @@ func TestShortOrderedFetchesOutlastTheLongestPauseBetweenAttempts(t *testing.T) 
 	must(b.admin.CreateStream(b.ctx, orders()))
 	b.store(0, 1, 0)
 	testkit.Eventually(t, "a fetch gets the message", func() bool { return len(fetch()) == 1 })
+}
+
+// A server drops an entry of a snapshot if the request for it has just expired, and no sequence shows that.
+func TestOrderedFetchesThatRunOutOfTimeMissNothingOfASnapshot(t *testing.T) {
+	const n = 5000
+	b := newBench(t)
+	for i := range n {
+		must(b.admin.PublishAsync("orders."+strconv.Itoa(i), []byte(strconv.Itoa(i)), jetstream.WithStallWait(time.Minute)))
+	}
+	testkit.Receive(t, b.admin.PublishAsyncComplete())
+	for name, expire := range map[string]bool{"by a short wait": false, "at the server": true} {
+		var once sync.Once
+		b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) (keep bool) {
+			keep = true
+			if expire && strings.Contains(f.Subject, ".MSG.NEXT.") && decodePull(string(f.Data)).Batch > 500 {
+				once.Do(func() {
+					keep = false
+					body := fmt.Appendf(nil, `{"batch":%d,"expires":300000}`, decodePull(string(f.Data)).Batch)
+					_ = b.admin.Conn().PublishRequest(f.Subject, f.Reply, body) // the test fails without it
+				})
+			}
+			return keep
+		})
+		c := b.ordered(jetstream.OrderedConsumerConfig{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy, FilterSubjects: []string{"orders.*"}})
+		var got []int
+		for !slices.Contains(got, n-1) && b.ctx.Err() == nil {
+			for m := range must(c.Fetch(n, jetstream.FetchMaxWait(2*time.Millisecond))).Messages() {
+				got = append(got, numberOf(m))
+			}
+		}
+		require.True(t, slices.Equal(upTo(0, n), got), "%s: got %d", name, len(got))
+	}
 }

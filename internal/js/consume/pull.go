@@ -127,6 +127,9 @@ func (p *pull) finish(linkInDoubt bool) {
 	}
 	b.queue.Lock()
 	defer b.queue.Unlock()
+	if p.engine != nil && !p.account.isSettled() {
+		p.engine.Unfilled()
+	}
 	p.unsubscribeLocked(true)
 }
 

@@ -9,6 +9,9 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
+// maxListBatch is what a server sends of a snapshot in a few milliseconds.
+const maxListBatch = 1024
+
 // nextRequest is the body of a pull.
 type nextRequest struct {
 	Batch     int           `json:"batch"`
@@ -91,6 +94,10 @@ func (p *pull) askLocked(room Amount) {
 	}
 	if plan.isFetch() {
 		r.Expires = min(r.Expires, max(time.Until(plan.deadline), time.Millisecond))
+	}
+	if plan.isFetch() && p.engine != nil && p.engine.OnList() { // so that it is filled; see ordered.Engine.Unfilled
+		limit.Msgs = min(limit.Msgs, maxListBatch)
+		r.Batch, r.Expires = limit.Msgs, max(r.Expires, fetchGrace/2)
 	}
 	wait := r.Expires + expiryGrace
 	r.Heartbeat = min(plan.Heartbeat, r.Expires/2)

@@ -23,6 +23,10 @@ func (p *pull) statusLocked(m *core.Msg) {
 		}
 		return
 	}
+	if p.engine != nil && says(m, "request timeout") {
+		p.engine.Unfilled()
+		p.endIfResetIsDueLocked()
+	}
 	number, _ := strconv.Atoi(strings.TrimPrefix(m.Subject, p.inbox))
 	if number <= p.stale {
 		return

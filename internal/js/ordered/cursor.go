@@ -29,8 +29,9 @@ type cursor struct {
 
 	// A server makes a list of a snapshot's messages, and stops at one that has been
 	// removed since, until the next is stored. Its heartbeats then look idle.
-	listed bool // the present consumer began with such a list
-	quiet  bool // a heartbeat has come since the last delivery
+	listed bool   // the present consumer began with such a list
+	onList uint64 // its entries that have yet to come, at most
+	quiet  bool   // a heartbeat has come since the last delivery
 
 	catchUp catchUp
 	missed  missed
@@ -88,6 +89,10 @@ func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 	c.received = 0
 	c.lapped, c.quiet = false, false
 	c.listed = c.inSnapshot && consumer.Pending > 0
+	c.onList = 0
+	if c.listed {
+		c.onList = consumer.Pending
+	}
 	c.catchUp.opened(consumer, before, after, c.next)
 	m := &c.missed
 	isFirst := m.stream == nil
@@ -163,6 +168,7 @@ func (c *cursor) admit(d Delivery) verdict {
 		return gap
 	}
 	c.received, c.quiet = c.received+1, false
+	c.onList = min(max(c.onList, 1)-1, d.Pending)
 	if c.lapped && d.StreamSeq > c.snapshotEnd {
 		c.leaveSnapshot()
 		return reopen

@@ -258,6 +258,23 @@ func (e *Engine) Stream() *Stream {
 	return e.stream
 }
 
+// OnList reports whether the consumer is working through its list of a snapshot's messages.
+func (e *Engine) OnList() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cursor.onList > 0
+}
+
+// Unfilled says that a pull request has ended before it was filled. A server that has
+// just taken an entry off its list then drops that, and no sequence shows it.
+func (e *Engine) Unfilled() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.cursor.onList > 0 && !e.broken {
+		e.actLocked(reopen, true)
+	}
+}
+
 // InSnapshot reports whether a new consumer would have to send the last message
 // of some subjects again.
 func (e *Engine) InSnapshot() bool {
