@@ -333,3 +333,18 @@ func TestModifyOutlastsElections(t *testing.T) {
 		})))
 	}
 }
+
+// A subscriber stands in for a leader that has been replaced, and refuses at once what its successor stores.
+func TestModifyIsNotMisledByAnOldLeadersRefusal(t *testing.T) {
+	t.Parallel()
+	r := newLossRig(t, hawsertest.NewCluster(t, 3, hawsertest.JetStream()).Servers()[0], jetstream.KeyValueConfig{Replicas: 3})
+	require.Equal(t, 1, must(jetstream.Modify(r.ctx, r.own, "k", addOne)))
+	for i, refusal := range []string{`10071,"description":"wrong last sequence: 0"`, `10164,"description":"wrong last sequence"`} {
+		old := must(r.js.Conn().Subscribe("$KV.B.k", func(m *hawser.Msg) {
+			_ = m.Respond([]byte(`{"error":{"code":400,"err_code":` + refusal + `},"stream":"KV_B","seq":0}`)) // or the ack is missed
+		}))
+		require.NoError(t, errors.Join(old.AutoUnsubscribe(1), r.js.Conn().Flush()))
+		r.proxy.DropNext(hawsertest.ToClient, func(f hawsertest.Frame) bool { return isAckOfB(f) && !bytes.Contains(f.Data, []byte("error")) })
+		require.Equal(t, i+2, must(jetstream.Modify(r.ctx, r.own, "k", addOne)))
+	}
+}

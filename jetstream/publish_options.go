@@ -88,7 +88,8 @@ func WithMsgTTL(dur time.Duration) PublishOpt {
 func WithExpectStream(stream string) PublishOpt { return withHeader(ExpectedStreamHeader, stream) }
 
 // WithExpectLastMsgID stores the message only directly after the one with
-// this id. With "" there is no such condition.
+// this id. With "" there is no such condition. On server 2.15.3, a mismatch
+// can stop a replicated stream; prefer [WithExpectLastSequence] there.
 func WithExpectLastMsgID(id string) PublishOpt { return withHeader(ExpectedLastMsgIDHeader, id) }
 
 // WithExpectLastSequence stores the message only if the stream ends at seq; 0

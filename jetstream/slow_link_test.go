@@ -198,3 +198,14 @@ func TestShortTimeoutsAllowForTheRoundTrip(t *testing.T) {
 	require.Empty(t, must(fetched(c.Fetch(1, jetstream.FetchMaxWait(time.Millisecond)))))
 	require.Empty(t, far.Reports.All())
 }
+
+func TestAsyncPublishesWaitForRoomAcrossAFarLink(t *testing.T) {
+	b := newBench(t)
+	b.proxy.Delay(hawsertest.Both, 200*time.Millisecond)
+	require.NoError(t, b.Flush())
+	js := must(jetstream.New(b.Conn, jetstream.WithPublishAsyncMaxPending(1)))
+	for range 2 {
+		require.NoError(t, failure(js.PublishAsync("orders.a", nil)))
+	}
+	testkit.Receive(t, js.PublishAsyncComplete())
+}

@@ -31,6 +31,7 @@ type streamLoad struct {
 	layout
 	log     writeLog
 	latest  atomic.Uint64 // a sequence that was acknowledged lately
+	tried   sync.Map      // of the values that a worker has had
 	handled sync.Map      // of [2]string: a durable, and a value that it has had
 }
 
@@ -45,6 +46,9 @@ func (s *streamLoad) kinds() []string {
 			kinds = append(kinds, "durable "+name)
 		}
 	}
+	if !s.volatile() {
+		kinds = append(kinds, "Redrive")
+	}
 	return kinds
 }
 
@@ -52,6 +56,9 @@ func (s *streamLoad) declare(ctx context.Context, js jetstream.JetStream) error 
 	stream, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
 		Name: s.stream(), Subjects: []string{s.name + ".>"}, Replicas: s.replicas, Storage: s.storage, Duplicates: 10 * time.Minute,
 	})
+	if err == nil && !s.volatile() {
+		err = s.declareLetters(ctx, js)
+	}
 	for _, name := range durables {
 		switch {
 		case err != nil || s.volatile():
@@ -95,6 +102,9 @@ func (s *streamLoad) start() {
 				if err != nil {
 					first.count(err)
 					return
+				}
+				if name == "work" {
+					s.redrive(s.client(s.layout, rng))
 				}
 				s.lingerFor(rng, first)
 				pick(rng, consuming.Stop, consuming.Drain)()
@@ -191,10 +201,7 @@ func (s *streamLoad) consume(js jetstream.JetStream, durable string, onMsg func(
 	case err != nil:
 		return nil, err
 	case durable == "work":
-		return jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
-			handle(m.Data)
-			return nil
-		}, jetstream.WorkWith(hawser.Concurrency(4)))
+		return s.work(consumer, handle)
 	}
 	return consumer.Consume(func(m jetstream.Msg) {
 		handle(m.Data())
@@ -245,6 +252,9 @@ func (s *streamLoad) check() {
 
 func (s *streamLoad) checkHandled(durable string) {
 	err := retry(func(ctx context.Context) error {
+		if durable == "work" {
+			s.redrive(s.admin)
+		}
 		missing, sequences := s.unhandledBy(durable)
 		if len(missing) == 0 || s.isDroppedByServer(ctx, s.stream(), durable, sequences) {
 			return nil

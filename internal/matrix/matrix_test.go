@@ -48,6 +48,9 @@ func TestMatrix(t *testing.T) {
 	sites := []*site{newSite(t, 1), newSite(t, 3)}
 	cells := slices.Concat(choose(readCells(sites)), choose(publishCells(sites)))
 	for _, name := range regressions {
+		if strings.Contains(name, "/PublishBatch/") && !sites[0].supports("2.12") {
+			continue // the server has no batches
+		}
 		require.True(t, slices.ContainsFunc(cells, func(c cell) bool { return c.name() == name }), "there is no cell %s", name)
 	}
 
@@ -156,6 +159,8 @@ func (c cell) exists() bool {
 		return false
 	case c.usesBucket() && !c.stream.canBeBucket:
 		return false
+	case c.reader.makesLetters && c.stream.smallQuota:
+		return false // a full account stores no letter either
 	case c.condition.suits != nil && !c.condition.suits(c):
 		return false
 	case c.reader.family == durable && c.stream.config.AllowRollup && c.condition.name == "outage":

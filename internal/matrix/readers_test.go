@@ -17,6 +17,7 @@ type reader struct {
 	passesGaps bool
 	pushed     bool // it reads a named push consumer
 
+	makesLetters bool
 	// start has the reader give its messages to p.handle, its errors to p.report, and its
 	// end to p.ended. It resumes where an earlier program left off. ctx bounds the set-up.
 	start func(ctx context.Context, p *program) error
@@ -56,6 +57,8 @@ var readers = []*reader{
 	{name: "Messages", family: durable, start: with(pullConsumer, iterate)},
 	{name: "Fetch", family: durable, start: with(pullConsumer, fetch)},
 	{name: "Work", family: durable, start: with(pullConsumer, work)},
+	{name: "Work.OrderBy", family: durable, start: with(pullConsumer, workInPlace)},
+	{name: "Work.Redrive", family: durable, makesLetters: true, start: with(pullConsumer, workAndRedrive)},
 	{name: "PushConsumer", family: durable, pushed: true, start: push},
 	{name: "older.Subscribe", family: durable, pushed: true, start: olderSubscribe},
 	{name: "older.SubscribeSync", family: durable, pushed: true, start: olderSubscribeSync},

@@ -166,6 +166,9 @@ func (t *trial) createStreams() {
 		t.publisher.configure(&cfg)
 	}
 	t.handle = t.createStream(cfg)
+	if t.reader.makesLetters && t.generation == 0 {
+		t.createStream(jetstream.StreamConfig{Name: t.lettersName(), Subjects: []string{t.lettersName()}})
+	}
 
 	if cfg.Retention == jetstream.InterestPolicy {
 		// Its backlog holds the stream's front, so that acks leave holes.
@@ -206,6 +209,9 @@ func (t *trial) deleteStreams() {
 	t.deleteStream(t.streamName)
 	if t.stream.copies != notCopied {
 		t.deleteStream(t.originName())
+	}
+	if t.reader.makesLetters {
+		t.deleteStream(t.lettersName())
 	}
 }
 

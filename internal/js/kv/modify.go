@@ -136,10 +136,11 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 	m.Set(api.HeaderMsgID, s.id)
 	s.firstSent = time.Now()
 	var last, unanswered error
+	var doubtful bool // a refusal may not have been the leader's
 	for failures := 0; ; failures++ {
 		if ended := s.pauseAfter(ctx, failures); ended != nil {
-			if unanswered != nil {
-				return false, s.unknown(withLastFailure(ended, unanswered))
+			if unanswered != nil || doubtful {
+				return false, s.unknown(withLastFailure(ended, cmp.Or(unanswered, last)))
 			}
 			return false, withLastFailure(ended, last)
 		}
@@ -154,7 +155,8 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 			unanswered = cmp.Or(unanswered, last)
 		}
 		conflict := s.js.Err.IsConflict(last)
-		if unanswered == nil {
+		doubtful = doubtful || conflict && s.mayBeFromOldLeader(last)
+		if unanswered == nil && !(conflict && doubtful) {
 			if conflict {
 				return false, nil
 			}
@@ -167,10 +169,12 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 			}
 			continue
 		}
-		outcome, err := s.findOutcome(ctx, conflict && !s.js.Err.HasCode(last, api.CodeWriteInFlight))
+		outcome, err := s.findOutcome(ctx, conflict && !s.js.Err.HasCode(last, api.CodeWriteInFlight) && (unanswered != nil || failures > 0))
 		switch {
 		case outcome == stored, outcome == overtaken:
 			return outcome == stored, nil
+		case unanswered == nil && (outcome == forgotten || err != nil && !s.mayPass(err) && ctx.Err() == nil):
+			return false, nil // nothing speaks against the refusal
 		case outcome == forgotten:
 			return false, s.unknown(fmt.Errorf("the key's history no longer shows it, after %w", unanswered))
 		case ctx.Err() != nil: // the next round says so
@@ -180,6 +184,14 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 			return false, s.unknown(last)
 		}
 	}
+}
+
+// mayBeFromOldLeader reports whether a conflict names no revision after the base. A leader that has been
+// replaced, and does not know yet, refuses so, and sooner than its successor stores the same write.
+func (s *swap) mayBeFromOldLeader(conflict error) bool {
+	var latest uint64
+	_, _ = fmt.Sscanf(s.js.Err.ToAPI(conflict).Description, "wrong last sequence: %d", &latest) // none while a write is in flight
+	return s.isClustered() && latest <= s.base.Sequence
 }
 
 // send writes m once.

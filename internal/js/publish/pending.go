@@ -2,7 +2,6 @@ package publish
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -53,7 +52,7 @@ func (w *Window) Publish(m *Message, f Result) error {
 	if err := w.js.CheckPublishable(context.Background(), m.needs); err != nil {
 		return err
 	}
-	if err := w.takePlace(cmp.Or(m.StallWait, defaultStallWait)); err != nil {
+	if err := w.takePlace(m.StallWait); err != nil {
 		return err
 	}
 	p, ok := w.spare[sizeClass(len(m.Data))].Get().(*pendingPublish)

@@ -24,6 +24,7 @@ type clockConn struct {
 func (clockConn) Context() context.Context           { return context.Background() }
 func (clockConn) Join(core.Member, core.Phase) error { return nil }
 func (clockConn) Leave(core.Member)                  {}
+func (clockConn) Link() core.Link                    { return core.Link{Up: true} }
 func (clockConn) Workers() *workers.Pool             { return nil } // no handler is set
 func (clockConn) Lose(core.Msg, error, bool, bool)   {}
 

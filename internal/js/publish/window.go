@@ -95,6 +95,7 @@ func (w *Window) takePlace(stallWait time.Duration) error {
 }
 
 // stallLocked returns nil once the caller may take a place. It releases mu while it waits.
+// Without a limit, it allows for the time that an ack takes on the link.
 func (w *Window) stallLocked(limit time.Duration) (err error) {
 	fromHandler := w.handlers.InsideLocked()
 	var expired <-chan time.Time
@@ -103,7 +104,7 @@ func (w *Window) stallLocked(limit time.Duration) (err error) {
 			return err
 		}
 		if expired == nil {
-			expired = time.After(limit)
+			expired = time.After(cmp.Or(limit, defaultStallWait+2*w.js.Conn.Link().RTT))
 		}
 		room := wait.Signal(false, &w.room)
 		w.mu.Unlock()
