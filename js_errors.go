@@ -301,5 +301,6 @@ var jsErrors = &api.Errors{
 	MsgIteratorClosed: errNotApplicable, OrderConsumerUsedAsFetch: errNotApplicable, OrderConsumerUsedAsConsume: errNotApplicable,
 	OrderedConsumerConcurrentRequests: errNotApplicable, OrderedConsumerNotCreated: errNotApplicable,
 	LimitMarkerTTLNotSupported: errNotApplicable, TTLOnDeleteNotSupported: errNotApplicable,
-	BatchOutcomeUnknown: errNotApplicable, BatchSpansStreams: errNotApplicable, BulkPublisherClosed: errNotApplicable, TooManyLosses: errNotApplicable, TooManyDeliveries: errNotApplicable,
+	ModifyOutcomeUnknown: errNotApplicable,
+	BatchOutcomeUnknown:  errNotApplicable, BatchSpansStreams: errNotApplicable, BulkPublisherClosed: errNotApplicable, TooManyLosses: errNotApplicable, TooManyDeliveries: errNotApplicable,
 }
