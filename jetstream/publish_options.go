@@ -6,6 +6,7 @@ import (
 
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/publish"
+	"github.com/hawser/hawser/internal/js/timer"
 )
 
 // Defaults for [WithRetryWait] and [WithRetryAttempts].
@@ -166,14 +167,31 @@ const (
 	ScheduleHourly  = "@hourly"
 )
 
-// WithScheduleAt makes the message a schedule that fires once, at t rounded
-// down to the second. When a schedule fires, the stream stores a copy of it
-// under the subject of [WithScheduleTarget].
+// WithScheduleAt makes the message a schedule that fires once, at t rounded up to
+// a second, or at once if that is past. The stream then stores a copy of it under the
+// subject of [WithScheduleTarget], and purges the schedule's own subject. A time outside
+// the years 1970 to 2261 is refused. For a delayed job, prefer [Schedule], which guards
+// against most of these rules of the server:
+//
+//   - A subject holds one schedule. A second replaces the first and any other message
+//     there, and both are acknowledged. An ordinary message on that subject ends it too.
+//   - A schedule is a stored message. Whatever removes it ends it without a report: a
+//     purge, MaxAge, MaxMsgs, MaxBytes, or its own [WithMsgTTL].
+//   - A consumer whose filter covers its subject receives the schedule itself, at once.
+//     On a work queue or an interest stream the ack deletes it. Only [Work] passes it over.
+//   - An interest stream acknowledges a schedule that no consumer covers, and drops it.
+//   - The copy has no message id and no expectations. If the account's storage is full
+//     at that moment, it is not stored until the stream restarts or changes its leader.
+//   - Mirrors and sources copy both the schedule and what it makes, and fire nothing.
 //
 // Schedules need AllowMsgSchedules on the stream, and server 2.12. Intervals,
 // cron lines, time zones, sources and rollups need 2.14.
 func WithScheduleAt(t time.Time) PublishOpt {
-	return newIn(api.Release2_12, "WithScheduleAt", withHeader(ScheduleHeader, "@at "+t.UTC().Format(time.RFC3339)))
+	due, err := timer.Due(errs, t)
+	if err != nil {
+		return func(*pubOpts) error { return err }
+	}
+	return newIn(api.Release2_12, "WithScheduleAt", withHeader(ScheduleHeader, timer.Pattern(due)))
 }
 
 // WithScheduleEvery is like [WithScheduleAt], but fires every d, which is a

@@ -105,7 +105,7 @@ func TestOptionsOnTheWire(t *testing.T) {
 	expect(hawser.Header{"Nats-TTL": {"1m30s"}}, jetstream.WithMsgTTL(90*time.Second))
 	expect(hawser.Header{"Nats-Expected-Last-Subject-Sequence": {"3"}, "Nats-Expected-Last-Subject-Sequence-Subject": {"a.*"}},
 		jetstream.WithExpectLastSequenceForSubject(3, "a.*"))
-	expect(hawser.Header{"Nats-Schedule": {"@at 2030-01-02T02:04:05Z"}},
+	expect(hawser.Header{"Nats-Schedule": {"@at 2030-01-02T02:04:06Z"}},
 		jetstream.WithScheduleAt(time.Date(2030, 1, 2, 3, 4, 5, 6, time.FixedZone("", 3600))))
 	expect(hawser.Header{"Nats-Schedule": {"@every 1m0s"}, "Nats-Schedule-TTL": {"never"}, "Nats-Schedule-Source": {"a"}},
 		jetstream.WithScheduleEvery(time.Minute), jetstream.WithScheduleTTLNever(), jetstream.WithScheduleSource("a"))

@@ -182,6 +182,9 @@ func newRound(t *testing.T, seed uint64) *round {
 		} else {
 			r.workloads = append(r.workloads, &leaderLoad{round: r, layout: l}) // whose fence must outlast the bucket
 		}
+		if !l.volatile() && r.cluster.Servers()[0].AtLeast("2.12") {
+			r.workloads = append(r.workloads, &timerLoad{round: r, layout: l})
+		}
 		if server := r.cluster.Servers()[0]; l.storage == jetstream.FileStorage {
 			r.workloads = append(r.workloads, &leaderLoad{round: r, layout: l},
 				&eventLoad{round: r, layout: l, atomic: server.AtLeast("2.12.1"), fast: server.AtLeast("2.14")})

@@ -74,6 +74,7 @@ func TestMatrix(t *testing.T) {
 			})
 		}
 	}
+	lanes.Go(func() { runTimers(t, sites, len(cells)) })
 	lanes.Wait()
 
 	counts := map[faultKind]int{}

@@ -125,6 +125,7 @@ const (
 	CodeDuplicateInProcess    = 10158
 	CodeWriteInFlight         = 10164
 	CodeBatchIncomplete       = 10176
+	CodeSchedulesDisabled     = 10188
 	CodeBatchHasDuplicate     = 10201
 	CodeFastDisabled          = 10205
 	CodeFastUnknown           = 10208
