@@ -55,7 +55,8 @@ func (c coreConn) Report(err error) {
 
 func (c coreConn) Link() core.Link {
 	out := c.nc.out.Stats()
-	link := core.Link{Up: c.nc.IsConnected(), ServerVersion: c.nc.ConnectedServerVersion(), RTT: out.RTT, Unsent: out.Unsent}
+	info := c.nc.connectedInfo()
+	link := core.Link{Up: c.nc.IsConnected(), ServerVersion: info.Version, Domain: info.Domain, RTT: out.RTT, Unsent: out.Unsent}
 	if last := c.nc.lastLink.Load(); last != nil {
 		link.Replaced, link.LeastRTT = last.replaced, c.nc.out.LeastRTT(last.Link)
 	}

@@ -69,6 +69,7 @@ var deliberate = map[string]claim{
 	"bytes of a pull":                          {"A pull without a limit in bytes", "false", "true"},
 	"fetch with a cancelled context":           {"`Fetch` with a cancelled context", "<nil>", "context canceled"},
 	"consuming error without a handler":        {"Errors while consuming", "false", "true"},
+	"advisories of a consumer":                 {"A consumer that is paused", "false", "true"},
 	"durable that stays away":                  {"A durable that is missing", "goes on", "ends"},
 	"size of the first pull":                   {"The buffer of `Consume` and `Messages`", `:500`, `:1`},
 	"message that waits in the buffer":         {"`AckWait` of a buffered message", "false", "true"},

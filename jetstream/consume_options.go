@@ -191,7 +191,7 @@ func (p PullPrioritized) configureConsume(o *consumeOpts) error {
 type ConsumeErrHandlerFunc func(consumeCtx ConsumeContext, err error)
 
 // ConsumeErrHandler takes the errors of one Consume, which otherwise go to the
-// connection's ErrorHandler.
+// connection's ErrorHandler. A [StallError] or [MaxDeliverError] always goes there.
 type ConsumeErrHandler ConsumeErrHandlerFunc
 
 func (h ConsumeErrHandler) configurePush(o *consumeOpts) error { return h.configureConsume(o) }

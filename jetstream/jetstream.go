@@ -139,7 +139,7 @@ func newClient(nc *hawser.Conn, options JetStreamOptions, opts []JetStreamOpt) (
 	if options.ClientTrace != nil {
 		c.OnRequest, c.OnReply = options.ClientTrace.onRequest, options.ClientTrace.onReply
 	}
-	return &client{nc, options, c, &consume.Client{Client: c}, publish.NewWindow(c, options.async.Options)}, nil
+	return &client{nc, options, c, &consume.Client{Client: c, Stalls: stallErrors}, publish.NewWindow(c, options.async.Options)}, nil
 }
 
 // clientOf returns js, or for a wrapper a client with its connection and options.

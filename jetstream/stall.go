@@ -3,6 +3,9 @@ package jetstream
 import (
 	"fmt"
 	"time"
+
+	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/js/consume"
 )
 
 // StallReason says why a consumer delivers nothing.
@@ -74,4 +77,17 @@ type MaxDeliverError struct {
 func (e *MaxDeliverError) Error() string {
 	return fmt.Sprintf("nats: consumer %q of stream %q: the server has given up %d messages at MaxDeliver, among them sequences %v",
 		e.Consumer, e.Stream, e.Count, e.Sequences)
+}
+
+var stallErrors = consume.StallErrors{
+	Stalled: func(info *api.ConsumerInfo) error {
+		e := &StallError{Stream: info.Stream, Consumer: info.Name, Reason: StallMaxAckPending, NumPending: info.NumPending, NumAckPending: info.NumAckPending}
+		if info.Paused && info.Config.PauseUntil != nil {
+			e.Reason, e.PausedUntil = StallPaused, *info.Config.PauseUntil
+		}
+		return e
+	},
+	MaxDeliver: func(stream, consumer string, count int, sequences []uint64) error {
+		return &MaxDeliverError{Stream: stream, Consumer: consumer, Count: count, Sequences: sequences}
+	},
 }

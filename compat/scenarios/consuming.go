@@ -55,6 +55,12 @@ func consuming(s servers) {
 		check(s.admin.DeleteConsumer(background, s.name, "C"))
 		return results(s.receivesError("consumer deleted"))
 	})
+	atSite("advisories of a consumer", s.plain, func(s *site) []any {
+		it := must(s.consumer(jetstream.ConsumerConfig{MaxDeliver: 2}).Messages())
+		defer it.Stop()
+		must(it.Next())
+		return results(s.has("ADVISORY.CONSUMER.MAX_DELIVERIES"))
+	})
 	atSite("bytes of a pull", s.plain, func(s *site) []any {
 		contents(s.consumer(jetstream.ConsumerConfig{}).Fetch(3))
 		return results(s.has(`"max_bytes"`))

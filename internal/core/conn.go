@@ -133,6 +133,7 @@ func SharedBy[T any](conn Conn) *T {
 type Link struct {
 	Up            bool
 	ServerVersion string
+	Domain        string          // of the server's JetStream
 	RTT           time.Duration   // of the latest PING, with its wait behind other data
 	LeastRTT      time.Duration   // of the quickest
 	Unsent        int             // bytes that wait to be written

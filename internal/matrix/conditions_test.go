@@ -23,6 +23,7 @@ type condition struct {
 	endsLink bool          // the reader loses its link or its subscription
 	proxied  bool          // the feature connects through trial.proxy
 	healthy  bool          // the reader keeps up, and so has nothing to report
+	pauses   bool          // the consumer is paused while messages wait
 	restarts bool          // the program is down while messages are removed
 }
 
@@ -64,6 +65,8 @@ var readConditions = []*condition{
 		t.proxy.Cut()
 		t.store(t.batch())
 	}},
+
+	{name: "paused", pauses: true, suits: canBePaused, script: (*trial).pauseUntilReported},
 
 	{name: "restart", holds: true, endsLink: true, restarts: true, suits: canResume, script: func(t *trial) {
 		t.releaseHandler()

@@ -143,6 +143,9 @@ func (o *oracle) checkMissing(m *message) {
 }
 
 func (o *oracle) checkReport(r report) {
+	if isStall(r) && !o.condition.pauses {
+		o.fail(falseReport, "%v", r.err)
+	}
 	if errors.Is(r.err, hawser.ErrStreamReplaced) && r.generation == 0 {
 		o.fail(falseReport, "%v", r.err)
 	}

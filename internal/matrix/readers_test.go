@@ -18,6 +18,7 @@ type reader struct {
 	pushed     bool // it reads a named push consumer
 
 	makesLetters bool
+	seesStalls   bool
 	// start has the reader give its messages to p.handle, its errors to p.report, and its
 	// end to p.ended. It resumes where an earlier program left off. ctx bounds the set-up.
 	start func(ctx context.Context, p *program) error
@@ -34,7 +35,7 @@ const (
 )
 
 // witness reads what a publisher under test has stored.
-var witness = &reader{name: "Consume", family: durable, start: with(pullConsumer, consume)}
+var witness = &reader{name: "Consume", family: durable, seesStalls: true, start: with(pullConsumer, consume)}
 
 var readers = []*reader{
 	{name: "SubscribeOrdered", family: ordered, start: subscribeOrdered},
@@ -53,13 +54,13 @@ var readers = []*reader{
 	{name: "older.Watch.Keys", family: watcher, start: olderWatch},
 
 	witness,
-	{name: "ConsumeView", family: durable, start: with(pullConsumer, consumeView)},
-	{name: "Messages", family: durable, start: with(pullConsumer, iterate)},
+	{name: "ConsumeView", family: durable, seesStalls: true, start: with(pullConsumer, consumeView)},
+	{name: "Messages", family: durable, seesStalls: true, start: with(pullConsumer, iterate)},
 	{name: "Fetch", family: durable, start: with(pullConsumer, fetch)},
-	{name: "Work", family: durable, start: with(pullConsumer, work)},
-	{name: "Work.OrderBy", family: durable, start: with(pullConsumer, workInPlace)},
-	{name: "Work.Redrive", family: durable, makesLetters: true, start: with(pullConsumer, workAndRedrive)},
-	{name: "PushConsumer", family: durable, pushed: true, start: push},
+	{name: "Work", family: durable, seesStalls: true, start: with(pullConsumer, work)},
+	{name: "Work.OrderBy", family: durable, seesStalls: true, start: with(pullConsumer, workInPlace)},
+	{name: "Work.Redrive", family: durable, seesStalls: true, makesLetters: true, start: with(pullConsumer, workAndRedrive)},
+	{name: "PushConsumer", family: durable, seesStalls: true, pushed: true, start: push},
 	{name: "older.Subscribe", family: durable, pushed: true, start: olderSubscribe},
 	{name: "older.SubscribeSync", family: durable, pushed: true, start: olderSubscribeSync},
 	{name: "older.Fetch", family: durable, start: olderFetch},

@@ -22,6 +22,7 @@ type ConsumerSettings struct {
 	AckWait           time.Duration   `json:"ack_wait"`
 	HeadersOnly       bool            `json:"headers_only"`
 	MaxDeliver        int             `json:"max_deliver"`
+	MaxAckPending     int             `json:"max_ack_pending"`
 	BackOff           []time.Duration `json:"backoff"`
 	FilterSubject     string          `json:"filter_subject"`
 	FilterSubjects    []string        `json:"filter_subjects"`
@@ -51,16 +52,28 @@ type ConsumerInfo struct {
 	Created   time.Time
 	Config    ConsumerSettings
 	Delivered struct {
-		Consumer uint64 `json:"consumer_seq"`
-		Stream   uint64 `json:"stream_seq"`
+		Consumer   uint64    `json:"consumer_seq"`
+		Stream     uint64    `json:"stream_seq"`
+		LastActive time.Time `json:"last_active"`
 	}
 	AckFloor struct {
 		Consumer uint64 `json:"consumer_seq"`
 	} `json:"ack_floor"`
-	NumPending    uint64 `json:"num_pending"`
-	NumAckPending int    `json:"num_ack_pending"`
-	Cluster       struct{ Leader string }
+	NumPending     uint64 `json:"num_pending"`
+	NumAckPending  int    `json:"num_ack_pending"`
+	Cluster        struct{ Leader string }
+	Paused         bool
+	PriorityGroups []PriorityGroup `json:"priority_groups"`
+	Timestamp      time.Time       `json:"ts"`
 }
+
+// PriorityGroup is the view of a priority group's state.
+type PriorityGroup struct {
+	Pin string `json:"pinned_client_id"`
+}
+
+// CanPause reports whether the consumer's server is 2.11 or later, which all note their API level.
+func (i *ConsumerInfo) CanPause() bool { return i.Config.Metadata["_nats.level"] != "" }
 
 // PutConsumer creates or updates the consumer that config, in JSON, describes. If
 // that has no name, it gets fallback, or with "" one of the server's choice.

@@ -81,6 +81,20 @@ func Prefix(domain, custom string) (string, error) {
 	return DefaultPrefix, nil
 }
 
+// Domain returns the JetStream domain that the client calls, as far as that is known. With a
+// custom prefix, the API is taken to be another account's.
+func (c *Client) Domain() (domain string, sameAccount bool) {
+	if c.Prefix == DefaultPrefix {
+		return c.Conn.Link().Domain, true
+	}
+	rest, hasStart := strings.CutPrefix(c.Prefix, "$JS.")
+	domain, hasEnd := strings.CutSuffix(rest, ".API.")
+	if !hasStart || !hasEnd {
+		return "", false
+	}
+	return domain, true
+}
+
 // IsName reports whether s can name a stream or a consumer, and so stays one
 // token of an API subject.
 func IsName(s string) bool {

@@ -54,9 +54,10 @@ type Buffer struct {
 	drain    context.CancelFunc
 	done     chan struct{}
 
-	awaitsAcks bool       // an Iterator whose messages need acks
-	prefetch   *prefetch  // if set, it sizes the buffer; its content is guarded by the lock
-	pushEvents chan error // if set, it takes a run of drops, and the end of the inbox
+	awaitsAcks bool          // an Iterator whose messages need acks
+	prefetch   *prefetch     // if set, it sizes the buffer; its content is guarded by the lock
+	stalls     *stallMonitor // nil for a fetch, and for an ordered consumer
+	pushEvents chan error    // if set, it takes a run of drops, and the end of the inbox
 
 	// The queue's lock guards the rest. A fetch hands its messages over at once, and leaves it empty.
 	queue    pending.QueueOf[Msg]
@@ -206,7 +207,7 @@ func (b *Buffer) handBack(replies []string) {
 }
 
 func (b *Buffer) reportLoss(replies []string) {
-	if err := lossOf(&b.consumer.CachedInfo().Config, replies); err != nil {
+	if err := lossOf(b.js.Conn, b.consumer.CachedInfo(), replies); err != nil {
 		b.report(err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 // Client has what the consumers of one API client share.
 type Client struct {
 	*api.Client
+	Stalls     StallErrors // for a face with Consume
 	idle       idleConsumers
 	pullWindow pullWindow
 }
@@ -143,6 +144,11 @@ func (c *Named) run(b *Buffer, plan Plan) error {
 		p := b.newPull(plan, &c.pin, nil)
 		if plan.isFetch() {
 			p.late = &c.late
+		} else {
+			b.monitorStalls(&c.handle, &c.pin)
+		}
+		if !plan.isFetch() && c.CachedInfo().Config.PriorityPolicy == "pinned_client" {
+			go p.keepPin()
 		}
 		lastLate := c.late.expected()
 		if lastLate == nil {

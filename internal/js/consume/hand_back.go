@@ -26,12 +26,14 @@ func handBack(conn core.Conn, replies []string) {
 }
 
 // lossOf returns an error if any of the messages that are given up will not come again.
-func lossOf(cfg *api.ConsumerSettings, replies []string) error {
+// The caller has to report it.
+func lossOf(conn core.Conn, info *api.ConsumerInfo, replies []string) error {
 	var lost []uint64
 	for _, reply := range replies {
-		if isLastDelivery(cfg, reply) {
+		if isLastDelivery(&info.Config, reply) {
 			ack, _ := api.ParseAck(reply)
 			lost = append(lost, ack.StreamSeq)
+			noteReported(conn, info, ack.StreamSeq)
 		}
 	}
 	if lost == nil {

@@ -90,12 +90,12 @@ func (l *lateMsgs) amount() Amount {
 
 // giveUp hands back those that the server has not delivered again. It returns an error if
 // any will not come again.
-func (l *lateMsgs) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
+func (l *lateMsgs) giveUp(conn core.Conn, info *api.ConsumerInfo) error {
 	l.mu.Lock()
 	all := l.queue.Items()
 	l.queue, l.bytes = fifo.Queue[lateMsg]{}, 0
 	l.mu.Unlock()
-	if len(all) > 0 && cfg.AckPolicy == "none" {
+	if len(all) > 0 && info.Config.AckPolicy == "none" {
 		return fmt.Errorf("%w: %d came after their fetch had returned, and will not come again", core.ErrSlowConsumer, len(all))
 	}
 	var replies []string
@@ -105,7 +105,7 @@ func (l *lateMsgs) giveUp(conn core.Conn, cfg *api.ConsumerSettings) error {
 		}
 	}
 	handBack(conn, replies)
-	return lossOf(cfg, replies)
+	return lossOf(conn, info, replies)
 }
 
 // A lateFetch is a Batch that has ended while messages may be on their way. It gives them
@@ -143,7 +143,7 @@ func (f *lateFetch) giveUp() {
 	if !f.late.isLatest(f.drained) {
 		return // what is there now is a later fetch's to give up
 	}
-	if err := f.late.giveUp(f.b.js.Conn, &f.b.consumer.CachedInfo().Config); err != nil {
+	if err := f.late.giveUp(f.b.js.Conn, f.b.consumer.CachedInfo()); err != nil {
 		f.b.report(err)
 	}
 }

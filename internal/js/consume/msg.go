@@ -74,6 +74,7 @@ func (m *Msg) Confirm(ctx context.Context, body []byte) error {
 	return m.ackWith(func() error {
 		ctx, cancel := m.buffer.js.Bound(ctx)
 		defer cancel()
+		m.buffer.answering(body)
 		_, err := m.buffer.js.Conn.Request(ctx, core.Msg{Subject: m.Reply, Data: body}, core.CallOptions{})
 		return err
 	})
@@ -87,6 +88,7 @@ func (m *Msg) respond(body []byte) error {
 	if m.Reply == "" {
 		return core.ErrMsgNoReply
 	}
+	m.buffer.answering(body)
 	return m.buffer.js.Conn.Publish(m.Reply, body)
 }
 

@@ -103,6 +103,9 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 			return
 		}
 	}
+	if b.stalls != nil {
+		b.stalls.subscribeLocked()
+	}
 	b.source = p
 	p.advanceLocked()
 }
@@ -292,6 +295,9 @@ func (p *pull) Receive(msgs []core.Msg) {
 	b := p.b
 	b.queue.Lock()
 	defer b.queue.Unlock()
+	if b.stalls != nil {
+		b.stalls.readLocked(msgs)
+	}
 	var unwanted []string
 	for i := range msgs {
 		m := &msgs[i]

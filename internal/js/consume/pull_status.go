@@ -17,7 +17,11 @@ import (
 func (p *pull) statusLocked(m *core.Msg) {
 	if m.Status == wire.StatusControl {
 		p.worked = true
-		if beat, ok := api.ParseHeartbeat(m.Header); ok && p.engine != nil && !p.over {
+		beat, ok := api.ParseHeartbeat(m.Header)
+		if ok && p.b.stalls != nil {
+			p.b.stalls.progress.heartbeat(beat, time.Now())
+		}
+		if ok && p.engine != nil && !p.over {
 			p.engine.Heartbeat(beat.LastConsumer, beat.LastStream, stateOf(p.inOrder, true))
 			p.endIfResetIsDueLocked()
 		}

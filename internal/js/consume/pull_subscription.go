@@ -195,7 +195,7 @@ func (s *PullSubscription[M]) StopLocked(discard bool) {
 	for s.retired.Len() > 0 {
 		s.retired.Pop().halt(true)
 	}
-	if err := s.late.giveUp(s.js.Conn, &s.CachedInfo().Config); err != nil {
+	if err := s.late.giveUp(s.js.Conn, s.CachedInfo()); err != nil {
 		s.queue.Report(err)
 	}
 }

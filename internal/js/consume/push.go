@@ -2,6 +2,7 @@ package consume
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -22,10 +23,11 @@ type pushFilter interface {
 type push struct {
 	conn     core.Conn
 	queue    *pending.Queue
-	filter   pushFilter  // optional
-	keepsAll bool        // the queue's limits hold the server back, and drop nothing
-	onEnd    func(error) // takes the end of the inbox
-	window   *pushWindow // optional
+	filter   pushFilter    // optional
+	keepsAll bool          // the queue's limits hold the server back, and drop nothing
+	onEnd    func(error)   // takes the end of the inbox
+	window   *pushWindow   // optional
+	stalls   *stallMonitor // optional
 
 	// Guarded by the queue's lock.
 	inbox    core.Inbox
@@ -66,6 +68,9 @@ func (p *push) Receive(msgs []core.Msg) {
 	if p.monitor != nil {
 		p.monitor.heard()
 	}
+	if p.stalls != nil {
+		p.stalls.readLocked(msgs)
+	}
 	for i := range msgs {
 		switch m := &msgs[i]; {
 		case m.Status == wire.StatusControl && !isStored(m):
@@ -87,8 +92,12 @@ func (p *push) Receive(msgs []core.Msg) {
 }
 
 func (p *push) controlLocked(m *core.Msg) {
-	if beat, ok := api.ParseHeartbeat(m.Header); ok && p.filter != nil {
+	beat, ok := api.ParseHeartbeat(m.Header)
+	if ok && p.filter != nil {
 		p.filter.heartbeatLocked(beat)
+	}
+	if ok && p.stalls != nil {
+		p.stalls.progress.heartbeat(beat, time.Now())
 	}
 	owed := p.flow.IsOwed()
 	p.flow.Note(m.Reply, m.Header, p.queue.ArrivedLocked())

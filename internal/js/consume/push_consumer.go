@@ -43,6 +43,8 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 		l.reportLoss = h.reportLoss
 	}
 	return h, h.start(func() func() error {
+		h.monitorStalls(&c.handle, nil)
+		l.stalls = h.stalls
 		if err := l.subscribe(); err != nil {
 			return func() error { return err }
 		}
@@ -68,6 +70,7 @@ func (l *pushLoop) subscribe() error {
 	err := l.subscribeLocked(cfg.DeliverSubject, cfg.DeliverGroup, false)
 	if err == nil {
 		l.b.source = &l.push
+		l.stalls.subscribeLocked()
 	}
 	return err
 }

@@ -144,7 +144,7 @@ func (s *pushSubscription) StopLocked(discard bool) {
 }
 
 func (s *pushSubscription) reportLoss(replies []string) {
-	if err := lossOf(&s.CachedInfo().Config, replies); err != nil {
+	if err := lossOf(s.js.Conn, s.CachedInfo(), replies); err != nil {
 		s.queue.Report(err)
 	}
 }

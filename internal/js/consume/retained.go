@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/pending"
 )
 
@@ -31,6 +32,17 @@ func (r *Retained) StopExtending() {
 
 // HandBack has a message that is not finished delivered again. It follows StopExtending.
 func (r *Retained) HandBack() { r.buffer.handBack([]string{r.Reply}) }
+
+// NoteAnswer precedes an answer that is sent by other means than the message's methods.
+func (r *Retained) NoteAnswer(body []byte) { r.buffer.answering(body) }
+
+// NoteGivenUp says that the program has been told that the message will not come again.
+func (r *Retained) NoteGivenUp() {
+	if info := r.buffer.consumer.CachedInfo(); info.Config.MaxDeliver > 0 {
+		ack, _ := api.ParseAck(r.Reply)
+		noteReported(r.buffer.js.Conn, info, ack.StreamSeq)
+	}
+}
 
 // Release gives the message's room back.
 func (r *Retained) Release() {

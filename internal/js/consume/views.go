@@ -45,6 +45,7 @@ func AckView(v *view.Msg, body []byte, settles bool) error {
 	if *settled {
 		return b.js.Err.MsgAlreadyAckd
 	}
+	b.answering(body)
 	err := v.Respond(b.js.Conn, body)
 	*settled = settles && err == nil
 	return err

@@ -112,6 +112,7 @@ func (j *job) Answer(body []byte, send func() error) (open bool, _ error) {
 	}
 	if settles {
 		j.delivery.StopExtending()
+		j.delivery.NoteAnswer(body)
 	}
 	err := send()
 	if err != nil && settles {

@@ -129,6 +129,7 @@ func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 func (w *Worker[M]) giveUp(j *job, cause error, answer func() error) {
 	w.describe(j, cause, true)
 	if answer != nil {
+		j.delivery.NoteGivenUp()
 		defer w.settle(j, answer)
 	}
 	if w.cfg.OnLastFailure == nil {
