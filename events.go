@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/hawser/hawser/internal/core"
@@ -171,13 +172,14 @@ func (q *eventQueue) callHandler(e event) {
 		o = new(Options)
 	}
 	var (
-		onError ErrHandler
-		withErr ConnErrHandler
-		plain   ConnHandler
+		observers []ErrHandler
+		onError   ErrHandler
+		withErr   ConnErrHandler
+		plain     ConnHandler
 	)
 	switch e.kind {
 	case eventError, eventLoss:
-		onError = o.AsyncErrorCB
+		observers, onError = o.errorObservers, o.AsyncErrorCB
 		compatible := *q.nc.opts.compatibleErrors
 		if onError == nil || compatible && e.advisory {
 			onError = func(*Conn, *Subscription, error) { q.log.write(q.nc, e) }
@@ -201,6 +203,9 @@ func (q *eventQueue) callHandler(e event) {
 	}
 	q.mu.Unlock()
 
+	for _, observe := range observers {
+		observe(q.nc, e.sub, e.err)
+	}
 	switch {
 	case onError != nil:
 		onError(q.nc, e.sub, e.err)
@@ -278,6 +283,19 @@ func (nc *Conn) LastError() (err error) {
 func (nc *Conn) withHandlers(f func(*Options)) {
 	if nc != nil {
 		nc.events.locked(func() { f(&nc.Opts) })
+	}
+}
+
+// ObserveErrors adds a function that is called with each error just before the [ErrorHandler] or
+// the log gets it, on the same goroutine. It replaces neither, and [Conn.SetErrorHandler] leaves it
+// in place, so it suits metrics.
+func ObserveErrors(cb ErrHandler) Option {
+	return func(o *Options) error {
+		if cb == nil {
+			return fmt.Errorf("%w: ObserveErrors needs a function", ErrInvalidArg)
+		}
+		o.errorObservers = append(slices.Clip(o.errorObservers), cb)
+		return nil
 	}
 }
 

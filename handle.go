@@ -131,7 +131,8 @@ func (nc *Conn) readyHandler(op Operation, h HandlerFunc, settings handleSetting
 			return none, errNilMiddleware
 		}
 	}
-	ready := handler.Handler[*Msg]{Context: context.WithValue(nc.ctx, operationKey{}, op), Run: recovering(h)}
+	ctx := context.WithValue(nc.ctx, connKey{}, nc)
+	ready := handler.Handler[*Msg]{Context: context.WithValue(ctx, operationKey{}, op), Run: recovering(h)}
 	ready.NewMsg = nc.newJobMsg
 	if key := settings.Key; key != nil {
 		ready.Key = func(m *Msg) (_ string, err error) {

@@ -82,6 +82,15 @@ func OperationOf(ctx context.Context) Operation {
 	return op
 }
 
+type connKey struct{}
+
+// ConnOf returns the connection of the innermost operation that ctx belongs to, or nil. It is
+// for middleware, which is made before there is one.
+func ConnOf(ctx context.Context) *Conn {
+	nc, _ := ctx.Value(connKey{}).(*Conn)
+	return nc
+}
+
 var (
 	errForeignContext = errors.New("nats: an outgoing middleware passed on a context that is not derived from its own")
 	errReplyWithheld  = errors.New("nats: an outgoing middleware returned no error for a request without a reply")
@@ -121,6 +130,7 @@ func (nc *Conn) checkSend(ctx context.Context, m *Msg) error {
 // connection, so what lies at its end has to travel this way.
 type sending struct {
 	context.Context
+	nc   *Conn
 	op   Operation
 	send HandlerFunc
 }
@@ -131,6 +141,8 @@ func (s *sending) Value(key any) any {
 	switch key {
 	case operationKey{}:
 		return s.op
+	case connKey{}:
+		return s.nc
 	case sendingKey{}:
 		return s
 	}
@@ -174,7 +186,7 @@ func (nc *Conn) intercept(ctx context.Context, op Operation, m *Msg, send Handle
 	if core.IsForLease(ctx) {
 		op = OpLease
 	}
-	return nc.outgoing(&sending{ctx, op, send}, own)
+	return nc.outgoing(&sending{ctx, nc, op, send}, own)
 }
 
 // ask runs do, which sends a request and waits for its first reply, through the connection's middleware, if there is any.

@@ -147,6 +147,7 @@ type Options struct {
 	LameDuckModeHandler         ConnHandler
 	NoCallbacksAfterClientClose bool
 	compatibleErrors            *bool // nil in a literal
+	errorObservers              []ErrHandler
 
 	PropagateDeadlines bool
 	incoming, outgoing []Middleware

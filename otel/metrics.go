@@ -3,7 +3,10 @@ package otel
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/url"
 	"slices"
+	"strconv"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -17,9 +20,10 @@ import (
 type MetricsOption func(*metricsConfig) error
 
 type metricsConfig struct {
-	provider metric.MeterProvider
-	attrs    []attribute.KeyValue
-	lags     []lagSource
+	provider  metric.MeterProvider
+	attrs     []attribute.KeyValue
+	lags      []lagSource
+	templates patterns
 }
 
 // WithMeterProvider replaces the global provider.
@@ -35,12 +39,32 @@ func WithMetricAttributes(attrs ...attribute.KeyValue) MetricsOption {
 	}
 }
 
+// WithMetricSubjects has [HandlerMetrics] label each send with the first template that matches
+// its subject, such as "users.*.updated". A subject itself may hold an id, and is never a label.
+func WithMetricSubjects(templates ...string) MetricsOption {
+	return func(c *metricsConfig) error { return c.templates.add(templates) }
+}
+
+// serverOf describes the server that nc has a link to, if any.
+func serverOf(nc *hawser.Conn) []attribute.KeyValue {
+	server, err := url.Parse(nc.ConnectedUrl())
+	if err != nil || server.Host == "" {
+		return nil
+	}
+	attrs := []attribute.KeyValue{semconv.ServerAddress(exportable(server.Hostname()))}
+	if port, err := strconv.Atoi(server.Port()); err == nil {
+		attrs = append(attrs, semconv.ServerPort(port))
+	}
+	return attrs
+}
+
 // Metrics reports [hawser.Conn.Health] and [hawser.Conn.Stats] whenever metrics
 // are collected, until unregister is called. It adds nothing to the cost of a message.
 //
 // The instruments are named "hawser.*". The connection's [hawser.Name] is their
 // messaging.client.id; give several connections different names, or
-// [WithMetricAttributes].
+// [WithMetricAttributes]. The round trip has server.address. The totals do not, since they
+// outlast a move to another server.
 //
 // Call it again to add the lag of a later consumer or follower. Calls with the same
 // connection, provider and attributes report the connection once.
@@ -54,6 +78,9 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 	}
 	if err := apply(&c, opts); err != nil {
 		return nil, err
+	}
+	if len(c.templates) > 0 {
+		return nil, fmt.Errorf("%w: otel: WithMetricSubjects is for HandlerMetrics, not for Metrics", hawser.ErrInvalidArg)
 	}
 
 	in := instruments{meter: c.provider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))}
@@ -99,7 +126,7 @@ func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, e
 		o.ObserveInt64(receivedBytes, int64(stats.InBytes), attrs)
 		o.ObserveInt64(reconnects, int64(stats.Reconnects), attrs)
 		o.ObserveFloat64(up, links, attrs)
-		o.ObserveFloat64(rtt, health.RTT.Seconds(), attrs)
+		o.ObserveFloat64(rtt, health.RTT.Seconds(), metric.WithAttributes(append(serverOf(nc), c.attrs...)...))
 		o.ObserveFloat64(silence, health.SinceHeard.Seconds(), attrs)
 		o.ObserveFloat64(queued, float64(health.QueuedBytes), attrs)
 		o.ObserveFloat64(unconfirmed, float64(health.UnconfirmedBytes), attrs)

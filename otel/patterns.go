@@ -10,6 +10,9 @@ import (
 // patterns are subjects that may have wildcards.
 type patterns []string
 
+// ownSubjects are those of JetStream's API and of service discovery, which carry no message of the program.
+var ownSubjects = patterns{"$JS.>", "$SRV.>"}
+
 func (ps *patterns) add(more []string) error {
 	for _, p := range more {
 		if !isPattern(p) {

@@ -22,6 +22,7 @@ const (
 	streamKey     = attribute.Key("messaging.nats.stream.name")
 	sequenceKey   = attribute.Key("messaging.nats.message.sequence")
 	deliveriesKey = attribute.Key("messaging.nats.message.delivery_count")
+	stallKey      = attribute.Key("messaging.nats.stall.reason")
 )
 
 func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
@@ -29,14 +30,13 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 		if t.ignored.match(msg.Subject) != "" || hawser.OperationOf(ctx) == hawser.OpLease {
 			return next(ctx, msg)
 		}
-		operation := "publish"
-		if hawser.OperationOf(ctx) == hawser.OpRequest {
-			operation = "request"
-		}
-		template := t.templates.match(msg.Subject)
+		operation, template := hawser.OperationOf(ctx).String(), t.templates.match(msg.Subject)
 		ctx, span := t.tracer.Start(ctx, spanName(operation, template), trace.WithSpanKind(trace.SpanKindProducer),
 			trace.WithAttributes(semconv.MessagingOperationTypeSend), trace.WithAttributes(t.describe(operation, template, msg)...))
 		defer span.End()
+		if count := batchCount(msg); count > 0 {
+			span.SetAttributes(semconv.MessagingBatchMessageCount(count))
+		}
 		if !t.intoBuckets && isBucketWrite(msg.Subject) {
 			return record(span, next(ctx, msg))
 		}
@@ -49,6 +49,15 @@ func (t *tracing) outgoing(next hawser.HandlerFunc) hawser.HandlerFunc {
 		t.propagator.Inject(ctx, carrier(msg.Header))
 		return record(span, next(ctx, msg))
 	}
+}
+
+// batchCount returns the size of the atomic batch that msg commits, or 0.
+func batchCount(msg *hawser.Msg) int {
+	if msg.Header.Get("Nats-Batch-Commit") != "1" {
+		return 0
+	}
+	count, _ := strconv.Atoi(msg.Header.Get("Nats-Batch-Sequence"))
+	return count
 }
 
 // isBucketWrite also knows the subjects with a domain or an API prefix.
@@ -107,7 +116,10 @@ func sourceOf(ctx context.Context, msg *hawser.Msg, isInbox func(string) bool) (
 func (t *tracing) describe(operation, template string, msg *hawser.Msg) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{
 		systemNATS, semconv.MessagingOperationName(operation),
-		semconv.MessagingDestinationName(exportable(msg.Subject)), semconv.MessagingMessageBodySize(len(msg.Data)),
+		semconv.MessagingDestinationName(exportable(msg.Subject)),
+	}
+	if t.bodySize {
+		attrs = append(attrs, semconv.MessagingMessageBodySize(len(msg.Data)))
 	}
 	if template != "" {
 		attrs = append(attrs, semconv.MessagingDestinationTemplate(template))

@@ -117,6 +117,7 @@ func TestHandlerMetricsCountErrorsRedeliveriesAndLetters(t *testing.T) {
 	testkit.Receive(t, givenUp)
 	require.Equal(t, map[string]float64{
 		"messaging.process.duration C": 4, "messaging.client.consumed.messages C": 4, "hawser.messages.redelivered C": 2, "hawser.messages.dead_lettered C": 1,
+		"messaging.client.sent.messages ": 3, "messaging.client.operation.duration ": 3,
 	}, totals(t, reader, "messaging.consumer.group.name"))
 	require.EqualValues(t, 3, totals(t, reader, "error.type")["messaging.process.duration 409"])
 }

@@ -3,6 +3,7 @@ package otel
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/propagation"
@@ -22,6 +23,7 @@ type tracing struct {
 	templates   patterns
 	ignored     patterns
 	intoBuckets bool
+	bodySize    bool
 	isInbox     func(subject string) bool
 }
 
@@ -37,13 +39,14 @@ type tracing struct {
 //
 // Calls to JetStream's API and to service discovery are not traced, nor are the requests of
 // jetstream.Lead. A write to a key-value bucket or an object store has a span, but no
-// headers; see [WithBucketHeaders].
+// headers; see [WithBucketHeaders]. Each message of jetstream.PublishBatch has a span, and that of the
+// last, which waits for the ack, has messaging.batch.message_count.
 func Tracing(opts ...TracingOption) hawser.Option {
 	return func(o *hawser.Options) error {
 		t := &tracing{
 			provider:   otel.GetTracerProvider(),
 			propagator: propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}),
-			ignored:    patterns{"$JS.>", "$SRV.>"},
+			ignored:    slices.Clone(ownSubjects),
 			isInbox:    inboxTest(o),
 		}
 		if err := apply(t, opts); err != nil {
@@ -105,6 +108,14 @@ func WithoutSubjects(patterns ...string) TracingOption {
 func WithBucketHeaders() TracingOption {
 	return func(t *tracing) error {
 		t.intoBuckets = true
+		return nil
+	}
+}
+
+// WithBodySize adds messaging.message.body.size to each span. The conventions leave it out by default.
+func WithBodySize() TracingOption {
+	return func(t *tracing) error {
+		t.bodySize = true
 		return nil
 	}
 }

@@ -130,14 +130,14 @@ func TestOneTraceCrossesTwoServicesAndAStream(t *testing.T) {
 	require.Equal(t, map[string]string{
 		"messaging.system": "nats", "messaging.operation.type": "send", "messaging.operation.name": "request",
 		"messaging.destination.name": "placed.42", "messaging.destination.template": "placed.*",
-		"messaging.message.id": "42", "messaging.message.body.size": "3",
+		"messaging.message.id": "42",
 	}, attributes(send))
 	require.Equal(t, trace.SpanKindConsumer, work.SpanKind())
 	require.Equal(t, send.SpanContext().SpanID(), work.Links()[0].SpanContext.SpanID())
 	require.Equal(t, map[string]string{
 		"messaging.system": "nats", "messaging.operation.type": "process", "messaging.operation.name": "process",
 		"messaging.destination.name": "placed.42", "messaging.consumer.group.name": "shipping",
-		"messaging.message.id": "42", "messaging.message.body.size": "3", "messaging.nats.stream.name": "PLACED",
+		"messaging.message.id": "42", "messaging.nats.stream.name": "PLACED",
 		"messaging.nats.message.sequence": "1", "messaging.nats.message.delivery_count": "1",
 	}, attributes(work))
 	require.Equal(t, "clerks", attributes(byName["process stock.*"])["messaging.consumer.group.name"])
