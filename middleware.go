@@ -66,7 +66,7 @@ const (
 	OpRequest                      // a request and the wait for its reply
 	OpHandle                       // a message of the subscription msg.Sub
 	OpWork                         // a message from a stream; see Msg.Metadata
-	OpFollow                       // the same, for jetstream.Follow
+	OpFollow                       // the same, for jetstream.Follow and Project
 	OpLease                        // a request with which jetstream.Lead watches or keeps its lease
 )
 

@@ -108,6 +108,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Error text in a dead letter", "work.maxError"},
 	{"Attempts to store a dead letter", "work.drainAttempts"},
 	{"Check of `MaxDeliver` by a worker with dead letters", "work.checkInterval"},
+	{"One call by `Project`", "jetstream.defaultProjectMsgs; jetstream.defaultProjectBytes"},
 	{"Time for a follower to finish a batch or a save when it ends", "follow.endGrace"},
 	{"TTL of a lease", "kv.minLeaseTTL; kv.maxLeaseTTL"},
 	{"Pause between a rival's reads of the lease", "in kv.pollInterval"},

@@ -22,7 +22,7 @@ var goSnippet = regexp.MustCompile("(?s)```go\n(.*?)```")
 // is first, since only there can all of them be imported.
 var snippetImports = []string{
 	ourModule + "/otel", ourModule, ourModule + "/jetstream", ourModule + "/micro", ourModule + "/hawsertest",
-	"bytes", "context", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "os", "os/signal", "slices", "strconv",
+	"bytes", "context", "database/sql", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "os", "os/signal", "slices", "strconv",
 	"strings", "sync/atomic", "syscall", "testing", "time",
 }
 

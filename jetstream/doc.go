@@ -16,6 +16,7 @@
 //     share the messages.
 //   - [Consumer.Consume] shares them too, and leaves the acks to you.
 //   - [Follow] builds state from all messages, in order, and resumes from a checkpoint.
+//     [Project] does so with many messages in each transaction.
 //   - An ordered consumer ([OrderedConsumerConfig]) reads all messages in order, without acks.
 //
 // [KeyValue] and [ObjectStore] keep values and large objects in streams. [Lead] elects

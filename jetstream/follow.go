@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/hawser/hawser"
-	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/handler"
 	"github.com/hawser/hawser/internal/js/follow"
 	"github.com/hawser/hawser/internal/option"
@@ -37,7 +36,7 @@ type Checkpoint struct {
 	Unread     uint64 `json:"unread,omitzero"`      // but it held so many up to there that are left to handle
 }
 
-// FollowOpt configures [Follow].
+// FollowOpt configures [Follow] or [Project]. Each refuses one that is only for the other.
 type FollowOpt func(*followOpts) error
 
 type followOpts struct {
@@ -77,6 +76,8 @@ func FollowWith(mw ...hawser.Middleware) FollowOpt {
 //
 // An error or a panic of save ends the follower, since the handler's writes may have been
 // rolled back. Load the state again, and resume from the checkpoint that is stored with it.
+//
+// It is not for [Project], whose function saves the checkpoint itself.
 func FollowOnCheckpoint(save func(context.Context, Checkpoint) error) FollowOpt {
 	return func(o *followOpts) error {
 		if save == nil {
@@ -113,34 +114,52 @@ func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFu
 	if h == nil {
 		return nil, ErrHandlerRequired
 	}
-	var o followOpts
-	o.Stream, o.Behind = stream, ErrStreamBehind
-	o.handling.Follows = true
-	c, err := clientOf(ctx, js)
-	if err := cmp.Or(err, errs.CheckStreamName(stream), option.Apply(&o, opts)); err != nil {
+	c, o, err := followSettings(ctx, js, stream, opts)
+	if err != nil {
 		return nil, err
+	}
+	if o.MaxMsgs != 0 || o.MaxBytes != 0 {
+		return nil, errs.Option("ProjectMaxMessages and ProjectMaxBytes are for Project: Follow handles one message at a time")
 	}
 	ready, err := handler.ForWork(c.nc)(h, o.handling)
 	if err != nil {
 		return nil, err
 	}
+	o.MaxMsgs, o.SplitsAtomic = 1, true
 	o.Context = ready.Context
-	o.Handle = func(ctx context.Context, m *core.Msg) error { return ready.Run(ctx, ready.NewMsg(m, nil, true)) }
-	o.Failed = func(m *core.Msg, sequence, attempts uint64, err error) (bool, error) {
-		failure := &HandlerError{Stream: stream, Sequence: sequence, Deliveries: attempts, Err: err}
-		if m != nil {
-			failure.Msg = ready.NewMsg(m, nil, true)
+	o.Handle = func(ctx context.Context, b *follow.Batch) error {
+		return ready.Run(ctx, ready.NewMsg(b.Msgs[0], nil, true))
+	}
+	o.Failed = func(b *follow.Batch, err error) (bool, error) {
+		if follow.ResumeOf(err) != nil {
+			err = Permanent(errs.Option("ResumeAt is for Project: call Follow again with FollowFrom"))
+		}
+		failure := &HandlerError{Stream: stream, Sequence: b.To.Sequence, Deliveries: uint64(b.Attempt), Err: err}
+		if len(b.Msgs) > 0 {
+			failure.Msg = ready.NewMsg(b.Msgs[0], nil, true)
 		}
 		return IsPermanent(err), failure
 	}
-	f, err := follow.Start(ctx, c.api, o.Config)
+	return startFollower(ctx, c, o.Config)
+}
+
+func followSettings(ctx context.Context, js JetStream, stream string, opts []FollowOpt) (*client, *followOpts, error) {
+	o := new(followOpts)
+	o.Stream, o.Behind = stream, ErrStreamBehind
+	o.handling.Follows = true
+	c, err := clientOf(ctx, js)
+	return c, o, cmp.Or(err, errs.CheckStreamName(stream), option.Apply(o, opts))
+}
+
+func startFollower(ctx context.Context, c *client, cfg follow.Config) (*Follower, error) {
+	f, err := follow.Start(ctx, c.api, cfg)
 	if err != nil {
 		return nil, err
 	}
 	return &Follower{f}, nil
 }
 
-// Follower is a running [Follow]. It is safe for concurrent use.
+// Follower is a running [Follow] or [Project]. It is safe for concurrent use.
 type Follower struct{ engine *follow.Follower }
 
 // CatchUp waits until all that the stream held at the call is handled. It asks the
@@ -166,8 +185,9 @@ func (f *Follower) Checkpoint() Checkpoint { return Checkpoint(f.engine.Checkpoi
 // I/O, and so does not grow in an outage; CatchUp proves more.
 func (f *Follower) Lag() uint64 { return f.engine.Lag() }
 
-// Stop ends the handler's context, and waits until it has returned. An atomic batch that
-// is under way, and the saving of a checkpoint, get five seconds to be finished. The handler may call Stop too.
+// Stop ends the handler's context, and waits until it has returned. With [Follow], an atomic
+// batch that is under way, and the saving of a checkpoint, get five seconds to be finished.
+// The handler may call Stop too.
 func (f *Follower) Stop() { f.engine.Stop() }
 
 // Done returns a channel that is closed when the follower has ended.

@@ -9,7 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/js/work"
 )
 
-// HandlerError goes to the ErrorHandler when [Work] or [Follow] fails with a message.
+// HandlerError goes to the ErrorHandler when [Work], [Follow] or [Project] fails with a message.
 type HandlerError struct {
 	Stream     string
 	Consumer   string // empty for a follower
@@ -57,7 +57,7 @@ func Permanent(err error) error {
 // error, or that of [hawser.Typed] for a payload that does not decode.
 func IsPermanent(err error) bool { return handler.IsPermanent(err) || handler.IsUndecodable(err) }
 
-// RetryAfter has [Work] or [Follow] call the handler with the same message again after d. That
+// RetryAfter has [Work] or a [Follower] call the handler with the same message again after d. That
 // uses up no delivery, and so never leads to a dead letter. It is for a cause that is not the
 // message's fault, such as a database that is down: the message keeps its handler meanwhile, so
 // the worker takes no more. A worker that is to end hands the message back at once.

@@ -46,9 +46,11 @@ var readers = []*reader{
 	{name: "OrderedConsumer.Fetch", family: ordered, start: with(orderedConsumer, fetch)},
 	{name: "older.OrderedConsumer", family: ordered, start: olderOrdered},
 
-	{name: "Follow", family: follower, start: follow(nil)},
-	{name: "Follow.CatchUp", family: follower, start: follow(catchUp)},
-	{name: "FollowPastGaps.WaitFor", family: follower, passesGaps: true, start: follow((*jetstream.Follower).WaitFor)},
+	{name: "Follow", family: follower, start: follow(followEach, nil)},
+	{name: "Follow.CatchUp", family: follower, start: follow(followEach, catchUp)},
+	{name: "FollowPastGaps.WaitFor", family: follower, passesGaps: true, start: follow(followEach, (*jetstream.Follower).WaitFor)},
+	{name: "Project.CatchUp", family: follower, start: follow(project, catchUp)},
+	{name: "Project.ResumeAt.WaitFor", family: follower, passesGaps: true, start: follow(projectAndResume, (*jetstream.Follower).WaitFor)},
 
 	{name: "Watch.ListKeys", family: watcher, start: watch},
 	{name: "older.Watch.Keys", family: watcher, start: olderWatch},
@@ -113,8 +115,20 @@ func catchUp(f *jetstream.Follower, ctx context.Context, _ uint64) error { //nol
 	return f.CatchUp(ctx)
 }
 
+type startFollower func(context.Context, *program, []jetstream.FollowOpt) (*jetstream.Follower, error)
+
+func followEach(ctx context.Context, p *program, opts []jetstream.FollowOpt) (*jetstream.Follower, error) {
+	return jetstream.Follow(ctx, p.js, p.t.streamName, p.handlerFunc, append(opts, jetstream.FollowOnCheckpoint(p.save))...)
+}
+
+func (p *program) save(_ context.Context, c jetstream.Checkpoint) error {
+	data, err := json.Marshal(c)
+	p.t.record(func() { p.t.checkpoint = data })
+	return err
+}
+
 // follow returns a follower, which calls wait after each write unless that is nil.
-func follow(wait func(*jetstream.Follower, context.Context, uint64) error) func(context.Context, *program) error {
+func follow(start startFollower, wait func(*jetstream.Follower, context.Context, uint64) error) func(context.Context, *program) error {
 	return func(ctx context.Context, p *program) error {
 		t := p.t
 		var from jetstream.Checkpoint
@@ -123,19 +137,14 @@ func follow(wait func(*jetstream.Follower, context.Context, uint64) error) func(
 				return err
 			}
 		}
-		save := func(_ context.Context, c jetstream.Checkpoint) error {
-			data, err := json.Marshal(c)
-			t.record(func() { t.checkpoint = data })
-			return err
-		}
-		opts := []jetstream.FollowOpt{jetstream.FollowFrom(from), jetstream.FollowOnCheckpoint(save)}
+		opts := []jetstream.FollowOpt{jetstream.FollowFrom(from)}
 		if t.filtered {
 			opts = append(opts, jetstream.FollowSubjects(p.filter()))
 		}
 		if t.reader.passesGaps {
 			opts = append(opts, jetstream.FollowPastGaps())
 		}
-		f, err := jetstream.Follow(ctx, p.js, t.streamName, p.handlerFunc, opts...)
+		f, err := start(ctx, p, opts)
 		if err != nil {
 			return err
 		}

@@ -88,37 +88,6 @@ func (f *Follower) checkStream(ctx context.Context, s *ordered.Stream, c Checkpo
 	return nil
 }
 
-// resume returns the checkpoint that the follower begins with, once its source has started.
-func (f *Follower) resume(ctx context.Context) (c Checkpoint, err error) {
-	engine := f.source.Engine()
-	began, s := f.source.Began()
-	if s == nil {
-		if s, err = engine.Look(ctx); err != nil { // which gives the denial
-			return c, err
-		}
-	}
-	c = f.cfg.From
-	if c.continues() {
-		if err := f.checkStream(ctx, s, c); err != nil {
-			return c, err
-		}
-	}
-	if lost := f.source.Lost(); lost != (ordered.Gone{}) && lost.First <= began && !f.cfg.PastGaps {
-		return c, f.js.Err.SequencesGone(f.cfg.Stream, lost)
-	}
-	c.Stream, c.Filters = f.cfg.Stream, strings.Join(f.filters(), " ")
-	c.Created = s.Created.UTC()
-	if s.CreatedDrifts { // older servers change it in a restart or an update
-		c.Created = time.Time{}
-	}
-	if !f.cfg.From.continues() {
-		c.Unread = f.source.InitialPending()
-	}
-	c.Passed, c.HolesUntil = 0, engine.HolesUntil()
-	f.trims, f.passed = s.Trims(), began
-	return c.at(c.Sequence, c.Time), nil
-}
-
 // discount expects so many messages fewer up to HolesUntil.
 func (c *Checkpoint) discount(n uint64) { c.Unread -= min(c.Unread, n) }
 
@@ -146,7 +115,7 @@ func (f *Follower) Checkpoint() Checkpoint {
 	defer f.mu.Unlock()
 	c := f.checkpoint
 	// Without this, the next follower would take what has gone since for missed.
-	if f.through > c.Sequence && (f.trims || c.Sequence == 0) {
+	if f.through > c.Sequence && (f.read.trims || c.Sequence == 0) {
 		c.Passed = f.through
 	}
 	return c

@@ -15,16 +15,11 @@ import (
 // usualDelay is how long a wait goes without a question, since a followed message comes sooner.
 const usualDelay = 10 * time.Millisecond
 
-// unfinished counts the messages that have arrived and are not dealt with.
-func (f *Follower) unfinished() (n int64) {
-	f.locked(func() { n = -f.finished }) // first, so that the count is never too low
-	f.queue.Lock()
-	defer f.queue.Unlock()
-	return n + f.queue.ArrivedLocked()
+// Lag counts the messages that are unfinished, and what the server has yet to send.
+func (f *Follower) Lag() uint64 {
+	r := f.progress().read
+	return uint64(r.unfinished()) + r.source.Pending()
 }
-
-// Lag counts those and what the server has yet to send.
-func (f *Follower) Lag() uint64 { return uint64(f.unfinished()) + f.source.Pending() }
 
 // CatchUp waits for all that the stream holds now.
 func (f *Follower) CatchUp(ctx context.Context) error {
@@ -36,19 +31,26 @@ func (f *Follower) WaitFor(ctx context.Context, sequence uint64) error {
 	return f.awaitTarget(ctx, func(*ordered.Stream) uint64 { return sequence })
 }
 
-// awaitTarget looks at the stream first, since a sequence of one that has just replaced it
-// may seem to be reached.
 func (f *Follower) awaitTarget(ctx context.Context, targetIn func(*ordered.Stream) uint64) error {
 	if ctx == nil {
 		return core.ErrInvalidContext
 	}
-	before := f.progress()
-	s, err := f.look(ctx)
+	for {
+		if err := f.awaitFrom(ctx, f.progress(), targetIn); err != errResumed {
+			return err
+		}
+	}
+}
+
+// awaitFrom looks at the stream first, since a sequence of one that has just replaced it
+// may seem to be reached.
+func (f *Follower) awaitFrom(ctx context.Context, before progress, targetIn func(*ordered.Stream) uint64) error {
+	s, err := f.look(ctx, before.read)
 	if err != nil {
 		return err
 	}
 	target := targetIn(s)
-	if err := f.await(ctx, s, target); err != nil {
+	if err := f.await(ctx, before.read, s, target); err != nil {
 		return err
 	}
 	if first := f.progress().skipped.First; !s.Replaces || first == 0 || first > target {
@@ -61,38 +63,47 @@ func (f *Follower) awaitTarget(ctx context.Context, targetIn func(*ordered.Strea
 // skipped before the look s have theirs within it. So it waits for the stream's end, and looks
 // again, until nothing more is skipped on the way or the consumer has had nothing left to send.
 func (f *Follower) awaitSuccessors(ctx context.Context, s *ordered.Stream, before progress) error {
+	r := before.read
 	for isLast := false; ; {
-		err := f.await(ctx, s, s.Last)
+		err := f.await(ctx, r, s, s.Last)
 		if err != nil {
 			return err
 		}
 		now := f.progress()
+		if now.read != r {
+			return errResumed
+		}
 		if now.skipped.Last == before.skipped.Last {
-			f.source.Settle(before.through, s.Last)
-			return f.resolveSkips(ctx, s.Last)
+			r.source.Settle(before.through, s.Last)
+			return f.resolveSkips(ctx, r, s.Last)
 		}
 		if isLast {
-			return f.resolveSkips(ctx, s.Last)
+			return f.resolveSkips(ctx, r, s.Last)
 		}
-		before, isLast = now, f.source.Pending() == 0
-		if s, err = f.look(ctx); err != nil {
+		before, isLast = now, r.source.Pending() == 0
+		if s, err = f.look(ctx, r); err != nil {
 			return err
 		}
 	}
 }
 
 // resolveSkips notes that what was skipped up to last was replaced, unless it has proved lost.
-func (f *Follower) resolveSkips(ctx context.Context, last uint64) error {
-	if lost := f.source.Lost(); lost != (ordered.Gone{}) && lost.First <= last && !f.cfg.PastGaps {
+func (f *Follower) resolveSkips(ctx context.Context, r *read, last uint64) error {
+	if lost := r.source.Lost(); lost != (ordered.Gone{}) && lost.First <= last && !f.cfg.PastGaps {
 		select {
 		case <-f.done:
 			return f.Err()
+		case <-r.replaced:
+			return errResumed
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.read != r {
+		return errResumed
+	}
 	if f.skipped.Last <= last {
 		f.skipped.First = 0
 	} else {
@@ -102,6 +113,7 @@ func (f *Follower) resolveSkips(ctx context.Context, last uint64) error {
 }
 
 type progress struct {
+	read    *read
 	through uint64
 	skipped ordered.Range
 }
@@ -109,17 +121,19 @@ type progress struct {
 func (f *Follower) progress() progress {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return progress{f.through, f.skipped}
+	return progress{f.read, f.through, f.skipped}
 }
 
 // look asks the stream's leader for its state, until that is of the stream that is followed.
-func (f *Follower) look(ctx context.Context) (*ordered.Stream, error) {
+func (f *Follower) look(ctx context.Context, r *read) (*ordered.Stream, error) {
 	for failures := 1; f.Err() == nil; failures++ {
 		asking, cancel := f.js.Bound(ctx)
-		s, err := f.source.Engine().Look(asking)
+		s, err := r.source.Engine().Look(asking)
 		cancel()
 		switch {
-		case err == nil && !f.source.Engine().StartedOver():
+		case f.progress().read != r:
+			return nil, errResumed
+		case err == nil && !r.source.Engine().StartedOver():
 			return s, nil
 		case isLasting(f.js.Err, err):
 			return nil, err
@@ -133,11 +147,15 @@ func (f *Follower) look(ctx context.Context) (*ordered.Stream, error) {
 }
 
 // await asks the server whenever nothing has happened for a pause, which grows. s is an earlier look.
-func (f *Follower) await(ctx context.Context, s *ordered.Stream, sequence uint64) error {
+func (f *Follower) await(ctx context.Context, r *read, s *ordered.Stream, sequence uint64) error {
 	for pause := usualDelay; ; {
 		f.mu.Lock()
 		reached, moved := f.through >= sequence, wait.Signal(false, &f.moved)
+		resumed := f.read != r
 		f.mu.Unlock()
+		if resumed {
+			return errResumed
+		}
 		if err := f.Err(); reached || err != nil {
 			return err
 		}
@@ -148,7 +166,7 @@ func (f *Follower) await(ctx context.Context, s *ordered.Stream, sequence uint64
 			return ctx.Err()
 		case <-time.After(pause):
 			pause = min(2*pause, time.Second)
-			if err := f.passUnfollowed(ctx, s, sequence); isLasting(f.js.Err, err) {
+			if err := f.passUnfollowed(ctx, r, s, sequence); isLasting(f.js.Err, err) {
 				return err
 			}
 		}
@@ -157,20 +175,20 @@ func (f *Follower) await(ctx context.Context, s *ordered.Stream, sequence uint64
 
 // passUnfollowed has the source move on to a sequence if no message up to it is left to come. No
 // delivery shows that, where the last ones are filtered out or deleted, and a heartbeat takes long.
-func (f *Follower) passUnfollowed(ctx context.Context, s *ordered.Stream, sequence uint64) (err error) {
-	if f.unfinished() > 0 {
+func (f *Follower) passUnfollowed(ctx context.Context, r *read, s *ordered.Stream, sequence uint64) (err error) {
+	if r.unfinished() > 0 {
 		return nil
 	}
-	passed := f.source.Engine().Passed()
+	passed := r.source.Engine().Passed()
 	if s.Last < sequence {
-		s, err = f.look(ctx)
+		s, err = f.look(ctx, r)
 	}
 	if err != nil || s.Last < sequence || passed >= sequence {
 		return err
 	}
 	more, err := f.holdsMore(ctx, passed, func(next *api.StoredMsg) bool { return next.Sequence <= sequence })
 	if err == nil && !more {
-		f.source.Pass(ctx, sequence)
+		r.source.Pass(ctx, sequence)
 	}
 	return err
 }
