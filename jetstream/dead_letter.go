@@ -48,7 +48,8 @@ var (
 // A delivery that was lost or handed back looks like one that crashed the process, so the
 // handler is always called. From the third delivery beyond afterDeliveries, or the last that
 // MaxDeliver allows, the worker first stores a letter with [ErrTooManyDeliveries], and deletes
-// it again if the handler succeeds. If the worker ends before that, the letter stays.
+// it again if the handler succeeds. If the worker ends before that, the letter stays. A handler's own
+// Nak uses up deliveries too, so wait with [RetryAfter].
 //
 // Work refuses a consumer with HeadersOnly, one that would receive its own letters, and one whose
 // MaxDeliver is not above afterDeliveries. Leave that unlimited: if it is lowered later, the worker
@@ -132,7 +133,8 @@ func RedriveIf(pick func(*Letter) bool) RedriveOpt {
 // It hands each letter to a running [Work] of the consumer that gave it up. That worker reads the
 // letter from the stream, calls its handler once with the original subject, headers and data, and
 // deletes the letter if that succeeds. Nothing is published to any stream. The message's Metadata
-// is that of the original, with a consumer sequence of 0. A handler's own Ack or Term deletes the letter too.
+// is that of the original, with a consumer sequence of 0. A handler's own Ack deletes the letter too,
+// and so does its Term with a nil result.
 //
 // A letter stays if its handler fails, or its consumer has no worker ([ErrNoWorker]). Redrive goes
 // on with the others, and its error then counts those that stay and names the first ten. It waits

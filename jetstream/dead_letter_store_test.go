@@ -2,6 +2,7 @@ package jetstream_test
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
@@ -136,4 +138,45 @@ func TestALetterIsStoredAgainIfOnlyItsIDIsRemembered(t *testing.T) {
 		require.NoError(t, box.Purge(b.ctx))
 		require.NoError(t, b.admin.DeleteConsumer(b.ctx, "ORDERS", "C"))
 	}
+}
+
+func TestAJobThatIsHandedBackOnItsLastDeliveryIsKeptAsALetter(t *testing.T) {
+	b := newBench(t)
+	b.letterBox(jetstream.StreamConfig{})
+	c := b.consumer(jetstream.ConsumerConfig{MaxDeliver: 2})
+	b.store(0, 3, 0)
+	for round := range uint64(2) {
+		w := must(jetstream.Work(c, failWith(jetstream.RetryAfter(nil, time.Hour)), byParity(4), jetstream.WorkDeadLetter("dead.a", 1)))
+		testkit.Eventually(t, "it has all", func() bool { return b.info().Delivered.Consumer == 3*(round+1) })
+		w.Drain()
+		testkit.Receive(t, w.Done())
+	}
+	require.Len(t, b.letters(), 3)
+}
+
+func TestDeliveriesThatComeDuringACallCountTowardTheLetter(t *testing.T) {
+	b, g := newBench(t), newGate()
+	box := b.letterBox(jetstream.StreamConfig{})
+	b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool { return string(f.Data) != "+WPI" })
+	advisories := b.Record(t, "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.>")
+	b.store(0, 1, 0)
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{MaxDeliver: 3, AckWait: 100 * time.Millisecond}), func(ctx context.Context, m *hawser.Msg) error {
+		return errors.Join(g.handle(ctx, m), errJob)
+	}, concurrently(2), jetstream.WorkDeadLetter("dead.a", 2)))
+	advisories.Await(t, 1)
+	close(g.pass)
+	b.awaitLetters(box, 1)
+}
+
+func TestALetterThatIsStoredAheadIsNotRedrivenDuringItsCall(t *testing.T) {
+	b, g := newBench(t), newGate()
+	box, c := b.letterBox(jetstream.StreamConfig{}), b.consumer(jetstream.ConsumerConfig{})
+	b.store(0, 1, 0)
+	useDeliveries(t, c, 1, 3)
+	b.startWorker(c, g.handle, concurrently(2))
+	g.entered.Await(t, 1)
+	require.ErrorContains(t, failure(jetstream.Redrive(b.ctx, b.admin, "DEAD", "")), "running its job already")
+	close(g.pass)
+	b.awaitLetters(box, 0)
+	require.Len(t, g.entered.All(), 1)
 }

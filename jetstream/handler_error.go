@@ -18,7 +18,8 @@ type HandlerError struct {
 	// Msg is a copy of the message, through which it cannot be settled. It is nil for the
 	// failure of a follower's checkpoint.
 	Msg *hawser.Msg
-	// GivenUp says that a worker will not try the message again. It is a dead letter if the worker makes those.
+	// GivenUp says that a worker will not try the message again. It is a dead letter if the worker
+	// makes those, unless the handler has called Term.
 	GivenUp bool
 	Err     error
 }

@@ -313,3 +313,24 @@ func BenchmarkRedrive(b *testing.B) {
 	require.Equal(b, b.N, must(jetstream.Redrive(ctx, js, "DEAD", "")))
 	b.ReportMetric(listing.Seconds(), "s/listing")
 }
+
+func TestARedriveThatIsRepeatedInADeployRunsNoJobTwice(t *testing.T) {
+	b, g := newBench(t), newGate()
+	box, c := b.withLetters(1)
+	old := b.startWorker(c, g.handle)
+	first := make(chan error, 1)
+	go func() { first <- failure(jetstream.Redrive(b.ctx, b.admin, "DEAD", "")) }()
+	g.entered.Await(t, 1)
+	old.Drain()
+	// Its answer comes after the old worker's, as it may by chance.
+	slow := hawsertest.NewProxy(t, b.server.URL())
+	slow.Delay(hawsertest.ToServer, 200*time.Millisecond)
+	next := testkit.Connect(t, slow.URL())
+	b.startWorker(must(must(jetstream.New(next.Conn)).Consumer(b.ctx, "ORDERS", "C")), g.handle)
+	require.NoError(t, next.Flush())
+	require.ErrorContains(t, failure(jetstream.Redrive(b.ctx, b.admin, "DEAD", "")), "running its job already")
+	close(g.pass)
+	require.NoError(t, testkit.Receive(t, first))
+	b.awaitLetters(box, 0)
+	require.Len(t, g.entered.All(), 1)
+}

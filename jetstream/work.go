@@ -39,36 +39,48 @@ import (
 // acknowledge the failures before it. It must come from this package: see "Wrappers and
 // mocks" in docs/jetstream.md.
 func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (*Worker, error) {
-	if h == nil {
-		return nil, ErrHandlerRequired
-	}
 	js, consumer, err := workable(c)
 	if err != nil {
 		return nil, err
 	}
-	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, Describe: newHandlerError}}
-	if err := option.ApplyMethod(&o, opts, WorkOpt.configureWork); err != nil {
+	cfg, err := js.workConfig(h, opts)
+	if err != nil {
 		return nil, err
 	}
-	o.Concurrency = o.handling.Concurrency
-	if o.Handler, err = handler.ForWork(js.nc)(work.NotingContext(h), o.handling); err != nil {
-		return nil, err
-	}
-	engine, err := work.Start(js.api, consumer, o.Config)
+	engine, err := work.Start(js.api, consumer, cfg)
 	if err != nil {
 		return nil, err
 	}
 	return &Worker{engine}, nil
 }
 
-// Worker is a running [Work]. It is a [ConsumeContext], and safe for concurrent use.
-type Worker struct{ engine *work.Worker[*hawser.Msg] }
+func (c *client) workConfig(h hawser.HandlerFunc, opts []WorkOpt) (_ work.Config[*hawser.Msg], err error) {
+	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, Describe: newHandlerError}}
+	if h == nil {
+		return o.Config, ErrHandlerRequired
+	}
+	if err := option.ApplyMethod(&o, opts, WorkOpt.configureWork); err != nil {
+		return o.Config, err
+	}
+	o.Concurrency = o.handling.Concurrency
+	o.Handler, err = handler.ForWork(c.nc)(work.NotingContext(h), o.handling)
+	return o.Config, err
+}
+
+// Worker is a running [Work], or a member of [JoinGroup]. It is a [ConsumeContext], and safe for concurrent use.
+type Worker struct {
+	engine interface {
+		ConsumeContext
+		Err() error
+	}
+}
 
 // Stop hands back the messages whose handler has not begun, or that wait for a retry. It does not wait.
 func (w *Worker) Stop() { w.engine.Stop() }
 
 // Drain is Stop that first handles the messages which the worker holds, except those
 // that wait for a retry and the later ones of their keys. [hawser.Conn.Shutdown] does the same.
+// For a member of a group it is Stop.
 func (w *Worker) Drain() { w.engine.Drain() }
 
 // Done returns a channel that is closed when the worker has ended, and its handlers have

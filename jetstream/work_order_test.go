@@ -132,3 +132,25 @@ func TestALostDeliveryIsNoSecondInstance(t *testing.T) {
 	b.awaitSettled()
 	require.Empty(t, testkit.Matching(b.Finish(t), jetstream.ErrConsumerShared))
 }
+
+func TestAKeyThatHasRecoveredIsFetchedForNoMoreThanAnother(t *testing.T) {
+	b, g := newBench(t), newGate()
+	b.store(0, 4, 0)
+	var broken atomic.Bool
+	var done testkit.Log[int]
+	early := failingJob(&broken, &done)
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), func(ctx context.Context, m *hawser.Msg) error {
+		if jobOf(m) == 0 {
+			return early(ctx, m)
+		}
+		return g.handle(ctx, m)
+	}, concurrently(1, hawser.OrderBy(func(*hawser.Msg) string { return "" })), jetstream.WorkBackoff(time.Millisecond)))
+	testkit.Eventually(t, "all wait for the first", func() bool { return b.info().NumAckPending == 4 })
+	broken.Store(false)
+	g.entered.Await(t, 1)
+	b.store(4, 20, 0)
+	require.NoError(t, b.Flush())
+	require.LessOrEqual(t, b.info().Delivered.Stream, uint64(8))
+	close(g.pass)
+	b.awaitAcked(20)
+}

@@ -205,3 +205,15 @@ func TestAWorkerNeitherRunsNorDeletesASchedule(t *testing.T) {
 		})
 	}
 }
+
+func TestEachCallGetsTheMessageAsItCame(t *testing.T) {
+	b := newBench(t)
+	b.store(1, 2, 0)
+	var calls testkit.Log[int]
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), func(_ context.Context, m *hawser.Msg) error {
+		calls.Add(jobOf(m))
+		m.Data[0] = '9'
+		return jetstream.RetryAfter(nil, 0)
+	}))
+	require.Equal(t, []int{1, 1}, calls.Await(t, 2)[:2])
+}

@@ -50,3 +50,20 @@ func workAndRedrive(p *program, c jetstream.Consumer) error {
 }
 
 func (t *trial) lettersName() string { return t.streamName + "_letters" }
+
+// joinGroup has one partition, or the filter as that.
+func joinGroup(ctx context.Context, p *program) error {
+	cfg := jetstream.GroupConfig{Stream: p.t.streamName, Name: durableName, Partitions: p.filters(), Bucket: p.t.leaseBucket(), TTL: 4 * ackWait}
+	return p.watchEnd(jetstream.JoinGroup(ctx, p.js, cfg, p.failingOnce(errFirstTry),
+		jetstream.WorkBackoff(time.Millisecond), jetstream.WorkWith(hawser.Concurrency(fetchSize))))
+}
+
+func (t *trial) leaseBucket() string { return t.streamName + "_leases" }
+
+func lettersStream(t *trial) jetstream.StreamConfig {
+	return jetstream.StreamConfig{Name: t.lettersName(), Subjects: []string{t.lettersName()}}
+}
+
+func leasesStream(t *trial) jetstream.StreamConfig {
+	return jetstream.StreamConfig{Name: "KV_" + t.leaseBucket(), Subjects: []string{"$KV." + t.leaseBucket() + ".>"}, MaxMsgsPerSubject: 1}
+}

@@ -160,8 +160,8 @@ func (c cell) exists() bool {
 		return false
 	case c.usesBucket() && !c.stream.canBeBucket:
 		return false
-	case c.reader.makesLetters && c.stream.smallQuota:
-		return false // a full account stores no letter either
+	case c.reader.needs != nil && c.stream.smallQuota:
+		return false // a full account stores no letter or lease either
 	case c.condition.suits != nil && !c.condition.suits(c):
 		return false
 	case c.reader.family == durable && c.stream.config.AllowRollup && c.condition.name == "outage":

@@ -17,8 +17,9 @@ type reader struct {
 	passesGaps bool
 	pushed     bool // it reads a named push consumer
 
-	makesLetters bool
-	seesStalls   bool
+	seesStalls bool
+	// needs, if set, describes a second stream that the reader writes to.
+	needs func(*trial) jetstream.StreamConfig
 	// start has the reader give its messages to p.handle, its errors to p.report, and its
 	// end to p.ended. It resumes where an earlier program left off. ctx bounds the set-up.
 	start func(ctx context.Context, p *program) error
@@ -61,7 +62,8 @@ var readers = []*reader{
 	{name: "Fetch", family: durable, start: with(pullConsumer, fetch)},
 	{name: "Work", family: durable, seesStalls: true, start: with(pullConsumer, work)},
 	{name: "Work.OrderBy", family: durable, seesStalls: true, start: with(pullConsumer, workInPlace)},
-	{name: "Work.Redrive", family: durable, seesStalls: true, makesLetters: true, start: with(pullConsumer, workAndRedrive)},
+	{name: "Work.Redrive", family: durable, seesStalls: true, needs: lettersStream, start: with(pullConsumer, workAndRedrive)},
+	{name: "JoinGroup", family: durable, needs: leasesStream, start: joinGroup},
 	{name: "PushConsumer", family: durable, seesStalls: true, pushed: true, start: push},
 	{name: "older.Subscribe", family: durable, pushed: true, start: olderSubscribe},
 	{name: "older.SubscribeSync", family: durable, pushed: true, start: olderSubscribeSync},

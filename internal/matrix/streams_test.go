@@ -166,8 +166,8 @@ func (t *trial) createStreams() {
 		t.publisher.configure(&cfg)
 	}
 	t.handle = t.createStream(cfg)
-	if t.reader.makesLetters && t.generation == 0 {
-		t.createStream(jetstream.StreamConfig{Name: t.lettersName(), Subjects: []string{t.lettersName()}})
+	if t.reader.needs != nil && t.generation == 0 {
+		t.createStream(t.reader.needs(t))
 	}
 
 	if cfg.Retention == jetstream.InterestPolicy {
@@ -210,8 +210,8 @@ func (t *trial) deleteStreams() {
 	if t.stream.copies != notCopied {
 		t.deleteStream(t.originName())
 	}
-	if t.reader.makesLetters {
-		t.deleteStream(t.lettersName())
+	if t.reader.needs != nil {
+		t.deleteStream(t.reader.needs(t).Name)
 	}
 }
 

@@ -67,7 +67,7 @@ type Buffer struct {
 	onEnd    func()             // likewise, at the end
 	fetched  Amount             // what a fetch has handed over
 	retained int                // messages that are being worked on after the handler has returned
-	aside    int                // those of them that take up no room
+	aside    int                // room beyond the plan's
 	handled  int64              // at the last step of the prefetch
 	unacked  *Msg               // the last that an Iterator returned, until it is acknowledged
 
@@ -182,7 +182,7 @@ func (b *Buffer) windsUp() bool {
 
 // heldLocked counts what takes up room: the messages that wait or are worked on, or all of a fetch.
 func (b *Buffer) heldLocked() Amount {
-	return b.queue.UnfinishedLocked().Plus(b.fetched).Plus(Amount{Msgs: max(b.retained-b.aside, 0)})
+	return b.queue.UnfinishedLocked().Plus(b.fetched).Plus(Amount{Msgs: b.retained - b.aside})
 }
 
 // hasRoomLocked is false for more than a pull has asked for, which an earlier request may bring.

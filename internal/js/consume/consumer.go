@@ -100,9 +100,9 @@ func (h *handle) isGone(ctx context.Context) bool {
 	return true
 }
 
-// missingWait is how long a durable may be missing. A restart loses those in memory, and
+// MissingWait is how long a durable may be missing. A restart loses those in memory, and
 // a deploy may delete one in order to declare it with other settings.
-const missingWait = 30 * time.Second
+const MissingWait = 30 * time.Second
 
 // returns reports whether a consumer that is gone has come back.
 func (h *handle) returns(ctx context.Context, report func(error)) bool {
@@ -110,7 +110,7 @@ func (h *handle) returns(ctx context.Context, report func(error)) bool {
 		return false
 	}
 	report(h.js.Err.ConsumerNotFound)
-	for failures, deadline := 0, time.Now().Add(missingWait); h.isGone(ctx); failures++ {
+	for failures, deadline := 0, time.Now().Add(MissingWait); h.isGone(ctx); failures++ {
 		if time.Now().After(deadline) {
 			return false
 		}

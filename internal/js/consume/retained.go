@@ -61,7 +61,7 @@ func (h *Handler) Stopped() context.Context { return h.stopCtx }
 // Draining ends when the buffer is to end after the messages that it has, if not sooner.
 func (h *Handler) Draining() context.Context { return h.drainCtx }
 
-// SetAside says how many of the retained messages take up no room.
+// SetAside gives the buffer room for so many more messages.
 func (h *Handler) SetAside(n int) {
 	h.queue.Lock()
 	defer h.queue.Unlock()

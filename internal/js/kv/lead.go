@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nuid"
+
 	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -17,7 +19,7 @@ import (
 // The bounds on the TTL of a lease.
 const (
 	minLeaseTTL = 100 * time.Millisecond
-	maxLeaseTTL = 365 * 24 * time.Hour
+	MaxLeaseTTL = 365 * 24 * time.Hour
 )
 
 // A candidate is a call of Lead, as its connection sees it.
@@ -31,7 +33,7 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 	switch {
 	case !isKey(key):
 		return js.Err.InvalidKey
-	case ttl < minLeaseTTL || ttl > maxLeaseTTL:
+	case ttl < minLeaseTTL || ttl > MaxLeaseTTL:
 		return js.Err.Option(fmt.Sprintf("the TTL of a lease is %v, and must be between %v and a year", ttl, minLeaseTTL))
 	}
 	ctx, end := context.WithCancelCause(parent)
@@ -44,10 +46,10 @@ func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.D
 
 	b, err := openThroughElections(core.ForLease(ctx), js, bucket)
 	if err == nil {
-		l := b.newLease(key, ttl)
+		l := b.newLease(key, ttl, nuid.Next())
 		defer l.release()
 		for again := true; again; {
-			again, err = l.term(ctx, f)
+			again, err = l.term(ctx, js.Conn.Workers().Go, func(ctx context.Context, term *Term) error { return f(ctx, term.Fence) })
 		}
 	}
 	if isFailure(ctx, err) { // Lead mostly runs in a goroutine whose result nobody reads
@@ -90,8 +92,18 @@ func openThroughElections(ctx context.Context, js *api.Client, bucket string) (*
 	}
 }
 
-// term waits for the key and runs f once. It reports whether to stand again.
-func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error) (again bool, _ error) {
+// A Term is the time for which a lease is held.
+type Term struct {
+	Fence uint64
+	Lost  context.Context // ends only if the lease is lost
+	lease *lease
+}
+
+// IsValid reports whether the lease still holds, by the clock.
+func (t *Term) IsValid() bool { return t.Lost.Err() == nil && time.Until(*t.lease.expires.Load()) > 0 }
+
+// term waits for the key and has spawn run f once. It reports whether to stand again.
+func (l *lease) term(ctx context.Context, spawn func(func()), f func(context.Context, *Term) error) (again bool, _ error) {
 	expires, err := l.acquire(ctx)
 	if err != nil {
 		return false, err
@@ -100,15 +112,19 @@ func (l *lease) term(ctx context.Context, f func(context.Context, uint64) error)
 	defer lose(nil)
 	// The lease is kept until f has returned, however long that takes after ctx has ended.
 	running, returned := context.WithCancel(context.WithoutCancel(ctx))
-	fence, result := l.fence, workers.ErrGoexit
+	held, markLost := context.WithCancel(context.Background())
+	defer markLost()
+	l.expires.Store(&expires)
+	term, result := &Term{Fence: l.fence, Lost: held, lease: l}, workers.ErrGoexit
 	var lost bool
-	l.js.Conn.Workers().Go(func() {
+	spawn(func() {
 		defer returned()
-		result = f(leading, fence)
+		result = f(leading, term)
 		lost = context.Cause(leading) == ErrLeaseLost
 	})
 	// It is reported at once: f may be slow to return, and a rival may run meanwhile.
 	l.keep(running, expires, sync.OnceFunc(func() {
+		markLost()
 		lose(ErrLeaseLost)
 		if l.js.Conn.Context().Err() == nil {
 			l.report(ErrLeaseLost)

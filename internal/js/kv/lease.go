@@ -6,9 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
-
-	"github.com/nats-io/nuid"
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
@@ -43,17 +42,31 @@ type lease struct {
 	id    string
 	value []byte
 
+	watched observation               // optional; a rival's TTL then counts from there
+	expires atomic.Pointer[time.Time] // while it is kept
+
 	revision uint64 // the latest of its own that it knows of
 	fence    uint64 // of its term; between terms, the highest that any may have had
 	written  bool   // the key may name it
 	failing  bool   // the ErrorHandler has received one of the present run of failures
 }
 
-func (b *Bucket) newLease(key string, ttl time.Duration) *lease {
+// An observation says that a key had a revision by some time.
+type observation struct {
+	revision uint64
+	at       time.Time
+}
+
+// LeaseTTL returns the TTL that a lease has in b, if it is asked to have ttl.
+func (b *Bucket) LeaseTTL(ttl time.Duration) time.Duration {
 	if maxAge := b.Stream.CachedInfo().Config.MaxAge; maxAge > 0 {
 		ttl = min(ttl, maxAge) // after which rivals find the key free
 	}
-	l := &lease{Bucket: b, key: key, ttl: ttl.Truncate(time.Millisecond), id: nuid.Next()}
+	return ttl.Truncate(time.Millisecond)
+}
+
+func (b *Bucket) newLease(key string, ttl time.Duration, id string) *lease {
+	l := &lease{Bucket: b, key: key, ttl: b.LeaseTTL(ttl), id: id}
 	l.value, _ = json.Marshal(leaseValue{l.id, l.ttl.Milliseconds()}) // nothing in it can fail
 	return l
 }
@@ -155,7 +168,7 @@ func (l *lease) look(ctx context.Context) (s keyState, _ error) {
 	case operationOf(m.Header) != OpPut:
 		s.released = string(m.Data) == released || m.Header.Get(api.HeaderMarkerReason) == "MaxAge"
 	default:
-		s.foreign = json.Unmarshal(m.Data, &s.holder) != nil || s.holder.ID == "" || s.holder.Millis <= 0 || s.holder.Millis > maxLeaseTTL.Milliseconds()
+		s.foreign = json.Unmarshal(m.Data, &s.holder) != nil || s.holder.ID == "" || s.holder.Millis <= 0 || s.holder.Millis > MaxLeaseTTL.Milliseconds()
 	}
 	s.revision = m.Sequence
 	if fence, err := strconv.ParseUint(m.Header.Get(fenceHeader), 10, 63); err == nil {
@@ -192,6 +205,9 @@ func (l *lease) acquire(ctx context.Context) (time.Time, error) {
 				rivalTTL = time.Duration(s.holder.Millis) * time.Millisecond
 			}
 			seen, free = s, time.Now().Add(rivalTTL)
+			if s.revision == l.watched.revision && s.holder.ID != "" {
+				free = l.watched.at.Add(rivalTTL)
+			}
 		}
 		if renewed && s.fence != 0 && s.fence < ownFence {
 			// The bucket has started over, and a leader from before has renewed over a revision that
@@ -244,6 +260,7 @@ func (l *lease) keep(ctx context.Context, expires time.Time, lose func()) {
 		if err == nil {
 			expires, pause = renewed, l.untilRenewal(renewed)
 			l.failing = false
+			l.expires.Store(&renewed)
 			expiry.Reset(time.Until(expires))
 			continue
 		}

@@ -20,21 +20,23 @@ type jobID struct {
 
 // A job is a message that a worker holds.
 type job struct {
-	id       jobID
-	msg      *core.Msg
-	at       api.Ack
-	delivery consume.Retained // zero if it is redriven
-	key      string
-	keyed    bool
-	keyErr   error
-	askers   []string // who wait for the outcome of a redrive; guarded by Worker.mu
+	id          jobID
+	msg         *core.Msg
+	at          api.Ack
+	delivery    consume.Retained // zero if it is redriven
+	key         string
+	keyed       bool
+	keyErr      error
+	inPartition bool
+	askers      []string // who wait for the outcome of a redrive; guarded by Worker.mu
 
 	// Owned by the goroutine that runs it.
-	letter  *letterPlace // set while the consumer is done with it, and only its letter keeps it
+	letter  *letterPlace // set, under Worker.mu, once only its letter keeps it
 	endTurn func()       // set if other jobs wait for its first call; see storeLetterFirst
 	outcome error        // why a redriven one has failed
 
 	mu      sync.Mutex
+	latest  uint64          // the number of a delivery that has come meanwhile
 	retries uint64          // in place, after a failure
 	given   context.Context // what the handler last got; nil if middleware has not called it
 	began   time.Time       // zero unless the handler runs
@@ -47,7 +49,20 @@ type job struct {
 func (j *job) attempts() uint64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return max(j.at.Deliveries, 1) + j.retries
+	return max(j.at.Deliveries, j.latest, 1) + j.retries
+}
+
+// deliveries is the server's count, as far as the worker knows it.
+func (j *job) deliveries() uint64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return max(j.at.Deliveries, j.latest)
+}
+
+func (j *job) noteDelivery(number uint64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.latest = max(j.latest, number)
 }
 
 func (j *job) countRetry() {
@@ -102,10 +117,12 @@ func (j *job) Answer(body []byte, send func() error) (open bool, _ error) {
 	settles := !bytes.Equal(body, api.ProgressBody)
 	j.mu.Lock()
 	open = !j.began.IsZero() && !j.settled
+	// Otherwise the worker acts on the answer once the handler has returned.
+	pending := open && j.letter == nil && !j.inPartition
+	open = open && (pending || j.own == nil)
 	if open && settles {
-		j.own, j.settled = body, true
+		j.own, j.settled = body, pending
 	}
-	pending := open && j.letter == nil // which does not change during a call
 	j.mu.Unlock()
 	if !pending {
 		return open, nil

@@ -85,6 +85,9 @@ func (w *Worker[M]) storeLetter(j *job, cause error) bool {
 
 // terminate waits for the consumer, since a lost Term could mean a second letter.
 func (w *Worker[M]) terminate(j *job) error {
+	if j.inPartition {
+		return w.send(j, api.TermBody)
+	}
 	for failures := range drainAttempts {
 		if backoff.Wait(w.Stopped(), failures) != nil {
 			break
@@ -107,7 +110,7 @@ func (w *Worker[M]) mayCrash(j *job) bool {
 
 func (w *Worker[M]) isLastDelivery(j *job) bool {
 	limit := w.maxDeliver()
-	return limit > 0 && j.at.Deliveries >= uint64(limit)
+	return limit > 0 && j.deliveries() >= uint64(limit)
 }
 
 // storeLetterFirst makes the job a letter, and then calls the handler, whose success deletes that
@@ -124,13 +127,34 @@ func (w *Worker[M]) storeLetterFirst(j *job) {
 			return
 		}
 	}
-	l := newLetter(w.cfg.LetterSubject, j, w.js.Err.TooManyDeliveries)
-	// Without a letter it is an ordinary job, whose failure reports what is wrong.
-	if place, err := w.putLetter(w.cfg.Handler.Context, &l); err == nil {
-		w.settle(j, func() error { return w.terminate(j) })
-		j.letter = place
+	w.replaceByLetter(j)
+	if j.letter == nil && w.Stopped().Err() != nil {
+		w.handBack(j)
+		return
 	}
-	w.attempt(j)
+	w.attempt(j) // without a letter it is an ordinary job, whose failure reports what is wrong
+}
+
+// replaceByLetter stores a letter for a job that has not failed, and terminates the job. It
+// asks a few times if it does not learn whether the letter is stored.
+func (w *Worker[M]) replaceByLetter(j *job) {
+	l := newLetter(w.cfg.LetterSubject, j, w.js.Err.TooManyDeliveries)
+	for failures := 1; ; failures++ {
+		place, err := w.putLetter(w.cfg.Handler.Context, &l)
+		switch errs := w.js.Err; {
+		case err == nil:
+			w.mu.Lock()
+			j.letter = place
+			w.mu.Unlock()
+			w.settle(j, func() error { return w.terminate(j) })
+			return
+		case failures == 1 && (errs.IsRefusal(err) || errs.WasUnheard(err) || errors.Is(err, errs.InvalidOption)):
+			return
+		case failures == drainAttempts, backoff.Wait(w.Draining(), failures) != nil:
+			w.report(j, fmt.Errorf("a letter for it may be stored on %q, and then stays even if it succeeds: %w", w.cfg.LetterSubject, err))
+			return
+		}
+	}
 }
 
 // deleteLetter follows the success of a job. Whoever has redriven it may have more rights.

@@ -20,59 +20,70 @@ const (
 
 // keyOrder counts the jobs that wait in place, and those behind them. It is guarded by Worker.mu.
 type keyOrder struct {
-	failing   map[string]int // the jobs of each key, from a failure until it has none left
-	aside     int            // all of those, and the jobs without a key that wait
-	inBuffer  int            // what the buffer knows of that
+	failing   map[string]*failingKey
+	aside     int // the jobs of those, and the jobs without a key that wait
+	inBuffer  int // what the buffer knows of that
 	exhausted map[jobID]struct{}
 }
 
-func newKeyOrder() keyOrder {
-	return keyOrder{failing: make(map[string]int), exhausted: make(map[jobID]struct{})}
+// A failingKey lasts until the jobs that have gathered behind a failure are done.
+type failingKey struct {
+	aside   int
+	blocked bool // the job that has failed is not done, so later ones are set aside too
 }
 
-func (o *keyOrder) isFailing(key string) bool {
-	_, failing := o.failing[key]
-	return failing
+func newKeyOrder() keyOrder {
+	return keyOrder{failing: make(map[string]*failingKey), exhausted: make(map[jobID]struct{})}
 }
 
 func (o *keyOrder) add(key string) {
-	if o.isFailing(key) {
-		o.failing[key]++
+	if k := o.failing[key]; k != nil && k.blocked {
+		k.aside++
 		o.aside++
 	}
 }
 
 // remove keeps the key of a worker that drains, for the jobs that are still on their way.
 func (o *keyOrder) remove(key string, draining bool) {
-	if !o.isFailing(key) {
+	k := o.failing[key]
+	if k == nil {
 		return
 	}
-	o.failing[key]--
-	o.aside--
-	if o.failing[key] == 0 && !draining {
+	k.blocked = false
+	if k.aside > 0 {
+		k.aside--
+		o.aside--
+	}
+	if k.aside == 0 && !draining {
 		delete(o.failing, key)
 	}
 }
 
 // holdUpKey notes that j, which is running, keeps the later jobs of its key waiting.
 func (w *Worker[M]) holdUpKey(j *job) {
+	if !j.keyed {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if j.keyed && !w.order.isFailing(j.key) {
-		w.order.failing[j.key] = 1 + w.pool.Waiting(j.key)
-		w.order.aside += w.order.failing[j.key]
-		w.setAsideLocked()
+	k := &failingKey{aside: 1 + w.pool.Waiting(j.key), blocked: true}
+	if before := w.order.failing[j.key]; before != nil {
+		w.order.aside -= before.aside
 	}
+	w.order.failing[j.key] = k
+	w.order.aside += k.aside
+	w.setAsideLocked()
 }
 
-// mustYield reports whether j is to be handed back in a drain, as the failing job before it is.
+// mustYield reports whether j is to be handed back in a drain: as the failing job before it is, or
+// so that its partition moves at once.
 func (w *Worker[M]) mustYield(j *job) bool {
-	if !j.keyed || w.Draining().Err() == nil {
-		return false
+	if draining := w.Draining().Err() != nil; j.inPartition || !j.keyed || !draining {
+		return j.inPartition && draining
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.order.isFailing(j.key)
+	return w.order.failing[j.key] != nil
 }
 
 // waitAside is wait that lets other keys have the job's handler and its room meanwhile.
@@ -103,6 +114,7 @@ func (w *Worker[M]) setAsideLocked() {
 	if w.bytes > maxAsideBytes {
 		n = 0
 	}
+	n += len(w.takeover.collected) + w.takeover.missing // which MaxAckPending bounds
 	if n != w.order.inBuffer {
 		w.order.inBuffer = n
 		w.SetAside(n)
@@ -117,14 +129,14 @@ func (w *Worker[M]) noteExhausted(j *job) {
 	if len(w.order.exhausted) == maxExhausted {
 		clear(w.order.exhausted)
 	}
-	if j.at.Deliveries < uint64(w.maxDeliver()) {
+	if j.deliveries() < uint64(w.maxDeliver()) {
 		w.order.exhausted[j.id] = struct{}{}
 	}
 }
 
 // isExhausted reports whether j only has to use up a delivery.
 func (w *Worker[M]) isExhausted(j *job) bool {
-	if !j.keyed || j.at.Deliveries == 1 {
+	if j.at.Deliveries == 1 {
 		return false
 	}
 	w.mu.Lock()

@@ -23,6 +23,7 @@ const (
 
 var (
 	errPutOff   = errors.New("the handler has asked for it again")
+	errRunning  = errors.New("a worker is running its job already")
 	errStopping = errors.New("the worker is stopping")
 )
 
@@ -33,6 +34,8 @@ func (w *Worker[M]) conclude(j *job, err error) (again bool) {
 		j.endTurn()
 	}
 	switch retry := handler.RetryOf(err); {
+	case own == nil && err != nil && w.hasLostPartition():
+		w.handBack(j) // the end of its context is no fault of the job
 	case own == nil && retry != nil && !j.id.redriven:
 		if retry.Err != nil {
 			w.report(j, err)
@@ -41,9 +44,9 @@ func (w *Worker[M]) conclude(j *job, err error) (again bool) {
 	case j.letter != nil:
 		return w.concludeLetter(j, own, err)
 	case own != nil:
-		w.concludeOwn(j, own, sent, err)
+		return w.concludeOwn(j, own, sent, err)
 	case err == nil:
-		w.settle(j, j.delivery.Ack)
+		w.settle(j, func() error { return w.send(j, api.AckBody) })
 	default:
 		return w.fail(j, err)
 	}
@@ -51,21 +54,25 @@ func (w *Worker[M]) conclude(j *job, err error) (again bool) {
 }
 
 // concludeOwn lets the handler's answer stand. It repeats one that could not be sent.
-func (w *Worker[M]) concludeOwn(j *job, own []byte, sent bool, err error) {
+func (w *Worker[M]) concludeOwn(j *job, own []byte, sent bool, err error) (again bool) {
 	answer := func() error {
 		if sent {
 			return nil
 		}
-		return j.delivery.Answer(own)
+		return w.send(j, own)
 	}
 	if err != nil && bytes.Equal(own, api.TermBody) {
 		w.giveUp(j, err, answer)
-		return
+		return false
 	}
 	if err != nil {
 		w.report(j, err)
 	}
+	if delay, putOff := api.DelayOfNak(own); putOff && j.inPartition {
+		return w.waitAside(j, delay)
+	}
 	w.settle(j, answer)
+	return false
 }
 
 func (w *Worker[M]) fail(j *job, err error) (again bool) {
@@ -86,7 +93,7 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 		}
 		pause = max(pause, time.Second)
 	case handler.IsPermanent(err):
-		w.giveUp(j, err, j.delivery.Term)
+		w.giveUp(j, err, func() error { return w.send(j, api.TermBody) })
 		return false
 	case limit > 0 && attempts >= uint64(limit):
 		w.noteExhausted(j)
@@ -95,7 +102,7 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 	default:
 		w.report(j, err)
 	}
-	if j.keyed {
+	if j.keyed || j.inPartition {
 		j.countRetry()
 		return w.waitAside(j, pause)
 	}
@@ -106,7 +113,7 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 // concludeLetter is conclude for a job that only its letter keeps. So that stays unless the job is done.
 func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 	delay, putOff := api.DelayOfNak(own)
-	done := !putOff && (own != nil || err == nil)
+	done := !putOff && (err == nil || bytes.Equal(own, api.AckBody))
 	if !done && !putOff && !j.id.redriven {
 		w.giveUp(j, err, nil)
 		return false
@@ -169,6 +176,9 @@ func (w *Worker[M]) sleep(pause time.Duration) bool {
 // handBack leaves a job to another worker, and all that follow it under its key.
 func (w *Worker[M]) handBack(j *job) {
 	w.holdUpKey(j)
+	if j.letter == nil && w.hasLetters() && w.isLastDelivery(j) {
+		w.replaceByLetter(j) // it would not come again
+	}
 	switch {
 	case j.id.redriven:
 		j.outcome = errStopping
@@ -203,7 +213,11 @@ func (w *Worker[M]) passOver(j *job) {
 	if !w.sawSchedule.Swap(true) {
 		w.report(j, w.js.Err.Option("it is a schedule, which takes up one of MaxAckPending until it fires; give the consumer a filter that leaves schedules out"))
 	}
-	w.settle(j, func() error { return j.delivery.NakWithDelay(scheduleDelay) })
+	delay := scheduleDelay
+	if j.inPartition {
+		delay = w.consumer.AckWait() // for which the next owner waits
+	}
+	w.settle(j, func() error { return j.delivery.NakWithDelay(delay) })
 }
 
 // watchHandlers reports the calls that seem to hang, since their jobs are kept alive without limit.

@@ -36,9 +36,10 @@ const (
 // it runs a letter only once at a time. So two callers do not have a job done twice.
 type target struct {
 	subject string
-	worker  redriveReply // the best answer so far
-	err     error        // why there is none
-	silent  int          // polls since it last answered
+	worker  redriveReply      // the best answer so far
+	err     error             // why there is none
+	holders map[uint64]string // the workers that had letters when they answered
+	silent  int               // polls since it last answered
 }
 
 // A sentLetter is a letter that a worker has been asked to run.
@@ -124,6 +125,9 @@ func (r *redriver) send(ctx context.Context, l *Letter) error {
 		return err
 	}
 	failure := t.err
+	if holder, held := t.holders[sequence]; held && holder != t.worker.Worker {
+		failure = errRunning
+	}
 	if failure == nil {
 		failure = r.ask(t, redriveRequest{Op: opRun, Sequence: sequence, Time: l.Stored.Time})
 	}
@@ -149,7 +153,7 @@ func (r *redriver) find(ctx context.Context, subject string) (*target, error) {
 	if len(r.targets) == maxTargets {
 		clear(r.targets)
 	}
-	t := &target{subject: subject}
+	t := &target{subject: subject, holders: make(map[uint64]string)}
 	r.targets[subject] = t
 	if t.err = r.probe(ctx, subject); t.err != nil {
 		return t, ctx.Err()
@@ -234,7 +238,10 @@ func (r *redriver) take(ctx context.Context, reply redriveReply) {
 	sent, awaited := r.sent[reply.Sequence]
 	switch t := r.finding; {
 	case t != nil && reply.Subject == t.subject:
-		if t.worker.Worker == "" || isBetter(reply, t.worker) {
+		for _, sequence := range reply.Holds {
+			t.holders[sequence] = reply.Worker
+		}
+		if reply.State != stateEnding && (t.worker.Worker == "" || isBetter(reply, t.worker)) {
 			t.worker, t.silent = reply, 0
 		}
 	case awaited && reply.Worker == sent.target.worker.Worker:

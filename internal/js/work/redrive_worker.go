@@ -47,6 +47,7 @@ type redriveRequest struct {
 // The states in a redriveReply.
 const (
 	stateFound   = "found"
+	stateEnding  = "ending" // it takes no more letters
 	stateHeld    = "held"
 	stateUnknown = "unknown" // it does not hold the job
 	stateDone    = "done"    // the job has succeeded, and the letter is deleted
@@ -56,12 +57,13 @@ const (
 )
 
 type redriveReply struct {
-	Worker   string `json:"worker"`
-	Subject  string `json:"subject,omitempty"` // that a find came on
-	Pinned   bool   `json:"pinned,omitempty"`
-	Sequence uint64 `json:"seq,omitempty"`
-	State    string `json:"state"`
-	Error    string `json:"error,omitempty"`
+	Worker   string   `json:"worker"`
+	Subject  string   `json:"subject,omitempty"` // that a find came on
+	Pinned   bool     `json:"pinned,omitempty"`
+	Holds    []uint64 `json:"holds,omitempty"` // the letters whose jobs it has
+	Sequence uint64   `json:"seq,omitempty"`
+	State    string   `json:"state"`
+	Error    string   `json:"error,omitempty"`
 }
 
 // jsonInbox decodes the messages of a subscription into a channel. It drops those that do not
@@ -80,7 +82,7 @@ func (*jsonInbox[T]) Borrows([]byte) bool { return false }
 func (in *jsonInbox[T]) Ended(err error)  { in.ended <- err }
 
 func (in *jsonInbox[T]) Receive(msgs []core.Msg) {
-	const maxSize = 16 * maxError
+	const maxSize = 32 * maxError
 	for i := range msgs {
 		var value T
 		if len(msgs[i].Data) <= maxSize && in.prepare(&value, &msgs[i]) {
@@ -128,10 +130,13 @@ func (w *Worker[M]) serve(r redriveRequest) {
 		info := w.consumer.CachedInfo()
 		var stream *api.StreamInfo
 		stream, err = w.letterStream(r.Stream, w.streams.refresh)
-		if w.Draining().Err() != nil || stream != nil && stream.Domain != r.Domain {
+		if stream != nil && stream.Domain != r.Domain {
 			return
 		}
-		reply = redriveReply{Subject: redriveSubject(info.Stream, info.Name), State: stateFound, Pinned: w.consumer.IsPinned()}
+		reply = redriveReply{Subject: redriveSubject(info.Stream, info.Name), State: stateFound, Pinned: w.consumer.IsPinned(), Holds: w.heldLetters(r.Stream)}
+		if w.Draining().Err() != nil {
+			reply.State, err = stateEnding, nil
+		}
 	case opPoll, opRun:
 		reply.State, err = w.redrive(r)
 	default:
@@ -141,6 +146,21 @@ func (w *Worker[M]) serve(r redriveRequest) {
 		reply.State, reply.Error = stateFailed, textOf(err)
 	}
 	w.reply(r.reply, reply)
+}
+
+func (w *Worker[M]) heldLetters(stream string) []uint64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.heldLettersLocked(stream)
+}
+
+func (w *Worker[M]) heldLettersLocked(stream string) (sequences []uint64) {
+	for _, j := range w.jobs {
+		if j.letter != nil && j.letter.stream == stream && len(sequences) < maxAside {
+			sequences = append(sequences, j.letter.sequence)
+		}
+	}
+	return sequences
 }
 
 func (w *Worker[M]) reply(to string, reply redriveReply) {
@@ -169,6 +189,7 @@ func (w *Worker[M]) redrive(r redriveRequest) (state string, _ error) {
 	id := jobID{sequence: r.Sequence, stored: uint64(r.Time.UnixNano()), redriven: true}
 	w.mu.Lock()
 	held, count := w.jobs[id], w.redriven
+	isAhead := slices.Contains(w.heldLettersLocked(r.Stream), r.Sequence)
 	if held != nil && len(held.askers) < maxAskers && !slices.Contains(held.askers, r.reply) {
 		held.askers = append(held.askers, r.reply)
 	}
@@ -178,6 +199,8 @@ func (w *Worker[M]) redrive(r redriveRequest) (state string, _ error) {
 		return stateHeld, nil
 	case r.Op == opPoll:
 		return stateUnknown, nil
+	case isAhead:
+		return "", errRunning
 	case count >= maxRedriven:
 		return "", errors.New("the worker is busy with other letters")
 	}

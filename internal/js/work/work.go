@@ -3,6 +3,7 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -38,6 +39,7 @@ type Config[M any] struct {
 	LetterAfter   int                                   // attempts
 	OnLastFailure func(context.Context, M, error) error // may be nil; returns the hook's panic
 	Describe      func(Failure[M]) error                // for the ErrorHandler
+	Partition     *Partition                            // nil for Work
 }
 
 // Failure is what has gone wrong with a job.
@@ -70,34 +72,48 @@ type Worker[M any] struct {
 	redriven int // how many of them
 	order    keyOrder
 	sharing  sharing
+	takeover takeover
 }
 
-// Start is jetstream.Work.
-func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Worker[M], error) {
-	n := max(cfg.Concurrency, 1)
-	if n > consume.MaxBatch {
+// New checks the set-up of a worker.
+func New[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Worker[M], error) {
+	cfg.Concurrency = max(cfg.Concurrency, 1)
+	if cfg.Concurrency > consume.MaxBatch {
 		return nil, js.Err.Option("the Concurrency of Work is at most a million")
-	}
-	// It pulls a message whenever there is a handler free for it. One request at a
-	// time keeps many workers with many handlers within the consumer's MaxWaiting.
-	plan := consume.Plan{Buffer: consume.Amount{Msgs: n}, Low: consume.Amount{Msgs: n - 1}, Single: true}
-	plan.Priority.Group = cfg.Group
-	if err := plan.Complete(js.Err); err != nil {
-		return nil, err
 	}
 	w := &Worker[M]{
 		cfg: cfg, js: js, consumer: consumer, streams: streamCache{js: js.Quiet()}, lastTries: make(chan struct{}, 1),
 		jobs: make(map[jobID]*job), order: newKeyOrder(),
 	}
+	w.pool = workers.NewKeyed(cfg.Concurrency, js.Conn.Workers().Go, w.run)
 	if w.hasLetters() {
-		if err := w.checkLetters(); err != nil {
-			return nil, err
-		}
+		return w, w.checkLetters()
 	}
-	w.pool = workers.NewKeyed(n, js.Conn.Workers().Go, w.run)
+	return w, nil
+}
+
+// Start is jetstream.Work.
+func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Worker[M], error) {
+	w, err := New(js, consumer, cfg)
+	if err != nil {
+		return nil, err
+	}
+	// It pulls a message whenever there is a handler free for it. One request at a
+	// time keeps many workers with many handlers within the consumer's MaxWaiting.
+	n := w.cfg.Concurrency
+	plan := consume.Plan{Buffer: consume.Amount{Msgs: n}, Low: consume.Amount{Msgs: n - 1}, Single: true}
+	plan.Priority.Group = cfg.Group
+	if cfg.Partition != nil {
+		plan.Expiry = cfg.Partition.PullExpiry
+		w.prepareTakeover()
+	}
+	if err := plan.Complete(js.Err); err != nil {
+		return nil, err
+	}
 	if err := w.Start(consumer, plan, w.receive); err != nil {
 		return nil, err
 	}
+	w.awaitTakeover()
 	go w.watchHandlers()
 	if w.hasLetters() {
 		js.Conn.Workers().GoLoop(w.watchLimit)
@@ -123,17 +139,29 @@ func (w *Worker[M]) Err() error {
 func (w *Worker[M]) receive(m *consume.Msg) {
 	at, _ := api.ParseAck(m.Reply)
 	j := &job{msg: &m.Msg, at: at, id: jobID{sequence: at.StreamSeq, stored: at.UnixNano}}
-	if w.cfg.Handler.Key != nil {
+	j.inPartition = w.cfg.Partition != nil
+	if j.inPartition {
+		w.noteDelivery(at)
+	} else if w.cfg.Handler.Key != nil {
 		w.checkSharing(at)
 	}
 	w.mu.Lock()
-	held := w.jobs[j.id]
+	held, finished := cmp.Or(w.jobs[j.id], w.takeover.collected[j.id]), w.isFinishedLocked(j)
 	w.mu.Unlock()
-	if held != nil && !held.isSettled() {
-		return // its AckWait has run out in an outage, and the answer to either delivery counts
+	switch {
+	case held != nil && !held.isSettled(): // its AckWait has run out in an outage, and the answer to either delivery counts
+		held.noteDelivery(at.Deliveries)
+	case w.isExhausted(j):
+		_ = m.Nak() // or it comes again
+	case finished:
+		_ = m.Ack() // or it comes again
+	case j.inPartition:
+		m.Retain(&j.delivery)
+		w.enqueueInOrder(j)
+	default:
+		m.Retain(&j.delivery)
+		w.enqueue(j)
 	}
-	m.Retain(&j.delivery)
-	w.enqueue(j)
 }
 
 func (w *Worker[M]) enqueue(j *job) {
@@ -152,7 +180,7 @@ func (w *Worker[M]) enqueue(j *job) {
 	}()
 	if w.cfg.Handler.Key != nil && !isSchedule(j.msg) {
 		j.keyErr = workers.ErrGoexit
-		j.key, j.keyErr = w.cfg.Handler.Key(w.cfg.Handler.NewMsg(j.msg, j, w.hasLetters()))
+		j.key, j.keyErr = w.cfg.Handler.Key(w.cfg.Handler.NewMsg(j.msg, j, false))
 		j.keyed = j.keyErr == nil
 	}
 }
@@ -160,14 +188,12 @@ func (w *Worker[M]) enqueue(j *job) {
 func (w *Worker[M]) run(j *job) {
 	defer w.release(j)
 	switch {
-	case w.Stopped().Err() != nil, w.mustYield(j):
+	case w.hasLostPartition(), w.Stopped().Err() != nil, w.mustYield(j):
 		w.handBack(j)
 	case j.letter != nil:
 		w.attempt(j)
 	case isSchedule(j.msg):
 		w.passOver(j)
-	case w.isExhausted(j):
-		w.settle(j, j.delivery.Nak)
 	case w.mayCrash(j):
 		w.storeLetterFirst(j)
 	default:
@@ -185,6 +211,10 @@ func (w *Worker[M]) attempt(j *job) {
 			}
 		})
 		again = w.conclude(j, err)
+		if again && w.hasLostPartition() {
+			w.handBack(j)
+			return
+		}
 	}
 }
 
@@ -231,18 +261,15 @@ func (w *Worker[M]) countLocked(j *job, more int) {
 	}
 }
 
-// msgOf returns a copy of the message for user code, which may change it.
-func (w *Worker[M]) msgOf(j *job) M {
-	mayBeNeededAgain := w.hasLetters() || w.cfg.Handler.Key != nil
-	return w.cfg.Handler.NewMsg(j.msg, j, mayBeNeededAgain)
-}
+// msgOf returns a copy of the message for user code, which may change it. A retry, a report or a letter needs it as it came.
+func (w *Worker[M]) msgOf(j *job) M { return w.cfg.Handler.NewMsg(j.msg, j, true) }
 
 func (w *Worker[M]) report(j *job, err error) { w.describe(j, err, false) }
 
 func (w *Worker[M]) describe(j *job, err error, givenUp bool) {
 	at := j.at
 	at.Deliveries = j.attempts()
-	w.js.Conn.Report(w.cfg.Describe(Failure[M]{At: at, Msg: w.cfg.Handler.NewMsg(j.msg, j, true), GivenUp: givenUp, Err: err}))
+	w.js.Conn.Report(w.cfg.Describe(Failure[M]{At: at, Msg: w.msgOf(j), GivenUp: givenUp, Err: err}))
 }
 
 func isSchedule(m *core.Msg) bool {
