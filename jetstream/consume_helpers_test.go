@@ -52,6 +52,12 @@ func (b *bench) ordered(cfg jetstream.OrderedConsumerConfig) jetstream.Consumer 
 	return must(b.js.OrderedConsumer(b.ctx, "ORDERS", cfg))
 }
 
+// shutDown is Finish that lets the handlers and their acks finish.
+func (b *bench) shutDown() []testkit.Report {
+	require.NoError(b.t, b.Shutdown(b.ctx))
+	return b.Finish(b.t)
+}
+
 func (b *bench) restart() {
 	admin := b.admin.Conn()
 	back := admin.StatusChanged(hawser.CONNECTED)

@@ -138,7 +138,7 @@ func TestMembersShareEvenlyAndMoveOnlyWhatMustMove(t *testing.T) {
 	testkit.Receive(t, first.Done())
 	require.Equal(t, jetstream.ErrWorkerStopped, first.Err())
 	g.awaitShares(6)
-	require.Empty(t, g.Finish(t))
+	require.Empty(t, g.shutDown())
 	require.Empty(t, second.Reports.All())
 }
 

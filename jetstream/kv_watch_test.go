@@ -347,3 +347,23 @@ func TestAWrapperThatHidesItsErrorIsNotTakenForSuccess(t *testing.T) {
 	require.ErrorIs(t, jetstream.WatchErr(struct{ jetstream.KeyWatcher }{watcher}), errors.ErrUnsupported)
 	require.ErrorIs(t, jetstream.WatchErr(forwardingWatcher{watcher}), hawser.ErrConnectionClosed)
 }
+
+// A node that restarts makes its consumers again, unseen, and with a later snapshot. Here an administrator does.
+func TestWatcherMissesNoUpdateWhenItsConsumerIsMadeAgainBeforeItsFirstDelivery(t *testing.T) {
+	t.Parallel()
+	ctx := testkit.Context(t)
+	nc := testkit.Connect(t, hawsertest.NewCluster(t, 3, hawsertest.JetStream()).URL())
+	js := must(jetstream.New(nc.Conn))
+	kv := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "B", History: 5}))
+	w := must(kv.WatchAll(ctx))
+	require.Nil(t, testkit.Receive(t, w.Updates()))
+	stream := must(js.Stream(ctx, "KV_B"))
+	cfg := must(stream.PushConsumer(ctx, testkit.Receive(t, stream.ConsumerNames(ctx).Name()))).CachedInfo().Config
+	require.NoError(t, stream.DeleteConsumer(ctx, cfg.Name))
+	must(kv.PutString(ctx, "k", "first"))
+	must(kv.PutString(ctx, "k", "second"))
+	time.Sleep(time.Second) // as a restart takes
+	must(stream.CreatePushConsumer(ctx, cfg))
+	require.Equal(t, "first", string(testkit.Receive(t, w.Updates()).Value()))
+	require.Equal(t, "second", string(testkit.Receive(t, w.Updates()).Value()))
+}

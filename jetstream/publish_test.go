@@ -219,7 +219,7 @@ func TestDuplicateOfAMessageThatIsNotStoredIsNoAck(t *testing.T) {
 	require.NoError(t, err)
 	js, err := jetstream.New(nc.Conn)
 	require.NoError(t, err)
-	_, err = js.Publish(t.Context(), "orders", nil, jetstream.WithMsgID("1"))
+	_, err = js.Publish(t.Context(), "orders", nil, jetstream.WithMsgID("1"), jetstream.WithRetryAttempts(1))
 	require.ErrorContains(t, err, "in process")
 	require.True(t, hawser.Retryable(err))
 }

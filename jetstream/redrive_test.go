@@ -211,7 +211,7 @@ func TestARequestAloneInjectsNoJob(t *testing.T) {
 	require.Contains(t, string(must(b.RequestWithContext(b.ctx, subject, run)).Data), `"state":"failed"`)
 	b.store(2, 3, 0)
 	require.Equal(t, []int{2}, done.Await(t, 1))
-	require.Empty(t, b.Finish(t))
+	require.Empty(t, b.shutDown())
 }
 
 func TestRedriveOutlastsASlowHandlerAndALostReply(t *testing.T) {
@@ -294,7 +294,7 @@ func TestWorkersAndCallersWithoutTheRightsToRedrive(t *testing.T) {
 	require.Empty(t, mute.Finish(t))
 	require.Equal(t, 1, must(jetstream.Redrive(b.ctx, b.admin, "DEAD", "")))
 	require.Empty(t, b.letters())
-	require.Empty(t, b.Finish(t))
+	require.Empty(t, b.shutDown())
 }
 
 func BenchmarkRedrive(b *testing.B) {

@@ -54,7 +54,7 @@ func Work(c Consumer, h hawser.HandlerFunc, opts ...WorkOpt) (*Worker, error) {
 	return &Worker{engine}, nil
 }
 
-func (c *client) workConfig(h hawser.HandlerFunc, opts []WorkOpt) (_ work.Config[*hawser.Msg], err error) {
+func (js *client) workConfig(h hawser.HandlerFunc, opts []WorkOpt) (_ work.Config[*hawser.Msg], err error) {
 	o := workOpts{Config: work.Config[*hawser.Msg]{Backoff: work.DefaultBackoff, Describe: newHandlerError}}
 	if h == nil {
 		return o.Config, ErrHandlerRequired
@@ -63,7 +63,7 @@ func (c *client) workConfig(h hawser.HandlerFunc, opts []WorkOpt) (_ work.Config
 		return o.Config, err
 	}
 	o.Concurrency = o.handling.Concurrency
-	o.Handler, err = handler.ForWork(c.nc)(work.NotingContext(h), o.handling)
+	o.Handler, err = handler.ForWork(js.nc)(work.NotingContext(h), o.handling)
 	return o.Config, err
 }
 

@@ -72,7 +72,7 @@ func TestAttemptsInPlaceCountTowardTheLetter(t *testing.T) {
 	letters := b.letters()
 	require.Len(t, letters, 1)
 	require.EqualValues(t, 3, letters[0].Deliveries)
-	require.Len(t, b.Finish(t), 3)
+	require.Len(t, b.shutDown(), 3)
 }
 
 func TestAttemptsInPlaceCountTowardMaxDeliver(t *testing.T) {
@@ -83,7 +83,7 @@ func TestAttemptsInPlaceCountTowardMaxDeliver(t *testing.T) {
 	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{MaxDeliver: 3}), failingJob(new(atomic.Bool), &done), byParity(2), jetstream.WorkBackoff(0)))
 	require.ElementsMatch(t, []int{1, 2}, done.Await(t, 2))
 	advisories.Await(t, 1)
-	require.Len(t, testkit.Matching(b.Finish(t), errJob), 3)
+	require.Len(t, testkit.Matching(b.shutDown(), errJob), 3)
 }
 
 func TestShutdownHandsAFailingKeyBackInOrder(t *testing.T) {
@@ -110,7 +110,7 @@ func TestOrderByReportsASecondInstanceOnce(t *testing.T) {
 			b.AwaitError(t, jetstream.ErrConsumerShared)
 		}
 	}
-	require.Len(t, b.Finish(t), 1)
+	require.Len(t, b.shutDown(), 1)
 }
 
 func TestALostDeliveryIsNoSecondInstance(t *testing.T) {
@@ -130,7 +130,7 @@ func TestALostDeliveryIsNoSecondInstance(t *testing.T) {
 	looks.Until(t, func(all []string) bool { return slices.Contains(all, "$JS.API.CONSUMER.INFO.ORDERS.C") })
 	done.Await(t, 4)
 	b.awaitSettled()
-	require.Empty(t, testkit.Matching(b.Finish(t), jetstream.ErrConsumerShared))
+	require.Empty(t, testkit.Matching(b.shutDown(), jetstream.ErrConsumerShared))
 }
 
 func TestAKeyThatHasRecoveredIsFetchedForNoMoreThanAnother(t *testing.T) {

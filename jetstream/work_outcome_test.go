@@ -40,7 +40,7 @@ func TestAHandlersOwnAnswerStands(t *testing.T) {
 	}
 	w.Drain()
 	testkit.Receive(t, w.Done())
-	reports := testkit.OfType[*jetstream.HandlerError](b.Finish(t))
+	reports := testkit.OfType[*jetstream.HandlerError](b.shutDown())
 	later := `-NAK {"delay":3600000000000}`
 	require.Equal(t, []verdict{{0, later}, {1, "+ACK"}, {2, "+TERM"}, {3, later}, {4, "+ACK"}}, verdicts.All())
 	require.Len(t, reports, 2)
@@ -100,7 +100,7 @@ func TestRetryAfterHoldsTheWorkerBackAndCountsTowardNothing(t *testing.T) {
 	b.awaitAcked(5)
 	require.EqualValues(t, 5, b.info().Delivered.Consumer)
 	require.Zero(t, must(box.Info(b.ctx)).State.LastSeq)
-	reports := b.Finish(t)
+	reports := b.shutDown()
 	require.NotEmpty(t, reports)
 	require.Len(t, testkit.Matching(reports, errJob), len(reports))
 }
@@ -201,7 +201,7 @@ func TestAWorkerNeitherRunsNorDeletesASchedule(t *testing.T) {
 				must(b.admin.Publish(b.ctx, timer, nil, jetstream.WithScheduleAt(time.Now().Add(2*time.Second)), jetstream.WithScheduleTarget("jobs.due")))
 			}
 			require.Equal(t, []string{"jobs.due", "jobs.due"}, ran.Await(t, 2))
-			require.Len(t, b.Finish(t), min(int(retention), 1))
+			require.Len(t, b.shutDown(), min(int(retention), 1))
 		})
 	}
 }

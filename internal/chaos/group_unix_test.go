@@ -183,7 +183,7 @@ func runMember(t *testing.T, urls, path string) {
 	case <-ctx.Done():
 	}
 	require.NotErrorIs(t, nc.Shutdown(testkit.Context(t)), hawser.ErrDrainTimeout)
-	os.Exit(0) // without waiting for standard input
+	os.Exit(0) //nolint:gocritic // the goroutine that reads standard input would count as a leak
 }
 
 type journalState struct {

@@ -156,7 +156,7 @@ func (s *swap) run(ctx context.Context) (swapped bool, _ error) {
 		}
 		conflict := s.js.Err.IsConflict(last)
 		doubtful = doubtful || conflict && s.mayBeFromOldLeader(last)
-		if unanswered == nil && !(conflict && doubtful) {
+		if unanswered == nil && (!conflict || !doubtful) {
 			if conflict {
 				return false, nil
 			}

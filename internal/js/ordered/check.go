@@ -18,6 +18,16 @@ func (e *Engine) mayHaveStartedOverLocked() bool {
 	return e.cursor.received == 0 && e.stream.volatile() && time.Since(e.openedAt) > quickestRestart
 }
 
+// mayHaveNewSnapshotLocked is the same doubt for a consumer of the last message of each subject. One that is
+// made again leaves out what has been superseded since. A mistake costs a reset, so this allows for more time.
+func (e *Engine) mayHaveNewSnapshotLocked() bool {
+	return e.cursor.received == 0 && e.cursor.perSubject && e.stream != nil && e.stream.Clustered &&
+		time.Since(e.openedAt) > 4*quickestRestart+min(2*e.stream.Latency, maxSetUp)
+}
+
+// maxSetUp bounds what a far link adds to the time until a first delivery.
+const maxSetUp = 500 * time.Millisecond
+
 // Check makes a reset due if the stream has started over under the consumer. It
 // is for a Source that does not use Run, and seldom needs a request.
 func (e *Engine) Check(ctx context.Context) {

@@ -133,6 +133,7 @@ func (e *Engine) Admit(d Delivery) bool {
 		return false
 	}
 	e.checkDue = e.checkDue || e.mayHaveStartedOverLocked()
+	e.cursor.lapped = e.cursor.lapped || e.mayHaveNewSnapshotLocked()
 	v := e.cursor.admit(d)
 	if v == hand {
 		e.identity.handed = mark{d.StreamSeq, d.UnixNano}
