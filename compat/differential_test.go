@@ -79,6 +79,7 @@ var deliberate = map[string]claim{
 	"ordered start: all and 2":                 {"An ordered consumer's `OptStartSeq`", "[1 1 2", "[2 2 3"},
 	"ordered start: by_start_sequence and 0":   {"An ordered consumer's `OptStartSeq`", "refused", "[1 1 2"},
 	"default heartbeat":                        {"Default heartbeat", ":15000000000", ":5000000000"},
+	"schedule with a fraction":                 {"`WithScheduleAt` with a fraction", "03:04:05Z", "03:04:06Z"},
 	"TTL with a fraction":                      {"A message, key or marker TTL", "1.5s", "2s"},
 	"delayed nak with a backoff":               {"`NakWithDelay`", "7200000000000", "3660000000000"},
 	"purge below the first sequence":           {"`WithPurgeSequence(1)`", "true", "false"},

@@ -352,11 +352,13 @@ func TestAWrapperThatHidesItsErrorIsNotTakenForSuccess(t *testing.T) {
 func TestWatcherMissesNoUpdateWhenItsConsumerIsMadeAgainBeforeItsFirstDelivery(t *testing.T) {
 	t.Parallel()
 	ctx := testkit.Context(t)
-	nc := testkit.Connect(t, hawsertest.NewCluster(t, 3, hawsertest.JetStream()).URL())
-	js := must(jetstream.New(nc.Conn))
+	proxy := hawsertest.NewProxy(t, hawsertest.NewCluster(t, 3, hawsertest.JetStream()).Servers()[0].URL())
+	js := must(jetstream.New(testkit.Connect(t, proxy.URL()).Conn))
 	kv := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "B", History: 5}))
-	w := must(kv.WatchAll(ctx))
-	require.Nil(t, testkit.Receive(t, w.Updates()))
+	must(kv.PutString(ctx, "k", "unsent"))
+	unsent := proxy.DropNext(hawsertest.ToClient, func(f hawsertest.Frame) bool { return string(f.Data) == "unsent" })
+	w := must(kv.Watch(ctx, "k"))
+	testkit.Receive(t, unsent)
 	stream := must(js.Stream(ctx, "KV_B"))
 	cfg := must(stream.PushConsumer(ctx, testkit.Receive(t, stream.ConsumerNames(ctx).Name()))).CachedInfo().Config
 	require.NoError(t, stream.DeleteConsumer(ctx, cfg.Name))
@@ -364,6 +366,11 @@ func TestWatcherMissesNoUpdateWhenItsConsumerIsMadeAgainBeforeItsFirstDelivery(t
 	must(kv.PutString(ctx, "k", "second"))
 	time.Sleep(time.Second) // as a restart takes
 	must(stream.CreatePushConsumer(ctx, cfg))
-	require.Equal(t, "first", string(testkit.Receive(t, w.Updates()).Value()))
-	require.Equal(t, "second", string(testkit.Receive(t, w.Updates()).Value()))
+	var got []string
+	for !slices.Contains(got, "second") {
+		if e := testkit.Receive(t, w.Updates()); e != nil {
+			got = append(got, string(e.Value()))
+		}
+	}
+	require.Equal(t, []string{"first", "second"}, got)
 }

@@ -182,6 +182,11 @@ func publishFaults(s servers) {
 		must(s.js.PublishAsync(s.name+".a", nil, jetstream.WithMsgTTL(1500*time.Millisecond)))
 		return results(s.sent(`Nats-TTL: \S+`))
 	})
+	atSite("schedule with a fraction", s.plain, func(s *site) []any {
+		at := time.Date(2030, 1, 2, 3, 4, 5, 5e8, time.UTC)
+		must(s.js.PublishAsync(s.name+".a", nil, jetstream.WithScheduleAt(at), jetstream.WithScheduleTarget(s.name+".b")))
+		return results(s.sent(`Nats-Schedule: @at \S+`))
+	})
 	atSite("purge below the first sequence", s.plain, func(s *site) []any {
 		return results(must(s.js.Stream(background, s.name)).Purge(background, jetstream.WithPurgeSequence(1)), s.has(`"seq":1`))
 	})

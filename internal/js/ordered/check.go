@@ -21,7 +21,7 @@ func (e *Engine) mayHaveStartedOverLocked() bool {
 // mayHaveNewSnapshotLocked is the same doubt for a consumer of the last message of each subject. One that is
 // made again leaves out what has been superseded since. A mistake costs a reset, so this allows for more time.
 func (e *Engine) mayHaveNewSnapshotLocked() bool {
-	return e.cursor.received == 0 && e.cursor.perSubject && e.stream != nil && e.stream.Clustered &&
+	return e.cursor.received == 0 && e.cursor.inSnapshot && e.stream != nil && e.stream.Clustered &&
 		time.Since(e.openedAt) > 4*quickestRestart+min(2*e.stream.Latency, maxSetUp)
 }
 

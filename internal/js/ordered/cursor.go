@@ -26,8 +26,6 @@ type cursor struct {
 	// updates that an unbroken consumer would have delivered. So its consumer
 	// is good only up to snapshotEnd.
 	lapped bool
-	// The present consumer has the snapshot's policy, though that may have been empty.
-	perSubject bool
 
 	// A server makes a list of a snapshot's messages, and stops at one that has been
 	// removed since, until the next is stored. Its heartbeats then look idle.
@@ -90,7 +88,6 @@ func (c *cursor) fixEnd(last uint64) {
 func (c *cursor) opened(consumer Consumer, before, after *Stream) (gone Gone) {
 	c.received = 0
 	c.lapped, c.quiet = false, false
-	c.perSubject = c.inSnapshot
 	c.listed = c.inSnapshot && consumer.Pending > 0
 	c.onList = 0
 	if c.listed {
