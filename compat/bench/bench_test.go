@@ -18,10 +18,10 @@ func TestMain(m *testing.M) {
 	// Children come through here too, so they see the same small workloads.
 	for i := range workloads {
 		w := &workloads[i]
-		w.subjects = w.subjects / 100
-		w.connections = w.connections / 10
-		w.messages = w.messages / 32
-		w.calm = w.calm / 1000
+		w.subjects /= 100
+		w.connections /= 10
+		w.messages /= 32
+		w.calm /= 1000
 	}
 	runJobIfChild()
 	goleak.VerifyTestMain(m)
