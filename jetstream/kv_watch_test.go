@@ -160,6 +160,7 @@ func TestKVWatcherReportsOnlyUpdatesThatItMissed(t *testing.T) {
 	r.expect(all, "k")
 	r.put("other")
 	r.expect(other, "other")
+	r.expect(all, "other")
 	r.outage(func() {
 		r.put("k")
 		require.NoError(t, must(r.directJS.Stream(t.Context(), "KV_b")).Purge(t.Context()))
