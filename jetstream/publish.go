@@ -74,31 +74,32 @@ func (js *client) Publish(ctx context.Context, subject string, payload []byte, o
 }
 
 func (js *client) PublishMsg(ctx context.Context, msg *hawser.Msg, opts ...PublishOpt) (*PubAck, error) {
-	m, err := js.withOptions(msg, opts)
-	if err != nil {
+	var m publish.Message
+	if err := js.prepare(&m, msg, opts); err != nil {
 		return nil, err
 	}
 	ack, err := publish.Sync(ctx, js.api, m)
 	return (*PubAck)(ack), err
 }
 
-func (js *client) withOptions(msg *hawser.Msg, opts []PublishOpt) (publish.Message, error) {
+// prepare fills m, which is too large to be returned cheaply.
+func (js *client) prepare(m *publish.Message, msg *hawser.Msg, opts []PublishOpt) error {
 	if msg == nil {
-		return publish.Message{}, hawser.ErrInvalidMsg
+		return hawser.ErrInvalidMsg
 	}
-	m := publish.New(msg.Subject, core.Header(msg.Header), msg.Data)
+	*m = publish.New(msg.Subject, core.Header(msg.Header), msg.Data)
 	m.Reply = msg.Reply
 	if len(opts) > 0 { // else o is not allocated
-		o := &pubOpts{m}
+		o := &pubOpts{*m}
 		if err := option.Apply(o, opts); err != nil {
-			return m, err
+			return err
 		}
-		m = o.Message
+		*m = o.Message
 	}
 	if js.opts.autoMsgID {
 		m.EnsureID()
 	}
-	return m, nil
+	return nil
 }
 
 func (js *client) PublishAsync(subject string, payload []byte, opts ...PublishOpt) (PubAckFuture, error) {
@@ -114,8 +115,8 @@ func (js *client) PublishMsgAsync(msg *hawser.Msg, opts ...PublishOpt) (PubAckFu
 }
 
 func (js *client) publishAsync(f *future, msg *hawser.Msg, opts []PublishOpt) (PubAckFuture, error) {
-	m, err := js.withOptions(msg, opts)
-	switch {
+	var m publish.Message
+	switch err := js.prepare(&m, msg, opts); {
 	case err != nil:
 		return nil, err
 	case msg.Reply != "":

@@ -127,8 +127,19 @@ func (w *Window) completeLocked(p *pendingPublish, reply []byte, err error) {
 	p.unlink()
 	w.resolveLocked(p, ack, err)
 	class := sizeClass(len(p.Data))
-	*p = pendingPublish{window: w, call: p.call, done: p.done, memory: p.memory}
+	p.reset()
 	w.spare[class].Put(p)
+}
+
+// reset readies p for another publish, which sets the rest of its fields. Clearing them all is costly.
+func (p *pendingPublish) reset() {
+	p.Msg, p.result = core.Msg{}, nil
+	p.queued, p.order = false, 0
+	p.state = underWay
+	if p.early {
+		p.early = false
+		p.earlyReply, p.earlyErr = nil, nil
+	}
 }
 
 // abandonLocked fails a publish without waiting for its reply, which may be on its way

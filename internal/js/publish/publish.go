@@ -30,14 +30,18 @@ type Message struct {
 	Copied    bool          // Header is no longer the caller's
 
 	needs         api.Requirement
-	borrowsHeader bool      // Header, or some of its values, are the caller's
-	limited       bool      // the user has chosen Retries, which then counts every resend
-	hasID         bool      // set when it is first sent
-	sentAt        time.Time // of the latest attempt, if it has an id
-	unheard       bool      // no stream listened to that
-	resent        bool      // it has been sent again for its id
-	doubt         doubt
-	conflict      error // a refusal that the message's own first copy may have caused
+	borrowsHeader bool         // Header, or some of its values, are the caller's
+	limited       bool         // the user has chosen Retries, which then counts every resend
+	hasID         bool         // set when it is first sent
+	unheard       bool         // no stream listened to the latest attempt
+	resent        bool         // it has been sent again for its id
+	sentAt        time.Time    // of the latest attempt, if it has an id
+	unsure        *uncertainty // nil unless an attempt may have been stored, which keeps the rest small
+}
+
+type uncertainty struct {
+	doubt
+	conflict error // a refusal that the message's own first copy may have caused
 }
 
 // New returns a Message that leaves header and data alone.

@@ -121,7 +121,7 @@ func (m *Message) begin() {
 
 // outgoing returns what an attempt sends.
 func (m *Message) outgoing() core.Msg {
-	if m.conflict != nil {
+	if m.unsure != nil && m.unsure.conflict != nil {
 		return Probe(m)
 	}
 	return m.Msg
@@ -158,16 +158,16 @@ func (m *Message) handleReply(js *api.Client, acks *AckReader, reply []byte, err
 
 func (m *Message) handleFailure(js *api.Client, err error) (nextStep, error) {
 	if m.hasID && errors.Is(err, core.ErrDisconnected) {
-		m.doubt.add(m.sentAt, err)
+		m.unsure = m.withDoubt(err)
 	}
 	m.unheard = err == core.ErrNoResponders
 	switch {
-	case m.unheard && !m.doubt.exists() && m.Retries != 0:
+	case m.unheard && m.unsure == nil && m.Retries != 0:
 		m.Retries--
 		return retry, nil
 	case m.canResend() && isInterruption(js, err):
 		return resend, nil
-	case m.doubt.exists():
+	case m.unsure != nil:
 		return m.handleFailureInDoubt(js, err)
 	case m.unheard:
 		return finish, js.Err.NoStreamResponse
@@ -183,33 +183,41 @@ func (m *Message) handleFailureInDoubt(js *api.Client, err error) (nextStep, err
 	case refusal == nil && !m.unheard && !js.Err.WasUnheard(err) && err != core.ErrConnectionDraining:
 		return finish, err // which makes no claim
 	case refusal == nil:
-	case m.conflict != nil && IsUnknownID(js, err):
-		return finish, m.conflict
+	case m.unsure.conflict != nil && IsUnknownID(js, err):
+		return finish, m.unsure.conflict
 	case js.Err.HasCode(err, api.CodeAccountFull, api.CodeServerFull, api.CodeSealed): // judged ahead of the id
-	case m.conflict == nil && js.Err.IsConflict(err): // on some servers, so are expectations
-		m.conflict = err
+	case m.unsure.conflict == nil && js.Err.IsConflict(err): // on some servers, so are expectations
+		m.unsure.conflict = err
 		return resend, nil
 	case refusal.ErrCode != api.CodeStoreFailed && api.IsTransient(refusal.ErrCode, refusal.Description):
 		if m.canResend() {
 			return resend, nil
 		}
-	case m.conflict == nil:
+	case m.unsure.conflict == nil:
 		return finish, err
 	}
 	return finish, m.inDoubt(err)
 }
 
+// withDoubt returns the message's uncertainty, given that its latest attempt may be stored too.
+func (m *Message) withDoubt(cause error) *uncertainty {
+	if m.unsure != nil {
+		return m.unsure
+	}
+	return &uncertainty{doubt: doubt{m.sentAt, cause}}
+}
+
 // inDoubt is the error of a message that may be stored, and cannot be sent again.
 func (m *Message) inDoubt(reason error) error {
-	return fmt.Errorf("%w: the message may be stored, and sending it again failed: %v", m.doubt.cause, reason) //nolint:errorlint // it is not the outcome
+	return fmt.Errorf("%w: the message may be stored, and sending it again failed: %v", m.unsure.cause, reason) //nolint:errorlint // it is not the outcome
 }
 
 // checkResend returns the error that ends a publish whose attempt has failed, or else counts
 // the next attempt.
 func (m *Message) checkResend(js *api.Client, stream streamFacts) error {
 	switch {
-	case m.doubt.exists():
-		if err := checkWindow(stream, m.doubt.since); err != nil {
+	case m.unsure != nil:
+		if err := checkWindow(stream, m.unsure.since); err != nil {
 			return m.inDoubt(err)
 		}
 	case m.unheard && !stream.mayExist(js, m.Subject):
@@ -222,12 +230,11 @@ func (m *Message) checkResend(js *api.Client, stream streamFacts) error {
 // allowRepeat reports whether a message that is met with silence may be sent again, and counts
 // that. Either way its attempt goes on waiting.
 func (m *Message) allowRepeat(stream streamFacts) bool {
-	first := m.doubt
-	first.add(m.sentAt, errSilence)
+	first := m.withDoubt(errSilence)
 	if !m.canResend() || stream.noAck || checkWindow(stream, first.since) != nil {
 		return false
 	}
-	m.doubt = first
+	m.unsure = first
 	m.countResend()
 	return true
 }
