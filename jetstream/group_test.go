@@ -190,6 +190,11 @@ func TestAGroupKeepsItsOrderThroughLostFrames(t *testing.T) {
 				g.proxy.Cut()
 			}()
 		},
+		"an ack, and its repeat": func(g *groupBench) { // so that the job comes again
+			for range 2 {
+				g.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return string(f.Data) == "+ACK" })
+			}
+		},
 		"an ack": func(g *groupBench) {
 			g.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return string(f.Data) == "+ACK" })
 		},
@@ -198,7 +203,7 @@ func TestAGroupKeepsItsOrderThroughLostFrames(t *testing.T) {
 			g := newGroupBench(t, 0, 3*time.Second)
 			lose(g)
 			g.publish("a", "a", "a", "a")
-			g.join(g.js, 0, nil, concurrently(4))
+			g.join(g.js, 0, nil, concurrently(5))
 			g.jobs(4)
 			testkit.Eventually(t, "all is settled", func() bool { return g.pending() == 0 })
 			require.Equal(t, []int{0, 1, 2, 3}, g.jobs(4))
@@ -369,4 +374,23 @@ func TestShutdownFromAGroupsHandlerDoesNotWaitForItself(t *testing.T) {
 	testkit.Receive(t, g.Closed)
 	require.Zero(t, g.pending())
 	require.Empty(t, g.Reports.All())
+}
+
+// Members of later releases must find the same.
+func TestAGroupsStoredFormat(t *testing.T) {
+	g := newGroupBench(t, 2, time.Hour)
+	g.cfg.Name = "pay+"
+	g.join(g.js, 0, nil)
+	g.awaitShares(2)
+	cfg := must(g.admin.Consumer(g.ctx, "ORDERS", "pay+-1")).CachedInfo().Config
+	require.Equal(t, "orders.1.>", cfg.FilterSubject)
+	require.Subset(t, cfg.Metadata, map[string]string{"hawser.group.bucket": "L", "hawser.group.partitions": "2:04699ba2c851c553bc42b6885d80caea32d828fa55e588fab7abac7eff94844f"})
+
+	leases := must(g.admin.KeyValue(g.ctx, "L"))
+	keys := must(leases.Keys(g.ctx))
+	require.Regexp(t, `^group\.ORDERS\.pay=2B\.members\.\d+$`, keys[0])
+	require.Equal(t, []string{"group.ORDERS.pay=2B.partitions.0", "group.ORDERS.pay=2B.partitions.1"}, keys[1:])
+	member := must(leases.Get(g.ctx, keys[0])).Value()
+	require.Regexp(t, `^{"id":"\w+","ttl_ms":3600000}$`, string(member))
+	require.Equal(t, member, must(leases.Get(g.ctx, keys[1])).Value())
 }

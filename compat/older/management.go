@@ -162,7 +162,9 @@ func streams() {
 		source := &nats.StreamSource{Name: "X", Domain: "d", OptStartSeq: 2}
 		return results(
 			must(r.js.AddStream(&nats.StreamConfig{Name: "M", Mirror: source})).Config, source,
-			must(r.js.AddStream(&nats.StreamConfig{Name: "N", Sources: []*nats.StreamSource{source, {Name: "S", SubjectTransforms: []nats.SubjectTransformConfig{{Source: "s.a", Destination: "n"}}}}})).Config,
+			must(r.js.AddStream(&nats.StreamConfig{Name: "N", Sources: []*nats.StreamSource{source}})).Config,
+			// A stream of its own, since nats.go sometimes refuses sources of which only one has a transform.
+			must(r.js.AddStream(&nats.StreamConfig{Name: "O", Sources: []*nats.StreamSource{{Name: "S", SubjectTransforms: []nats.SubjectTransformConfig{{Source: "s.a", Destination: "n"}}}}})).Config,
 			errOf(r.js.AddStream(&nats.StreamConfig{Name: "P", Mirror: &nats.StreamSource{Name: "X", Domain: "d", External: &nats.ExternalStream{APIPrefix: "e"}}})),
 		)
 	})

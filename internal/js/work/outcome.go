@@ -150,6 +150,9 @@ func (w *Worker[M]) giveUp(j *job, cause error, answer func() error) {
 }
 
 func (w *Worker[M]) settle(j *job, answer func() error) {
+	if j.inPartition && !isSchedule(j.msg) { // there any other answer ends the job
+		w.noteFinished(j)
+	}
 	j.markSettled()
 	if err := answer(); err != nil {
 		w.report(j, fmt.Errorf("cannot tell the server the outcome: %w", err))

@@ -13,8 +13,12 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
-// confirmTimeout is how long a consumer gets to confirm an ack before that is sent again.
-const confirmTimeout = time.Second
+const (
+	// confirmTimeout is how long a consumer gets to confirm an ack before that is sent again.
+	confirmTimeout = time.Second
+	// finishedGeneration is how many of the jobs that are done a worker remembers at least.
+	finishedGeneration = 2048
+)
 
 // Partition makes a worker its consumer's only one for a time, which keeps each key's order across
 // owners. The consumer's cached info must be fresh, and the handler's context end with the ownership.
@@ -33,7 +37,8 @@ type takeover struct {
 	missing   int    // those of them that are unacknowledged, and have yet to come again
 	collected map[jobID]*job
 	overdue   *time.Timer
-	begun     jobID // the highest sequence and time that have been passed on
+	// The latest jobs that are done, in two generations. A redelivery can cross the ack of one.
+	finished [2]map[jobID]struct{}
 }
 
 func (w *Worker[M]) prepareTakeover() {
@@ -86,10 +91,22 @@ func (w *Worker[M]) noteDelivery(at api.Ack) {
 	}
 }
 
-// isFinishedLocked reports whether a job that the worker does not hold has crossed its own ack.
-func (w *Worker[M]) isFinishedLocked(j *job) bool {
-	begun := w.takeover.begun
-	return j.inPartition && j.id.sequence <= begun.sequence && j.id.stored <= begun.stored && w.Draining().Err() == nil && !isSchedule(j.msg)
+func (w *Worker[M]) noteFinished(j *job) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	finished := &w.takeover.finished
+	if finished[0] == nil || len(finished[0]) == finishedGeneration {
+		finished[0], finished[1] = make(map[jobID]struct{}), finished[0]
+	}
+	finished[0][j.id] = struct{}{}
+}
+
+func (w *Worker[M]) isFinished(j *job) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, recent := w.takeover.finished[0][j.id]
+	_, older := w.takeover.finished[1][j.id]
+	return recent || older
 }
 
 // enqueueInOrder keeps j back until the takeover is complete.
@@ -111,9 +128,6 @@ func (w *Worker[M]) enqueueInOrder(j *job) {
 			}
 		}
 		w.setAsideLocked()
-	}
-	for _, j := range ready {
-		t.begun = jobID{sequence: max(t.begun.sequence, j.id.sequence), stored: max(t.begun.stored, j.id.stored)}
 	}
 	w.mu.Unlock()
 	w.enqueueAll(ready)

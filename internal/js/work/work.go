@@ -146,14 +146,14 @@ func (w *Worker[M]) receive(m *consume.Msg) {
 		w.checkSharing(at)
 	}
 	w.mu.Lock()
-	held, finished := cmp.Or(w.jobs[j.id], w.takeover.collected[j.id]), w.isFinishedLocked(j)
+	held := cmp.Or(w.jobs[j.id], w.takeover.collected[j.id])
 	w.mu.Unlock()
 	switch {
 	case held != nil && !held.isSettled(): // its AckWait has run out in an outage, and the answer to either delivery counts
 		held.noteDelivery(at.Deliveries)
 	case w.isExhausted(j):
 		_ = m.Nak() // or it comes again
-	case finished:
+	case j.inPartition && w.isFinished(j):
 		_ = m.Ack() // or it comes again
 	case j.inPartition:
 		m.Retain(&j.delivery)
