@@ -40,7 +40,8 @@ var ErrSubjectsUncovered = group.ErrUncovered
 // [hawser.Concurrency] is the number of keys of each partition that run at once.
 //
 // A message that fails is reported and tried again in place. Its key waits, and other keys go on until
-// 1,000 messages or 64 MiB wait for failing keys in the partition. A handler's own Nak is such a wait too.
+// 1,000 messages or 64 MiB wait for failing keys in the partition. A handler's own Nak is such a wait too,
+// but [RetryAfter] keeps its handler, and so holds other keys back on purpose.
 // With [WorkDeadLetter] or a [Permanent] error, you choose that the key goes on without the message.
 //
 // A member that ends gives each partition up once its running handlers have returned, and another takes

@@ -394,3 +394,55 @@ func TestAGroupsStoredFormat(t *testing.T) {
 	require.Regexp(t, `^{"id":"\w+","ttl_ms":3600000}$`, string(member))
 	require.Equal(t, member, must(leases.Get(g.ctx, keys[1])).Value())
 }
+
+func TestJobsOfAGroupThatHaveLostManyDeliveriesTakeTurns(t *testing.T) {
+	g := newGroupBench(t, 0, time.Hour)
+	box := g.letterBox(jetstream.StreamConfig{})
+	w := g.join(g.js, 0, nil)
+	w.Stop()
+	testkit.Receive(t, w.Done())
+	g.publish("a", "b", "c")
+	c := must(g.admin.Consumer(g.ctx, "ORDERS", "G-0"))
+	for range 4 {
+		for _, m := range []jetstream.Msg{must(c.Next()), must(c.Next()), must(c.Next())} {
+			require.NoError(t, m.Nak())
+		}
+		require.NoError(t, g.admin.Conn().Flush())
+	}
+	g.join(g.js, 1, nil, jetstream.WorkDeadLetter("dead.a", 1))
+	require.ElementsMatch(t, []int{0, 1, 2}, g.jobs(3))
+	g.awaitLetters(box, 0)
+}
+
+func TestAMemberTakesANumberWhoseMarkerIsGone(t *testing.T) {
+	g := newGroupBench(t, 0, 2*time.Second)
+	leases := must(g.admin.KeyValue(g.ctx, "L"))
+	for number := range 20 {
+		require.NoError(t, leases.Delete(g.ctx, "group.ORDERS.G.members."+strconv.Itoa(number)))
+	}
+	// The markers go after the watcher has shown them, as if they had expired.
+	expire := sync.OnceValue(func() error { return must(g.admin.Stream(g.ctx, "KV_L")).Purge(g.ctx) })
+	g.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool { return !strings.HasPrefix(f.Subject, "$KV.L.") || expire() == nil })
+	g.join(g.js, 0, nil)
+	g.publish("a")
+	require.Equal(t, []int{0}, g.jobs(1))
+}
+
+func TestAMemberThatCannotWriteItsLeaseSaysSoOnce(t *testing.T) {
+	g := newGroupBench(t, 0, 2*time.Second)
+	must(g.admin.UpdateKeyValue(g.ctx, jetstream.KeyValueConfig{Bucket: "L", MaxBytes: 1}))
+	var writes testkit.Log[string]
+	g.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if strings.HasPrefix(f.Subject, "$KV.L.") {
+			writes.Add(f.Subject)
+		}
+		return true
+	})
+	g.join(g.js, 0, nil)
+	writes.Await(t, 3)
+	require.Len(t, g.Reports.Await(t, 1), 1)
+	require.ErrorContains(t, g.Reports.All()[0].Err, `bucket "L"`)
+	must(g.admin.UpdateKeyValue(g.ctx, jetstream.KeyValueConfig{Bucket: "L"}))
+	g.publish("a")
+	require.Equal(t, []int{0}, g.jobs(1))
+}

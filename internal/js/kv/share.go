@@ -38,6 +38,8 @@ type Member struct {
 	err     error // set before done is closed
 	watcher *watch.Watcher[*Entry]
 
+	absenceReported bool // owned by the one goroutine in stayPresent
+
 	// Owned by run.
 	view    shareView
 	present bool                       // a goroutine keeps its presence
@@ -179,11 +181,20 @@ func (m *Member) start(part int, f func() error) {
 // stayPresent returns when the lease is lost, or was not to be had. It guards nothing, so it is taken without a wait.
 func (m *Member) stayPresent(l *lease, over uint64) error {
 	defer l.release()
+	l.failing = m.absenceReported
+	defer func() { m.absenceReported = l.failing }()
 	expires, err := l.take(m.ctx, over)
+	if l.js.Err.IsConflict(err) {
+		// The watcher does not show that a marker has expired.
+		if s, lookErr := l.look(m.ctx); lookErr == nil && s.revision == 0 {
+			expires, err = l.take(m.ctx, 0)
+		}
+	}
 	switch {
 	case l.isHopeless(err):
 		return err
 	case expires.IsZero():
+		l.reportFirst(m.ctx, err)
 		_ = l.js.Sleep(m.ctx, l.pollInterval()) // run notices the end
 	default:
 		l.keep(m.ctx, expires, func() {})

@@ -118,11 +118,17 @@ func (w *Worker[M]) isLastDelivery(j *job) bool {
 // Such jobs take turns, or one that ends the process would take the others with it.
 func (w *Worker[M]) storeLetterFirst(j *job) {
 	if !w.isLastDelivery(j) {
-		select {
-		case w.lastTries <- struct{}{}:
-			j.endTurn = sync.OnceFunc(func() { <-w.lastTries })
+		w.pool.Pause(func() { // the job that has the turn may need this slot
+			select {
+			case w.lastTries <- struct{}{}:
+				j.endTurn = sync.OnceFunc(func() { <-w.lastTries })
+			case <-w.Stopped().Done():
+			}
+		})
+		if j.endTurn != nil {
 			defer j.endTurn()
-		case <-w.Stopped().Done():
+		}
+		if w.hasLostPartition() || w.Stopped().Err() != nil {
 			w.handBack(j)
 			return
 		}

@@ -204,6 +204,10 @@ func (w *Worker[M]) run(j *job) {
 // attempt calls the handler until the job has an outcome, whatever that does to the goroutine.
 func (w *Worker[M]) attempt(j *job) {
 	for again := true; again; {
+		if w.hasLostPartition() {
+			w.handBack(j)
+			return
+		}
 		var err error
 		workers.Guard(func() { err = w.call(j) }, func() {
 			if w.conclude(j, workers.ErrGoexit) {
@@ -211,10 +215,6 @@ func (w *Worker[M]) attempt(j *job) {
 			}
 		})
 		again = w.conclude(j, err)
-		if again && w.hasLostPartition() {
-			w.handBack(j)
-			return
-		}
 	}
 }
 
