@@ -82,6 +82,9 @@ func bucketIn(stream *api.Stream) (*Bucket, error) {
 	return b, nil
 }
 
+// Origin returns the stream that takes the writes.
+func (b *Bucket) Origin() *api.Stream { return b.origin }
+
 // roundTrips returns how long n round trips take on the link at present.
 func (b *Bucket) roundTrips(n int) time.Duration { return time.Duration(n) * b.js.Conn.Link().RTT }
 
@@ -161,7 +164,8 @@ func sourceOf(source *json.RawMessage) (view api.Source, bucket string) {
 	return view, bucket
 }
 
-func isKey(key string) bool {
+// IsKey reports whether key is valid, and no filter.
+func IsKey(key string) bool {
 	for token := range strings.SplitSeq(key, ".") {
 		if !isKeyToken(token) {
 			return false

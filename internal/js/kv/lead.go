@@ -31,7 +31,7 @@ func (c *candidate) ConnClosed()   { c.end(core.ErrConnectionClosed) }
 // Lead is jetstream.Lead.
 func Lead(parent context.Context, js *api.Client, bucket, key string, ttl time.Duration, f func(context.Context, uint64) error) error {
 	switch {
-	case !isKey(key):
+	case !IsKey(key):
 		return js.Err.InvalidKey
 	case ttl < minLeaseTTL || ttl > MaxLeaseTTL:
 		return js.Err.Option(fmt.Sprintf("the TTL of a lease is %v, and must be between %v and a year", ttl, minLeaseTTL))

@@ -49,7 +49,7 @@ func UntilSwapped(ctx context.Context, closed <-chan struct{}, attempt func() (s
 
 // Modify is jetstream.Modify.
 func (b *Bucket) Modify(ctx context.Context, key string, change Change) error {
-	if !isKey(key) {
+	if !IsKey(key) {
 		return b.js.Err.InvalidKey
 	}
 	return UntilSwapped(ctx, b.js.Conn.Context().Done(), func() (bool, error) {

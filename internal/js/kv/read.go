@@ -71,7 +71,7 @@ const (
 
 // Get returns one revision of key, or with 0 the latest, unless that is a marker.
 func (b *Bucket) Get(ctx context.Context, key string, revision uint64) (*Entry, error) {
-	if !isKey(key) {
+	if !IsKey(key) {
 		return nil, b.js.Err.InvalidKey
 	}
 	m, err := b.read(ctx, key, revision)

@@ -97,7 +97,7 @@ func (b *Bucket) Mark(ctx context.Context, key string, op Op, revision uint64, t
 
 // write addresses m to key, and stores it.
 func (b *Bucket) write(ctx context.Context, key string, m publish.Message) (uint64, error) {
-	if !isKey(key) {
+	if !IsKey(key) {
 		return 0, b.js.Err.InvalidKey
 	}
 	m.Subject = b.writePrefix + key
