@@ -51,6 +51,10 @@ func ScheduleAllowEviction() ScheduleOpt {
 // second job, and after any error you may call again. Schedule itself keeps trying through lost
 // links and elections, until ctx ends or else for the default timeout.
 //
+// As any job may, a timer's can come twice across a server's restart: the server stores the job and
+// removes the timer in two steps, and does not keep on disk which timers have fired. Both jobs
+// name the timer in [SchedulerHeader], by which a handler can tell a repeat.
+//
 // A stream that could drop the timer is refused with [ErrInvalidOption], and the error names the
 // setting: [InterestPolicy], MaxMsgs, MaxBytes, NoAck, a SubjectTransform that covers the timer, or
 // a MaxAge that does not outlast it by a tenth, at least a second and at most a minute. So is a

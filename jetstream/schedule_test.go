@@ -194,6 +194,22 @@ func TestATimerThatHasFiredIsFreeButIgnoresARepeat(t *testing.T) {
 	})
 }
 
+// The server rebuilds its duplicate window from stored messages, and a firing purges the timer.
+func TestARestartForgetsATimerThatHasFired(t *testing.T) {
+	withTimers(t, jobsWithTimers(), func(b timerBench) {
+		past := time.Now().Add(-time.Minute)
+		require.NoError(t, b.set("timers.1", past, "a"))
+		b.awaitFired()
+		b.restart()
+		require.NoError(t, b.set("timers.1", past, "a"))
+		b.awaitFired()
+		require.Equal(t, 2, b.count("jobs.>"))
+		for _, sequence := range []uint64{2, 4} {
+			require.Equal(t, "timers.1", must(b.stream.GetMsg(b.ctx, sequence)).Header.Get(jetstream.SchedulerHeader))
+		}
+	})
+}
+
 func TestScheduleRefusesAStreamThatCouldDropTheTimer(t *testing.T) {
 	type config = jetstream.StreamConfig
 	transform := func(source, destination string) func(*config) {

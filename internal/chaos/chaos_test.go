@@ -117,6 +117,7 @@ type round struct {
 	cluster   *hawsertest.Cluster
 	proxies   []*hawsertest.Proxy
 	drops     *serverDrops // nil unless the servers are old
+	restarts  []span       // of any server
 	unhealthy error        // why the servers have not recovered from a fault
 
 	admin     jetstream.JetStream                             // connected around the proxies

@@ -18,8 +18,8 @@ type fault struct {
 }
 
 var faults = []fault{
-	{"kill", func(r *round) { r.interrupt((*hawsertest.Server).Kill, restart, 4*time.Second) }},
-	{"stop", func(r *round) { r.interrupt((*hawsertest.Server).Stop, restart, 2*time.Second) }},
+	{"kill", func(r *round) { r.interrupt((*hawsertest.Server).Kill, r.restart, 4*time.Second) }},
+	{"stop", func(r *round) { r.interrupt((*hawsertest.Server).Stop, r.restart, 2*time.Second) }},
 	{"freeze", func(r *round) { r.interrupt((*hawsertest.Server).Freeze, (*hawsertest.Server).Thaw, 8*time.Second) }},
 	{"lame duck", (*round).lameDuck},
 	{"rolling restart", (*round).rollingRestart},
@@ -32,7 +32,12 @@ var faults = []fault{
 	{"a service is shut down under load", func(r *round) { r.deploy(12) }},
 }
 
-func restart(s *hawsertest.Server) error { return s.Restart() }
+func (r *round) restart(s *hawsertest.Server) error {
+	began := r.now()
+	err := s.Restart()
+	r.restarts = append(r.restarts, span{began, r.now()})
+	return err
+}
 
 func (r *round) must(err error) {
 	r.t.Helper()
@@ -73,14 +78,14 @@ func (r *round) lameDuck() {
 	r.must(s.LameDuck())
 	time.Sleep(2500 * time.Millisecond) // its clients move within two seconds
 	r.must(s.Stop())
-	r.must(s.Restart())
+	r.must(r.restart(s))
 }
 
 func (r *round) rollingRestart() {
 	for _, s := range r.cluster.Servers() {
 		r.note("restart of %s", s.Name())
 		r.must(s.Stop())
-		r.must(s.Restart())
+		r.must(r.restart(s))
 		if !r.awaitCluster() {
 			return
 		}
@@ -107,7 +112,7 @@ func (r *round) fallBehind() {
 		}))
 	}
 	time.Sleep(500 * time.Millisecond) // the writes that count come after the filler
-	r.must(s.Restart())
+	r.must(r.restart(s))
 	r.note("%s is back", s.Name())
 }
 
@@ -124,7 +129,7 @@ func (r *round) loseQuorum() {
 	<-outage
 	r.must(frozen.Thaw())
 	r.awaitCluster()
-	r.must(killed.Restart())
+	r.must(r.restart(killed))
 }
 
 func (r *round) cutLinks() {

@@ -17,6 +17,8 @@ const never = time.Duration(math.MaxInt64)
 // A span is the time of a call, since the round began.
 type span struct{ began, ended time.Duration }
 
+func (s span) overlaps(other span) bool { return s.began <= other.ended && other.began <= s.ended }
+
 func (s span) String() string {
 	if s.ended == never {
 		return fmt.Sprintf("%.3fs to unknown", s.began.Seconds())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,10 +25,11 @@ type timerLoad struct {
 
 // A timerClaim is what the calls on one timer have said of its job.
 type timerClaim struct {
-	job          string
-	at           time.Time
-	began        time.Duration
-	fewest, most uint64
+	job       string
+	at        time.Time
+	began     time.Duration
+	fewest    uint64
+	cancelled bool
 }
 
 func (l *timerLoad) stream() string  { return "timers_" + l.name }
@@ -45,7 +47,7 @@ func (l *timerLoad) start() { l.repeat(&l.writers, 200*time.Millisecond, l.set) 
 func (l *timerLoad) set(rng *rand.Rand) {
 	n := l.next.Add(1)
 	timer := fmt.Sprint(l.stream(), ".timer.", n)
-	claim := timerClaim{job: fmt.Sprint(l.stream(), ".job.", n), at: time.Now().Add(upTo(rng, 3*time.Second) - time.Second), began: l.now(), most: 1}
+	claim := timerClaim{job: fmt.Sprint(l.stream(), ".job.", n), at: time.Now().Add(upTo(rng, 3*time.Second) - time.Second), began: l.now()}
 	for range 1 + rng.IntN(2) {
 		began := l.now()
 		err := jetstream.Schedule(context.Background(), l.client(l.layout, rng), timer, claim.at, &hawser.Msg{Subject: claim.job})
@@ -57,9 +59,7 @@ func (l *timerLoad) set(rng *rand.Rand) {
 		began := l.now()
 		cancelled, err := jetstream.CancelSchedule(context.Background(), l.client(l.layout, rng), timer)
 		l.count(call{l.stream(), "CancelSchedule"}, began, err)
-		if cancelled {
-			claim.most = 0
-		}
+		claim.cancelled = cancelled
 		if cancelled || errors.Is(err, jetstream.ErrCancelOutcomeUnknown) {
 			claim.fewest = 0
 		}
@@ -88,19 +88,30 @@ func (l *timerLoad) check() {
 	}))
 	for _, claim := range l.timers.All() {
 		count := jobs[claim.job]
-		if count < claim.fewest || count > claim.most {
-			l.violate(claim.began, "%s is stored %d times, and not %d to %d", claim.job, count, claim.fewest, claim.most)
+		if count < claim.fewest || count > 0 && claim.cancelled {
+			l.violate(claim.began, "%s is stored %d times, against the claim %+v", claim.job, count, claim)
 		}
-		if count == 0 {
-			continue
-		}
-		l.must(retry(func(ctx context.Context) error {
-			job, err := stream.GetLastMsgForSubject(ctx, claim.job)
-			if err == nil && job.Time.Before(claim.at) {
-				l.violate(claim.began, "%s came %v early", claim.job, claim.at.Sub(job.Time))
-			}
-			return err
-		}))
+		l.checkFirings(stream, claim, count)
 	}
 	l.t.Logf("%s: %d timers made %d jobs", l.stream(), len(l.timers.All()), len(jobs))
+}
+
+// checkFirings allows a further job only across a restart, in which a server forgets that a
+// timer has fired. TestARestartForgetsATimerThatHasFired, in package jetstream, shows that.
+func (l *timerLoad) checkFirings(stream jetstream.Stream, claim timerClaim, count uint64) {
+	job := new(jetstream.RawStreamMsg)
+	for i := range count {
+		before := job
+		l.must(retry(func(ctx context.Context) (err error) {
+			job, err = stream.GetMsg(ctx, before.Sequence+1, jetstream.WithGetMsgSubject(claim.job))
+			return err
+		}))
+		if job.Time.Before(claim.at) {
+			l.violate(claim.began, "%s came %v early", claim.job, claim.at.Sub(job.Time))
+		}
+		between := span{before.Time.Sub(l.began), job.Time.Sub(l.began)}
+		if i > 0 && !slices.ContainsFunc(l.restarts, between.overlaps) {
+			l.violate(claim.began, "%s came twice, and no server restarted from %v", claim.job, between)
+		}
+	}
 }
