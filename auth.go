@@ -16,13 +16,16 @@ type AuthTokenHandler func() string
 // UserInfoCB returns the user and password for one attempt to connect.
 type UserInfoCB func() (string, string)
 
-// UserInfo authenticates with a user and password. Credentials in a server's
-// URL take precedence.
+// UserInfo authenticates with a user and password. Credentials in a server's URL take precedence.
+// Quotes or spaces around a password or a token are sent as given; if the server refuses, the error
+// points them out.
 func UserInfo(user, password string) Option {
 	return set(func(o *Options) { o.User, o.Password = user, password })
 }
 
-// UserInfoHandler fetches the user and password afresh for each attempt to connect.
+// UserInfoHandler fetches the user and password afresh for each attempt to connect. If this or any
+// other callback for credentials blocks, a reconnect waits for it, whatever [Timeout] is.
+// [ConnectContext] abandons it.
 func UserInfoHandler(cb UserInfoCB) Option { return set(func(o *Options) { o.UserInfo = cb }) }
 
 // Token authenticates with a token. Credentials in a server's URL take precedence.
@@ -76,12 +79,13 @@ func (o *Options) credentialsFor(server *url.URL) (credentials, error) {
 // seed, or with a JWT file and a seed file. Further seed files are not used. A
 // bearer JWT needs no seed.
 //
-// The files are read for each attempt to connect, so replacing them renews
-// credentials that expire, and the seed is wiped after each use. The option
-// fails if the first file cannot be read; any other fault fails the attempt.
+// The files are read for each attempt to connect, so replacing them renews credentials that expire, and
+// the seed is wiped after each use, though Go's crypto code may keep copies. The option fails if the
+// first file cannot be read; any other fault fails the attempt.
 //
-// A file has at most 1 MiB, in UTF-8 or UTF-16 with any line endings. Other text
-// around the JWT and the seed is ignored, as are lines that start with "#".
+// A path may begin with ~/, and hold variables such as $HOME. Like a PEM or context file, each must be
+// a regular file of at most 1 MiB. It may be UTF-8 or UTF-16, with any line endings. Other text around
+// the JWT and the seed is ignored, as are lines that start with "#".
 func UserCredentials(userOrChainedFile string, seedFiles ...string) Option {
 	return userInFiles(creds.File(userOrChainedFile), files(seedFiles)...)
 }

@@ -62,8 +62,10 @@ type Conn struct {
 	listeners map[chan Status][]Status
 }
 
-// Connect connects to one of the servers in url, a list separated by commas or spaces.
-// A server is given as [scheme://][user:password@|token@]host[:port].
+// Connect connects to one of the servers in url, a list separated by commas or spaces. A server is
+// given as [scheme://][user:password@|token@]host[:port]. The scheme is nats, tls, ws or wss. The
+// schemes tcp, http, nats-route and nats-leaf mean nats, and https means tls. Percent-encode special
+// characters in credentials.
 func Connect(url string, options ...Option) (*Conn, error) {
 	return ConnectContext(context.Background(), url, options...)
 }

@@ -18,14 +18,15 @@ const TimeLeftHeader = core.TimeLeftHeader
 // PropagateDeadlines makes a caller's deadline that of the handler. Both connections
 // need the option.
 //
-// Each request with a timeout or a deadline carries the time that is left, so no
-// clocks need agree. In [Conn.Handle] and in service endpoints, the handler's context
-// ends that long after the request's arrival, or when the handler returns. A request that
-// expires in the queue is skipped, and counted in [Health]. Pass the context on, and
-// nested calls inherit it.
+// Each request with a timeout or a deadline carries the time that is left, in [TimeLeftHeader], so no
+// clocks need agree. The time that it waits for a link, or for room in the queue, is taken off.
+// [Conn.Handle] and service endpoints remove the header, and the handler's context ends that long after
+// the request's arrival, or when the handler returns. A request that expires in the queue is skipped
+// without a reply, and counted in [Health]. Pass the context on, and nested calls inherit it.
 //
-// JetStream's publishes and API calls never carry it. Use those, and not a plain
-// request, for a subject that a stream captures: the stream would store the header.
+// A [Conn.Subscribe] callback, or a connection without the option, sees an ordinary header. JetStream's
+// publishes, and requests to subjects that begin with $, never carry it. Use such a publish, and not a
+// plain request, for a subject that a stream captures: the stream would store the header.
 func PropagateDeadlines() Option { return set(func(o *Options) { o.PropagateDeadlines = true }) }
 
 // withTimeLeft returns m, or a copy that says how long its caller waits.

@@ -154,9 +154,9 @@ type WebSocketHeadersHandler func() (http.Header, error)
 // Compression asks ws:// and wss:// servers to compress. No other transport can.
 func Compression(enabled bool) Option { return set(func(o *Options) { o.Compression = enabled }) }
 
-// ProxyPath sets the HTTP path for all ws:// and wss:// servers, discovered
-// ones included, in place of the path in their URLs. It is written as in a URL,
-// and may have a query.
+// ProxyPath sets the HTTP path for all ws:// and wss:// servers, discovered ones included, in place of
+// the path in their URLs. It is written as in a URL, and may have a query. Special characters must be
+// percent-encoded.
 func ProxyPath(path string) Option { return set(func(o *Options) { o.ProxyPath = path }) }
 
 // WebSocketConnectionHeaders adds HTTP headers to the request for a WebSocket.

@@ -71,4 +71,16 @@
 //	return nc.Shutdown(ctx)
 //
 // To test against a real server, use package [github.com/hawser/hawser/hawsertest].
+//
+// # In a browser
+//
+// Built for js/wasm, the client reaches ws:// and wss:// URLs through the browser's WebSocket. The
+// browser does the lookup and TLS, and always asks for compression. A nats:// URL needs a custom
+// dialer, there and on wasip1. Writes wait while the browser has more than 256 KiB unsent, and a link
+// ends if more than 64 MiB is unread.
+//
+// Some options cannot work through the browser, and Connect returns an [ErrInvalidArg] that names them:
+// [WebSocketConnectionHeaders] and its handler, a tls.Config, [RootCAs], [ClientCert],
+// [SetCustomDialer], [InProcessServer], [MultipathTCP], and a [Dialer] with more than a Timeout.
+// [Conn.TLSConnectionState] returns errors.ErrUnsupported.
 package hawser

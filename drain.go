@@ -39,14 +39,16 @@ func (nc *Conn) Drain() error {
 // waits for the replies to requests in flight and for the server to confirm the
 // last publishes, and closes. In an outage it waits for the next link.
 //
-// When ctx ends, or [DrainTimeout] passes if ctx has no deadline, it closes
-// anyway, and the error matches [ErrDrainTimeout] and the context's error. The
-// error also holds each publish that was lost meanwhile: in a [LossError], which
-// covers async JetStream publishes too, or as the server's denial.
+// When ctx ends, or [DrainTimeout] passes if ctx has no deadline, it closes anyway, and the error
+// matches [ErrDrainTimeout] and the context's error. The error also holds each publish that was lost
+// meanwhile: in a [LossError], which covers async JetStream publishes too, or as the server's denial.
+// It holds up to 256 MiB of them and counts the rest, while the handlers get all. A slow ErrorHandler
+// is waited for as in [Conn.Close].
 //
-// Until the handlers have finished, any goroutine can still make requests, publish, fetch,
-// wait for a follower, and read buckets and object stores. Only new subscriptions are refused.
-// Durable consumers stay, also those that a [JetStream] subscription has created.
+// Until the handlers have finished, any goroutine can still make requests, publish, fetch, wait for a
+// follower, and read buckets and object stores. Only new subscriptions and Unsubscribe are refused,
+// with [ErrConnectionDraining]. Durable consumers stay, also those that a [JetStream] subscription has
+// created.
 //
 // A message that NextMsg has returned, or that is in a subscription's
 // channel, counts as handled. A late reply to it fails with

@@ -40,6 +40,9 @@ import (
 // The option fails with [ErrInvalidArg] on half a pair, on variables that
 // contradict each other, and on what only the tool can do:
 // NATS_SOCKS_PROXY, and references to secrets such as op:// or env://.
+//
+// NATS_CREDS and NATS_NKEY may be file:// URLs, and the three PEM files demand TLS. NATS_TIMEOUT is not
+// read, nor is the context that the tool has selected, and no variable stands for [TLSHandshakeFirst].
 func FromEnv() Option {
 	return func(o *Options) error {
 		if err := checkEnv(); err != nil {
@@ -166,19 +169,19 @@ func checkNoReference(name, value string) error {
 	return nil
 }
 
-// FromCLIContext configures the connection from a context of the nats command-line
-// tool. If name is empty, it takes NATS_CONTEXT, or else the context that is selected.
-// Contexts are read from $XDG_CONFIG_HOME/nats, or else from ~/.config/nats. A name with a
-// slash in it, or that of a .json file in the working directory, is the path of a context.
+// FromCLIContext configures the connection from a context of the nats command-line tool. If name is
+// empty, it takes NATS_CONTEXT, or else the context that is selected. A context is the file
+// nats/context/<name>.json in $XDG_CONFIG_HOME, or else in ~/.config. A name with a slash in it, or
+// that of a .json file in the working directory, is the path of a context.
 //
-// The context's servers replace the url given to Connect, and its credentials replace
-// those of earlier options. Its JetStream domain or API prefix becomes the default of
-// jetstream.New, [Conn.JetStream] and [Conn.SubscribeOrdered].
+// The context's servers replace the url given to Connect, and its credentials replace those of earlier
+// options. Its TLS files, tls_first and inbox_prefix are applied. Its JetStream domain or API prefix
+// becomes the default of jetstream.New, [Conn.JetStream] and [Conn.SubscribeOrdered].
 //
-// A secret may be a reference: file://path, env://NAME or data:;base64,text. What that
-// gives loses only its trailing line break. The option fails with [ErrInvalidArg] on what
-// only the tool supports: op:// and nsc://, and the settings nsc, socks_proxy and the
-// Windows certificate store. Any other password or token is sent as it is.
+// A secret may be a reference: file://path, env://NAME or data:;base64,text. What that gives loses only
+// its trailing line break. The option fails with [ErrInvalidArg] on what only the tool supports: op://
+// and nsc://, and the settings nsc, socks_proxy and the Windows certificate store. Any other password
+// or token is sent as it is, even with :// in it.
 func FromCLIContext(name string) Option {
 	return func(o *Options) error {
 		c, err := loadCLIContext(name)

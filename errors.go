@@ -104,8 +104,9 @@ func (e *TransportError) Retryable() bool {
 	return mismatch(e.Err) == nil && e.Err != ErrSecureConnWanted && !errors.Is(e.Err, ErrInvalidArg) && !transport.IsTLSRefusal(e.Err)
 }
 
-// ProtocolError says that a peer sent something that is not the NATS protocol,
-// or is past the client's limits. It ends the link.
+// ProtocolError says that a peer sent something that is not the NATS protocol, or is past the client's
+// limits. It ends the link. A line may have 1 MiB, and a message 128 MiB or twice the server's
+// max_payload. At most 2 MiB is allocated for a message before it arrives.
 type ProtocolError struct {
 	Server string // its URL, without credentials
 	Err    error
@@ -124,8 +125,8 @@ func (e *ProtocolError) Retryable() bool { return true }
 // maxServerText bounds the text kept of an -ERR. It fits the longest subject.
 const maxServerText = 8 << 10
 
-// ServerError is an -ERR from a server. It matches the sentinel for its kind,
-// such as [ErrPermissionViolation] or [ErrAuthorization].
+// ServerError is an -ERR from a server. It matches the sentinel for its kind, such as
+// [ErrPermissionViolation] or [ErrAuthorization]. Its Text is cut at 8 KiB.
 type ServerError struct {
 	Server  string // its URL, without credentials
 	Text    string // as the server put it
@@ -241,6 +242,9 @@ func forCallbacks(err error) error {
 // Connect returns a bare sentinel instead where that says it all and nats.go
 // does so too; in particular ErrNoServers, when every server refused the TCP
 // connection.
+//
+// No error quotes a file's content, and a host or path that could be a misplaced secret is left out.
+// Give each server its scheme to have all of them named.
 type ConnectError struct {
 	Reasons []error // for each server, why its last attempt failed
 }

@@ -73,9 +73,16 @@ type JetStream interface {
 	// even a durable one. To keep a position, call AddConsumer first and then Bind, or
 	// end only the connection: its Drain and Shutdown keep a durable.
 	//
-	// If the consumer is gone, the ErrorHandler receives ErrConsumerNotActive if
-	// it had an IdleHeartbeat, and else ErrConsumerDeleted within about 30 seconds.
-	// Only an OrderedConsumer is made again.
+	// If the consumer is gone, the ErrorHandler receives ErrConsumerNotActive if it had an
+	// IdleHeartbeat, and else ErrConsumerDeleted within about 30 seconds. The subscription stays, but
+	// only an OrderedConsumer is made again.
+	//
+	// Of an existing consumer, only the settings that the options name are compared, and its filter
+	// must be subj. A setting that it keeps and nats.go does not compare, such as another BackOff, is
+	// reported; a fresh inbox or other metadata is not.
+	//
+	// The options decide whether cb's return acknowledges, and not the consumer's configuration. No ack
+	// follows a Nak or Term that failed.
 	Subscribe(subj string, cb MsgHandler, opts ...SubOpt) (*Subscription, error)
 
 	// SubscribeSync is Subscribe for reading with Subscription.NextMsg. It acknowledges
@@ -86,8 +93,8 @@ type JetStream interface {
 	// dropped and reported as ErrSlowConsumer, unless the consumer has flow control.
 	ChanSubscribe(subj string, ch chan *Msg, opts ...SubOpt) (*Subscription, error)
 
-	// QueueSubscribe is Subscribe for members of a queue group, which share one
-	// consumer. By default that is a durable one with the name of the queue.
+	// QueueSubscribe is Subscribe for members of a queue group, which share one consumer. By default
+	// that is a durable one with the name of the queue. Heartbeats and flow control are refused.
 	QueueSubscribe(subj, queue string, cb MsgHandler, opts ...SubOpt) (*Subscription, error)
 
 	// QueueSubscribeSync is SubscribeSync in a queue group.
@@ -96,8 +103,8 @@ type JetStream interface {
 	// ChanQueueSubscribe is ChanSubscribe in a queue group.
 	ChanQueueSubscribe(subj, queue string, ch chan *Msg, opts ...SubOpt) (*Subscription, error)
 
-	// PullSubscribe is SubscribeSync for reading with Subscription.Fetch. durable may
-	// be empty. With Bind, it succeeds even if JetStream does not answer at present.
+	// PullSubscribe is SubscribeSync for reading with Subscription.Fetch. durable may be empty. With
+	// Bind, it succeeds even if JetStream does not answer at present, or CONSUMER.INFO is denied.
 	PullSubscribe(subj, durable string, opts ...SubOpt) (*Subscription, error)
 }
 

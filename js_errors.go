@@ -184,8 +184,9 @@ const (
 	JSErrCodeStreamWrongLastSequenceConstant ErrorCode = 10164 // a conflicting write is in flight
 )
 
-// ErrConsumerSequenceMismatch goes to the ErrorHandler when deliveries of a push
-// consumer have gone missing. With [AckExplicit] they come again after their AckWait.
+// ErrConsumerSequenceMismatch goes to the ErrorHandler when deliveries of a push consumer have gone
+// missing. With [AckExplicit] they come again after their AckWait. Otherwise, read again from
+// StreamResumeSequence.
 type ErrConsumerSequenceMismatch struct {
 	StreamResumeSequence uint64 // of the last message that arrived
 	ConsumerSequence     uint64 // likewise

@@ -51,6 +51,14 @@ func (d PullHeartbeat) configurePull(o *pullOpts) error {
 // none could come, such as [ErrFetchDisconnected] or [ErrConsumerDeleted]. It waits for
 // [MaxWait] or until the context's deadline, and without either as long as any call.
 // It refuses context.Background().
+//
+// Messages that arrive after a fetch was cancelled count as pending, and the next fetch returns them,
+// also during [Subscription.Drain]. One that is lost with its link comes again with [AckExplicit], but
+// with [AckAll] the ack of a later one covers it.
+//
+// A deleted consumer gives ErrConsumerDeleted or [ErrNoResponders], from a later fetch if the context's
+// deadline ends this one first. A connection that closes always gives [ErrConnectionClosed], where
+// nats.go returns that or ErrFetchDisconnected by chance.
 func (s *Subscription) Fetch(batch int, opts ...PullOpt) ([]*Msg, error) {
 	f, err := s.newFetch(batch, opts)
 	if err != nil {

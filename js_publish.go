@@ -279,9 +279,10 @@ func ExpectLastMsgId(id string) PubOpt {
 	return publishSetting(func(o *pubOpts) { o.Set(ExpectedLastMsgIdHdr, id) })
 }
 
-// RetryAttempts sets how often a publish is sent again while no stream listens. For
-// a message with a [MsgId] it counts every resend, in place of the deadline.
-// Less than zero sets no limit, which an async publish refuses with [ErrInvalidArg].
+// RetryAttempts sets how often a publish is sent again while no stream listens. For a message with a
+// [MsgId] it counts every resend, in place of the deadline. Less than zero sets no limit, which an
+// async publish refuses with [ErrInvalidArg]. The default is two for Publish, and none for
+// PublishAsync.
 func RetryAttempts(num int) PubOpt { return publishSetting(func(o *pubOpts) { o.LimitRetries(num) }) }
 
 // RetryWait sets the pause before each of the [RetryAttempts].

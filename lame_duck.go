@@ -34,9 +34,13 @@ func LameDuckModeHandler(cb ConnHandler) Option {
 	return set(func(o *Options) { o.LameDuckModeHandler = cb })
 }
 
-// NoLameDuckMigration stays with a server that has said it will shut down,
-// until it does. By default the connection moves to another within two seconds,
-// and logs that with log/slog.
+// NoLameDuckMigration stays with a server that has said it will shut down, until it does.
+//
+// By default the connection begins to move within 2 s, unless no other server can be reached. It gives
+// the old server 33 s for its backlog, 500 ms for replies and 5 s for confirmation. Beyond those, the
+// ErrorHandler gets [ErrBacklogDropped] or a [LossError]. Requests and handlers that are under way keep
+// waiting, and reply over the new link. The move shows as a disconnect with a nil error and a
+// reconnect, and is logged with log/slog.
 func NoLameDuckMigration() Option { return set(func(o *Options) { o.NoLameDuckMigration = true }) }
 
 // leaveLameDuck leaves a server in lame duck mode. The next link is opened first, so

@@ -32,7 +32,8 @@ func (o Options) LogValue() slog.Value {
 	)
 }
 
-// Format prints what [Options.LogValue] gives, whatever the verb.
+// Format prints what [Options.LogValue] gives, whatever the verb. Package fmt does not call it for %p
+// or %w, or for an unexported field, and credentials can show there.
 func (o Options) Format(f fmt.State, _ rune) { printValue(f, "Options", o.LogValue()) }
 
 // LogValue describes the connection for log/slog: its name, its status and the

@@ -21,6 +21,9 @@ import (
 // Requests never appear here, since their callers get an error of their own.
 // [Conn.Shutdown] also returns one for the async JetStream publishes that failed,
 // and a [PubAckFuture] may report one. There, Unsent means that no stream has the message.
+//
+// Confirmed and queued messages keep their order. An unconfirmed one can arrive after newer ones, if a
+// busy server reads the old socket after the new one.
 type LossError struct {
 	Unconfirmed []*Msg // written to a link that then died: may or may not have arrived
 	Unsent      []*Msg // certainly did not arrive

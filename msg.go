@@ -20,8 +20,9 @@ const (
 	stateAcked    = 1 << 17
 )
 
-// Msg is a message. One that was received, with its Data and Header, belongs
-// to the receiver: the library never reuses it.
+// Msg is a message. One that was received, with its Data and Header, belongs to the receiver: the
+// library never reuses it. One of up to 512 bytes shares an allocation of up to 29 messages, and keeps
+// that alive.
 type Msg struct {
 	Subject string
 	Reply   string

@@ -244,7 +244,8 @@ func Name(name string) Option { return set(func(o *Options) { o.Name = name }) }
 // NoEcho keeps the connection's own publishes from its subscriptions.
 func NoEcho() Option { return set(func(o *Options) { o.NoEcho = true }) }
 
-// DontRandomize tries the servers in the order given.
+// DontRandomize tries the servers in the order given. In either order, the server that was just left is
+// tried last.
 func DontRandomize() Option { return set(func(o *Options) { o.NoRandomize = true }) }
 
 // Timeout bounds the dial to one server, and then again its handshake.
@@ -264,8 +265,8 @@ func MultipathTCP(enabled bool) Option {
 	return set(func(o *Options) { o.AllowMultipathTCP = &enabled })
 }
 
-// SkipHostLookup passes host names to the dialer. By default the client looks
-// them up, with the Resolver of the [Dialer], and tries every address.
+// SkipHostLookup passes host names to the dialer. By default the client looks them up for each attempt,
+// with the Resolver of the [Dialer], and tries every address.
 func SkipHostLookup() Option { return set(func(o *Options) { o.SkipHostLookup = true }) }
 
 // InProcessServer takes every link from server, whatever the URL.
@@ -315,17 +316,22 @@ func IgnoreAuthErrorAbort() Option { return set(func(o *Options) { o.IgnoreAuthE
 // [ErrReconnectBufExceeded]. If it is negative, publishing without a link always does.
 func ReconnectBufSize(size int) Option { return set(func(o *Options) { o.ReconnectBufSize = size }) }
 
-// ResendUnconfirmed sends the publishes that a dead link left unconfirmed again
-// on the next, in their order, instead of reporting them in a [LossError].
-// Subscribers may then see a message twice.
+// ResendUnconfirmed sends the publishes that a dead link left unconfirmed again on the next, in their
+// order, instead of reporting them in a [LossError]. Subscribers may then see a message twice. It gives
+// up when 10 links in a row have ended on one message.
 func ResendUnconfirmed() Option { return set(func(o *Options) { o.ResendUnconfirmed = true }) }
 
 // LinkTimeout sets how long the server may stay silent after a PING, before the
 // link (the socket to it) is replaced. The default is ten seconds.
 //
-// A link that has been quiet for twice as long is sent a PING. A large message gets
-// the extra time that it needs at 32 KiB/s. If messages still arrive, but more slowly
-// than a backlog would, the answer may be three times as late.
+// A link that has been quiet for twice as long is sent a PING. A large message gets the extra time that
+// it needs at 32 KiB/s.
+//
+// While messages still arrive, the answer may be waiting behind them. At under 16 KiB/s it may take 3
+// timeouts, or 13 if no publish, request or Flush is unconfirmed; see also [MaxPingsOutstanding]. At a
+// higher rate, the link is replaced after 128 MiB without the answer, or when the server gives up on
+// its own PINGs, by default in 6 to 8 minutes. A fast link gets fewer PINGs, so one that falls from
+// over 80 MiB/s to under 128 KiB/s at once, and stays there, may be taken for dead.
 func LinkTimeout(d time.Duration) Option { return set(func(o *Options) { o.LinkTimeout = d }) }
 
 // PingInterval sets the period of the PINGs that [MaxPingsOutstanding] counts.
@@ -376,21 +382,28 @@ func MaxControlLine(size int) Option { return set(func(o *Options) { o.MaxContro
 //
 // This and the other handlers of a connection run one at a time, in the order
 // of the events, on a goroutine that does nothing else.
+//
+// While one blocks, up to 1,024 events of each kind wait, and 256 MiB of losses; [ErrEventsDropped]
+// counts the rest. The log takes 20 different lines per 10 s, and every loss. It counts the others as
+// suppressed.
 func ErrorHandler(cb ErrHandler) Option { return set(func(o *Options) { o.AsyncErrorCB = cb }) }
 
 // CompatibleErrors suits the calls of the [ErrorHandler] to a handler that was written
 // for nats.go, which may exit on any error, or read sub.Subject without a check.
 // Module natsgo turns it on for its connections. It changes two things.
 //
-// What names no lost message is logged with log/slog, and the handler is not called: a
-// lost link, a failed attempt to connect, an unreadable certificate in a bundle, an
-// existing consumer that keeps other settings, and an error that a JetStream consumer
-// recovers from by itself.
+// What names no lost message is logged with log/slog, and the handler is not called: a lost link, a
+// failed attempt to connect, the end of the retries, an unreadable certificate in a bundle, an existing
+// consumer that keeps other settings, and an error that a JetStream consumer recovers from by itself.
+// The handlers for disconnects, attempts and closing are called as always.
 //
 // The subscription is nil only where it is in nats.go: for refused or expired
 // credentials, a permissions violation, [ErrMaxSubscriptionsExceeded] and
 // [ErrDrainTimeout]. Any other error that concerns no subscription, such as a
 // [LossError], comes with a closed one, which has no subject and the type [NilSubscription].
+//
+// [Connect] and [GetDefaultOptions] leave it off, unless the handler comes from the ErrorHandler of
+// natsgo. See also [CompatibleErrorsForLiterals].
 func CompatibleErrors(enabled bool) Option {
 	return set(func(o *Options) { o.compatibleErrors = &enabled })
 }

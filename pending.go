@@ -69,9 +69,8 @@ func (s *Subscription) PendingLimits() (int, int, error) {
 // none. A message beyond them is dropped and reported as [ErrSlowConsumer]. An
 // ordered subscription drops nothing, and holds the server back instead.
 //
-// The bytes are those of headers and data. Pending messages are also held to
-// twice that limit in memory, subjects and decoded headers included, or to
-// 1 MiB if that is more.
+// The bytes are those of headers and data. Pending messages are also held to twice that limit in
+// memory, subjects and decoded headers included, or to 1 MiB or one message if that is more.
 func (s *Subscription) SetPendingLimits(msgLimit, bytesLimit int) error {
 	var invalid error
 	err := s.withQueue(func() {

@@ -35,6 +35,11 @@ func ReconnectToServer(cb ReconnectToServerHandler) Option {
 
 // IgnoreDiscoveredServers uses only the configured servers, not those that a
 // cluster advertises.
+//
+// By default, up to 1,024 discovered servers are in the pool and 4,096 are remembered, and further ones
+// are ignored. One that is discovered by its IP address needs a certificate for the name of the server
+// that advertised it. If they cannot be reached, the configured servers are tried again after each
+// timeout.
 func IgnoreDiscoveredServers() Option {
 	return set(func(o *Options) { o.IgnoreDiscoveredServers = true })
 }

@@ -28,6 +28,9 @@ const (
 //
 // The text of any other error, or of a panic, stays in the service. The caller
 // gets 503 "service unavailable" if it is [Retryable], else 500 "internal error".
+//
+// A plain [Conn.Request] returns an error reply as a message, with the headers Nats-Service-Error and
+// Nats-Service-Error-Code. The description is cut at 1 KiB.
 type ServiceError struct {
 	Code        int    // by custom an HTTP status; 0 is sent as 500
 	CodeText    string // takes the place of Code, for a code that is not a number

@@ -154,6 +154,9 @@ func (s *Subscription) unsubscribeLocked() error {
 
 // AutoUnsubscribe ends the subscription after max messages in all, counted
 // across reconnects. If max is not positive, it ends it now.
+//
+// What a push consumer has sent beyond max is discarded, as by Unsubscribe. It comes again only if it
+// needs an ack.
 func (s *Subscription) AutoUnsubscribe(max int) error {
 	if err := s.lockOpen(); err != nil {
 		return err

@@ -27,12 +27,12 @@ type TLSCertHandler func() (tls.Certificate, error)
 // RootCAsHandler returns the authorities to trust in one attempt to connect.
 type RootCAsHandler func() (*x509.CertPool, error)
 
-// Secure demands TLS of every server, with the given configuration or else the
-// system's roots. Each of the other TLS options, and a tls:// or wss:// URL,
-// demands it too. Credentials are then never sent in clear.
+// Secure demands TLS of every server, with the given configuration or else the system's roots. Each of
+// the other TLS options, and a tls:// or wss:// URL, demands it too. So does having used TLS once. That
+// holds for discovered servers too: one without TLS is sent nothing, and gives [ErrSecureConnWanted].
 //
-// A [CustomDialer] with a method SkipTLSHandshake() bool that returns true takes
-// that duty over: the client makes no handshake, and uses no TLS configuration.
+// A [CustomDialer] with a method SkipTLSHandshake() bool that returns true takes that duty over: the
+// client makes no handshake, uses no TLS configuration, and checks no certificate.
 func Secure(tls ...*tls.Config) Option {
 	return func(o *Options) error {
 		if len(tls) > 1 {
@@ -55,9 +55,9 @@ func TLSHandshakeFirst() Option {
 // RootCAs trusts only the authorities in the given PEM files, which are read
 // again for each attempt to connect.
 //
-// A file without a usable certificate is an error. One certificate among others
-// that cannot be read is named by its line: to the ErrorHandler once Connect has
-// succeeded, and in the error of any attempt that TLS fails.
+// A file without a usable certificate is an error. One certificate among others that is damaged or
+// indented is skipped, and named by its line: to the ErrorHandler once Connect has succeeded, and in
+// the error of any attempt that TLS fails.
 func RootCAs(file ...string) Option { return rootCAs(files(file)...) }
 
 func rootCAs(sources ...creds.Source) Option {

@@ -9,8 +9,9 @@ import (
 // SubscribeView is [Conn.Subscribe] without an allocation per message. In return, h
 // must not keep its [MsgView], nor any slice from it, once it has returned.
 //
-// Pending limits, drops, [Subscription.Drain] and [Conn.Shutdown] work as for any
-// subscription.
+// Pending limits, drops, [Subscription.Drain] and [Conn.Shutdown] work as for any subscription. Pending
+// views wait in pooled blocks of 64 KiB, of which an idle subscription holds none. A larger message has
+// its own block.
 func (nc *Conn) SubscribeView(subj string, h func(*MsgView)) (*Subscription, error) {
 	return nc.QueueSubscribeView(subj, "", h)
 }

@@ -8,6 +8,7 @@ import (
 	"go/types"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,78 +29,39 @@ var limitSources = []struct{ row, sources string }{
 	{"Pause between rounds of attempts", "firstBackoff; DefaultReconnectWait"},
 	{"Jitter added to the longest pause", "DefaultReconnectJitter; DefaultReconnectJitterTLS"},
 	{"Silence while a PONG is owed", "DefaultLinkTimeout; outbound.SlowestUplink"},
-	{"A late PONG while messages arrive", "outbound.rateTimeouts + 1; outbound.backlogRate; outbound.receiveOnlyTimeouts + 1; outbound.maxBacklog"},
 	{"Periodic PINGs", "DefaultPingInterval; DefaultMaxPingOut"},
-	{"Creds, JWT, seed, PEM or context file", "creds.maxSize"},
-	{"Discovered servers", "serverpool.maxServers; serverpool.maxSeen"},
-	{"Headers of a WebSocket upgrade reply", "transport.maxUpgradeReply"},
-	{"Leaving a server in lame duck mode", "migrateWithin; migrateCatchUpWait + migrateBacklogWait; migrateReplyWait; leaveWait"},
 
 	{"Control line, mostly the subject", "MAX_CONTROL_LINE_SIZE"},
 	{"Queue with a link", "outbound.maxUnsent; outbound.maxRetained"},
 	{"That wait, and a write without progress", "DefaultFlusherTimeout"},
 	{"Queue in an outage", "DefaultReconnectBufSize"},
-	{"Links that may end on one message", "outbound.maxReplays"},
 	{"`Flush`", "defaultFlushTimeout"},
 
 	{"Pending for a handler, also as views", "DefaultSubPendingMsgsLimit; DefaultSubPendingBytesLimit"},
 	{"Pending in a sync subscription or `RequestMany`", "DefaultMaxChanLen; DefaultSubPendingBytesLimit"},
-	{"Memory of pending messages, with subjects and decoded headers", "in pending.Init; pending.minMemoryLimit"},
-	{"Memory that a small `Msg` keeps alive", "pending.SmallBody; pending.MaxSlabMsgs"},
-	{"Memory of pending views", "view.chunkSize"},
-	{"Line from the server", "wire.MaxLine"},
-	{"Message from the server", "wire.DefaultMaxBody; wire.firstBodyAlloc"},
-	{"Read buffer", "wire.minBuffer; wire.maxBuffer; calmTime"},
 
-	{"Unsent data up to which `MaxQueue` sends its 503", "maxRefusalBacklog"},
-	{"Idle goroutines for handlers", "workers.maxIdle"},
-	{"Description in an error reply", "maxDescription"},
-	{"An endpoint's `LastError`", "micro.maxErrorText"},
-	{"Errors waiting for a micro service's ErrorHandler", "micro.maxUnreported"},
-
-	{"Events waiting for a blocked callback", "maxQueuedEvents; maxQueuedLossBytes"},
-	{"Log lines without an ErrorHandler", "maxLoggedLines; logWindow"},
-	{"`StatusChanged` channel", "statusBuffer"},
-	{"Text kept of a server's error", "maxServerText"},
-	{"Wait of `Close` for confirmation", "closeConfirmWait"},
-	{"Wait of `Close` and `Shutdown` for error handlers", "closeReportWait"},
 	{"`Drain`, and `Shutdown` without a deadline", "DefaultDrainTimeout"},
-	{"Losses that `Shutdown` returns", "maxQueuedLossBytes"},
 
 	{"A JetStream call without a deadline, also `PublishBatch`", "api.DefaultTimeout"},
 	{"Retries while no stream listens", "publish.defaultRetries; publish.defaultRetryWait"},
-	{"Silence before a message with an id is sent again", "publish.minSilence; publish.silenceRoundTrips"},
-	{"Duplicate window of a stream that cannot be asked", "publish.defaultDuplicates"},
 	{"Async publishes awaiting an ack", "publish.defaultMaxPending"},
 	{"That wait", "publish.defaultStallWait"},
 	{"Wait for an async ack, outages included", "publish.defaultAsyncTimeout"},
 	{"Messages in a `BulkPublisher` that are not stored yet", "publish.ringSize; publish.DefaultBulkBytes"},
-	{"Its failed messages that wait for `Flush`", "publish.maxLostBytes"},
-	{"Its wait for a silent stream, outages excluded", "publish.ticksInAll * minTick; publish.ticksForAcks * minTick"},
 	{"TTL of a message, key or marker", "in api.WholeSeconds; api.maxTTL"},
 
 	{"Buffer of `Consume` and `Messages`", "consume.defaultMaxMsgs; consume.maxBufferedBytes"},
 	{"What they fetch ahead within that", "consume.prefetchMargin; consume.prefetchRoundTrips; consume.maxPullLatency"},
 	{"In-progress acks for buffered messages", "consume.ticksPerAckWait; consume.maxExtended; consume.maxIdleTicks; consume.maxUnsent"},
-	{"No new message before a `StallError`", "consume.minStall; consume.maxStall"},
-	{"Sequences in a `MaxDeliverError`", "consume.maxListed"},
-	{"Reported messages that a connection leaves out of one", "consume.maxRemembered"},
 	{"One pull without a limit in bytes", "consume.firstPullWindow; consume.minPullWindow; consume.maxPullWindow"},
 	{"One fetch", "consume.MaxBatch; consume.defaultExpiry"},
 	{"Heartbeat", "consume.defaultHeartbeat; ordered.ReplicatedHeartbeat; consume.MinHeartbeat"},
-	{"Heartbeat of a filtered ordered read of a stream with limits", "ordered.minHeartbeat"},
-	{"Questions of an ordered read about what was removed", "ordered.lagTime; ordered.lookInterval"},
-	{"Pause before consuming or a follower's handler is retried", "backoff.shortest; backoff.longest"},
 	{"Buffer of a push consumer", "core.PendingMsgsLimit; core.PendingBytesLimit"},
-	{"Silence of a push consumer without heartbeats", "consume.quietProbe; consume.reconnectProbe"},
-	{"Second subscription after leaving a push consumer, before server 2.15", "consume.standInTime"},
 	{"A durable that is missing", "consume.MissingWait"},
 	{"Memory of an ordered subscription or follower", "core.PendingBytesLimit * 2"},
-	{"Consumer of an `OrderedConsumer` between calls", "consume.idleTime; consume.maxIdle"},
 	{"Ordered consumer that a crash leaves", "consume.pushInactive; consume.pullInactive; consume.interestInactive"},
 	{"Ordered reads of one connection that replace their consumers at once", "ordered.maxTurns; ordered.maxStreamTurns"},
 	{"Wait of a reader's request for stream info, so that others can share it", "ordered.maxGather"},
-	{"Entries that a list of streams or consumers reads ahead", "api.listerBuffer"},
 
 	{"Pauses of `Work` before a redelivery", "all work.DefaultBackoff"},
 	{"Jobs that wait for a failing key, beyond `Concurrency`", "work.maxAside; work.maxAsideBytes"},
@@ -112,7 +74,6 @@ var limitSources = []struct{ row, sources string }{
 	{"Attempts to store a dead letter", "work.drainAttempts"},
 	{"Check of `MaxDeliver` by a worker with dead letters", "work.checkInterval"},
 	{"One call by `Project`", "jetstream.defaultProjectMsgs; jetstream.defaultProjectBytes"},
-	{"Time for a follower to finish a batch or a save when it ends", "follow.endGrace"},
 	{"TTL of a lease", "kv.minLeaseTTL; kv.MaxLeaseTTL"},
 	{"Pause between a rival's reads of the lease", "in kv.pollInterval"},
 
@@ -139,32 +100,122 @@ var limitSources = []struct{ row, sources string }{
 	{"Memory that `GetBytes` allocates up front, from the declared size", "object.maxPresize"},
 }
 
+// commentSources does the same for the limits that stand in doc comments. Each phrase occurs once in
+// the comments of its package, with a quantity in place of each #.
+var commentSources = []struct{ pkg, phrase, sources string }{
+	{"hawser", "it may take # timeouts", "outbound.rateTimeouts + 1"},
+	{"hawser", "At under #/s it may", "outbound.backlogRate"},
+	{"hawser", "or # if no publish, request or Flush", "outbound.receiveOnlyTimeouts + 1"},
+	{"hawser", "after # without the answer", "outbound.maxBacklog"},
+	{"hawser", "a regular file of at most #", "creds.maxSize"},
+	{"hawser", "up to # discovered servers are in the pool and # are remembered", "serverpool.maxServers; serverpool.maxSeen"},
+	{"transport", "a WebSocket upgrade may have #", "transport.maxUpgradeReply"},
+	{"hawser", "begins to move within #", "migrateWithin"},
+	{"hawser", "# for its backlog, # for replies and # for confirmation", "migrateCatchUpWait + migrateBacklogWait; migrateReplyWait; leaveWait"},
+	{"hawser", "when # links in a row have ended", "outbound.maxReplays"},
+
+	{"hawser", "held to # that limit in memory, subjects and decoded headers included, or to # or one message", "in pending.Init; pending.minMemoryLimit"},
+	{"hawser", "up to # bytes shares an allocation of up to # messages", "pending.SmallBody; pending.MaxSlabMsgs"},
+	{"hawser", "pooled blocks of #", "view.chunkSize"},
+	{"hawser", "A line may have #", "wire.MaxLine"},
+	{"hawser", "and a message # or twice the server's max_payload. At most # is allocated", "wire.DefaultMaxBody; wire.firstBodyAlloc"},
+	{"wire", "grows from # to #. The connection shrinks it after # of light traffic", "wire.minBuffer; wire.maxBuffer; calmTime"},
+
+	{"hawser", "as while # wait to be sent", "maxRefusalBacklog"},
+	{"workers", "up to # idle goroutines", "workers.maxIdle"},
+	{"hawser", "The description is cut at #", "maxDescription"},
+	{"micro", "LastError is cut at #", "micro.maxErrorText"},
+	{"micro", "up to # errors wait", "micro.maxUnreported"},
+
+	{"hawser", "up to # events of each kind wait, and # of losses", "maxQueuedEvents; maxQueuedLossBytes"},
+	{"hawser", "takes # different lines per #", "maxLoggedLines; logWindow"},
+	{"hawser", "It holds # changes", "statusBuffer"},
+	{"hawser", "Its Text is cut at #", "maxServerText"},
+	{"hawser", "gives the server up to # to confirm", "closeConfirmWait"},
+	{"hawser", "or after # has been logged", "closeReportWait"},
+	{"hawser", "It holds up to # of them", "maxQueuedLossBytes"},
+
+	{"jetstream", "a silence of # and # round trips", "publish.minSilence; publish.silenceRoundTrips"},
+	{"jetstream", "imported subject, # are assumed", "publish.defaultDuplicates"},
+	{"jetstream", "Up to # of failed messages", "publish.maxLostBytes"},
+	{"jetstream", "has not answered for # and", "publish.ticksInAll * minTick"},
+	{"jetstream", "Single acks are given up after #", "publish.ticksForAcks * minTick"},
+
+	{"jetstream", "without a new message, and from # to #", "consume.minStall; consume.maxStall"},
+	{"jetstream", "lists up to # sequences", "consume.maxListed"},
+	{"jetstream", "at least the latest # of those", "consume.maxRemembered"},
+	{"hawser", "keeps a message, but not below #", "ordered.minHeartbeat"},
+	{"hawser", "after # of lag, and at least # apart", "ordered.lagTime; ordered.lookInterval"},
+	{"jetstream", "consuming pauses for #, growing to #", "backoff.shortest; backoff.longest"},
+	{"jetstream", "after # of silence, or # after a reconnect", "consume.quietProbe; consume.reconnectProbe"},
+	{"jetstream", "a second subscription stays for #", "consume.standInTime"},
+	{"jetstream", "deleted after # without a call, or when more than # of one", "consume.idleTime; consume.maxIdle"},
+	{"jetstream", "reads up to # entries ahead", "api.listerBuffer"},
+	{"jetstream", "the saving of a checkpoint, get # to be finished", "follow.endGrace"},
+}
+
 func TestDocsGiveTheLimitsOfTheCode(t *testing.T) {
 	t.Parallel()
 	code, rows := newSourceReader(t), limitRows(t)
-	for _, limit := range limitSources {
-		stated := rows[limit.row]
-		delete(rows, limit.row)
+	check := func(where string, stated []int64, sources string) {
 		var actual [][]int64
-		for source := range strings.SplitSeq(limit.sources, "; ") {
+		for source := range strings.SplitSeq(sources, "; ") {
 			actual = append(actual, code.values(source)...)
 		}
-		if assert.Len(t, stated, len(actual), "the numbers in row %q", limit.row) {
+		if assert.Len(t, stated, len(actual), "the numbers in %q", where) {
 			for i := range stated {
-				assert.Contains(t, actual[i], stated[i], "number %d in row %q", i+1, limit.row)
+				assert.Contains(t, actual[i], stated[i], "number %d in %q", i+1, where)
 			}
 		}
 	}
+
+	for _, limit := range limitSources {
+		check(limit.row, rows[limit.row], limit.sources)
+		delete(rows, limit.row)
+	}
 	assert.Empty(t, rows, "these rows need an entry in limitSources")
+
+	for _, limit := range commentSources {
+		pattern := regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(limit.phrase), "#", inComment))
+		found := pattern.FindAllStringSubmatch(code.load(limit.pkg).comments, -1)
+		if !assert.Len(t, found, 1, "the comments of package %s must say once: %s", limit.pkg, limit.phrase) {
+			continue
+		}
+		var stated []int64
+		for pair := range slices.Chunk(found[0][1:], 2) {
+			stated = append(stated, amount(t, pair[0], pair[1]))
+		}
+		check(limit.phrase, stated, limit.sources)
+	}
 }
 
+const (
+	digits    = `\d(?:[\d,]*\d)?`
+	unit      = `(?: (ms|s|second|min|minute|year|KiB|MiB)s?\b)?`
+	inComment = `\b(` + digits + `|half a|a quarter of a|a|one|twice|two|four|five|ten)\b` + unit
+)
+
 var (
-	quantity = regexp.MustCompile(`\bunlimited\b|\b(\d(?:[\d,]*\d)?)(?: (ms|s|min|year|KiB|MiB)s?\b)?`)
-	units    = map[string]int64{
+	inRow = regexp.MustCompile(`\b(unlimited\b|` + digits + `)` + unit)
+	words = map[string]float64{
+		"unlimited": -1, "a quarter of a": 0.25, "half a": 0.5, "a": 1, "one": 1, "twice": 2, "two": 2, "four": 4, "five": 5, "ten": 10,
+	}
+	units = map[string]int64{
 		"": 1, "KiB": 1 << 10, "MiB": 1 << 20,
-		"ms": int64(time.Millisecond), "s": int64(time.Second), "min": int64(time.Minute), "year": int64(365 * 24 * time.Hour),
+		"ms": int64(time.Millisecond), "s": int64(time.Second), "second": int64(time.Second),
+		"min": int64(time.Minute), "minute": int64(time.Minute), "year": int64(365 * 24 * time.Hour),
 	}
 )
+
+// amount returns a quantity in bytes, in nanoseconds or as a count.
+func amount(t *testing.T, number, unit string) int64 {
+	if n, isWord := words[number]; isWord {
+		return int64(n * float64(units[unit]))
+	}
+	n, err := strconv.ParseInt(strings.ReplaceAll(number, ",", ""), 10, 64)
+	require.NoError(t, err)
+	return n * units[unit]
+}
 
 // limitRows returns the numbers in the Default column, for each row that has any.
 func limitRows(t *testing.T) map[string][]int64 {
@@ -176,14 +227,8 @@ func limitRows(t *testing.T) map[string][]int64 {
 			continue
 		}
 		title := strings.TrimSpace(cells[1])
-		for _, match := range quantity.FindAllStringSubmatch(cells[2], -1) {
-			n := int64(-1)
-			if match[0] != "unlimited" {
-				var err error
-				n, err = strconv.ParseInt(strings.ReplaceAll(match[1], ",", ""), 10, 64)
-				require.NoError(t, err)
-			}
-			rows[title] = append(rows[title], n*units[match[2]])
+		for _, match := range inRow.FindAllStringSubmatch(cells[2], -1) {
+			rows[title] = append(rows[title], amount(t, match[1], match[2]))
 		}
 	}
 	return rows
@@ -202,6 +247,8 @@ type checkedPackage struct {
 	*types.Package
 	syntax []*ast.File
 	info   types.Info
+
+	comments string // all of them, on one line
 }
 
 func newSourceReader(t *testing.T) *sourceReader {
@@ -223,9 +270,12 @@ func (r *sourceReader) load(name string) *checkedPackage {
 	}
 	p := &checkedPackage{info: types.Info{Types: map[ast.Expr]types.TypeAndValue{}}}
 	for _, source := range r.paths[name] {
-		file, err := parser.ParseFile(r.files, source, nil, 0)
+		file, err := parser.ParseFile(r.files, source, nil, parser.ParseComments)
 		require.NoError(r.t, err)
 		p.syntax = append(p.syntax, file)
+		for _, comment := range file.Comments {
+			p.comments += strings.Join(strings.Fields(comment.Text()), " ") + " "
+		}
 	}
 	var err error
 	p.Package, err = (&types.Config{Importer: r.imports}).Check(name, r.files, p.syntax, &p.info)

@@ -9,11 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hawser/hawser"
 )
 
 var goSnippet = regexp.MustCompile("(?s)```go\n(.*?)```")
@@ -22,8 +25,8 @@ var goSnippet = regexp.MustCompile("(?s)```go\n(.*?)```")
 // is first, since only there can all of them be imported.
 var snippetImports = []string{
 	ourModule + "/otel", ourModule, ourModule + "/jetstream", ourModule + "/micro", ourModule + "/hawsertest",
-	"bytes", "context", "database/sql", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "os", "os/signal", "slices", "strconv",
-	"strings", "sync/atomic", "syscall", "testing", "time",
+	"bytes", "context", "database/sql", "encoding/json", "errors", "fmt", "io", "log", "log/slog", "net/http", "os", "os/signal", "slices",
+	"strconv", "strings", "sync/atomic", "syscall", "testing", "time",
 }
 
 // snippetFrame goes around statements.
@@ -37,7 +40,7 @@ const snippetFrame = `func _(ctx context.Context, url string, nc *hawser.Conn, j
 func docPages(t *testing.T) []string {
 	pages, err := filepath.Glob("../docs/*.md")
 	require.NoError(t, err)
-	return append(pages, "../README.md", "../CONTRIBUTING.md")
+	return append(pages, "../README.md", "../CONTRIBUTING.md", "../CHANGELOG.md")
 }
 
 func readPage(t *testing.T, path string) string {
@@ -118,4 +121,38 @@ func TestDocsExplainEveryErrorThatNatsGoLacks(t *testing.T) {
 		}
 	}
 	require.Greater(t, checked, 20)
+}
+
+// referencePages are for looking things up. Every other page in docs is a topic page.
+var referencePages = []string{"architecture.md", "errors.md", "formats.md", "limits.md", "migration.md", "performance.md"}
+
+func TestDocsOnATopicHaveAnExampleAndFewTables(t *testing.T) {
+	t.Parallel()
+	checked := 0
+	for _, page := range docPages(t) {
+		if filepath.Base(filepath.Dir(page)) != "docs" || slices.Contains(referencePages, filepath.Base(page)) {
+			continue
+		}
+		checked++
+		text := readPage(t, page)
+		all, inTables := len(strings.Fields(text)), 0
+		for line := range strings.Lines(text) {
+			if strings.HasPrefix(strings.TrimSpace(line), "|") {
+				inTables += len(strings.Fields(line))
+			}
+		}
+		t.Logf("%s: %d words, %d%% in tables", page, all, 100*inTables/all)
+		assert.LessOrEqual(t, 3*inTables, all, "over a third of the words of %s are in tables", page)
+		assert.True(t, goSnippet.MatchString(text), "%s has no example", page)
+	}
+	require.Greater(t, checked, 15)
+}
+
+var releaseHeading = regexp.MustCompile(`(?m)^## (.*)$`)
+
+func TestDocsHeadTheChangelogWithTheVersion(t *testing.T) {
+	t.Parallel()
+	latest := releaseHeading.FindStringSubmatch(readPage(t, "../CHANGELOG.md"))
+	require.NotNil(t, latest, "the changelog names no release")
+	require.Equal(t, hawser.Version, latest[1])
 }

@@ -33,9 +33,10 @@ func BulkMaxBytes(n int) BulkOpt {
 // PublishAsync. Each message that it accepts is stored, or handed back by Flush or Close.
 // It is safe for concurrent use, and [hawser.Conn.Shutdown] flushes it.
 //
-// On a stream with AllowBatchPublish, which needs server 2.14, it uses fast ingest. There
-// it also finds out what a lost link or an election has cut off, and sends that again.
-// Elsewhere each message has an ack of its own.
+// On a stream with AllowBatchPublish, which needs server 2.14, it uses fast ingest. There it also finds
+// out what a lost link or an election has cut off, and sends that again, so a plain subscriber may
+// receive it twice. Elsewhere each message has an ack of its own, and those in flight on a lost link
+// are handed back as Unconfirmed.
 //
 // It keeps a copy of up to 4,096 messages (see [BulkMaxBytes]). A message that is refused
 // or denied does not stop the later ones. No middleware sees its messages.
@@ -84,8 +85,11 @@ func (p *BulkPublisher) PublishMsg(ctx context.Context, m *hawser.Msg) error {
 // error wraps a [*hawser.LossError]. There, Unsent are not in the stream, and Unconfirmed
 // may be: publish those again only if they have a [MsgIDHeader].
 //
-// It waits through an outage. When ctx ends, or a stream has not answered for 15 seconds
-// and 60 round trips, all that is pending is handed back. The publisher can be used further.
+// It waits through an outage. When ctx ends, or a stream has not answered for 15 seconds and 60 round
+// trips, all that is pending is handed back. Single acks are given up after 5 s of silence. The
+// publisher can be used further.
+//
+// Up to 64 MiB of failed messages wait for Flush. Beyond that, Publish fails with [ErrTooManyLosses].
 func (p *BulkPublisher) Flush(ctx context.Context) error { return p.engine.Flush(ctx) }
 
 // Close is Flush that accepts no more messages, and frees the publisher's subscription.

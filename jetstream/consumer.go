@@ -13,9 +13,14 @@ import (
 // Consumer is a handle on a pull consumer. It is safe for concurrent use, and
 // keeps its requests within the limits in the consumer's configuration.
 type Consumer interface {
-	// Fetch asks for up to batch messages, and at most a million. It returns at
-	// once, and the batch fills until it is full or FetchMaxWait has passed. What
-	// arrives after a fetch was cut short goes to the next call on this handle.
+	// Fetch asks for up to batch messages, and at most a million. It returns at once, and the batch
+	// fills until it is full or FetchMaxWait has passed. What arrives after a fetch was cut short goes
+	// to the next call on this handle. It is given up after AckWait or when the connection ends, and
+	// any that will not come again is reported.
+	//
+	// A fetch beyond the consumer's MaxRequest limits is split into several requests. With
+	// DeliverLastPerSubjectPolicy, a limit in bytes can be exceeded until the last values are through,
+	// since a server would drop a message that does not fit.
 	Fetch(batch int, opts ...FetchOpt) (MessageBatch, error)
 	// FetchBytes is Fetch for up to maxBytes. If the first message is larger,
 	// the batch ends with ErrMaxBytesExceeded.
@@ -28,9 +33,13 @@ type Consumer interface {
 	// its requests are refused as invalid, or the connection closes. A durable
 	// that is found missing has 30 seconds to be declared again.
 	//
-	// By default it fetches ahead only what the handler will soon reach; see
-	// [PullMaxMessages]. The AckWait of buffered messages is extended while the
-	// handler makes progress. That of the message in the handler is not.
+	// By default it fetches ahead only what the handler will soon reach; see [PullMaxMessages]. The
+	// AckWait of buffered messages is extended until the handler has taken no message for twice the
+	// AckWait, so a stuck instance gives its buffer up. That of the message in the handler is not
+	// extended.
+	//
+	// After a failure, consuming pauses for 50 ms, growing to 2 s. So does a follower before it calls
+	// its handler again.
 	Consume(handler MessageHandler, opts ...PullConsumeOpt) (ConsumeContext, error)
 	// Messages is Consume as an iterator.
 	Messages(opts ...PullMessagesOpt) (MessagesContext, error)
@@ -50,6 +59,14 @@ type PushConsumer interface {
 	// Without FlowControl or MaxAckPending to hold the server back, messages
 	// beyond the default pending limits are dropped, and hawser.ErrSlowConsumer
 	// is reported.
+	//
+	// Without heartbeats, the server is asked whether the consumer exists after 30 s of silence, or 2 s
+	// after a reconnect.
+	//
+	// A server before 2.15 can drop a delivery that finds no subscriber. So when consuming ends there,
+	// a second subscription stays for 250 ms, and what the server had queued is delivered again.
+	// Buffered messages are not handed back, and come again after AckWait. The server can still drop
+	// the message that crosses the unsubscribe, and those that cross a Close or the end of a link.
 	Consume(handler MessageHandler, opts ...PushConsumeOpt) (ConsumeContext, error)
 	// Info asks the server for the consumer's state.
 	Info(context.Context) (*ConsumerInfo, error)
@@ -59,8 +76,9 @@ type PushConsumer interface {
 
 // ConsumeContext controls one call of Consume. Its methods do not block.
 type ConsumeContext interface {
-	// Stop ends consuming and hands the buffered messages back to the server. That
-	// counts toward MaxDeliver, and any that will not come again are reported.
+	// Stop ends consuming and hands the buffered messages back to the server, which delivers them again
+	// at once, though not always in their order. That counts toward MaxDeliver, and any that will not
+	// come again are reported with hawser.ErrSlowConsumer.
 	Stop()
 	// Drain ends consuming after the messages that are buffered or on their way.
 	Drain()

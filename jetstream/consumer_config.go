@@ -82,9 +82,9 @@ func (cfg *ConsumerConfig) encode() ([]byte, error) {
 // hawser.ErrStreamReplaced and *hawser.SequencesGoneError are reported like its
 // other errors, and delivery goes on.
 //
-// Unless InactiveThreshold is set or the stream has interest retention, the
-// consumer on the server is deleted after a second without a call, and the next
-// call makes another.
+// The consumer on the server is deleted after a second without a call, or when more than 64 of one
+// [JetStream] are idle, and the next call makes another. It is kept if InactiveThreshold is set, the
+// stream has interest retention, or its info is denied.
 type OrderedConsumerConfig struct {
 	FilterSubjects    []string      `json:"filter_subjects,omitempty"`
 	DeliverPolicy     DeliverPolicy `json:"deliver_policy"`

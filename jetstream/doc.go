@@ -2,10 +2,9 @@
 // them through consumers. It has the names and signatures of nats.go's package
 // of the same name. Start with [New].
 //
-// A [PubAck] says that a stream has the message. After a timeout or
-// [hawser.ErrDisconnected] it may or may not have it. Give each message an id
-// with [WithMsgID] and publish again while [hawser.Retryable] says so: the
-// stream keeps one copy.
+// A [PubAck] says that a stream has the message. After a timeout or [hawser.ErrDisconnected] it may or
+// may not have it. Give each message an id with [WithMsgID], and it is sent again until its deadline,
+// and stored once.
 //
 // For many messages, use PublishAsync or a [BulkPublisher]. [PublishBatch] stores
 // several together or not at all.
@@ -22,6 +21,6 @@
 // [KeyValue] and [ObjectStore] keep values and large objects in streams. [Lead] elects
 // one instance with a key-value bucket.
 //
-// Match errors with [errors.Is]. A server's refusal is an [APIError], which
-// matches the sentinel that has the same [ErrorCode].
+// Names and subjects must be UTF-8. Match errors with [errors.Is]. A server's refusal is an [APIError],
+// which matches the sentinel that has the same [ErrorCode].
 package jetstream

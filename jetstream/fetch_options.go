@@ -19,7 +19,8 @@ type pullRequest struct {
 	ctx context.Context
 }
 
-// FetchMaxWait bounds the wait for the batch to fill; 30 seconds by default.
+// FetchMaxWait bounds the wait for the batch to fill; 30 seconds by default. If the server is frozen,
+// the fetch ends 250 ms later, and takes at least 750 ms. [FetchContext] is exact.
 func FetchMaxWait(timeout time.Duration) FetchOpt {
 	return func(r *pullRequest) error { return positive(&r.Expiry, timeout, "timeout value") }
 }

@@ -45,9 +45,10 @@ type followOpts struct {
 }
 
 // FollowFrom resumes after a checkpoint. Follow fails if the stream is another one
-// ([hawser.ErrStreamReplaced]), ends before it ([ErrStreamBehind]), or has removed what
-// came next ([*hawser.SequencesGoneError]; see [FollowPastGaps]). It refuses a checkpoint
-// that is damaged, or whose filters do not cover the new ones.
+// ([hawser.ErrStreamReplaced]), ends before it ([ErrStreamBehind]), or has removed what came next
+// ([*hawser.SequencesGoneError]; see [FollowPastGaps]). It refuses a checkpoint that is damaged, or
+// whose filters do not cover the new ones. With a filter, a message that is deleted from the middle of
+// the stream while the program is down goes unnoticed.
 func FollowFrom(c Checkpoint) FollowOpt {
 	return func(o *followOpts) error {
 		o.From = follow.Checkpoint(c)
@@ -110,6 +111,13 @@ func FollowPastGaps() FollowOpt {
 //
 // The stream must have [LimitsPolicy] as its retention. Others do not keep messages for a
 // follower that is down.
+//
+// At Shutdown a follower runs until the other handlers have finished, so their [Follower.WaitFor] still
+// works, and then finishes its call. As at [Follower.Stop], an atomic batch gets five seconds to be
+// finished.
+//
+// It needs the permissions of an ordered subscription, of which STREAM.INFO and STREAM.MSG.GET are not
+// optional here.
 func Follow(ctx context.Context, js JetStream, stream string, h hawser.HandlerFunc, opts ...FollowOpt) (*Follower, error) {
 	if h == nil {
 		return nil, ErrHandlerRequired

@@ -66,10 +66,11 @@ func ResumeAt(found Checkpoint) error { return &follow.Resume{At: follow.Checkpo
 // After an error or a panic, apply gets the same messages and checkpoints again. [RetryAfter]
 // and [Permanent] work as for Follow. The [*HandlerError] names the first message.
 //
-// Middleware gets each message in turn, and may change it or leave it out. For all but the last,
-// next only adds the message to the batch. For the last, next calls apply, which so has that
-// context, and is repeated with it; the others are not. A middleware cannot skip a batch by
-// hiding apply's error. If it leaves the last message out, apply runs outside it.
+// Middleware gets each message in turn, and may change it or leave it out. For all but the last, next
+// only adds the message to the batch. For the last, next calls apply, which so has that context, and is
+// repeated with it; the others are not. A middleware cannot skip a batch by hiding apply's error. If it
+// leaves the last message out, apply runs outside it. With tracing, each message has a span in its
+// publisher's trace, and that of the last holds the transaction, its duration and its error.
 func Project(ctx context.Context, js JetStream, stream string,
 	apply func(ctx context.Context, msgs []*hawser.Msg, from, to Checkpoint) error, opts ...FollowOpt,
 ) (*Follower, error) {

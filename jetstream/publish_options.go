@@ -17,10 +17,10 @@ const (
 
 // PublishOpt changes one publish.
 //
-// One that the servers are too old for fails the publish with an error that
-// names it and matches [errors.ErrUnsupported]. To find that out, the first
-// publish on each link with an option newer than server 2.10 waits for an API
-// request, even if it is async.
+// One that the servers are too old for fails the publish with an error that names it and matches
+// [errors.ErrUnsupported]. To find that out, the first publish on each link with an option newer than
+// server 2.10 waits for an API request, even if it is async. If the account may not ask, it goes by the
+// connected server's version. Headers that are set by hand are not checked.
 type PublishOpt func(*pubOpts) error
 
 type pubOpts struct{ publish.Message }
@@ -49,10 +49,10 @@ func refuse(reason string) PublishOpt {
 // WithMsgID gives the message an id; "" is none. Within its Duplicates window,
 // a stream stores one message per id and acknowledges the rest as duplicates.
 //
-// So a message with an id is sent again after a lost link, an election, or a silence of
-// a second and four round trips, until its deadline. A core subscriber of the subject
-// receives each copy. If an earlier one was stored, the ack has Duplicate set. Where an
-// expected sequence fails after such a resend, the stream is asked whether it has the id.
+// So a message with an id is sent again after a lost link, an election, or a silence of a second and
+// four round trips, which grows to twice that, until its deadline. A core subscriber of the subject
+// receives each copy. If an earlier one was stored, the ack has Duplicate set. Where an expected
+// sequence fails after such a resend, the stream is asked whether it has the id.
 //
 // Resends end after three quarters of the stream's window, and a stream without one, as
 // is the default beside Sources, gets none. The window is asked for when a publish first

@@ -34,10 +34,10 @@ func (r StallReason) String() string {
 // some wait. It comes once, and again only after a new message or for another reason. Consuming
 // goes on, so it goes to the connection's ErrorHandler, and never to a [ConsumeErrHandler] or Next.
 //
-// It takes a third of the consumer's AckWait without a new message, and from 1 to 10 seconds.
-// MaxAckPending is no stall while handlers work on the messages: only if those come again
-// and again, or their handlers have returned without an ack, or nobody has touched any for
-// an AckWait. A standby of a pinned group reports nothing.
+// It takes a third of the consumer's AckWait without a new message, and from 1 s to 10 s. MaxAckPending
+// is no stall while handlers work on the messages: only if those come again and again, or their
+// handlers have returned without an ack, or nobody has touched any for an AckWait. A standby of a
+// pinned group reports nothing.
 //
 // The reader has to be allowed CONSUMER.INFO, which it asks for only when it suspects a stall.
 // It learns of a pause that begins while no message waits only from the server's advisory, on
@@ -64,9 +64,10 @@ func (e *StallError) Error() string {
 // ErrorHandler, for the same readers as a [StallError], and many messages share one report.
 //
 // It needs the server's advisory, on $JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.<stream>.<consumer>,
-// which is lost if no reader runs or none may subscribe to it. One of the consumer's readers
-// gets it, and leaves out what its own connection has reported already, as a [HandlerError] with
-// GivenUp or at a Stop.
+// which is lost if no reader runs or none may subscribe to it. One of the consumer's readers gets it,
+// and leaves out what its own connection has reported already, as a [HandlerError] with GivenUp or at a
+// Stop. A connection remembers at least the latest 8,192 of those. One report lists up to 100
+// sequences, and only counts the rest.
 type MaxDeliverError struct {
 	Stream    string
 	Consumer  string

@@ -26,9 +26,9 @@ type Stream interface {
 
 	// GetMsg reads the message with the given sequence, or returns ErrMsgNotFound.
 	//
-	// If CachedInfo has AllowDirect, any replica may answer, even one that lags.
-	// The message then has the headers StreamHeader, SubjectHeader, SequenceHeader
-	// and TimeStampHeaer too, and a deleted stream gives hawser.ErrNoResponders.
+	// If CachedInfo has AllowDirect, any replica or mirror may answer, even one that lags or has a
+	// filter. The message then has the headers StreamHeader, SubjectHeader, SequenceHeader and
+	// TimeStampHeaer too, and a deleted stream gives hawser.ErrNoResponders.
 	GetMsg(ctx context.Context, seq uint64, opts ...GetMsgOpt) (*RawStreamMsg, error)
 
 	// GetLastMsgForSubject is GetMsg for the latest message on subject, which

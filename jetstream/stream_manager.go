@@ -91,8 +91,8 @@ func (js *client) DeleteStream(ctx context.Context, name string) error {
 // StreamInfoLister delivers a list in the order of its names. An entry that
 // exists all the while comes exactly once, whatever else is created or deleted.
 //
-// Read the channel until it is closed, then check Err. To give up on a list,
-// end its context. The default timeout bounds each request, not the reader.
+// Read the channel until it is closed, then check Err. To give up on a list, end its context. The
+// default timeout bounds each request, not the reader. A list reads up to 1,024 entries ahead.
 type StreamInfoLister interface {
 	// Info returns the channel of the entries.
 	Info() <-chan *StreamInfo

@@ -58,11 +58,11 @@ type StatsHandler func(*Endpoint) any
 // and all calls to its endpoints' handlers and its [ErrHandler] have returned.
 type DoneHandler func(Service)
 
-// ErrHandler receives the errors of the service's own subscriptions, one call at a
-// time: dropped requests, a subscription that the server refused, and a
-// handler's error or panic, but not a reply made with Request.Error. The
-// connection's ErrorHandler receives them too. The service goes on, unless the
-// handler stops it.
+// ErrHandler receives the errors of the service's own subscriptions, one call at a time: dropped
+// requests, a subscription that the server refused, and a handler's error or panic, but not a reply
+// made with Request.Error. The connection's ErrorHandler receives them too. The service goes on, unless
+// the handler stops it. While it blocks, up to 1,024 errors wait, and [hawser.ErrEventsDropped] counts
+// the rest.
 type ErrHandler func(Service, *NATSError)
 
 // The parts of a version, after the grammar at semver.org.

@@ -111,9 +111,10 @@ type Stats struct {
 // EndpointStats counts an endpoint's work. A request counts once its handler
 // has returned, which may be just after the caller has the reply.
 //
-// NumErrors counts the requests that failed, and also each run of dropped
-// requests and a refused subscription. For an error reply, LastError is
-// "code:description" as the caller saw it. Data comes from the [StatsHandler].
+// NumErrors counts the requests that failed, expired or were rejected by [WithEndpointMaxQueue], and
+// also each run of dropped requests and a refused subscription. For an error reply, LastError is
+// "code:description" as the caller saw it. LastError is cut at 1 KiB. Data comes from the
+// [StatsHandler].
 type EndpointStats struct {
 	Name                  string          `json:"name"`
 	Subject               string          `json:"subject"`

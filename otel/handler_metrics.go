@@ -42,7 +42,11 @@ type handlerMetrics struct {
 //	messaging.client.sent.messages
 //	messaging.client.operation.duration  until the reply or the stream's ack, if one is awaited
 //
-// All have the server.address and server.port of the connection's link, while it has one.
+// All have the server.address and server.port of the connection's link, while it has one. The two
+// durations are histograms in seconds, and the rest are counters. A message counts as redelivered if
+// the server had delivered it before, as redriven for each call with a letter, and as dead-lettered
+// once a stream has acknowledged its letter. A stall's reason is in messaging.nats.stall.reason, and
+// the ErrorHandler still gets the error.
 func HandlerMetrics(opts ...MetricsOption) hawser.Option {
 	return func(o *hawser.Options) error {
 		c := metricsConfig{provider: otel.GetMeterProvider(), attrs: []attribute.KeyValue{systemNATS}}

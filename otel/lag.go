@@ -22,8 +22,8 @@ type lagSource struct {
 	read  func(context.Context) (uint64, error)
 }
 
-// WithConsumerLag has [Metrics] ask at each collection how many messages a consumer has
-// yet to deliver or to get an ack for. Without an answer there is no value.
+// WithConsumerLag has [Metrics] ask at each collection how many messages a consumer has yet to deliver
+// or to get an ack for. Without an answer within 2 s there is no value.
 func WithConsumerLag(consumer jetstream.Consumer) MetricsOption {
 	return func(c *metricsConfig) error {
 		if consumer == nil {

@@ -61,13 +61,27 @@ func serverOf(nc *hawser.Conn) []attribute.KeyValue {
 // Metrics reports [hawser.Conn.Health] and [hawser.Conn.Stats] whenever metrics
 // are collected, until unregister is called. It adds nothing to the cost of a message.
 //
-// The instruments are named "hawser.*". The connection's [hawser.Name] is their
-// messaging.client.id; give several connections different names, or
-// [WithMetricAttributes]. The round trip has server.address. The totals do not, since they
+// These are counters:
+//
+//	hawser.messages.sent, .received, .lost, .dropped
+//	hawser.io.sent, .received           in bytes
+//	hawser.requests.expired, .rejected  see [hawser.PropagateDeadlines] and [hawser.MaxQueue]
+//	hawser.connection.reconnects
+//
+// And these are gauges:
+//
+//	hawser.connection.up                  1 or 0
+//	hawser.connection.rtt                 seconds of the last round trip
+//	hawser.connection.silence             seconds since the server's last byte
+//	hawser.outbound.queued, .unconfirmed  in bytes
+//	hawser.consumer.lag                   see [WithConsumerLag] and [WithFollowerLag]
+//
+// The connection's [hawser.Name] is their messaging.client.id; give several connections different
+// names, or [WithMetricAttributes]. The round trip has server.address. The totals do not, since they
 // outlast a move to another server.
 //
-// Call it again to add the lag of a later consumer or follower. Calls with the same
-// connection, provider and attributes report the connection once.
+// Call it again to add the lag of a later consumer or follower. Calls with the same connection,
+// provider and attributes report the connection once, until the last of them is unregistered.
 func Metrics(nc *hawser.Conn, opts ...MetricsOption) (unregister func() error, err error) {
 	if nc == nil {
 		return nil, hawser.ErrInvalidConnection

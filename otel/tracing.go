@@ -27,15 +27,16 @@ type tracing struct {
 	isInbox     func(subject string) bool
 }
 
-// Tracing gives a span to every send that has a context, and to every call of a
-// [hawser.HandlerFunc]: in Handle, in a micro endpoint, or in a JetStream worker or follower.
-// The trace travels in the W3C headers, written in lower case and read in any.
-// Sends without a context, such as Publish, Request and PublishAsync, carry none.
+// Tracing gives a span to every send that has a context, and to every call of a [hawser.HandlerFunc]:
+// in Handle, in a micro endpoint, or in a JetStream worker or follower. The trace travels in the W3C
+// headers, written in lower case and read in any. Sends without a context, such as Publish, Request and
+// PublishAsync, carry none, and nor does a jetstream.BulkPublisher.
 //
-// A subject may hold an id, so it is an attribute and not part of a span's name.
-// A send is named "publish" or "request", and then its template if [WithSubjects]
-// gives one. A handler's span is named "process", and then the template, or else
-// the subject that was subscribed to or the stream.
+// A subject may hold an id, so it is an attribute and not part of a span's name. A send is named
+// "publish", or "request" if it awaits a reply or a stream's ack, and then its template if
+// [WithSubjects] gives one. A stream's refusal marks it as failed. A handler's span is named "process",
+// and then the template, or else the stream or the subject that was subscribed to, unless that is an
+// inbox.
 //
 // Calls to JetStream's API and to service discovery are not traced, nor are the requests of
 // jetstream.Lead. A write to a key-value bucket or an object store has a span, but no

@@ -1,4 +1,6 @@
 // Package transport opens the byte stream to a server: TCP, TLS and WebSocket.
+//
+// The headers of the reply to a WebSocket upgrade may have 64 KiB, or the attempt fails.
 package transport
 
 import (

@@ -1,4 +1,9 @@
 // Package wait has the ways of waiting that several packages share.
+//
+// No wait for a reply is a fixed time. [WithReplyTimeout] counts only the server's time: once a reply
+// is late, each part of the timeout lasts until a PING has come back, and the link may be silent for
+// its quickest round trip on top. A missed heartbeat counts only after such a PING too. The fixed times
+// that remain are for work inside a server, or for user code.
 package wait
 
 import (

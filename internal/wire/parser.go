@@ -1,5 +1,7 @@
 // Package wire encodes and decodes the NATS client protocol. It does no I/O
 // and knows nothing of connections.
+//
+// The read buffer grows from 4 KiB to 256 KiB. The connection shrinks it after 5 s of light traffic.
 package wire
 
 import (

@@ -1,5 +1,22 @@
 // Package workers runs user code. A [Pool] supplies the goroutines, [Keyed] bounds
 // how many items run at once, and [Serial] runs callbacks one at a time.
+//
+// A connection keeps up to 16 idle goroutines. Each ends within 100 ms of its last work.
+//
+// # Goroutine ids
+//
+// A handler's signature carries no context, so only its goroutine's id shows that a call comes from
+// inside it. Ids serve one purpose, that nobody waits for itself, and are read once for each goroutine
+// that runs user code:
+//
+//   - Conn.Shutdown from a handler waits only for the pool's other tasks, except those of GoLoop, which
+//     may outlast the caller.
+//   - In a drain, a handler can unsubscribe the sync subscription that it reads, for which the drain
+//     would wait.
+//   - The loop of RequestMany counts as a handler, since a drain waits for it.
+//   - A callback that closes the connection, or publishes into a full window, does not wait for the
+//     [Serial] that runs it.
+//   - Follower.Stop from the follower's handler does not wait for that handler.
 package workers
 
 import (
