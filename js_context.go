@@ -67,11 +67,11 @@ type JetStream interface {
 	// it when cb returns, unless ManualAck, AckNone or OrderedConsumer is given.
 	// subj may be empty if Bind or BindStream names the stream.
 	//
-	// It reads the consumer that Durable or Bind names, which must suit the options
-	// that are given, and have no other subscriber. Without one it creates a consumer.
-	// The subscription's Unsubscribe and Drain delete a consumer that was created here,
-	// even a durable one. To keep a position, call AddConsumer first and then Bind, or
-	// end only the connection: its Drain and Shutdown keep a durable.
+	// It reads the consumer that Durable or Bind names, which must suit the options that are given, and
+	// have no other subscriber. Without one it creates a consumer. The subscription's Unsubscribe and
+	// Drain delete a consumer that was created here, even a durable one. To keep a position, call
+	// AddConsumer first and then Bind, or end only the connection: its Drain and Shutdown keep a
+	// durable, and delete only the other consumers that were created here. Close deletes none.
 	//
 	// If the consumer is gone, the ErrorHandler receives ErrConsumerNotActive if it had an
 	// IdleHeartbeat, and else ErrConsumerDeleted within about 30 seconds. The subscription stays, but
