@@ -8,7 +8,7 @@ import (
 	"github.com/hawser/hawser/internal/option"
 )
 
-// ValueOpt configures a function that gives a bucket's values a type, such as [Modify].
+// ValueOpt configures a function that gives a bucket's values a type: [Modify] or [NewCache].
 type ValueOpt func(*valueOpts)
 
 type valueOpts struct{ codec hawser.Codec }

@@ -16,7 +16,7 @@ const module = "github.com/hawser/hawser"
 // A package may import only those of a lower layer. The rest of internal is below them all.
 var layers = map[string]int{
 	"internal/js/api": 1, "internal/js/ordered": 2, "internal/js/consume": 3, "internal/js/publish": 3,
-	"internal/js/watch": 4, "internal/js/follow": 4, "internal/js/work": 4, "internal/js/timer": 4, "internal/js/kv": 5, "internal/js/object": 5, "internal/js/group": 6, "": 6, "jetstream": 7, "micro": 7,
+	"internal/js/watch": 4, "internal/js/follow": 4, "internal/js/work": 4, "internal/js/timer": 4, "internal/js/kv": 5, "internal/js/object": 5, "internal/js/group": 6, "internal/js/cache": 6, "": 6, "jetstream": 7, "micro": 7,
 }
 
 func TestImportsRunOneWay(t *testing.T) {

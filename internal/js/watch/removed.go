@@ -41,7 +41,8 @@ const (
 // they were those of a bucket that has been replaced.
 type keyState struct {
 	first, last uint64
-	live        bool // the last entry was no marker
+	live        bool  // the last entry was no marker
+	expires     int64 // about when its own TTL ends that entry, in Unix nanoseconds; 0 for never
 }
 
 // A remover delivers the markers that the bucket no longer has, or never had.
@@ -84,13 +85,14 @@ func (r *remover) attach(queue *pending.Reader, source *consume.OrderedPush) boo
 }
 
 // note takes each entry before it is sent.
-func (r *remover) note(subject string, at api.Ack, live bool) {
-	key := r.keys[subject]
+func (r *remover) note(m *core.Msg, at api.Ack, live bool) {
+	key := r.keys[m.Subject]
 	if key == nil {
 		key = &keyState{first: at.StreamSeq}
-		r.keys[strings.Clone(subject)] = key // without a copy, it would keep its message alive
+		r.keys[strings.Clone(m.Subject)] = key // without a copy, it would keep its message alive
 	}
 	key.last, key.live = at.StreamSeq, live
+	key.expires = expiryOf(m.Header, int64(at.UnixNano))
 	r.position = at.StreamSeq
 	r.received++
 	switch {

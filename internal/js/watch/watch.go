@@ -238,7 +238,7 @@ func (w *Watcher[T]) forward(next func() (*core.Msg, error)) error {
 			continue
 		}
 		if w.remover != nil {
-			w.remover.note(m.Subject, at, kind == Value)
+			w.remover.note(m, at, kind == Value)
 		}
 		w.send(entry)
 	}
