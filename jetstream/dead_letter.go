@@ -48,8 +48,9 @@ var (
 // A delivery that was lost or handed back looks like one that crashed the process, so the
 // handler is always called. From the third delivery beyond afterDeliveries, or the last that
 // MaxDeliver allows, the worker first stores a letter with [ErrTooManyDeliveries], and deletes
-// it again if the handler succeeds. If the worker ends before that, the letter stays. A handler's own
-// Nak uses up deliveries too, so wait with [RetryAfter].
+// it again if the handler succeeds. Without MaxDeliver, such a job gets afterDeliveries attempts anew.
+// If the worker ends before they are over, the letter stays. A handler's own Nak uses up deliveries
+// too, so wait with [RetryAfter].
 //
 // Work refuses a consumer with HeadersOnly, one that would receive its own letters, and one whose
 // MaxDeliver is not above afterDeliveries. Leave that unlimited: if it is lowered later, the worker

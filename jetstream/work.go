@@ -24,9 +24,14 @@ import (
 // If h calls the message's Ack, Nak or Term before it returns, that stands, and the worker
 // sends nothing more. Replying to the message is an error.
 //
-// A worker takes no more messages than its concurrency (see [WorkWith]), and informs
-// the server that they are in progress, so h may take longer than AckWait. A call that has
-// run for ten AckWaits is reported with [ErrSlowHandler]; see [WorkTimeout]. The worker
+// While the consumer has a backlog, a worker fetches ahead what its handlers (see [WorkWith]) finish
+// in four round trips and 50 ms, up to 499 messages and about 16 MiB. Slow jobs it takes one at a
+// time. If its handlers turn slow, it hands back what has waited for about a second once another
+// worker is idle. It fetches nothing ahead in a priority group, or if the consumer has MaxDeliver,
+// which crashes and deploys could otherwise use up for a job that no handler has had.
+//
+// A worker informs the server that its messages are in progress, so h may take longer than AckWait.
+// A call that has run for ten AckWaits is reported with [ErrSlowHandler]; see [WorkTimeout]. The worker
 // goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after
 // an outage as [Consumer.Consume] does, and then a message may come twice.
 //
@@ -76,10 +81,11 @@ type Worker struct {
 }
 
 // Stop hands back the messages whose handler has not begun, or that wait for a retry. It does not wait.
+// With [hawser.OrderBy], those behind a running handler of their key go back when that returns.
 func (w *Worker) Stop() { w.engine.Stop() }
 
 // Drain is Stop that first handles the messages which the worker holds, except those
-// that wait for a retry and the later ones of their keys. [hawser.Conn.Shutdown] does the same.
+// that wait for a retry, or for a handler for about a second, and the later ones of their keys. [hawser.Conn.Shutdown] does the same.
 // For a member of a group it is Stop.
 func (w *Worker) Drain() { w.engine.Drain() }
 
@@ -126,7 +132,7 @@ func (g PullPriorityGroup) configureWork(o *workOpts) error {
 // [hawser.InQueue] is refused: workers share by using the same consumer.
 //
 // OrderBy orders the deliveries to one worker, and a message that waits for an earlier
-// one with its key counts toward the concurrency. One that fails is tried again in place, and
+// one with its key counts toward what that fetches. One that fails is tried again in place, and
 // each attempt counts as a delivery. Its key waits meanwhile, and other keys go on until 1,000
 // messages or 64 MiB wait for failing keys. A second instance breaks the order: see [ErrConsumerShared].
 func WorkWith(opts ...hawser.HandleOption) WorkOpt {

@@ -13,7 +13,6 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-// With one handler, each job has a pull request of its own, whose cost counts too.
 func TestWorkAllocations(t *testing.T) {
 	const length = 500
 	js, _ := start(t)
@@ -27,9 +26,9 @@ func TestWorkAllocations(t *testing.T) {
 		opt  jetstream.WorkOpt
 		most float64
 	}{
-		"plain":        {jetstream.WorkWith(), 8},
-		"with a key":   {jetstream.WorkWith(hawser.OrderBy(func(m *hawser.Msg) string { return m.Subject })), 10},
-		"with letters": {jetstream.WorkDeadLetter("dead.a", 3), 11},
+		"plain":        {jetstream.WorkWith(), 6},
+		"with a key":   {jetstream.WorkWith(hawser.OrderBy(func(m *hawser.Msg) string { return m.Subject })), 7},
+		"with letters": {jetstream.WorkDeadLetter("dead.a", 3), 7},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each := testing.AllocsPerRun(2, func() {

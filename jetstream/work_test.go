@@ -195,10 +195,10 @@ func TestWorkRenewsAMessageThatRunsOrWaitsForItsKey(t *testing.T) {
 	}
 }
 
-func TestWorkTakesNoMoreThanItCanWorkOn(t *testing.T) {
+func TestWithMaxDeliverWorkTakesNoMoreThanItCanWorkOn(t *testing.T) {
 	b, g := newBench(t), newGate()
 	b.store(0, 20, 0)
-	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), g.handle, concurrently(4)))
+	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{MaxDeliver: 5}), g.handle, concurrently(4)))
 	for taken := 4; taken < 8; taken++ {
 		require.ElementsMatch(t, upTo(0, taken), g.entered.Await(t, taken))
 		require.NoError(t, b.Flush())

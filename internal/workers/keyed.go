@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/hawser/hawser/internal/fifo"
@@ -101,6 +102,39 @@ func (k *Keyed[T]) Pause(wait func()) {
 	<-resume
 }
 
+// RunNow has the items that match run one after another, without waiting for a slot. It is for
+// items that run only has to turn away. match is called under the lock.
+func (k *Keyed[T]) RunNow(match func(T) bool) {
+	k.spawn(func() {
+		t, found := k.takeReady(match)
+		if !found {
+			return
+		}
+		defer k.RunNow(match)
+		defer func() {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.finishLocked(t)
+			k.addRunnerLocked() // for the next of its key
+		}()
+		k.run(t.item)
+	})
+}
+
+func (k *Keyed[T]) takeReady(match func(T) bool) (t keyedItem[T], found bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	ready := k.ready.Items()
+	i := slices.IndexFunc(ready, func(t keyedItem[T]) bool { return t.resume == nil && match(t.item) })
+	if i < 0 {
+		return t, false
+	}
+	t = ready[i]
+	copy(ready[1:], ready[:i])
+	k.ready.Pop()
+	return t, true
+}
+
 // After spawns f once all items added so far have run. Later ones do not wait for it.
 func (k *Keyed[T]) After(f func()) {
 	k.mu.Lock()
@@ -140,6 +174,10 @@ func (k *Keyed[T]) newItemLocked(item T) keyedItem[T] {
 
 func (k *Keyed[T]) startLocked(t keyedItem[T]) {
 	k.ready.Push(t)
+	k.addRunnerLocked()
+}
+
+func (k *Keyed[T]) addRunnerLocked() {
 	if k.running < k.limit {
 		k.running++
 		k.spawn(k.work)

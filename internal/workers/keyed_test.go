@@ -100,6 +100,29 @@ func TestAfterNeitherWaitsForLaterItemsNorHoldsThemBack(t *testing.T) {
 	})
 }
 
+func TestRunNowNeedsNoSlotAndKeepsEachKeysOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ran []string
+		hold := make(chan struct{})
+		p := NewKeyed(1, spawn, func(item string) {
+			ran = append(ran, item)
+			if item == "a1" {
+				<-hold
+			}
+		})
+		for _, item := range []string{"a1", "a2", "b1", "c1", "b2", "b3"} {
+			p.AddKeyed(item[:1], item)
+		}
+		synctest.Wait()
+		p.RunNow(func(item string) bool { return item != "c1" && item != "b3" })
+		synctest.Wait()
+		require.Equal(t, []string{"a1", "b1", "b2"}, ran)
+		close(hold)
+		synctest.Wait()
+		require.Equal(t, []string{"c1", "b3", "a2"}, ran[3:])
+	})
+}
+
 func TestPausedItemKeepsItsKeyAndLendsItsSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var order []string

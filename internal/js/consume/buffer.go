@@ -66,7 +66,7 @@ type Buffer struct {
 	onStop   func(reason error) // called under the lock, before the messages are discarded
 	onEnd    func()             // likewise, at the end
 	fetched  Amount             // what a fetch has handed over
-	retained int                // messages that are being worked on after the handler has returned
+	retained Amount             // messages that are being worked on after the handler has returned
 	aside    int                // room beyond the plan's
 	handled  int64              // at the last step of the prefetch
 	unacked  *Msg               // the last that an Iterator returned, until it is acknowledged
@@ -182,7 +182,7 @@ func (b *Buffer) windsUp() bool {
 
 // heldLocked counts what takes up room: the messages that wait or are worked on, or all of a fetch.
 func (b *Buffer) heldLocked() Amount {
-	return b.queue.UnfinishedLocked().Plus(b.fetched).Plus(Amount{Msgs: b.retained - b.aside})
+	return b.queue.UnfinishedLocked().Plus(b.fetched).Plus(Amount{Msgs: b.retained.Msgs - b.aside})
 }
 
 // hasRoomLocked is false for more than a pull has asked for, which an earlier request may bring.
@@ -195,7 +195,7 @@ func (b *Buffer) hasRoomLocked() bool {
 func (b *Buffer) arrivedLocked() int64 { return b.queue.ArrivedLocked() + int64(b.fetched.Msgs) }
 
 func (b *Buffer) handledLocked() int64 {
-	return b.queue.HandledLocked() + int64(b.fetched.Msgs-b.retained)
+	return b.queue.HandledLocked() + int64(b.fetched.Msgs-b.retained.Msgs)
 }
 
 // handBack has messages that no handler has had delivered again, and reports those that cannot be.
@@ -247,7 +247,7 @@ func (o *bufferOwner) DroppedLocked(first bool) {
 // AdvanceLocked gives back the room of what the application is done with. Only now does
 // the message before count as done, so that a buffer of one prefetches nothing.
 func (o *bufferOwner) AdvanceLocked() {
-	if o.prefetch != nil {
+	if o.prefetch != nil && o.prefetch.handlers == 0 {
 		handled := (*Buffer)(o).handledLocked()
 		o.prefetch.step(int(handled-o.handled), handled < o.queue.DeliveredLocked(), time.Now)
 		o.handled = handled

@@ -46,7 +46,7 @@ func begin(ctx context.Context, c Puller, b *Buffer, r reader, plan Plan) error 
 		b.queue.SetQuotaLocked(int64(plan.StopAfter))
 	}
 	if c.needsAcks() && plan.prefetches(&c.CachedInfo().Config) {
-		b.prefetch = new(prefetch)
+		b.prefetch = &prefetch{handlers: plan.Handlers}
 	}
 	err := c.run(b, plan)
 	if err != nil {

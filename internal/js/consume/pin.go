@@ -28,7 +28,7 @@ func (p *pull) keepPin() {
 		case <-time.After(max(ttl/ticksPerPinnedTTL, time.Millisecond)):
 		}
 		b.queue.Lock()
-		if b.retained > 0 && p.account.asked == asked && (p.account.isSettled() || p.over) {
+		if b.retained.Msgs > 0 && p.account.asked == asked && (p.account.isSettled() || p.over) {
 			p.renewPinLocked()
 		}
 		asked = p.account.asked

@@ -35,9 +35,11 @@ type Plan struct {
 	Heartbeat time.Duration // 0 for none
 	Priority  Priority
 	StopAfter int
-	Single    bool // never overlap
-	NoWait    bool // only for a fetch
-	Prompt    bool // a fetch that waits for its first message, and for no other
+	// Handlers is how many messages an application that retains them works on at once; else 0. It makes
+	// one request at a time, which keeps many instances within the consumer's MaxWaiting.
+	Handlers int
+	NoWait   bool // only for a fetch
+	Prompt   bool // a fetch that waits for its first message, and for no other
 
 	defaultSize bool          // the caller has not chosen the size of the buffer
 	defaultBeat bool          // nor the heartbeat
@@ -73,6 +75,9 @@ func (p *Plan) Complete(errs *api.Errors) error {
 		}
 	}
 	p.Low = Amount{Msgs: cmp.Or(p.Low.Msgs, p.Buffer.Msgs/2), Bytes: cmp.Or(p.Low.Bytes, p.Buffer.Bytes/2)}
+	if p.Handlers > 0 {
+		p.Buffer.Msgs, p.Low.Msgs = p.Handlers, p.Handlers-1
+	}
 	p.Expiry = cmp.Or(p.Expiry, defaultExpiry)
 	return p.completeHeartbeat(errs, min(p.Expiry/2, defaultHeartbeat))
 }
@@ -140,7 +145,7 @@ func (p Plan) within(cfg *api.ConsumerSettings) Plan {
 	}
 	// A delivery does not say which request it answers, so with small requests or
 	// the caller's byte limits the account is exact only for one at a time.
-	p.overlap = !p.Single && !p.isFetch() && p.windowed &&
+	p.overlap = p.Handlers == 0 && !p.isFetch() && p.windowed &&
 		tighter(p.Buffer.Msgs, p.PerPull.Msgs) == p.Buffer.Msgs && cfg.MaxWaiting != 1
 	return p
 }

@@ -16,16 +16,18 @@ const (
 // so that messages wait at the server, where their AckWait does not run and other
 // instances can have them. It does no I/O. The zero value allows one message.
 type prefetch struct {
-	ahead      int           // messages beyond the one that is being handled
-	perMessage time.Duration // while the application has work; 0 until it is measured
+	handlers   int           // as in Plan
+	ahead      int           // messages beyond those that are being handled
+	perMessage time.Duration // that one handler takes; 0 until it is measured
 	latency    time.Duration // from a request to its first message; likewise
 
-	busySince time.Time // the start of the present measurement; zero while the application is idle
-	finished  int       // since then
+	busySince time.Time     // the start of the present measurement; zero while the application is idle
+	finished  int           // since then
+	spent     time.Duration // on those, if the application times its calls
 }
 
 // size returns how many messages to hold or have outstanding.
-func (p *prefetch) size() int { return 1 + p.ahead }
+func (p *prefetch) size() int { return max(p.handlers, 1) + p.ahead }
 
 // step takes the number of messages that the application has just finished, and whether it
 // has any now. It reads the clock only a few times for each buffer's worth.
@@ -41,6 +43,16 @@ func (p *prefetch) step(finished int, busy bool, now func() time.Time) {
 	}
 	if !busy {
 		p.busySince = time.Time{}
+	}
+}
+
+// finish is step for one of several handlers, which says how long its message has taken.
+func (p *prefetch) finish(took time.Duration) {
+	p.finished++
+	p.spent += took
+	if p.finished >= p.ahead/8 || p.spent >= prefetchMargin {
+		p.measure(p.spent / time.Duration(p.finished))
+		p.finished, p.spent = 0, 0
 	}
 }
 
@@ -64,8 +76,10 @@ func (p *prefetch) answered(took time.Duration) {
 
 // resize rounds up, unless a message takes so long that the wait for the next hardly counts.
 func (p *prefetch) resize() {
-	if p.perMessage > 0 {
-		span := prefetchRoundTrips*p.latency + prefetchMargin
-		p.ahead = int(min((span+p.perMessage*9/10)/p.perMessage, defaultMaxMsgs-1))
+	span := prefetchRoundTrips*p.latency + prefetchMargin
+	p.ahead = 0
+	if p.perMessage > 0 && p.perMessage <= 10*span {
+		all := span * time.Duration(max(p.handlers, 1))
+		p.ahead = int(min((all+p.perMessage*9/10)/p.perMessage, defaultMaxMsgs-1))
 	}
 }

@@ -56,6 +56,36 @@ func TestPrefetchFollowsAChangeOfRateAndIgnoresIdleTime(t *testing.T) {
 	require.Equal(t, 500, p.size())
 }
 
+func TestPrefetchAllowsForEachHandlerUnlessJobsAreSlow(t *testing.T) {
+	for _, c := range []struct {
+		handlers int
+		job      time.Duration
+		size     int
+	}{
+		{1, 100 * time.Microsecond, 500},
+		{1, 10 * time.Millisecond, 8},
+		{8, 10 * time.Millisecond, 61},
+		{1, time.Second, 1},
+		{100, time.Second, 100},
+	} {
+		p := prefetch{handlers: c.handlers}
+		require.Equal(t, c.handlers, p.size())
+		p.answered(4 * time.Millisecond)
+		for range 200 { // as when they all finish at one moment
+			p.finish(c.job)
+		}
+		require.Equal(t, c.size, p.size(), c)
+	}
+}
+
+func TestPrefetchNoticesASlowJobAtOnce(t *testing.T) {
+	p := prefetch{handlers: 1}
+	p.finish(time.Microsecond)
+	require.Equal(t, 500, p.size())
+	p.finish(2 * time.Second)
+	require.Equal(t, 1, p.size())
+}
+
 func TestPrefetchDoesNotTakeOneLongWaitForTheLatency(t *testing.T) {
 	var p prefetch
 	p.answered(time.Millisecond)

@@ -46,9 +46,9 @@ type pull struct {
 	acks      *orderedAcks    // nil unless that is an interest stream
 	settledAt time.Time       // when the consumer was last left without a request
 	// Only for a buffer with a prefetch.
-	backlogged bool      // the consumer had more when the account was last settled
-	timedFrom  time.Time // set while a request to such a consumer awaits its first message
-	ackPrefix  string    // of the consumer's ack subjects
+	backlog   int       // what the consumer had left at its latest delivery; 0 again after a request
+	timedFrom time.Time // set while a request to such a consumer awaits its first message
+	ackPrefix string    // of the consumer's ack subjects
 	// A consumer that is sending the last message of each subject loses one that does
 	// not fit a request's max_bytes. Until it sends a later message than its own
 	// creation, bytes are asked for as a number of the largest message so far.
@@ -83,7 +83,7 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 	p.effective, p.subject = p.requested.within(&info.Config), b.js.Prefix+api.EndpointMsgNext+info.Stream+"."+info.Name
 	p.over = false
 	p.worked, p.moved = false, false
-	p.backlogged, p.timedFrom = false, time.Time{}
+	p.backlog, p.timedFrom = 0, time.Time{}
 	p.stale = p.account.asked
 	p.account.reset()
 	switch {
@@ -213,9 +213,6 @@ func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {
 		charged -= p.notePinLocked(raw)
 	}
 	p.account.deliver(charged)
-	if b.prefetch != nil {
-		p.measureLocked(raw.Reply)
-	}
 	switch {
 	case !p.closed && b.hasRoomLocked():
 		if p.engine == nil || p.admitLocked(raw) {
@@ -229,18 +226,15 @@ func (p *pull) deliveredLocked(raw *core.Msg) (unwanted bool) {
 	return false
 }
 
-// measureLocked times a request from a consumer that has messages ready. Unlike a PING,
-// that includes the way to a distant server, and the wait for a quorum.
+// measureLocked takes the last delivery of a read. It times a request from a consumer that has
+// messages ready. Unlike a PING, that includes the way to a distant server, and the wait for a quorum.
 func (p *pull) measureLocked(reply string) {
 	if !p.timedFrom.IsZero() {
 		p.b.prefetch.answered(time.Since(p.timedFrom))
 		p.timedFrom = time.Time{}
 	}
-	if !p.account.isSettled() {
-		return
-	}
 	ack, ok := api.ParseAck(reply)
-	p.backlogged = ack.Pending > 0
+	p.backlog = int(min(ack.Pending, MaxBatch))
 	if ok && p.ackPrefix == "" {
 		p.ackPrefix = ack.Prefix(reply)
 	}
@@ -298,14 +292,23 @@ func (p *pull) Receive(msgs []core.Msg) {
 	if b.stalls != nil {
 		b.stalls.readLocked(msgs)
 	}
-	var unwanted []string
+	var (
+		unwanted []string
+		latest   string
+	)
 	for i := range msgs {
 		m := &msgs[i]
 		if m.Reply == "" { // a stored message can carry any status
 			p.statusLocked(m)
-		} else if p.deliveredLocked(m) {
+			continue
+		}
+		latest = m.Reply
+		if p.deliveredLocked(m) {
 			unwanted = append(unwanted, m.Reply)
 		}
+	}
+	if b.prefetch != nil && latest != "" {
+		p.measureLocked(latest)
 	}
 	b.handBack(unwanted)
 	if p.closed {

@@ -49,18 +49,30 @@ func (p *pull) limitLocked(room Amount) Amount {
 	return limit
 }
 
+// sizeLocked returns how many messages to hold or have outstanding, and at how many to ask for more.
+func (p *pull) sizeLocked(held int) (size, low int) {
+	b, plan := p.b, &p.effective
+	switch {
+	case b.prefetch != nil && plan.Handlers == 0:
+		return b.prefetch.size(), b.prefetch.size() / 2
+	// With MaxDeliver, crashes and deploys could use up the deliveries of a job that no handler has had.
+	case b.prefetch == nil, b.consumer.CachedInfo().Config.MaxDeliver > 0,
+		b.retained.Bytes+b.queue.WaitingLocked().Bytes >= maxBufferedBytes:
+		return plan.Buffer.Msgs, plan.Low.Msgs
+	}
+	// It asks ahead only for jobs that are there. A request cannot be taken back, and later jobs may be slow.
+	size = min(b.prefetch.size(), max(plan.Handlers, held+p.backlog))
+	return size, plan.Low.Msgs + (b.prefetch.ahead+1)/2
+}
+
 // advanceLocked asks for more if the plan says so.
 func (p *pull) advanceLocked() {
 	b, plan := p.b, &p.effective
 	if p.acks != nil {
 		p.acks.send(b.js.Conn, b.handledLocked())
 	}
-	size, low := plan.Buffer.Msgs, plan.Low.Msgs
-	if b.prefetch != nil {
-		size = b.prefetch.size()
-		low = size / 2
-	}
 	held, expected := b.heldLocked(), p.account.expected.Msgs
+	size, low := p.sizeLocked(held.Msgs)
 	if held.Msgs+expected > low || p.over || b.dormant || expected > 0 && !p.mayOverlapLocked() {
 		return
 	}
@@ -130,9 +142,9 @@ func (p *pull) askLocked(room Amount) {
 	if p.account.isSettled() && p.engine != nil {
 		p.engine.Held(p.settledAt)
 	}
-	if p.account.isSettled() && p.backlogged {
+	if p.account.isSettled() && p.backlog > 0 {
 		p.timedFrom = now
 	}
-	p.last = r
+	p.last, p.backlog = r, 0
 	p.account.ask(limit, now)
 }

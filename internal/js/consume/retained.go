@@ -2,6 +2,7 @@ package consume
 
 import (
 	"context"
+	"time"
 
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/pending"
@@ -17,7 +18,7 @@ func (m *Msg) Retain(r *Retained) {
 	r.Msg = m
 	b.queue.Lock()
 	defer b.queue.Unlock()
-	b.retained++
+	b.retained = b.retained.Plus(amountOf(&m.Msg))
 	b.queue.HoldLocked()
 	b.queue.FinishLocked()
 	b.extender.retainLocked(r)
@@ -44,13 +45,16 @@ func (r *Retained) NoteGivenUp() {
 	}
 }
 
-// Release gives the message's room back.
-func (r *Retained) Release() {
+// Release gives the message's room back. took is the handler's time, or 0 if it was not called.
+func (r *Retained) Release(took time.Duration) {
 	b := r.buffer
 	b.queue.Lock()
 	defer b.queue.Unlock()
 	b.extender.releaseLocked(r)
-	b.retained--
+	b.retained = b.retained.Minus(amountOf(&r.Msg.Msg))
+	if b.prefetch != nil && took > 0 {
+		b.prefetch.finish(took)
+	}
 	b.queue.AdvanceLocked()
 	b.queue.ReleaseLocked()
 }
@@ -67,6 +71,23 @@ func (h *Handler) SetAside(n int) {
 	defer h.queue.Unlock()
 	h.aside = n
 	h.queue.AdvanceLocked()
+}
+
+// ForgetRate has h fetch nothing ahead until a handler has returned.
+func (h *Handler) ForgetRate() {
+	h.queue.Lock()
+	defer h.queue.Unlock()
+	if p := h.prefetch; p != nil {
+		*p = prefetch{handlers: p.handlers, latency: p.latency}
+	}
+}
+
+// IsPulling reports whether h has a request waiting at the consumer.
+func (h *Handler) IsPulling() bool {
+	h.queue.Lock()
+	defer h.queue.Unlock()
+	p, ok := h.source.(*pull)
+	return ok && !p.over && !p.account.isSettled()
 }
 
 // Hold keeps h from ending until Release, for work that is not on one of its messages. It fails once h drains.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -30,10 +31,15 @@ type job struct {
 	inPartition bool
 	askers      []string // who wait for the outcome of a redrive; guarded by Worker.mu
 
+	waitsAhead atomic.Bool // it came when no handler was free, and has not begun
+	yields     atomic.Bool // it has waited too long, and is to be handed back
+	seenAt     time.Time   // when watchWaiting first found it; owned by that
+
 	// Owned by the goroutine that runs it.
-	letter  *letterPlace // set, under Worker.mu, once only its letter keeps it
-	endTurn func()       // set if other jobs wait for its first call; see storeLetterFirst
-	outcome error        // why a redriven one has failed
+	letter  *letterPlace  // set, under Worker.mu, once only its letter keeps it
+	endTurn func()        // set if other jobs wait for its first call; see storeLetterFirst
+	outcome error         // why a redriven one has failed
+	spent   time.Duration // in the handler
 
 	mu      sync.Mutex
 	latest  uint64          // the number of a delivery that has come meanwhile
@@ -71,6 +77,13 @@ func (j *job) countRetry() {
 	j.retries++
 }
 
+// calls counts the attempts of this worker alone.
+func (j *job) calls() uint64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return 1 + j.retries
+}
+
 func (j *job) isSettled() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -97,6 +110,7 @@ func (j *job) beginCall() {
 func (j *job) endCall() (own []byte, sent bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.spent += max(time.Since(j.began), 1)
 	j.began = time.Time{}
 	return j.own, j.settled
 }

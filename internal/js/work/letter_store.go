@@ -128,13 +128,13 @@ func (w *Worker[M]) storeLetterFirst(j *job) {
 		if j.endTurn != nil {
 			defer j.endTurn()
 		}
-		if w.hasLostPartition() || w.Stopped().Err() != nil {
+		if w.hasLostPartition() || w.isStopped() {
 			w.handBack(j)
 			return
 		}
 	}
 	w.replaceByLetter(j)
-	if j.letter == nil && w.Stopped().Err() != nil {
+	if j.letter == nil && w.isStopped() {
 		w.handBack(j)
 		return
 	}

@@ -75,9 +75,12 @@ func (w *Worker[M]) holdUpKey(j *job) {
 	w.setAsideLocked()
 }
 
-// mustYield reports whether j is to be handed back in a drain: as the failing job before it is, or
-// so that its partition moves at once.
+// mustYield reports whether j is to be handed back: since watchWaiting has said so, or in a drain, as
+// the failing job before it is, or so that its partition moves at once.
 func (w *Worker[M]) mustYield(j *job) bool {
+	if j.yields.Load() {
+		return true
+	}
 	if draining := w.Draining().Err() != nil; j.inPartition || !j.keyed || !draining {
 		return j.inPartition && draining
 	}

@@ -76,14 +76,14 @@ func (w *Worker[M]) concludeOwn(j *job, own []byte, sent bool, err error) (again
 }
 
 func (w *Worker[M]) fail(j *job, err error) (again bool) {
-	attempts, pauses := j.attempts(), w.cfg.Backoff
-	pause := pauses[min(attempts, uint64(len(pauses)))-1]
+	attempts := j.attempts()
+	pause := w.pauseAfter(attempts)
 	if handler.IsUndecodable(err) {
-		pause = slices.Max(pauses) // only a deploy can help
+		pause = slices.Max(w.cfg.Backoff) // only a deploy can help
 	}
 	switch limit := w.maxDeliver(); {
 	case w.hasLetters():
-		if !handler.IsPermanent(err) && !handler.IsUndecodable(err) && w.hasAttemptsLeft(attempts) {
+		if mayPass(err) && w.hasAttemptsLeft(attempts) {
 			w.report(j, err)
 			break
 		}
@@ -110,11 +110,20 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 	return false
 }
 
+func (w *Worker[M]) pauseAfter(attempts uint64) time.Duration {
+	return w.cfg.Backoff[min(attempts, uint64(len(w.cfg.Backoff)))-1]
+}
+
+// mayPass reports whether another attempt could do better.
+func mayPass(err error) bool { return !handler.IsPermanent(err) && !handler.IsUndecodable(err) }
+
 // concludeLetter is conclude for a job that only its letter keeps. So that stays unless the job is done.
 func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 	delay, putOff := api.DelayOfNak(own)
 	done := !putOff && (err == nil || bytes.Equal(own, api.AckBody))
-	if !done && !putOff && !j.id.redriven {
+	// It gets its attempts in place, since its deliveries may have gone on waiting behind a job that ends the process.
+	hasAttempts := own == nil && mayPass(err) && w.maxDeliver() <= 0 && j.calls() < w.lastAttempt()
+	if !done && !putOff && !hasAttempts && !j.id.redriven {
 		w.giveUp(j, err, nil)
 		return false
 	}
@@ -126,8 +135,12 @@ func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 		w.deleteLetter(j)
 	case j.id.redriven:
 		j.outcome = cmp.Or(err, errPutOff)
-	default:
+	case putOff:
 		return w.waitAside(j, delay)
+	default:
+		pause := w.pauseAfter(j.calls())
+		j.countRetry()
+		return w.waitAside(j, pause)
 	}
 	return false
 }

@@ -70,7 +70,7 @@ func (w *Worker[M]) abandonTakeover() {
 	for _, j := range jobs {
 		j.markSettled()
 		j.delivery.HandBack()
-		j.delivery.Release()
+		j.delivery.Release(0)
 	}
 }
 
@@ -80,8 +80,8 @@ func (t *takeover) takeCollected() []*job {
 	return jobs
 }
 
-// noteDelivery stops the worker if one before it has gone missing.
-func (w *Worker[M]) noteDelivery(at api.Ack) {
+// checkFollows stops the worker if a delivery before this one has gone missing.
+func (w *Worker[M]) checkFollows(at api.Ack) {
 	w.mu.Lock()
 	follows := at.ConsumerSeq == w.takeover.delivered+1
 	w.takeover.delivered = at.ConsumerSeq

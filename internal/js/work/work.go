@@ -65,14 +65,16 @@ type Worker[M any] struct {
 	lettersIn   atomic.Pointer[string] // the stream that took the last letter
 	pullEnded   sync.Once
 	sawSchedule atomic.Bool
+	stopping    atomic.Bool // Stop has been called
 
-	mu       sync.Mutex // taken before the buffer's lock
-	jobs     map[jobID]*job
-	bytes    int // of their messages
-	redriven int // how many of them
-	order    keyOrder
-	sharing  sharing
-	takeover takeover
+	mu             sync.Mutex // taken before the buffer's lock
+	jobs           map[jobID]*job
+	bytes          int // of their messages
+	redriven       int // how many of them
+	order          keyOrder
+	sharing        sharing
+	takeover       takeover
+	watchesWaiting bool
 }
 
 // New checks the set-up of a worker.
@@ -98,10 +100,7 @@ func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Work
 	if err != nil {
 		return nil, err
 	}
-	// It pulls a message whenever there is a handler free for it. One request at a
-	// time keeps many workers with many handlers within the consumer's MaxWaiting.
-	n := w.cfg.Concurrency
-	plan := consume.Plan{Buffer: consume.Amount{Msgs: n}, Low: consume.Amount{Msgs: n - 1}, Single: true}
+	plan := consume.Plan{Handlers: w.cfg.Concurrency}
 	plan.Priority.Group = cfg.Group
 	if cfg.Partition != nil {
 		plan.Expiry = cfg.Partition.PullExpiry
@@ -122,6 +121,21 @@ func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Work
 	return w, nil
 }
 
+// Stop hands back the jobs that have not begun.
+func (w *Worker[M]) Stop() {
+	if w.stopping.Swap(true) {
+		return
+	}
+	if w.cfg.Handler.Key != nil && w.cfg.Partition == nil {
+		w.Drain() // or what is on its way would go back ahead of the earlier jobs of its key
+	} else {
+		w.Handler.Stop()
+	}
+	w.pool.RunNow(func(*job) bool { return true })
+}
+
+func (w *Worker[M]) isStopped() bool { return w.stopping.Load() || w.Stopped().Err() != nil }
+
 // Err says why it has ended, and is nil until then.
 func (w *Worker[M]) Err() error {
 	select {
@@ -141,7 +155,7 @@ func (w *Worker[M]) receive(m *consume.Msg) {
 	j := &job{msg: &m.Msg, at: at, id: jobID{sequence: at.StreamSeq, stored: at.UnixNano}}
 	j.inPartition = w.cfg.Partition != nil
 	if j.inPartition {
-		w.noteDelivery(at)
+		w.checkFollows(at)
 	} else if w.cfg.Handler.Key != nil {
 		w.checkSharing(at)
 	}
@@ -170,6 +184,7 @@ func (w *Worker[M]) enqueue(j *job) {
 		defer w.mu.Unlock()
 		w.jobs[j.id] = j
 		w.countLocked(j, 1)
+		w.noteAheadLocked(j)
 		if j.keyed {
 			w.order.add(j.key)
 			w.pool.AddKeyed(j.key, j)
@@ -187,8 +202,9 @@ func (w *Worker[M]) enqueue(j *job) {
 
 func (w *Worker[M]) run(j *job) {
 	defer w.release(j)
+	j.waitsAhead.Store(false)
 	switch {
-	case w.hasLostPartition(), w.Stopped().Err() != nil, w.mustYield(j):
+	case w.hasLostPartition(), w.isStopped(), w.mustYield(j):
 		w.handBack(j)
 	case j.letter != nil:
 		w.attempt(j)
@@ -250,7 +266,7 @@ func (w *Worker[M]) release(j *job) {
 	if j.id.redriven {
 		w.Release()
 	} else {
-		j.delivery.Release()
+		j.delivery.Release(j.spent)
 	}
 }
 

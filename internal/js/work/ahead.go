@@ -1,0 +1,87 @@
+package work
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// aheadPatience is how long a job that was fetched ahead may wait, beyond the round
+// trips for which it was fetched, before it is offered to other workers.
+const aheadPatience = 500 * time.Millisecond
+
+// noteAheadLocked has a new job watched if no handler is free for it. A partition has no other worker.
+func (w *Worker[M]) noteAheadLocked(j *job) {
+	if j.id.redriven || j.inPartition || len(w.jobs)-w.order.aside <= w.cfg.Concurrency {
+		return
+	}
+	j.waitsAhead.Store(true)
+	if !w.watchesWaiting {
+		w.watchesWaiting = true
+		go w.watchWaiting()
+	}
+}
+
+// watchWaiting keeps the jobs that were fetched ahead from holding up a drain, or from
+// waiting while another worker idles, when the handlers have turned slow.
+func (w *Worker[M]) watchWaiting() {
+	for {
+		select {
+		case <-w.Closed():
+			return
+		case <-time.After(aheadPatience + 4*w.js.Conn.Link().RTT):
+		}
+		draining := w.Draining().Err() != nil
+		overdue, waiting := w.overdueJobs(draining)
+		if !waiting {
+			return
+		}
+		// With OrderBy there is to be no other worker.
+		if len(overdue) > 0 && (draining || w.cfg.Handler.Key == nil && w.isOtherWaiting()) {
+			w.ForgetRate()
+			for _, j := range overdue {
+				j.yields.Store(true)
+			}
+			w.pool.RunNow(func(j *job) bool { return j.yields.Load() })
+		}
+	}
+}
+
+// overdueJobs returns the jobs that were waiting at the last call too, and whether any waits.
+func (w *Worker[M]) overdueJobs(draining bool) (overdue []*job, waiting bool) {
+	now, ackWait := time.Now(), w.consumer.AckWait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, j := range w.jobs {
+		if !j.waitsAhead.Load() {
+			continue
+		}
+		waiting = true
+		switch {
+		case j.seenAt.IsZero():
+			j.seenAt = now
+		case draining, j.at.Deliveries == 1, now.Sub(j.seenAt) >= ackWait: // or workers could use up its attempts by passing it around
+			overdue = append(overdue, j)
+		}
+	}
+	w.watchesWaiting = waiting
+	return overdue, waiting
+}
+
+// isOtherWaiting reports whether another worker has a request open. One that may not ask assumes so.
+func (w *Worker[M]) isOtherWaiting() bool {
+	ctx, cancel := w.js.WithReplyTimeout(w.Draining(), checkTimeout)
+	defer cancel()
+	own := 0
+	if w.IsPulling() {
+		own = 1
+	}
+	known := w.consumer.CachedInfo()
+	info, err := w.js.Quiet().ConsumerInfo(ctx, known.Stream, known.Name)
+	if err != nil {
+		return w.js.Conn.IsDeniedPublish(err)
+	}
+	var requests struct {
+		Waiting int `json:"num_waiting"`
+	}
+	return json.Unmarshal(info.JSON, &requests) == nil && requests.Waiting > own
+}
