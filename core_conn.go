@@ -128,6 +128,7 @@ func (c coreConn) Start(ctx context.Context, m core.Msg, opts core.CallOptions, 
 	}
 	started.call.origin = opts.Origin
 	started.call.borrows = opts.Borrows
+	started.call.everyReply = opts.EveryReply
 	started.call.done = done
 	var err error
 	if opts.Origin == core.OnLink && c.nc.outgoing != nil {

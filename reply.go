@@ -28,6 +28,8 @@ type call struct {
 	// done is called by whoever removes the call from the table, without locks. It must not block.
 	done    func(core.Msg, error)
 	borrows bool // done keeps no part of a reply
+	// everyReply keeps the call in the table after a reply, so that done gets the next too.
+	everyReply bool
 }
 
 func (c *call) isBackground() bool {
@@ -102,6 +104,17 @@ func (t *replyTable) removeByID(id uint64) *call {
 	t.mu.Lock()
 	c := t.calls.Get(id)
 	if c != nil {
+		t.forgetLocked(c)
+	}
+	t.mu.Unlock()
+	return c
+}
+
+// takeForReply is removeByID, but leaves a call that takes every reply.
+func (t *replyTable) takeForReply(id uint64) *call {
+	t.mu.Lock()
+	c := t.calls.Get(id)
+	if c != nil && !c.everyReply {
 		t.forgetLocked(c)
 	}
 	t.mu.Unlock()
@@ -343,7 +356,7 @@ func (in *inbox) Receive(msgs []core.Msg) {
 		if m := &msgs[i]; in.id != 0 {
 			in.answer(t.removeByID(in.id), m)
 		} else if id, ok := t.idOf(m.Subject); ok {
-			in.answer(t.removeByID(id), m)
+			in.answer(t.takeForReply(id), m)
 		} else if !strings.HasPrefix(m.Subject, t.prefix) {
 			in.receiveStray(m)
 		}

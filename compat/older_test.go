@@ -46,8 +46,8 @@ var extraSubjects = []struct{ row, scenarios, subject string }{
 }
 
 var (
-	// lookups are the subjects that Hawser may do without.
-	lookups = regexp.MustCompile(`(^|\.)INFO(\.|$)|STREAM\.NAMES`)
+	// lookups are the subjects that Hawser may do without. It reads a small object with no consumer.
+	lookups = regexp.MustCompile(`(^|\.)INFO(\.|$)|STREAM\.NAMES|CONSUMER\.CREATE\.OBJ_.*\.C\.`)
 	// inBackground are the deletes that neither client waits for.
 	inBackground = regexp.MustCompile(`CONSUMER\.DELETE\.(KV|OBJ)_`)
 	// refusedEarly are the scenarios in which Hawser knows the outcome of a change without trying it.

@@ -28,8 +28,12 @@ import (
 // beat it, even on a loaded machine.
 const shortTimeout = 2 * time.Second
 
-func isChunk(f hawsertest.Frame) bool { return strings.HasPrefix(f.Subject, "$O.files.C.") }
-func isInfo(f hawsertest.Frame) bool  { return strings.HasPrefix(f.Subject, "$O.files.M.") }
+// isChunk leaves out the probes, which have a header.
+func isChunk(f hawsertest.Frame) bool {
+	return strings.HasPrefix(f.Subject, "$O.files.C.") && f.Header == nil
+}
+
+func isInfo(f hawsertest.Frame) bool { return strings.HasPrefix(f.Subject, "$O.files.M.") }
 
 func TestSlowObjectTransfersOutlastTheDefaultTimeout(t *testing.T) {
 	t.Parallel()
@@ -269,26 +273,29 @@ func TestAPutFindsOutWhatBecameOfItsInfo(t *testing.T) {
 func TestALostRequestDoesNotHoldATransferUntilItsDeadline(t *testing.T) {
 	for name, c := range map[string]struct {
 		put     bool
+		chunk   uint32 // bytes
 		request string
 		nth     int32
 	}{
-		"put: first look": {true, "STREAM.MSG.GET", 1},
-		"put: count":      {true, "STREAM.INFO", 1},
-		"put: commit":     {true, "STREAM.MSG.GET", 2},
-		"get: info":       {false, "STREAM.MSG.GET", 1},
-		"get: consumer":   {false, "CONSUMER.CREATE", 1},
+		"put: first look": {true, 8, "STREAM.MSG.GET", 1},
+		"put: stream":     {true, 8, "STREAM.INFO", 1},
+		"put: count":      {true, 1, "STREAM.INFO", 2},
+		"put: commit":     {true, 1, "STREAM.MSG.GET", 2},
+		"get: info":       {false, 8, "STREAM.MSG.GET", 1},
+		"get: only chunk": {false, 8, "STREAM.MSG.GET", 2},
+		"get: consumer":   {false, 1, "CONSUMER.CREATE", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, ctx := newObjectRig(t, jetstream.WithDefaultTimeout(shortTimeout)), testkit.Context(t)
-			must(r.direct.PutString(ctx, "a", "old"))
+			must(r.direct.Put(ctx, inChunksOf(c.chunk, "a"), strings.NewReader("old")))
 			var seen atomic.Int32
 			r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool {
 				return strings.Contains(f.Subject, c.request) && seen.Add(1) == c.nth
 			})
 			var err error
 			if c.put {
-				_, err = r.proxied.PutString(ctx, "a", "new")
+				_, err = r.proxied.Put(ctx, inChunksOf(c.chunk, "a"), strings.NewReader("new"))
 			} else {
 				_, err = r.proxied.Get(ctx, "a")
 			}

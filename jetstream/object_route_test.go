@@ -178,7 +178,7 @@ func TestNoAnswerToAnInfoOutweighsTheBucketsRecord(t *testing.T) {
 		var r *objectRig
 		var reads atomic.Int32
 		r = newObjectRig(t, jetstream.WithClientTrace(&jetstream.ClientTrace{RequestSent: func(subject string, _ []byte) {
-			if strings.Contains(subject, "MSG.GET") && reads.Add(1) == 3 { // the one after the write
+			if strings.Contains(subject, "MSG.GET") && reads.Add(1) == 2 { // the one after the write
 				testkit.Eventually(t, "the put is stored", func() bool { return must(r.direct.GetInfo(t.Context(), "a")).Size == 6 })
 				must(r.direct.PutString(t.Context(), "a", "third"))
 			}

@@ -258,6 +258,6 @@ func TestARefusedReadGivesTheServersError(t *testing.T) {
 	limited.MaxConsumers = 1
 	must(must(r.js.CreateStream(t.Context(), limited)).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "only"}))
 	store := must(r.js.ObjectStore(t.Context(), "limited"))
-	must(store.PutString(t.Context(), "a", "data"))
+	must(store.Put(t.Context(), inChunksOf(2, "a"), strings.NewReader("data")))
 	requireCode(t, jetstream.JSErrCodeMaximumConsumersLimit, errorOf(store.Get(t.Context(), "a")))
 }

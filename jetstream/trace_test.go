@@ -38,7 +38,7 @@ func TestTraceAndMiddlewareSeeTheCallsOfEveryRead(t *testing.T) {
 	kv := must(js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "B"}))
 	store := must(js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "B"}))
 	must(kv.Put(ctx, "k", nil))
-	must(store.PutString(ctx, "o", "data"))
+	must(store.Put(ctx, inChunksOf(2, "o"), strings.NewReader("data"))) // one chunk would need no consumer
 
 	require.NoError(t, must(kv.WatchAll(ctx)).Stop())
 	must(kv.Keys(ctx))

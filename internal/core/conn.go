@@ -116,6 +116,8 @@ type CallOptions struct {
 	Reuse Call
 	// Borrows says that Start's done keeps no part of the reply.
 	Borrows bool
+	// EveryReply makes Start call done for each reply, until the call fails or is cancelled.
+	EveryReply bool
 }
 
 // SharedBy returns the one T of a connection, whichever face asks. It starts as the zero value.

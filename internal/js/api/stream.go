@@ -16,6 +16,7 @@ type StreamSettings struct {
 	Name              string
 	Subjects          []string
 	Retention         string
+	Discard           string
 	Sealed            bool
 	SubjectTransform  *Transform    `json:"subject_transform"`
 	DenyDelete        bool          `json:"deny_delete"`

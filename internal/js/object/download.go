@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/js/watch"
@@ -20,6 +21,8 @@ import (
 const (
 	// maxQuiet is how long a read waits before it asks whether its chunks still exist.
 	maxQuiet = time.Second
+	// maxFetched is the size up to which a request costs less than a consumer, though its answer is base64.
+	maxFetched = 16 << 10
 )
 
 // A Download has no goroutine: Read takes chunks from an ordered subscription,
@@ -35,7 +38,8 @@ type Download struct {
 
 	ctx      context.Context // ends with the download
 	cancel   context.CancelCauseFunc
-	queue    *pending.Reader // nil without chunks
+	whole    []byte          // the only chunk, if a request has fetched it
+	queue    *pending.Reader // nil then, and without chunks
 	progress func(done, total uint64)
 
 	// Owned by Read.
@@ -58,29 +62,55 @@ func (s *Store) newDownload(ctx context.Context, name string, info *Info) (_ *Do
 		if d.chunks == 0 {
 			return nil, fmt.Errorf("%w: %d bytes in no chunks", s.js.Err.BadObjectMeta, d.size)
 		}
-		timeout := s.js.Timeout
-		// Short enough that a lost consumer is replaced before the read times out.
-		heartbeat := max(min(timeout, time.Minute)/4, consume.MinHeartbeat)
-		chunks := consume.OrderedPushConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
-		chunks.Stream, chunks.Subjects = s.Stream.Name, []string{d.subject}
-		d.queue, err = step(ctx, s.js, func(ctx context.Context) (*pending.Reader, error) {
-			queue, _, err := watch.OpenQueue(ctx, s.js, chunks)
-			return queue, err
-		})
+		if d.whole, err = d.fetchWhole(ctx); err == nil && d.whole == nil {
+			d.queue, err = d.subscribe(ctx)
+		}
 		if err == context.DeadlineExceeded && ctx.Err() == nil {
-			err = stalled(timeout)
+			err = stalled(s.js.Timeout)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
-	if d.queue == nil {
+	if d.chunks == 0 {
 		d.end(io.EOF)
-	} else {
+	} else if d.queue != nil {
 		context.AfterFunc(d.ctx, func() { d.queue.Close(nil) })
 	}
 	return d, nil
+}
+
+// fetchWhole gets a small object with one request, and so without a consumer. It returns
+// nil if the object is not small or the answer is not the object: a consumer finds out why.
+func (d *Download) fetchWhole(ctx context.Context) ([]byte, error) {
+	// The answer is larger than the chunk, and must fit what passes between servers.
+	if d.chunks > 1 || d.size > min(maxFetched, uint64(d.store.js.Conn.MaxPayload())/2) {
+		return nil, nil
+	}
+	// A user may be allowed direct gets of infos alone, so this has no fallback to those.
+	msg, err := step(ctx, d.store.js, func(ctx context.Context) (api.StoredMsg, error) {
+		return d.store.Stream.GetFromLeader(ctx, api.GetRequest{LastFor: d.subject})
+	})
+	if err == context.DeadlineExceeded {
+		return nil, err
+	}
+	if sum := sha256.Sum256(msg.Data); !bytes.Equal(sum[:], d.digest) {
+		return nil, nil
+	}
+	return msg.Data, nil
+}
+
+func (d *Download) subscribe(ctx context.Context) (*pending.Reader, error) {
+	js := d.store.js
+	// Short enough that a lost consumer is replaced before the read times out.
+	heartbeat := max(min(js.Timeout, time.Minute)/4, consume.MinHeartbeat)
+	chunks := consume.OrderedPushConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
+	chunks.Stream, chunks.Subjects = d.store.Stream.Name, []string{d.subject}
+	return step(ctx, js, func(ctx context.Context) (*pending.Reader, error) {
+		queue, _, err := watch.OpenQueue(ctx, js, chunks)
+		return queue, err
+	})
 }
 
 // errReadTimeout matches both errors that programs take for a timeout.
@@ -143,6 +173,9 @@ func (d *Download) receive() error {
 }
 
 func (d *Download) nextChunk() ([]byte, error) {
+	if d.whole != nil {
+		return d.whole, nil
+	}
 	js := d.store.js
 	quiet := min(js.Timeout/4, maxQuiet)
 	for left := js.Timeout; left > 0; left -= quiet {

@@ -54,15 +54,16 @@ func (s *Store) Put(ctx context.Context, meta Meta, reader io.Reader, total uint
 	meta.Opts = &opts
 	info := &Info{Meta: meta, Bucket: s.Name, NUID: nuid.Next()}
 
-	// A missing bucket, or no right to read it, shows before any data is sent.
-	if _, err := s.record(ctx, meta.Name); err != nil {
-		return nil, err
+	prefix, known := s.knownPrefix()
+	if !known {
+		route, err := s.route(ctx)
+		if err != nil {
+			return nil, err
+		}
+		prefix = route.prefix
 	}
-	route, err := s.route(ctx)
-	if err != nil {
-		return nil, err
-	}
-	up := s.newUpload(ctx, route, info, total)
+	up := s.newUpload(ctx, prefix, info, total)
+	defer func() { up.check.stop() }()
 	if err := up.run(ctx, reader); err != nil {
 		s.forgetRoute()
 		_, cleanupErr := s.outlive(ctx, func() error { return up.discard(ctx) })
@@ -81,7 +82,7 @@ func (s *Store) storeInfo(ctx context.Context, up *upload) error {
 	info.Meta = info.clone()
 	stored := make(chan error, 1)
 	_, cleanupErr := s.outlive(ctx, func() error {
-		done, err := s.commit(ctx, info.Name, func(record) (record, error) { return record{info: &info}, nil })
+		done, err := s.commitAfter(ctx, info.Name, up.check, func(record) (record, error) { return record{info: &info}, nil })
 		stored <- err
 		switch {
 		case err != nil && !errors.Is(err, s.js.Err.ObjectOutcomeUnknown):
@@ -179,17 +180,16 @@ func (s *Store) purgeInfo(ctx context.Context, name string, sequence uint64) (re
 
 // discard removes the chunks of a put that has failed.
 func (u *upload) discard(ctx context.Context) error {
-	if u.info.Chunks == 0 {
+	ctx = context.WithoutCancel(ctx)
+	if unheard := u.awaitInFlight(ctx); unheard == u.info.Chunks || u.noBucket {
 		return nil
 	}
-	ctx = context.WithoutCancel(ctx)
-	u.awaitInFlight(ctx)
 	_, err := u.store.purgeChunks(ctx, u.info)
 	// A chunk whose ack went down with its link may still be on its way into the stream.
 	for sweep, removed := 0, uint64(1); err == nil && removed > 0 && sweep < maxSweeps; sweep++ {
 		// The stream refuses this, but only after the chunks in its queue.
 		_, _ = step(ctx, u.store.js, func(ctx context.Context) (*publish.Ack, error) {
-			return publish.Sync(ctx, u.store.js, publish.Message{Msg: probe(u.route.prefix + u.subject)})
+			return publish.Sync(ctx, u.store.js, publish.Message{Msg: probe(u.prefix + u.subject)})
 		})
 		removed, err = u.store.purgeChunks(ctx, u.info)
 	}
@@ -197,14 +197,19 @@ func (u *upload) discard(ctx context.Context) error {
 }
 
 // awaitInFlight waits for the chunks that a failure left in flight, which a purge
-// would overtake. It gives up on them when the answers stop.
-func (u *upload) awaitInFlight(ctx context.Context) {
+// would overtake. It gives up on them when the answers stop. It returns how many
+// have reached no stream.
+func (u *upload) awaitInFlight(ctx context.Context) (unheard uint32) {
 	for i, c := range u.inFlight {
-		if u.await(ctx, c) != nil {
+		if u.noBucket || u.await(ctx, c) != nil {
 			for _, c := range u.inFlight[i:] {
 				c.call.Cancel()
 			}
-			return
+			break
+		}
+		if c.err == core.ErrNoResponders && u.links == u.store.js.Conn.Reconnects() {
+			unheard++
 		}
 	}
+	return unheard
 }

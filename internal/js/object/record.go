@@ -127,31 +127,47 @@ type committed struct {
 //
 // After an error nothing was stored, unless it matches ErrObjectOutcomeUnknown.
 func (s *Store) commit(ctx context.Context, name string, next func(old record) (record, error)) (committed, error) {
-	for pause := s.conflictPauses(); ; {
-		old, err := s.record(ctx, name)
-		if err != nil {
-			return committed{}, err
-		}
-		done := committed{old: old}
-		if done.record, err = next(old); err != nil {
-			return committed{}, err
-		}
-		// A rename of any name that shares these chunks rewrites old first, so what
-		// is found here still holds if the write succeeds.
-		if old.live() && !done.uses(old.info.NUID) {
-			users, err := s.usersOf(ctx, old.info.NUID, old.sharedWith)
-			if err != nil {
-				return committed{}, err
-			}
-			done.unused = len(users) == 0
-		}
-		if done.record, err = s.replace(ctx, name, old, done.record); err != errOvertaken {
+	return s.commitAfter(ctx, name, nil, next)
+}
+
+// commitAfter is commit for a caller that may have made the first check.
+func (s *Store) commitAfter(ctx context.Context, name string, first *check, next func(old record) (record, error)) (committed, error) {
+	for pause := s.conflictPauses(); ; first = nil {
+		if done, err := s.tryCommit(ctx, name, first, next); err != errOvertaken {
 			return done, err
+		}
+		if err := first.confirm(ctx); err != nil {
+			return committed{}, err
 		}
 		if err := pause(ctx); err != nil {
 			return committed{}, err
 		}
 	}
+}
+
+func (s *Store) tryCommit(ctx context.Context, name string, c *check, next func(old record) (record, error)) (_ committed, err error) {
+	if c == nil {
+		c = s.startCheck()
+		defer c.stop()
+		if err := c.read(ctx, name, ""); err != nil {
+			return committed{}, err
+		}
+	}
+	done := committed{old: c.old}
+	if done.record, err = next(c.old); err != nil {
+		return committed{}, err
+	}
+	// A rename of any name that shares these chunks rewrites old first, so what
+	// is found here still holds if the write succeeds.
+	if c.old.live() && !done.uses(c.old.info.NUID) {
+		users, err := s.usersOf(ctx, c.old.info.NUID, c.old.sharedWith)
+		if err != nil {
+			return committed{}, err
+		}
+		done.unused = len(users) == 0
+	}
+	done.record, err = s.replace(ctx, name, c, done.record)
+	return done, err
 }
 
 // conflictPauses returns what a loop calls between the rounds that it loses to

@@ -19,10 +19,12 @@ const guardedRounds = 3
 
 // A replacement is one conditional write of an info. The condition lets at most
 // one copy in, so it is safe to send more. An answer may be a namesake's, or one
-// to a later copy, so the bucket's own record says what became of the write.
+// to a later copy, so unless the check accounts for it, the bucket's own record
+// says what became of the write.
 type replacement struct {
 	store     *Store
 	route     *route
+	check     *check
 	name      string
 	old, next record
 	msg       publish.Message
@@ -34,10 +36,10 @@ type replacement struct {
 	doubt    error        // of the first of those
 }
 
-// replace stores next if the latest message for name is still old, and else
+// replace stores next if the latest message for name is still c.old, and else
 // returns errOvertaken. If next has been replaced in turn, the sequence that it
 // comes back with is no later than its own.
-func (s *Store) replace(ctx context.Context, name string, old, next record) (record, error) {
+func (s *Store) replace(ctx context.Context, name string, c *check, next record) (record, error) {
 	route, err := s.route(ctx)
 	if err != nil {
 		return next, err
@@ -48,9 +50,9 @@ func (s *Store) replace(ctx context.Context, name string, old, next record) (rec
 	if err != nil {
 		return next, err
 	}
-	next.writes = append([]string{nuid.Next()}, old.writes[:min(len(old.writes), maxWrites-1)]...)
+	next.writes = append([]string{nuid.Next()}, c.old.writes[:min(len(c.old.writes), maxWrites-1)]...)
 	r := &replacement{
-		store: s, route: route, name: name, old: old, next: next,
+		store: s, route: route, check: c, name: name, old: c.old, next: next,
 		msg: publish.New(route.prefix+s.infoSubject(name), next.header(), data),
 	}
 	next.sequence, err = r.run(ctx)
@@ -73,7 +75,10 @@ func (r *replacement) run(ctx context.Context) (sequence uint64, _ error) {
 			return 0, r.unknown(err)
 		}
 
-		switch err := r.send(ctx, msg); {
+		err = r.send(ctx, msg)
+		switch {
+		case r.check.accept(r.route, r.ack):
+			return r.ack.Sequence, nil
 		case r.store.js.Err.WasUnheard(err) && r.sent == 1:
 			return 0, err
 		case err == nil, r.store.js.Err.IsRefusal(err):
@@ -95,10 +100,19 @@ func (r *replacement) run(ctx context.Context) (sequence uint64, _ error) {
 
 // conditional adds the bucket's last sequence where a namesake may listen. The
 // name's sequence alone can be the same there, and its object would be replaced.
+// That sequence also keeps an info out of a bucket that lacks its presumed chunk.
 func (r *replacement) conditional(ctx context.Context) (publish.Message, error) {
 	msg := r.msg
 	msg.Expect(api.HeaderExpectedSubject, r.old.sequence)
-	if guard := r.route.exposed && r.sent < guardedRounds || r.store.hasNamesake.Load(); !guard || r.route.infoDenied {
+	c, hasNamesake := r.check, r.store.hasNamesake.Load()
+	if c.stream != nil && !hasNamesake && (r.route.exposed || c.presumed != "") {
+		msg.Expect(api.HeaderExpectedLast, c.lastSeq)
+		return msg, nil
+	}
+	if err := c.confirm(ctx); err != nil {
+		return msg, err
+	}
+	if guard := r.route.exposed && r.sent < guardedRounds || hasNamesake; !guard || r.route.infoDenied {
 		return msg, nil
 	}
 	info, err := r.store.streamInfo(ctx, "")

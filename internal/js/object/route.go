@@ -28,6 +28,7 @@ type route struct {
 	domain     string // that the bucket's acks carry
 	infoDenied bool   // so the domain is unknown
 	exposed    bool   // the set-up is one in which there can be a namesake
+	imported   bool   // from another account, which may pass on only the first answer to a message
 }
 
 // isForeign reports whether ack is certainly another stream's.
@@ -38,9 +39,14 @@ func (s *Store) route(ctx context.Context) (*route, error) {
 	if r := s.knownRoute.Load(); r != nil {
 		return r, nil
 	}
+	info, err := s.streamInfo(ctx, "") // the reply to a create does not have the domain
+	return s.learnRoute(ctx, info, err)
+}
+
+// learnRoute takes the outcome of a request for the stream's info.
+func (s *Store) learnRoute(ctx context.Context, info *api.StreamInfo, err error) (*route, error) {
 	r := new(route)
-	// The reply to a create does not have the domain.
-	switch info, err := s.streamInfo(ctx, ""); {
+	switch {
 	case errors.Is(err, core.ErrPermissionViolation):
 		r.infoDenied = true
 	case err != nil:
@@ -49,14 +55,22 @@ func (s *Store) route(ctx context.Context) (*route, error) {
 		r.domain = info.Domain
 	}
 	if s.js.Prefix != api.DefaultPrefix {
-		var err error
 		if r.prefix, err = step(ctx, s.js, s.findPrefix); err != nil {
 			return nil, err
 		}
 	}
 	r.exposed = r.domain != "" || r.prefix == "" && s.js.Prefix != api.DefaultPrefix
+	r.imported = r.domain == "" && s.js.Prefix != api.DefaultPrefix
 	s.knownRoute.Store(r)
 	return r, nil
+}
+
+// knownPrefix returns the route's prefix, if that needs no request.
+func (s *Store) knownPrefix() (prefix string, known bool) {
+	if r := s.knownRoute.Load(); r != nil {
+		return r.prefix, true
+	}
+	return "", s.js.Prefix == api.DefaultPrefix
 }
 
 // forgetRoute follows a failed write, whose route may have been found in an election.

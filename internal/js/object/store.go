@@ -58,6 +58,8 @@ func WithProgress(ctx context.Context, report func(done, total uint64)) context.
 	return context.WithValue(ctx, progressKey{}, report)
 }
 
+func reportsProgress(ctx context.Context) bool { return ctx.Value(progressKey{}) != nil }
+
 func progressOf(ctx context.Context) func(done, total uint64) {
 	if report, _ := ctx.Value(progressKey{}).(func(done, total uint64)); report != nil {
 		return report

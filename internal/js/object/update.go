@@ -81,10 +81,12 @@ func (r record) withMeta(errs *api.Errors, meta Meta) (record, error) {
 // rename copies an info to its new name, and purges the original. If another
 // writer gets to the original first, it takes the copy back and returns errOvertaken.
 func (s *Store) rename(ctx context.Context, name string, meta Meta) error {
-	source, err := s.record(ctx, name)
-	if err != nil {
+	c := s.startCheck()
+	defer c.stop()
+	if err := c.read(ctx, name, ""); err != nil {
 		return err
 	}
+	source := c.old
 	renamed, err := source.withMeta(s.js.Err, meta)
 	if err != nil {
 		return err
@@ -95,19 +97,18 @@ func (s *Store) rename(ctx context.Context, name string, meta Meta) error {
 		}
 		return renamed, nil
 	}
-	if source.info.Chunks > 0 {
-		target, err := s.record(ctx, meta.Name)
-		if err == nil {
-			_, err = vacant(target) // before anything is written
-		}
-		if err == nil {
-			source, renamed.sharedWith, err = s.share(ctx, name, source, meta.Name)
-		}
-		if err != nil {
-			return err
-		}
+	target, err := s.record(ctx, meta.Name)
+	if err == nil {
+		_, err = vacant(target) // before anything is written
 	}
-	copied, err := s.commit(ctx, meta.Name, vacant)
+	if err == nil && source.info.Chunks > 0 {
+		source, renamed.sharedWith, err = s.share(ctx, name, c, meta.Name)
+	}
+	if err != nil {
+		return err
+	}
+	c.old = target
+	copied, err := s.commitAfter(ctx, meta.Name, c, vacant)
 	if err != nil {
 		return err
 	}
@@ -126,26 +127,27 @@ func (s *Store) rename(ctx context.Context, name string, meta Meta) error {
 	return nil
 }
 
-// share notes newName in each info that has the chunks of source, and returns
+// share notes newName in each info that has the chunks of c.old, and returns
 // their names. Wherever the rename is cut, a writer of one then knows of the others.
-func (s *Store) share(ctx context.Context, name string, source record, newName string) (_ record, users []string, err error) {
+func (s *Store) share(ctx context.Context, name string, c *check, newName string) (_ record, users []string, err error) {
+	source := c.old
 	if users, err = s.usersOf(ctx, source.info.NUID, source.sharedWith); err != nil {
 		return source, nil, err
 	}
 	users = append(slices.DeleteFunc(users, func(user string) bool { return user == name }), name)
 	var noted record
 	for i, user := range users {
-		old := source
+		c.old = source
 		if user != name {
-			if old, err = s.record(ctx, user); err != nil {
+			if c.old, err = s.record(ctx, user); err != nil {
 				return source, nil, err
 			}
-			if !old.uses(source.info.NUID) {
+			if !c.old.uses(source.info.NUID) {
 				return source, nil, errOvertaken
 			}
 		}
 		others := slices.Concat(users[:i], users[i+1:], []string{newName})
-		if noted, err = s.replace(ctx, user, old, record{info: old.info, sharedWith: others}); err != nil {
+		if noted, err = s.replace(ctx, user, c, record{info: c.old.info, sharedWith: others}); err != nil {
 			return source, nil, err
 		}
 	}

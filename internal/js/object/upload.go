@@ -29,18 +29,23 @@ const (
 type upload struct {
 	store     *Store
 	info      *Info
-	route     *route
+	prefix    string // of the route
 	subject   string // as it is stored
+	links     uint64 // the connection's reconnects at the start
 	chunkSize int
 	window    int // in chunks
+
+	route    *route // nil until the bucket has been looked up
+	noBucket bool
+	check    *check // that the info's write can start from, or nil
 
 	inFlight []*sentChunk // oldest first
 	missed   bool         // the latest chunk acknowledged had to be sent again
 	resent   bool         // any had to
 	refusal  error        // of a chunk, and perhaps a namesake's
 	acks     publish.AckReader
-	lastSeq  uint64 // in the bucket's latest ack
-	foreign  bool   // a namesake has acknowledged a chunk
+	lastAck  *publish.Ack // the latest that may be the bucket's own
+	foreign  bool         // a namesake has acknowledged a chunk
 	done     uint64
 	total    uint64
 	progress func(done, total uint64)
@@ -55,7 +60,7 @@ type sentChunk struct {
 	err      error
 }
 
-func (s *Store) newUpload(ctx context.Context, route *route, info *Info, total uint64) *upload {
+func (s *Store) newUpload(ctx context.Context, prefix string, info *Info, total uint64) *upload {
 	size := uint64(info.Opts.ChunkSize)
 	if limit := s.js.Conn.MaxPayload(); limit > 0 {
 		size = min(size, uint64(limit))
@@ -64,7 +69,8 @@ func (s *Store) newUpload(ctx context.Context, route *route, info *Info, total u
 		size = min(size, total+1) // a small object needs no large buffer; the extra byte finds its end
 	}
 	return &upload{
-		store: s, info: info, route: route, subject: chunkPrefix(s.Name) + info.NUID, total: total, progress: progressOf(ctx),
+		store: s, info: info, prefix: prefix, subject: chunkPrefix(s.Name) + info.NUID, links: s.js.Conn.Reconnects(),
+		total: total, progress: progressOf(ctx),
 		chunkSize: int(size), window: windowOf(minUploadWindowBytes, int(size)),
 	}
 }
@@ -92,6 +98,10 @@ func (u *upload) run(ctx context.Context, reader io.Reader) error {
 		if !more && err != io.EOF {
 			return err
 		}
+		// A progress callback may take any time, after which a check would be stale.
+		if !more && u.info.Chunks == 0 && (len(data) == 0 || !reportsProgress(ctx)) {
+			u.check = u.store.startCheck()
+		}
 		if len(data) > 0 {
 			if err := u.send(ctx, data); err != nil {
 				return err
@@ -99,12 +109,18 @@ func (u *upload) run(ctx context.Context, reader io.Reader) error {
 			digest.Write(data)
 		}
 	}
+	u.info.Digest = EncodeDigest(digest)
+	if err := u.lookUpBucket(ctx); err != nil {
+		return err
+	}
 	for len(u.inFlight) > 0 {
 		if _, err := u.confirmOldest(ctx); err != nil {
 			return err
 		}
 	}
-	u.info.Digest = EncodeDigest(digest)
+	if u.settleByCheck() {
+		return nil
+	}
 	return u.checkCount(ctx)
 }
 
@@ -128,6 +144,9 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 	if len(u.inFlight) == 0 || len(u.inFlight) < u.window && !u.inFlight[0].isAnswered() {
 		return make([]byte, u.chunkSize), nil
 	}
+	if err := u.lookUpBucket(ctx); err != nil {
+		return nil, err
+	}
 	buffer, err := u.confirmOldest(ctx)
 	// Those after a chunk that failed likely did too, and a new one would overtake them.
 	for err == nil && ((u.missed || u.refusal != nil) && len(u.inFlight) > 0 || len(u.inFlight) >= u.window) {
@@ -135,6 +154,7 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 	}
 	if err == nil && u.refusal != nil {
 		err = u.checkCount(ctx)
+		u.dropCheck() // more chunks may follow
 	}
 	return buffer, err
 }
@@ -153,7 +173,7 @@ func (u *upload) send(ctx context.Context, data []byte) (err error) {
 		return fmt.Errorf("%w: too many chunks of %d bytes", u.store.js.Err.BadObjectMeta, u.chunkSize)
 	}
 	c, sent := &sentChunk{data: data, answered: make(chan struct{})}, time.Now()
-	c.call, err = u.store.js.Conn.Start(ctx, core.Msg{Subject: u.route.prefix + u.subject, Data: data}, core.CallOptions{}, func(reply core.Msg, err error) {
+	c.call, err = u.store.js.Conn.Start(ctx, core.Msg{Subject: u.prefix + u.subject, Data: data}, core.CallOptions{}, func(reply core.Msg, err error) {
 		c.reply, c.err = reply, err
 		c.took = time.Since(sent)
 		close(c.answered)
@@ -205,7 +225,7 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 	if u.missed { // it was not stored, as in an election
 		u.resent = true
 		ack, err = step(ctx, js, func(ctx context.Context) (*publish.Ack, error) {
-			return publish.Sync(ctx, js, publish.New(u.route.prefix+u.subject, nil, c.data))
+			return publish.Sync(ctx, js, publish.New(u.prefix+u.subject, nil, c.data))
 		})
 	} else if err == nil {
 		ack, err = u.acks.Read(js.Err, c.reply.Data)
@@ -223,56 +243,4 @@ func (u *upload) confirmOldest(ctx context.Context) ([]byte, error) {
 	u.done += uint64(len(c.data))
 	u.progress(u.done, u.total)
 	return c.data[:u.chunkSize], nil
-}
-
-// checkOrder cannot compare a namesake's sequences with the bucket's, so after a
-// resend it needs the bucket's own ack for each chunk.
-func (u *upload) checkOrder(ack *publish.Ack) error {
-	overtook := false
-	if u.route.isForeign(ack) {
-		u.store.noteNamesake()
-		u.foreign = true
-	} else {
-		overtook, u.lastSeq = ack.Sequence <= u.lastSeq, ack.Sequence
-	}
-	if overtook || u.resent && u.foreign {
-		return u.orderError()
-	}
-	return nil
-}
-
-// checkCount finds what acks do not show: a chunk that was resent on a new link,
-// one that a purge or the bucket's TTL has removed since, and whose refusal it was.
-func (u *upload) checkCount(ctx context.Context) error {
-	if u.route.infoDenied && !u.resent && u.refusal == nil {
-		return nil // it may not count, and the acks show nothing amiss
-	}
-	sent := uint64(u.info.Chunks)
-	var held uint64
-	for grown := true; grown && held < sent; {
-		before := held
-		err := u.store.awaitIngest(ctx, func() (_ bool, err error) {
-			held, err = u.store.countChunks(ctx, u.subject)
-			grown = held > before
-			return grown, err
-		})
-		if err != nil {
-			return cmp.Or(u.refusal, err)
-		}
-	}
-	switch {
-	case held != sent:
-		return cmp.Or(u.refusal, fmt.Errorf("%w: the bucket holds %d chunks, not %d", u.store.js.Err.ObjectIncomplete, held, sent))
-	case u.refusal != nil && u.resent:
-		return u.orderError()
-	case u.refusal != nil:
-		u.store.noteNamesake()
-		u.refusal, u.done = nil, u.info.Size
-		u.progress(u.done, u.total)
-	}
-	return nil
-}
-
-func (u *upload) orderError() error {
-	return fmt.Errorf("%w: a chunk may have overtaken one that had to be sent again", u.store.js.Err.ObjectIncomplete)
 }
