@@ -160,3 +160,15 @@ func TestASmallGetChecksItsChunkAndEndsAsALargeOne(t *testing.T) {
 	cancel()
 	require.Equal(t, context.Canceled, errorOf(result.Read(make([]byte, 4))))
 }
+
+// Neither server has a domain, and both buckets get every write, so their acks look alike.
+func TestASmallPutIntoAFullBucketFailsBesideANamesakeWithRoom(t *testing.T) {
+	t.Parallel()
+	r, ctx := newLeafRigOf(t, "", ""), testkit.Context(t)
+	must(r.hub.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "files", Storage: jetstream.MemoryStorage}))
+	store := must(r.leaf.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "files", MaxBytes: 4 << 10}))
+	r.settle(t)
+	must(store.PutString(ctx, "a", "old"))
+	require.Error(t, errorOf(store.PutBytes(ctx, "a", noise(1, 8<<10))))
+	require.Equal(t, "old", must(store.GetString(ctx, "a")))
+}

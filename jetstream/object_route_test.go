@@ -29,13 +29,19 @@ type leafRig struct {
 
 func newLeafRig(t *testing.T) *leafRig {
 	t.Helper()
-	hub := hawsertest.NewServer(t, hawsertest.Config("jetstream {domain: hub}\nleafnodes {host: 127.0.0.1, port: -1}"))
+	return newLeafRigOf(t, "domain: hub", "domain: leaf")
+}
+
+// newLeafRigOf takes the content of each server's jetstream block.
+func newLeafRigOf(t *testing.T, hubSettings, leafSettings string) *leafRig {
+	t.Helper()
+	hub := hawsertest.NewServer(t, hawsertest.Config("jetstream {"+hubSettings+"}\nleafnodes {host: 127.0.0.1, port: -1}"))
 	var addr []string
 	testkit.Eventually(t, "the hub listens", func() bool {
 		addr = regexp.MustCompile(`leafnode connections on (\S+)`).FindStringSubmatch(hub.Log())
 		return addr != nil
 	})
-	leaf := hawsertest.NewServer(t, hawsertest.Config(fmt.Sprintf("jetstream {domain: leaf}\nleafnodes {remotes: [{url: %q}]}", "nats://"+addr[1])))
+	leaf := hawsertest.NewServer(t, hawsertest.Config(fmt.Sprintf("jetstream {%s}\nleafnodes {remotes: [{url: %q}]}", leafSettings, "nats://"+addr[1])))
 	r := &leafRig{hubConn: testkit.Connect(t, hub.URL()), leafConn: testkit.Connect(t, leaf.URL())}
 	r.hub, r.leaf = must(jetstream.New(r.hubConn.Conn)), must(jetstream.New(r.leafConn.Conn))
 	r.hubFromLeaf = must(jetstream.NewWithDomain(r.leafConn.Conn, "hub"))
