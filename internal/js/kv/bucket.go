@@ -45,6 +45,7 @@ type Bucket struct {
 
 	writes      *api.Writes
 	mirrorCheck atomic.Pointer[mirrorCheck]
+	misses      missForecast
 }
 
 // Open returns a bucket that exists.

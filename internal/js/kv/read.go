@@ -61,8 +61,6 @@ type Entry struct {
 }
 
 const (
-	// mirrorCheckInterval is how long a cluster's word holds that a bucket has no mirror.
-	mirrorCheckInterval = time.Second
 	// maxReplicaLag is how long a replica has to show a write, if the leader cannot be asked.
 	// By then the key may have expired, or the bucket have been replaced.
 	maxReplicaLag = 2 * time.Second
@@ -91,6 +89,8 @@ func (b *Bucket) Get(ctx context.Context, key string, revision uint64) (*Entry, 
 // connection's writes, or that may be a mirror's.
 func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.StoredMsg, error) {
 	floor := b.floorOf(key)
+	beside := b.checkMissBeside(ctx, key, revision)
+	defer beside.abandon()
 	for pause := time.Duration(0); ; pause = min(max(2*pause, time.Millisecond), maxReadPause) {
 		asked := time.Now()
 		m, fromMirror, err := b.askAny(ctx, key, revision)
@@ -98,8 +98,12 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 		switch {
 		case err != nil && !missed:
 			return api.StoredMsg{}, err
-		case behind, fromMirror, missed && b.mayHaveMirror(ctx):
+		case missed:
+			b.misses.noteMiss(min(time.Since(asked), b.js.Conn.Link().LeastRTT))
 		default:
+			b.misses.noteHit(len(m.Data))
+		}
+		if !behind && !fromMirror && (!missed || b.knowsOfNoMirror()) {
 			return m, nil
 		}
 		if pause == 0 {
@@ -108,10 +112,15 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 			defer cancel()
 		}
 		var current api.StoredMsg
-		if behind {
+		switch {
+		case behind:
 			current, err = b.askOrigin(ctx, key, revision)
-		} else {
+		case fromMirror:
 			current, err = b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
+		case beside != nil:
+			current, err = beside.wait(ctx)
+		default:
+			current, err = b.checkMiss(ctx, key, revision)
 		}
 		barred := isBarred(err)
 		switch {
@@ -197,29 +206,4 @@ func (b *Bucket) askLeader(ctx context.Context, stream *api.Stream, subject stri
 func (b *Bucket) isClustered() bool {
 	c := b.Stream.CachedInfo().Cluster
 	return c != nil && c.Name != "" && c.Name != c.Leader // a lone leaf node calls itself a cluster
-}
-
-// mayHaveMirror spares a cluster's API a request for each miss, which does not
-// say who sent it. A lone server does not list the mirrors of a stream.
-func (b *Bucket) mayHaveMirror(ctx context.Context) bool {
-	switch {
-	case !b.Stream.CachedInfo().Config.AllowDirect:
-		return false
-	case !b.isClustered():
-		return true
-	}
-	if last := b.mirrorCheck.Load(); last != nil && time.Since(last.at) < mirrorCheckInterval {
-		return last.found
-	}
-	asking, cancel := b.js.BoundToHalf(ctx)
-	defer cancel()
-	b.Stream.Refresh(asking)
-	found := len(b.Stream.CachedInfo().Alternates) > 0
-	b.mirrorCheck.Store(&mirrorCheck{time.Now(), found})
-	return found
-}
-
-type mirrorCheck struct {
-	at    time.Time
-	found bool
 }
