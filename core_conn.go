@@ -57,6 +57,7 @@ func (c coreConn) Link() core.Link {
 	out := c.nc.out.Stats()
 	info := c.nc.connectedInfo()
 	link := core.Link{Up: c.nc.IsConnected(), ServerVersion: info.Version, Domain: info.Domain, RTT: out.RTT, Unsent: out.Unsent}
+	link.Clustered = info.Cluster != ""
 	if last := c.nc.lastLink.Load(); last != nil {
 		link.Replaced, link.LeastRTT = last.replaced, c.nc.out.LeastRTT(last.Link)
 	}

@@ -61,6 +61,7 @@ func TestOlderJetStreamAPIBehavesAlikeOnACluster(t *testing.T) {
 	require.Greater(t, len(c.seen[ourModule]), 500)
 
 	claims := maps.Clone(olderDeliberate)
+	claims["ordered option DeliverNew"] = claim{"`OrderedConsumer`", `"new"`, `"opt_start_seq":4`}
 	// Where a status overtakes the messages of its pull, nats.go drops them.
 	claims["Fetch of bytes"] = claim{ours: `[[[s.a map[] 1 s.b map[] 2] ok] [[s.a map[] 3] ok]]`}
 	claims["FetchBatch of bytes"] = claim{ours: `[[[s.a map[] 1 s.b map[] 2] ok] [[s.a map[] 3] ok]]`}

@@ -19,7 +19,6 @@ var olderDeliberate = map[string]claim{
 	"list of a missing stream":             {"A list on a channel", "ok]", "incomplete list"},
 	"consumer that keeps another filter":   {"An existing consumer with another filter", "[ok ok]", "keeps its filters"},
 	"consumer of an ordered subscription":  {"`OrderedConsumer`", "[~ 79200000000000]", "[s.a 0]"},
-	"ordered option DeliverNew":            {"`OrderedConsumer`", `"new"`, `"opt_start_seq":4`},
 	"publish option with a header":         {"Publish options that add headers", "Nats-Msg-Id", "map[]"},
 	"Fetch beyond a limit":                 {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
 	"FetchBatch beyond a limit":            {"A pull beyond the consumer's limits", "Exceeded", "3] ok"},
@@ -37,6 +36,7 @@ var olderDeliberate = map[string]claim{
 // extraSubjects has the API subjects that only Hawser uses, and the scenarios in which it may.
 var extraSubjects = []struct{ row, scenarios, subject string }{
 	{"Subjects of an ordered read", `(?i)ordered|other calls|watch|listings|bucket|purge of|object`, `STREAM\.INFO\.`},
+	{"Subjects of an ordered read", `other calls unanswered`, `CONSUMER\.DELETE\.`}, // its consumer may have been made
 	{"`Get` of a key without an entry", `unknown key|purge of`, `STREAM\.MSG\.GET\.`},
 	{"A setting or option too new", `TTL|every setting`, `^INFO$`},
 	{"`PurgeStream` with a context", `purge with a call`, `STREAM\.PURGE\.`},

@@ -136,6 +136,7 @@ type Link struct {
 	Up            bool
 	ServerVersion string
 	Domain        string          // of the server's JetStream
+	Clustered     bool            // the server is one of a cluster
 	RTT           time.Duration   // of the latest PING, with its wait behind other data
 	LeastRTT      time.Duration   // of the quickest
 	Unsent        int             // bytes that wait to be written

@@ -15,8 +15,9 @@ type orderedFilter struct {
 	stream *ordered.Stream // may be nil
 
 	// Guarded by the queue's lock.
-	live   bool         // its inbox is subscribed to
-	endErr error        // why that has ended
+	live   bool         // its messages may be admitted
+	early  earlyMsgs    // those that have come before that
+	endErr error        // why its inbox has ended
 	acks   *orderedAcks // nil unless it is an interest stream
 }
 
@@ -24,7 +25,11 @@ type orderedFilter struct {
 // control does not bound it, since a server counts neither subjects nor decoded headers.
 func (d *orderedFilter) acceptsLocked(msgs []core.Msg) bool {
 	o := d.source
-	if o.current != d || !d.live {
+	if o.current != d {
+		return false
+	}
+	if !d.live {
+		d.early.hold(msgs, o.queue.Copies())
 		return false
 	}
 	o.engine.Heard()

@@ -22,6 +22,17 @@ func (o *OrderedPush) Began() (uint64, *ordered.Stream) {
 	return o.began, o.first
 }
 
+// Before returns a state of the stream from before all deliveries, which that of Began need
+// not be. It is nil if stream info is denied.
+func (o *OrderedPush) Before() *ordered.Stream {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	if o.first == nil {
+		return nil
+	}
+	return o.before
+}
+
 // IsLive reports whether o has a consumer, as far as it knows.
 func (o *OrderedPush) IsLive() bool { return o.liveFilter() != nil }
 

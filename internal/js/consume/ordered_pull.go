@@ -61,6 +61,9 @@ func (js *Client) NewOrdered(ctx context.Context, cfg OrderedConfig) (*Ordered, 
 // nothing was held back.
 func (c *Ordered) Resume(*ordered.Reset) {}
 
+// Prefetch implements ordered.Source. A pull has to wait for a call.
+func (c *Ordered) Prefetch(*ordered.Stream, ordered.Consumer) {}
+
 // Report implements ordered.Source.
 func (c *Ordered) Report(err error) {
 	if b := c.serving.Load(); b != nil {

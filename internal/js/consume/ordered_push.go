@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,9 @@ import (
 // what the application has left to read takes more memory than this.
 const reopenBacklog = 32 << 20
 
+// maxLookups is for how many subjects the stream is looked up at a time.
+const maxLookups = 32
+
 // OrderedPushConfig describes an ordered subscription.
 type OrderedPushConfig struct {
 	OrderedConfig
@@ -31,6 +35,15 @@ type OrderedPushConfig struct {
 	// Resumable says that a later read is to continue this one, which an interest stream does not allow.
 	Resumable bool
 	Resume    *ordered.Resume // of the read that this one continues, if any
+
+	// Finite says that the reader stops once OnCaughtUp has been called.
+	Finite bool
+	// VerifiedSize is the bytes of all the messages, if the reader knows that and checks them against
+	// a digest. The read then leaves it to that check to notice a stream that was replaced during the set-up.
+	VerifiedSize uint64
+	// OnCreated is called by Subscribe for each consumer that may be the first, with the stream as it was
+	// before. The read notices if that is replaced from then on. It is optional.
+	OnCreated func(*ordered.Stream)
 
 	// The callbacks are optional, and run in order with the messages.
 
@@ -46,16 +59,18 @@ type OrderedPushConfig struct {
 // asks for. What the engine admits is never dropped: the stream may no longer have it.
 type OrderedPush struct {
 	orderedSource
-	queue     *pending.Queue
-	onReset   func(ordered.Reset)
-	onPassed  func(uint64)
-	resumable bool
-	unsent    atomic.Uint64   // what the server last said that it has yet to send
-	ctx       context.Context // ends when the source is stopped
-	cancel    context.CancelFunc
-	inOrder   bool // heartbeats show where the consumer is; not so while it times a replay
-	name      string
-	named     bool // a consumer has been given name; owned by the engine
+	queue       *pending.Queue
+	onReset     func(ordered.Reset)
+	onPassed    func(uint64)
+	onCreated   func(*ordered.Stream)
+	resumable   bool
+	sendsAtOnce bool            // its consumers are subscribed to before they are made
+	unsent      atomic.Uint64   // what the server last said that it has yet to send
+	ctx         context.Context // ends when the source is stopped
+	cancel      context.CancelFunc
+	inOrder     bool // heartbeats show where the consumer is; not so while it times a replay
+	name        string
+	named       bool // a consumer has been given name; owned by the engine
 
 	// Guarded by the queue's lock.
 	current    *orderedFilter
@@ -64,6 +79,7 @@ type OrderedPush struct {
 	resumed    bool
 	began      uint64                 // the sequence before the first that it could deliver
 	first      *ordered.Stream        // as it was then
+	before     *ordered.Stream        // as it was before that consumer could send
 	passed     uint64                 // up to which the queue has a message or a call of onPassed
 	lastPassed *uint64                // that waits in the queue, with nothing behind it
 	lost       ordered.Gone           // the first proven loss
@@ -84,10 +100,12 @@ func Subscribe(ctx context.Context, js *api.Client, cfg OrderedPushConfig, queue
 	}
 	o := &OrderedPush{
 		queue: queue, name: cfg.Name, inOrder: cfg.ReplayPolicy == nil, resumable: cfg.Resumable,
-		onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp, onPassed: cfg.OnPassed,
+		onReset: cfg.OnReset, onCaughtUp: cfg.OnCaughtUp, onPassed: cfg.OnPassed, onCreated: cfg.OnCreated,
+		sendsAtOnce: cfg.VerifiedSize > 0 && cfg.VerifiedSize <= maxEarlyBytes,
 	}
 	o.report = queue.Report
 	settings := ordered.Config{Heartbeat: cmp.Or(cfg.Heartbeat, defaultHeartbeat), GonePolicy: cfg.Gone, Resume: cfg.Resume, OnGone: o.announce}
+	settings.Finite, settings.Verified = cfg.Finite, cfg.VerifiedSize > 0
 	if cfg.Heartbeat == 0 {
 		settings.ReplicatedHeartbeat = ordered.ReplicatedHeartbeat
 	}
@@ -125,23 +143,41 @@ func (o *OrderedPush) start(ctx context.Context) error {
 
 // streamOf finds the one stream that stores the subjects.
 func streamOf(ctx context.Context, js *api.Client, subjects []string) (stream string, _ error) {
-	for _, subject := range subjects {
-		failure := js.Err.StreamNotFound
-		for name, err := range js.StreamNames(ctx, subject) {
-			failure = err
-			if err != nil {
-				break
-			}
-			if stream != "" && name != stream {
-				return "", fmt.Errorf("%w: the subjects are in streams %q and %q; set Stream", core.ErrInvalidArg, stream, name)
-			}
-			stream = name
+	for some := range slices.Chunk(subjects, maxLookups) {
+		var answers []*api.Answer[[]string]
+		for _, subject := range some {
+			answer := api.Beside(func() ([]string, error) { return streamsOf(ctx, js, subject) })
+			defer answer.Abandon()
+			answers = append(answers, answer)
 		}
-		if failure != nil {
-			return "", fmt.Errorf("nats: finding the stream for %q: %w", subject, failure)
+		for i, answer := range answers {
+			names, err := answer.Wait()
+			if err != nil {
+				return "", fmt.Errorf("nats: finding the stream for %q: %w", some[i], err)
+			}
+			for _, name := range names {
+				if stream != "" && name != stream {
+					return "", fmt.Errorf("%w: the subjects are in streams %q and %q; set Stream", core.ErrInvalidArg, stream, name)
+				}
+				stream = name
+			}
 		}
 	}
 	return stream, nil
+}
+
+// streamsOf returns one or two of the streams that store subject.
+func streamsOf(ctx context.Context, js *api.Client, subject string) (names []string, _ error) {
+	for name, err := range js.StreamNames(ctx, subject) {
+		names = append(names, name)
+		if err != nil || len(names) == 2 {
+			return names, err
+		}
+	}
+	if len(names) == 0 {
+		return nil, js.Err.StreamNotFound
+	}
+	return names, nil
 }
 
 // Report implements ordered.Source.
@@ -170,6 +206,15 @@ func (o *OrderedPush) Stream(ctx context.Context) (ordered.Stream, error) {
 		err = errors.New("an interest stream cannot be followed, since its Retention drops what is published while the follower is down")
 	}
 	return stream, err
+}
+
+// Expected implements ordered.Source. A wrong guess would use up the name. And a reader that refuses
+// an interest stream must make no consumer there, whose deletion may purge the stream.
+func (o *OrderedPush) Expected() *ordered.Stream {
+	if o.name != "" || o.resumable {
+		return nil
+	}
+	return o.API.Expected()
 }
 
 // Open leaves the inbox unsubscribed. The server sends nothing then, which keeps a flow
@@ -201,8 +246,10 @@ func (o *OrderedPush) Open(ctx context.Context, at ordered.Spec) (ordered.Consum
 		err = d.push.subscribeLocked(cfg.DeliverSubject, "", true)
 	}
 	if err == nil {
-		d.push.inbox.Pause() // if it is denied, that shows ahead of the reply to the create
 		o.current = d
+	}
+	if err == nil && !o.sendsAtOnce {
+		d.push.inbox.Pause() // if it is denied, that shows ahead of the reply to the create
 	}
 	o.queue.Unlock()
 	if err != nil {
@@ -255,6 +302,10 @@ func (o *OrderedPush) Resume(reset *ordered.Reset) {
 	o.current.push.inbox.Resume()
 	o.markPassedLocked()
 	o.markCaughtUpLocked()
+	if early := o.current.early.take(); len(early) > 0 {
+		o.current.push.takeLocked(early)
+		o.current.advanceLocked()
+	}
 	o.queue.WakeLocked()
 }
 
@@ -262,6 +313,14 @@ func (o *OrderedPush) Resume(reset *ordered.Reset) {
 func (o *OrderedPush) Retire() {
 	o.queue.Lock()
 	defer o.queue.Unlock()
+	o.retireLocked()
+}
+
+// Withdraw implements ordered.Source.
+func (o *OrderedPush) Withdraw() {
+	o.queue.Lock()
+	defer o.queue.Unlock()
+	o.orderedSource.Withdraw()
 	o.retireLocked()
 }
 

@@ -97,7 +97,7 @@ type orderedSource struct {
 	report func(error) // may be called on the goroutine that reads the socket
 	live   atomic.Pointer[liveConsumer]
 	// An interest stream keeps a message only for its consumers. So there the one that is
-	// retired stays until the next has been made.
+	// retired stays until the next has been made, and so does a wrong guess on any stream.
 	interest     atomic.Bool
 	retired      atomic.Pointer[liveConsumer]
 	made         bool // any consumer; owned by the engine
@@ -133,6 +133,9 @@ func (src *orderedSource) configAt(at ordered.Spec) temporaryConsumer {
 	}
 	cfg.MaxAckPending = cmp.Or(cfg.MaxAckPending, -1)
 	cfg.FilterSubject, cfg.FilterSubjects = at.Filters(src.cfg.Subjects)
+	if at.Guessed {
+		cfg.Replicas = 1 // which an interest stream with more refuses
+	}
 	if at.Stream != nil && at.Stream.Interest {
 		src.interest.Store(true)
 		cfg.AckPolicy, cfg.AckWait = "all", interestAckWait
@@ -153,10 +156,19 @@ func (src *orderedSource) create(ctx context.Context, cfg *temporaryConsumer, fi
 	case err != core.ErrDisconnected && err != core.ErrMaxSubscriptionsExceeded && ctx.Err() == nil: // only after these may it exist all the same
 		src.live.CompareAndSwap(asked, nil)
 	}
-	if src.Client.Err.HasCode(err, api.CodeTooManyConsumers) {
-		src.remove(src.retired.Swap(nil)) // which leaves room for the next attempt
+	if !src.Client.Err.HasCode(err, api.CodeTooManyConsumers) {
+		return info, err
 	}
-	return info, err
+	deleted := src.remove(src.retired.Swap(nil)) // which may leave room
+	if deleted == nil || src.made {              // then there is a next attempt
+		return nil, err
+	}
+	select {
+	case <-deleted:
+		return src.create(ctx, cfg, filter, action)
+	case <-ctx.Done():
+		return nil, err
+	}
 }
 
 // stateOf returns what a consumer's heartbeat or report says of it.
@@ -172,13 +184,14 @@ func stateOf(inOrder, idle bool) ordered.State {
 
 // opened follows the creation of the consumer that is to be read.
 func (src *orderedSource) opened(ctx context.Context, info *api.ConsumerInfo) ordered.Consumer {
-	c := ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader, AfterBreak: src.made}
-	src.made = true
-	if retired := src.retired.Swap(nil); retired != nil {
+	c := ordered.Consumer{StreamSeq: info.Delivered.Stream, Pending: info.NumPending, Server: info.Cluster.Leader, Created: info.Created, AfterBreak: src.made}
+	retired := src.retired.Swap(nil)
+	if retired != nil && src.made {
 		_, err := src.infoOf(ctx, retired)
 		c.AfterBreak = err != nil
-		src.remove(retired)
 	}
+	src.remove(retired)
+	src.made = true
 	return c
 }
 
@@ -202,6 +215,13 @@ func (src *orderedSource) Retire() {
 		c = src.retired.Swap(c)
 	}
 	src.remove(c)
+}
+
+// Withdraw keeps the consumer for now. If it were the only one of an interest stream, the
+// server would answer its deletion by purging the stream.
+func (src *orderedSource) Withdraw() {
+	src.retired.Store(src.live.Swap(nil))
+	src.made = false
 }
 
 // removeAll is Retire for a read that has ended. It returns what remove does.

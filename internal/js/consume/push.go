@@ -65,6 +65,14 @@ func (p *push) Receive(msgs []core.Msg) {
 	if p.filter != nil && !p.filter.acceptsLocked(msgs) {
 		return
 	}
+	p.takeLocked(msgs)
+	p.inbox.SetDropping(p.queue.IsDroppingLocked())
+	p.advanceLocked()
+	p.wakeLocked()
+}
+
+// takeLocked queues the messages of one read, and acts on its statuses.
+func (p *push) takeLocked(msgs []core.Msg) {
 	if p.monitor != nil {
 		p.monitor.heard()
 	}
@@ -86,9 +94,6 @@ func (p *push) Receive(msgs []core.Msg) {
 	if p.filter != nil {
 		p.filter.endReadLocked()
 	}
-	p.inbox.SetDropping(p.queue.IsDroppingLocked())
-	p.advanceLocked()
-	p.wakeLocked()
 }
 
 func (p *push) controlLocked(m *core.Msg) {

@@ -63,16 +63,33 @@ func (c *Checkpoint) check(errs *api.Errors, stream string, filters []string) er
 	return nil
 }
 
-// checkStream fails unless s is the stream that c is of, and still reaches it.
-func (f *Follower) checkStream(ctx context.Context, s *ordered.Stream, c Checkpoint) error {
+// mayBeIn reports whether s may have the message of c.
+func (c *Checkpoint) mayBeIn(s *ordered.Stream) bool {
+	return !c.Time.IsZero() && s.First <= c.Sequence && c.Sequence <= s.Last
+}
+
+// askForMessage asks for the message of c, or returns nil if s cannot have it.
+func (f *Follower) askForMessage(ctx context.Context, s *ordered.Stream, c Checkpoint) *api.Answer[api.StoredMsg] {
+	if !c.mayBeIn(s) {
+		return nil
+	}
+	return api.Beside(func() (api.StoredMsg, error) { return f.get(ctx, api.GetRequest{Sequence: c.Sequence}) })
+}
+
+// checkStream fails unless s is the stream that c is of, and still reaches it. stored is nil
+// unless askForMessage has been called already.
+func (f *Follower) checkStream(ctx context.Context, s *ordered.Stream, c Checkpoint, stored *api.Answer[api.StoredMsg]) error {
 	differ := func(a, b time.Time) bool { return a.Sub(b).Abs() >= timePrecision }
 	replaced := !c.Created.IsZero() && !s.CreatedDrifts && differ(s.Created, c.Created)
 	if !c.Time.IsZero() && s.First <= c.Sequence {
 		replaced = replaced || s.FirstTime.Sub(c.Time) >= timePrecision
 	}
-	if !c.Time.IsZero() && s.First <= c.Sequence && c.Sequence <= s.Last {
+	if c.mayBeIn(s) {
+		if stored == nil {
+			stored = f.askForMessage(ctx, s, c)
+		}
 		// The message itself is the best proof: a stream that was restored from a backup has it too.
-		switch m, err := f.get(ctx, api.GetRequest{Sequence: c.Sequence}); {
+		switch m, err := stored.Wait(); {
 		case err == nil:
 			replaced = differ(m.Time, c.Time)
 		case err != f.js.Err.MsgNotFound:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/consume"
 	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/pending"
@@ -50,10 +51,16 @@ func (f *Follower) open(ctx context.Context, from Checkpoint) (permanent bool, e
 	ctx, cancel := f.js.Bound(ctx)
 	defer cancel()
 	// The source notices what changes after its start, so the check has to follow that.
+	var stored *api.Answer[api.StoredMsg]
+	defer func() { stored.Abandon() }()
+	cfg.OnCreated = func(s *ordered.Stream) {
+		stored.Abandon()
+		stored = f.askForMessage(ctx, s, from)
+	}
 	if r.source, err = consume.Subscribe(ctx, f.js, cfg, &r.queue.Queue); err != nil {
 		return f.refuses(err), err
 	}
-	if err := r.queue.SetUp(func() error { return f.adopt(ctx, r, from) }); err != nil {
+	if err := r.queue.SetUp(func() error { return f.adopt(ctx, r, from, stored) }); err != nil {
 		return r.atLoss || f.refuses(err), err
 	}
 	return false, nil
@@ -65,8 +72,8 @@ func (f *Follower) refuses(err error) bool {
 	return errors.Is(err, core.ErrPermissionViolation) || errors.Is(err, ordered.ErrStreamReplaced) || errors.Is(err, f.cfg.Behind)
 }
 
-// adopt checks c against the stream that r has found, and moves the Follower there.
-func (f *Follower) adopt(ctx context.Context, r *read, c Checkpoint) (err error) {
+// adopt checks c against the stream that r has found, and moves the Follower there. stored is for checkStream.
+func (f *Follower) adopt(ctx context.Context, r *read, c Checkpoint, stored *api.Answer[api.StoredMsg]) (err error) {
 	engine := r.source.Engine()
 	began, s := r.source.Began()
 	if s == nil {
@@ -76,7 +83,7 @@ func (f *Follower) adopt(ctx context.Context, r *read, c Checkpoint) (err error)
 	}
 	if !c.continues() {
 		c.Unread = r.source.InitialPending()
-	} else if err := f.checkStream(ctx, s, c); err != nil {
+	} else if err := f.checkStream(ctx, s, c, stored); err != nil {
 		return err
 	}
 	if lost := r.source.Lost(); lost != (ordered.Gone{}) && lost.First <= began && !f.cfg.PastGaps {

@@ -93,7 +93,7 @@ func (f *Follower) skipTo(ctx context.Context, c Checkpoint) (permanent bool, _ 
 		err = ordered.ErrStreamReplaced
 	}
 	if err == nil {
-		err = f.checkStream(ctx, s, c)
+		err = f.checkStream(ctx, s, c, nil)
 	}
 	if err != nil {
 		return f.refuses(err), err

@@ -39,6 +39,7 @@ type API struct {
 
 type streamInfo struct {
 	Created time.Time
+	Time    time.Time `json:"ts"`
 	Config  struct {
 		Retention, Storage string
 		Replicas           int `json:"num_replicas"`
@@ -77,6 +78,7 @@ func (info *streamInfo) isAlone() bool { return info.Cluster.IsAlone(info.Config
 func (info *streamInfo) describeRemoval(s *Stream) {
 	cfg, state := &info.Config, &info.State
 	s.Messages, s.Subjects = state.Messages, state.Distinct
+	s.Bytes = state.Bytes
 	s.MaxAge, s.Expires = cfg.MaxAge, cfg.AllowTTL
 	s.Mirror = cfg.Mirror != nil
 	s.Replaces, s.RollsUp = cfg.MaxPerSubject > 0 || cfg.AllowRollup, cfg.AllowRollup
@@ -96,6 +98,7 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 	if a.Client.Conn.IsDeniedPublish(err) {
 		err = fmt.Errorf("nats: %w: %w", ErrStreamHidden, err)
 		a.infoDenied.Store(new(err))
+		a.remember(nil)
 	}
 	if err != nil {
 		return Stream{}, api.Bare(err, a.Client.Err.StreamNotFound)
@@ -105,7 +108,7 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 		Created: info.Created, First: info.State.First, Last: info.State.Last,
 		Interest: info.Config.Retention == "interest", WorkQueue: info.Config.Retention == "workqueue",
 		LimitsInactivity: info.Config.Limits.Inactive > 0, Memory: info.Config.Storage == "memory",
-		Clustered: info.Cluster.Name != "", Leader: info.Cluster.Leader, Latency: info.latency,
+		Clustered: info.Cluster.Name != "", Leader: info.Cluster.Leader, Time: info.Time, Latency: info.latency,
 	}
 	info.describeRemoval(&s)
 	level, _ := strconv.Atoi(info.Config.Metadata["_nats.level"]) // 2.10 has none
@@ -116,6 +119,7 @@ func (a *API) Stream(ctx context.Context) (Stream, error) {
 	for _, r := range info.Cluster.Replicas {
 		s.Followers = append(s.Followers, Follower{Name: r.Name, Behind: !r.Current, Silent: !r.Offline && r.Active > silentAfter})
 	}
+	a.remember(&s)
 	return s, nil
 }
 

@@ -75,6 +75,11 @@ type Config struct {
 	// OnProgress must be set for Progress. Run calls it when that may have changed
 	// without a call of Admit or Heartbeat.
 	OnProgress func()
+	// Finite says that the read ends with its initial messages.
+	Finite bool
+	// Verified says that the reader proves by itself that it has the right messages, as by a
+	// digest. Then no look follows a consumer's creation.
+	Verified bool
 	// MaxAttempts makes Recover fail after so many failures in a row, if positive.
 	MaxAttempts int
 }
@@ -90,6 +95,7 @@ type Engine struct {
 	hasGone atomic.Bool
 
 	// Owned by the goroutine in Start, Run, Recover or Check.
+	begun        bool      // an attempt has been made
 	failures     int       // attempts since a consumer last worked
 	shorterSince time.Time // when its leader first lacked messages that were read
 	afterBreak   bool      // of any consumer since the last that was kept

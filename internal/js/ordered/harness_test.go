@@ -60,6 +60,14 @@ type call struct {
 // the test decides what happens between any two steps of the Engine.
 type relay chan *call
 
+// A guessingRelay has the first consumer made beside the first look.
+type guessingRelay struct {
+	relay
+	expected ordered.Stream
+}
+
+func (r guessingRelay) Expected() *ordered.Stream { return &r.expected }
+
 func (r relay) pass(ctx context.Context, c *call) *call {
 	c.done = make(chan struct{})
 	r <- c
@@ -82,6 +90,12 @@ func (r relay) Stream(ctx context.Context) (ordered.Stream, error) {
 	c := r.pass(ctx, &call{method: streamCall})
 	return c.stream, c.err
 }
+
+func (r relay) Expected() *ordered.Stream { return nil }
+
+func (r relay) Prefetch(*ordered.Stream, ordered.Consumer) {}
+
+func (r relay) Withdraw() { r.Retire() }
 
 func (r relay) IsAlive(context.Context) bool { return false }
 

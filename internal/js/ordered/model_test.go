@@ -79,6 +79,7 @@ type world struct {
 
 	stream   *stream
 	waiting  *call // an API call that has no answer yet
+	beside   *call // likewise, the create of a guess
 	consumer *consumer
 	live     bool
 
@@ -92,6 +93,10 @@ type world struct {
 // run serves the Engine until it waits for an answer or for a failure.
 func (w *world) run() {
 	for c := w.calls.next(); c != nil; c = w.calls.next() {
+		if c.spec.Guessed {
+			w.beside = c
+			continue
+		}
 		w.waiting = nil
 		switch c.method {
 		case streamCall, storedCall, openCall:
@@ -99,6 +104,7 @@ func (w *world) run() {
 			continue
 		case retireCall:
 			w.consumer, w.live = nil, false
+			w.beside = nil
 		case resumeCall:
 			w.resume(c.reset)
 		case reportCall:
@@ -150,9 +156,13 @@ func (w *world) excuseUnseenTrim(a *account) {
 	}
 }
 
-// answer ends the API call that waits, if there is one.
+// answer ends an API call that waits, if there is one. Of two, either may be first.
 func (w *world) answer(err error) {
-	c := w.waiting
+	slot := &w.waiting
+	if w.beside != nil && (w.waiting == nil || rapid.Bool().Draw(w.t, "create first")) {
+		slot = &w.beside
+	}
+	c := *slot
 	switch {
 	case c == nil:
 		return
@@ -172,7 +182,7 @@ func (w *world) answer(err error) {
 		c.consumer = w.consumer.info()
 		w.excuseUnseenTrim(w.account)
 	}
-	w.waiting = nil
+	*slot = nil
 	close(c.done)
 	w.run()
 }
@@ -244,6 +254,9 @@ func (w *world) loseLink() {
 		c.dead, c.wire = true, nil
 		w.engine.Break(core.ErrDisconnected)
 	}
+	if w.waiting != nil && w.beside != nil {
+		w.answer(core.ErrDisconnected)
+	}
 	w.answer(core.ErrDisconnected)
 }
 
@@ -269,7 +282,7 @@ func (w *world) replace() {
 }
 
 func (w *world) finishOpening() {
-	for w.waiting != nil {
+	for w.waiting != nil || w.beside != nil {
 		w.answer(nil)
 	}
 }
@@ -365,10 +378,19 @@ func checkModel(t *rapid.T, policy ordered.Policy) {
 	case ordered.FromTime:
 		w.start.Time = time.Unix(rapid.Int64Range(0, int64(w.began)+5).Draw(t, "time"), 0)
 	}
-	w.engine = ordered.New(w.calls, ordered.Config{Start: w.start, Heartbeat: modelBeat, Gone: gone, OnGone: func() {}, Unfiltered: w.stream.filter == allSubjects})
+	var source ordered.Source = w.calls
+	guesses := rapid.Bool().Draw(t, "guesses")
+	if guesses {
+		source = guessingRelay{relay: w.calls}
+	}
+	w.engine = ordered.New(source, ordered.Config{Start: w.start, Heartbeat: modelBeat, Gone: gone, OnGone: func() {}, Unfiltered: w.stream.filter == allSubjects})
 	defer w.calls.start(w.engine)()
 
 	w.run()
+	if guesses { // or few runs would change the stream between the two answers
+		w.answer(nil)
+		events[rapid.SampledFrom([]string{"publish", "trim", "replace", "answer"}).Draw(t, "between")](w)
+	}
 	// A list of lists, since rapid keeps each one short.
 	episodes := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(eventMix), 1, 20), 1, 20).Draw(t, "events")
 	for _, event := range slices.Concat(episodes...) {

@@ -1,6 +1,7 @@
 package ordered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,7 @@ func (e *Engine) Start(ctx context.Context) error {
 // attempt replaces the consumer, or creates the first. The server has limit to
 // answer each request.
 func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
+	var latest *Stream
 	for again := true; again; {
 		e.source.Retire()
 		err := ctx.Err()
@@ -48,10 +50,11 @@ func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
 		e.wanted, e.broken = false, false
 		e.progressed, e.checkDue = false, false
 		e.mu.Unlock()
-		if again, err = e.open(ctx, limit); err != nil {
+		if again, err = e.open(ctx, limit, latest); err != nil {
 			e.source.Retire()
 			return err
 		}
+		latest = e.Stream()
 	}
 	var reset *Reset
 	if e.unreported.Reason != nil {
@@ -62,26 +65,18 @@ func (e *Engine) attempt(ctx context.Context, limit time.Duration) error {
 	return nil
 }
 
-// open makes a consumer between two looks at the stream. No consumer is live
-// meanwhile, so nothing else changes the cursor.
-func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err error) {
-	before, err := e.look(ctx, limit)
-	if err == nil && before != nil {
-		err = e.identify(ctx, limit, before)
-	}
-	if err == nil {
-		err = e.findEnd(ctx, limit, before)
-	}
+// open makes a consumer between two looks at the stream, of which latest is the first unless
+// it is nil. Nothing is admitted meanwhile, so nothing else changes the cursor.
+func (e *Engine) open(ctx context.Context, limit time.Duration, latest *Stream) (again bool, err error) {
+	before, consumer, err := e.create(ctx, limit, latest)
 	if err != nil {
 		return false, err
 	}
-	consumer, err := e.place(ctx, limit, before)
-	if err != nil {
-		return false, err
-	}
+	e.beat.Store(int64(e.heartbeatFor(before)))
 	// Only a second look proves which stream the consumer was made on.
-	var after *Stream
-	if before != nil {
+	after := before
+	if before != nil && !e.cfg.Verified {
+		e.source.Prefetch(before, consumer)
 		if after, err = e.look(ctx, limit); err != nil {
 			return false, err
 		}
@@ -100,13 +95,42 @@ func (e *Engine) open(ctx context.Context, limit time.Duration) (again bool, err
 	consumer.AfterBreak, e.afterBreak = e.afterBreak, false
 	gone := e.cursor.opened(consumer, before, after)
 	e.stream, e.openedAt = after, time.Now()
+	finished := e.cfg.Finite && e.cursor.catchUp.progress != Behind
 	e.mu.Unlock()
 	if gone != (Gone{}) && e.shouldReport(initial) {
 		e.unreported = e.ReportGone(gone)
 	}
 	// A node that restarts makes its consumers again, and works out their start
 	// anew. One with nothing to deliver would show no sign of that.
-	return relative && consumer.Pending == 0 && after != nil && after.Clustered && !after.Interest && !e.cursor.inSnapshot, nil
+	mayMove := relative && consumer.Pending == 0 && after != nil && after.Clustered && !after.Interest && !e.cursor.inSnapshot
+	return mayMove && !finished, nil
+}
+
+// create returns a new consumer, and the stream as it was before that, which is nil if stream info is denied.
+func (e *Engine) create(ctx context.Context, limit time.Duration, s *Stream) (_ *Stream, _ Consumer, err error) {
+	g := e.makeGuess(ctx)
+	defer g.abandon()
+	if s == nil {
+		s, err = e.look(ctx, limit)
+	}
+	if s != nil {
+		err = e.identify(ctx, limit, s)
+	}
+	if g != nil {
+		kept, failure := e.judgeGuess(ctx, limit, g, s)
+		if kept != nil {
+			return s, *kept, err
+		}
+		err = cmp.Or(err, failure)
+	}
+	if err == nil {
+		err = e.findEnd(ctx, limit, s)
+	}
+	if err != nil {
+		return nil, Consumer{}, err
+	}
+	consumer, err := e.place(ctx, limit, s)
+	return s, consumer, err
 }
 
 // identify starts over if s is not the stream that was read so far.
@@ -185,11 +209,14 @@ func (e *Engine) findEnd(ctx context.Context, limit time.Duration, s *Stream) er
 	return nil
 }
 
-// look returns nil if stream info is denied.
+// look returns nil if it fails, and with no error if stream info is denied.
 func (e *Engine) look(ctx context.Context, limit time.Duration) (*Stream, error) {
 	s, err := within(ctx, e, limit, e.source.Stream)
+	if err == nil {
+		return &s, nil
+	}
 	if !errors.Is(err, ErrStreamHidden) {
-		return &s, err
+		return nil, err
 	}
 	if !e.warned {
 		e.warned = true

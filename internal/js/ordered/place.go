@@ -21,14 +21,7 @@ var errMisplaced = fmt.Errorf("%w: no consumer was placed on a replica that is u
 
 // place creates the next consumer, on a replica that can serve it.
 func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Consumer, error) {
-	spec := Spec{Position: e.cursor.position(), Stream: s, Heartbeat: e.cfg.Heartbeat}
-	if s.Replicated() && e.cfg.ReplicatedHeartbeat > 0 {
-		spec.Heartbeat = e.cfg.ReplicatedHeartbeat
-	}
-	e.beat.Store(int64(spec.Heartbeat))
-	if scan := e.ScanInterval(s); scan > 0 && spec.Heartbeat > 0 {
-		spec.Heartbeat = min(spec.Heartbeat, scan)
-	}
+	spec := e.specFor(s)
 	create := func(ctx context.Context) (Consumer, error) {
 		consumer, err := e.source.Open(ctx, spec)
 		e.afterBreak = e.afterBreak || consumer.AfterBreak
@@ -39,7 +32,7 @@ func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Con
 	}
 
 	// An interest stream's consumer has replicas of its own, which need an election.
-	timeout, waited := max(placementTimeout, 8*s.Latency, limit/8), time.Duration(0)
+	timeout, waited := placementLimit(s, limit), time.Duration(0)
 	if s.Interest {
 		timeout = limit
 	}
@@ -60,6 +53,32 @@ func (e *Engine) place(ctx context.Context, limit time.Duration, s *Stream) (Con
 		e.source.Retire()
 	}
 	return Consumer{}, errMisplaced
+}
+
+// placementLimit returns how long a create on s, which may be nil, has at first.
+func placementLimit(s *Stream, limit time.Duration) time.Duration {
+	var latency time.Duration
+	if s != nil {
+		latency = s.Latency
+	}
+	return min(max(placementTimeout, 8*latency, limit/8), limit)
+}
+
+// specFor describes the next consumer of s, which may be nil.
+func (e *Engine) specFor(s *Stream) Spec {
+	spec := Spec{Position: e.cursor.position(), Stream: s, Heartbeat: e.heartbeatFor(s)}
+	if scan := e.ScanInterval(s); scan > 0 && spec.Heartbeat > 0 {
+		spec.Heartbeat = min(spec.Heartbeat, scan)
+	}
+	return spec
+}
+
+// heartbeatFor returns the heartbeat by which the silence of a consumer of s is measured.
+func (e *Engine) heartbeatFor(s *Stream) time.Duration {
+	if s.Replicated() && e.cfg.ReplicatedHeartbeat > 0 {
+		return e.cfg.ReplicatedHeartbeat
+	}
+	return e.cfg.Heartbeat
 }
 
 // ScanInterval returns how often a consumer of s should send a heartbeat, whatever its silence

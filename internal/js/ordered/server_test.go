@@ -108,7 +108,8 @@ func (c *consumer) cursor() uint64 {
 }
 
 func (c *consumer) info() ordered.Consumer {
-	return ordered.Consumer{StreamSeq: c.cursor(), Pending: uint64(len(c.stream.selected(c.left)))}
+	created := c.stream.storedAt(c.stream.last()).Add(time.Millisecond)
+	return ordered.Consumer{StreamSeq: c.cursor(), Pending: uint64(len(c.stream.selected(c.left))), Created: created}
 }
 
 // send puts the next message on the wire, or a heartbeat if there is none.

@@ -17,6 +17,9 @@ const (
 
 	// maxGather is how long a question waits for the answer to the one before it.
 	maxGather = 100 * time.Millisecond
+
+	// maxRemembered bounds the streams whose latest state a connection keeps.
+	maxRemembered = 256
 )
 
 // sharedStreams is what the readers of one connection share.
@@ -24,6 +27,7 @@ type sharedStreams struct {
 	mu      sync.Mutex
 	turns   chan struct{}
 	streams map[string]*sharedStream // by API prefix and name, while they have users
+	latest  map[string]*Stream       // likewise, but kept for later readers; nil if stream info is denied
 }
 
 type sharedStream struct {
@@ -67,6 +71,36 @@ func (a *API) share() (_ *sharedStream, leave func()) {
 			delete(all.streams, key)
 		}
 	}
+}
+
+func (a *API) remember(s *Stream) {
+	all, key := core.SharedBy[sharedStreams](a.Client.Conn), a.Client.Prefix+a.StreamName
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if _, known := all.latest[key]; all.latest == nil || !known && len(all.latest) == maxRemembered {
+		all.latest = map[string]*Stream{}
+	}
+	all.latest[key] = s
+}
+
+// Expected implements Source. It takes a stream that the connection has not seen for one
+// with limits, and in a cluster with replicas.
+func (a *API) Expected() *Stream {
+	link, all := a.Client.Conn.Link(), core.SharedBy[sharedStreams](a.Client.Conn)
+	all.mu.Lock()
+	latest, known := all.latest[a.Client.Prefix+a.StreamName]
+	all.mu.Unlock()
+	var s Stream
+	switch {
+	case latest != nil:
+		s = *latest
+	case known:
+		return nil
+	case link.Clustered:
+		s.Clustered, s.Followers = true, make([]Follower, 1)
+	}
+	s.Latency = link.RTT
+	return &s
 }
 
 // AwaitTurn implements Source. It fails with ErrDisconnected if there is no link by then.

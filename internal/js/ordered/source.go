@@ -15,7 +15,7 @@ import (
 var ErrStreamHidden = errors.New("stream info is denied, so a replaced or trimmed stream will go unnoticed")
 
 // Source makes consumers for an Engine, which calls it without its lock. Only
-// AwaitBacklog, Stream and IsAlive may be called while another method runs.
+// AwaitBacklog, Stream, IsAlive and Report may be called while another method runs.
 type Source interface {
 	// Sync makes a round trip to the server. It first waits for a link, and for
 	// room for more messages. It fails only if the Source has ended, or ctx has.
@@ -28,6 +28,9 @@ type Source interface {
 
 	// Stream returns the state of the stream, as its leader has it.
 	Stream(ctx context.Context) (Stream, error)
+	// Expected returns what Stream is likely to find, which is an earlier answer of it unless
+	// Created is zero. It returns nil if no consumer may be made until Stream has answered.
+	Expected() *Stream
 	// IsAlive reports whether the server confirms that the present consumer exists.
 	IsAlive(ctx context.Context) bool
 	// StoredAt returns the time of a message, or zero if that cannot be had.
@@ -38,12 +41,17 @@ type Source interface {
 
 	// Open creates a consumer, which delivers nothing until Resume.
 	Open(ctx context.Context, spec Spec) (Consumer, error)
+	// Prefetch says that only a look at s is left before Resume. The consumer may send
+	// meanwhile, but Admit and Heartbeat have to wait.
+	Prefetch(s *Stream, c Consumer)
 	// Resume starts the deliveries. reset is nil unless the application should
 	// be notified of one first.
 	Resume(reset *Reset)
 	// Retire deletes the consumer, if there is one, and discards what was not
 	// admitted. No call of Admit or Heartbeat for it may follow.
 	Retire()
+	// Withdraw is Retire for a wrong guess, which does not count as a consumer of the read.
+	Withdraw()
 	// Report notifies the application of a problem that the Engine deals with.
 	Report(err error)
 }
@@ -53,6 +61,7 @@ type Spec struct {
 	Position
 	Stream    *Stream       // nil if stream info is denied
 	Heartbeat time.Duration // 0 if the Source chooses
+	Guessed   bool          // Stream is only what is expected
 }
 
 // Reset describes a change of consumer.
@@ -69,7 +78,7 @@ type Stream struct {
 	First, Last         uint64
 	FirstTime, LastTime time.Time // zero if it holds no messages
 
-	Messages, Subjects uint64 // how many it holds
+	Messages, Subjects, Bytes uint64 // how many it holds
 
 	Interest, WorkQueue bool // its retention
 	LimitsInactivity    bool // it caps the inactive threshold of its consumers
@@ -88,7 +97,8 @@ type Stream struct {
 	Leader    string
 	Followers []Follower
 
-	Latency time.Duration // of the request that got this answer
+	Time    time.Time     // of this answer, by the leader's clock
+	Latency time.Duration // of its request
 }
 
 // Follower is a replica of a stream, as the leader sees it.
@@ -139,6 +149,7 @@ type Consumer struct {
 	StreamSeq uint64 // its cursor: the start minus one
 	Pending   uint64
 	Server    string // where it runs, in a cluster
+	Created   time.Time
 	// AfterBreak says that an earlier consumer is not known to have lasted until this one was made.
 	AfterBreak bool
 }

@@ -80,7 +80,7 @@ func newRemover[T any](js *api.Client, spec *Spec[T], send func(T)) *remover {
 // leaves nothing to check with.
 func (r *remover) attach(queue *pending.Reader, source *consume.OrderedPush) bool {
 	r.queue, r.source = queue, source
-	_, r.verified = source.Began()
+	r.verified = source.Before()
 	return r.verified != nil
 }
 

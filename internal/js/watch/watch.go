@@ -150,6 +150,7 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	}}
 	if spec.Listing {
 		cfg.Gone = ordered.ReportNoneGone // it promises only the entries that exist throughout
+		cfg.Finite = true
 	}
 	switch {
 	case spec.Listing:
