@@ -172,3 +172,28 @@ func TestASmallPutIntoAFullBucketFailsBesideANamesakeWithRoom(t *testing.T) {
 	require.Error(t, errorOf(store.PutBytes(ctx, "a", noise(1, 8<<10))))
 	require.Equal(t, "old", must(store.GetString(ctx, "a")))
 }
+
+// A second copy would expect the sequence of the first, which a namesake that is one message ahead has too.
+func TestAnInfoThatIsStoredLateIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	server, ctx := hawsertest.NewServer(t, hawsertest.Config("jetstream {domain: hub}")), testkit.Context(t)
+	r := &objectRig{js: must(jetstream.New(testkit.Connect(t, server.URL()).Conn)), proxy: hawsertest.NewProxy(t, server.URL())}
+	store := must(must(jetstream.New(testkit.Connect(t, r.proxy.URL()).Conn)).CreateObjectStore(ctx, filesBucket))
+	var copies atomic.Int32
+	var late *hawser.Msg
+	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		switch {
+		case isInfo(f) && copies.Add(1) == 1:
+			late = &hawser.Msg{Subject: f.Subject, Header: must(hawser.DecodeHeadersMsg(f.Header)), Data: f.Data}
+			r.answer(t, f, `{"error":{"code":400,"err_code":10071,"description":"wrong last sequence: 2"}}`)
+			return false
+		case late != nil && strings.Contains(f.Subject, "STREAM.INFO"):
+			assert.NoError(t, errorOf(r.js.PublishMsg(ctx, late)))
+			late = nil
+		}
+		return true
+	})
+	must(store.PutString(ctx, "a", "data"))
+	require.EqualValues(t, 1, copies.Load())
+	require.Equal(t, "data", must(store.GetString(ctx, "a")))
+}

@@ -105,7 +105,7 @@ func (d *Download) subscribe(ctx context.Context) (*pending.Reader, error) {
 	js := d.store.js
 	// Short enough that a lost consumer is replaced before the read times out.
 	heartbeat := max(min(js.Timeout, time.Minute)/4, consume.MinHeartbeat)
-	chunks := consume.OrderedPushConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone}
+	chunks := consume.OrderedPushConfig{Heartbeat: heartbeat, Gone: ordered.ReportNoneGone, VerifiedSize: d.size}
 	chunks.Stream, chunks.Subjects = d.store.Stream.Name, []string{d.subject}
 	return step(ctx, js, func(ctx context.Context) (*pending.Reader, error) {
 		queue, _, err := watch.OpenQueue(ctx, js, chunks)

@@ -73,6 +73,11 @@ func (r *replacement) run(ctx context.Context) (sequence uint64, _ error) {
 			ctx = context.WithoutCancel(ctx)
 		} else if err != nil {
 			return 0, r.unknown(err)
+		} else if msg.Header[api.HeaderExpectedLast] != nil {
+			// That sequence may be an earlier copy's own, and fit a namesake that has refused it.
+			if sequence, decided, err := r.verify(ctx, nil); decided {
+				return sequence, err
+			}
 		}
 
 		err = r.send(ctx, msg)
@@ -112,7 +117,7 @@ func (r *replacement) conditional(ctx context.Context) (publish.Message, error) 
 	if err := c.confirm(ctx); err != nil {
 		return msg, err
 	}
-	if guard := r.route.exposed && r.sent < guardedRounds || hasNamesake; !guard || r.route.infoDenied {
+	if guard := r.route.exposed && (r.sent < guardedRounds || c.answers.Load() > 1) || hasNamesake; !guard || r.route.infoDenied {
 		return msg, nil
 	}
 	info, err := r.store.streamInfo(ctx, "")
