@@ -24,7 +24,8 @@ const (
 // ErrInvalidKey. Revisions count the writes to the whole bucket.
 //
 // A write that fails with hawser.ErrDisconnected, or because its context has
-// ended, may have been stored.
+// ended, may have been stored. So may one that fails with context.DeadlineExceeded
+// sooner, because a leader that has been replaced has answered in its successor's place.
 type KeyValue interface {
 	// Get returns the latest entry of key, or ErrKeyNotFound if there is none
 	// or it is deleted. It is never older than a write that this connection has had

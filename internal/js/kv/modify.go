@@ -79,10 +79,15 @@ func (b *Bucket) latest(ctx context.Context, key string) (api.StoredMsg, error) 
 
 // awaitLatest is latest through outages and elections.
 func (b *Bucket) awaitLatest(ctx context.Context, key string) (api.StoredMsg, error) {
+	return b.awaitRead(ctx, func(ctx context.Context) (api.StoredMsg, error) { return b.latest(ctx, key) })
+}
+
+// awaitRead repeats read while an outage or an election explains its failure.
+func (b *Bucket) awaitRead(ctx context.Context, read func(context.Context) (api.StoredMsg, error)) (api.StoredMsg, error) {
 	ctx, cancel := b.js.Bound(ctx)
 	defer cancel()
 	for failures := 1; ; failures++ {
-		m, err := b.latest(ctx, key)
+		m, err := read(ctx)
 		if !core.Retryable(err) {
 			return m, err
 		}

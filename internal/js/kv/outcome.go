@@ -67,9 +67,7 @@ func (s *swap) findOutcome(ctx context.Context, keyChanged bool) (outcome, error
 // oldestAfterBase returns the key's first revision after the base, if any. Where the leader may
 // not be asked, it returns the latest that a replica has.
 func (s *swap) oldestAfterBase(ctx context.Context) (_ api.StoredMsg, fromLeader bool, _ error) {
-	asking, cancel := s.js.BoundToHalf(ctx)
-	defer cancel()
-	m, err := s.origin.GetFromLeader(asking, api.GetRequest{Sequence: s.base.Sequence + 1, NextFor: subjectPrefix(s.originName) + s.key})
+	m, err := s.nextAfter(ctx, s.key, s.base.Sequence)
 	switch {
 	case err == s.js.Err.MsgNotFound:
 		return api.StoredMsg{}, true, nil
@@ -81,6 +79,13 @@ func (s *swap) oldestAfterBase(ctx context.Context) (_ api.StoredMsg, fromLeader
 		m = api.StoredMsg{}
 	}
 	return m, false, err
+}
+
+// nextAfter asks the leader that takes the writes for the key's first revision after base.
+func (b *Bucket) nextAfter(ctx context.Context, key string, base uint64) (api.StoredMsg, error) {
+	ctx, cancel := b.js.BoundToHalf(ctx)
+	defer cancel()
+	return b.origin.GetFromLeader(ctx, api.GetRequest{Sequence: base + 1, NextFor: subjectPrefix(b.originName) + key})
 }
 
 // askForID turns to the ids that the leader remembers, which outlast a short history. The key

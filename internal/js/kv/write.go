@@ -28,7 +28,7 @@ func (b *Bucket) Create(ctx context.Context, key string, value []byte, ttl time.
 	// does, but only if it has seen the revision that the leader had.
 	var marker, atLeader uint64
 	for pause, began := time.Duration(0), time.Now(); ; pause = max(2*pause, time.Millisecond) {
-		revision, refusal := b.write(ctx, key, expecting(marker, value, ttl))
+		revision, refusal := b.writeOver(ctx, key, marker, expecting(marker, value, ttl))
 		if !b.js.Err.IsConflict(refusal) {
 			return revision, refusal
 		}
@@ -64,7 +64,7 @@ func (b *Bucket) Create(ctx context.Context, key string, value []byte, ttl time.
 
 // Update is Put for a key that is at revision, or with 0 was never written.
 func (b *Bucket) Update(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	revision, err := b.write(ctx, key, expecting(revision, value, 0))
+	revision, err := b.writeOver(ctx, key, revision, expecting(revision, value, 0))
 	return revision, b.conflictAs(b.js.Err.KeyRevisionMismatch, err)
 }
 
@@ -91,7 +91,7 @@ func (b *Bucket) Mark(ctx context.Context, key string, op Op, revision uint64, t
 	if revision != 0 {
 		m.Expect(api.HeaderExpectedSubject, revision)
 	}
-	_, err := b.write(ctx, key, m)
+	_, err := b.writeOver(ctx, key, revision, m)
 	return b.conflictAs(b.js.Err.KeyRevisionMismatch, err)
 }
 
