@@ -37,8 +37,12 @@ var (
 )
 
 // WorkDeadLetter stores a copy of each message that the worker gives up, under a subject
-// that some stream captures. It gives up at an error that [IsPermanent], and at a failure of
-// delivery number afterDeliveries or any later one. The worker also takes letters from [Redrive].
+// that some stream captures. It gives up at an error that [IsPermanent], and once the message has
+// failed afterDeliveries times. The worker also takes letters from [Redrive].
+//
+// A delivery may have been lost or handed back, so a worker goes by the failures that it has seen itself,
+// and makes up for the others in place. With several instances, a message can so fail nearly twice as often.
+// If the consumer has MaxDeliver, the worker gives up at a failure of delivery number afterDeliveries.
 //
 // The message is terminated only once its letter is stored. Until then the worker keeps
 // trying, and reports to the ErrorHandler. If the worker ends first, the message comes again. A
@@ -48,8 +52,8 @@ var (
 // A delivery that was lost or handed back looks like one that crashed the process, so the
 // handler is always called. From the third delivery beyond afterDeliveries, or the last that
 // MaxDeliver allows, the worker first stores a letter with [ErrTooManyDeliveries], and deletes
-// it again if the handler succeeds. Without MaxDeliver, such a job gets afterDeliveries attempts anew.
-// If the worker ends before they are over, the letter stays. A handler's own Nak uses up deliveries
+// it again if the handler succeeds. If the worker ends before that,
+// the letter stays. A handler's own Nak uses up deliveries
 // too, so wait with [RetryAfter].
 //
 // Work refuses a consumer with HeadersOnly, one that would receive its own letters, and one whose

@@ -3,6 +3,7 @@ package jetstream_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,7 +109,7 @@ func TestAWorkerThatTurnsSlowPassesItsJobsOnOnlyToOneThatWaits(t *testing.T) {
 	const jobs = 100
 	b, g := newBench(t), newGate()
 	b.stuckAhead(jobs, g)
-	b.infoRequests().Await(t, 2)
+	b.infoRequests().Await(t, 2) // so it has acted on the first
 	require.Zero(t, b.info().NumRedelivered)
 
 	require.ElementsMatch(t, upTo(quickJobs+1, jobs), b.secondWorker().Await(t, jobs-quickJobs-1))
@@ -170,6 +171,7 @@ func TestStopKeepsAKeysOrderWithJobsOnTheirWay(t *testing.T) {
 	b.proxy.Delay(hawsertest.Both, 20*time.Millisecond)
 	var (
 		first   testkit.Log[int]
+		lastAck string
 		started = make(chan *jetstream.Worker, 1)
 	)
 	pulls := b.pulls()
@@ -179,14 +181,14 @@ func TestStopKeepsAKeysOrderWithJobsOnTheirWay(t *testing.T) {
 		first.Add(jobOf(m))
 		if jobOf(m) == 400 {
 			pulls.Await(t, 3)
+			lastAck = m.Reply
 			stop()
 		}
 		return nil
 	}, oneKey))
 	started <- w
 	testkit.Receive(t, w.Done())
-	require.NoError(t, b.Flush())
-	testkit.Eventually(t, "the server has taken the answers", func() bool { return b.info().AckFloor.Stream == 401 })
+	must(b.RequestWithContext(b.ctx, lastAck, nil)) // once it confirms this, the consumer has taken the naks
 	require.Equal(t, upTo(0, 401), first.All())
 	require.Equal(t, upTo(401, jobs), b.secondWorker(oneKey).Await(t, jobs-401))
 }
@@ -224,24 +226,92 @@ func TestJobsThatAreFetchedAheadOfACrashBecomeNoLetters(t *testing.T) {
 }
 
 func TestAJobWhoseDeliveriesWereLostStillHasItsAttempts(t *testing.T) {
-	for failures, letters := range map[int32]int{2: 0, 3: 1} {
-		t.Run(strconv.Itoa(letters), func(t *testing.T) {
+	for _, lost := range []int{0, 1, 2, 4, 6} {
+		t.Run(strconv.Itoa(lost), func(t *testing.T) {
 			b := newBench(t)
 			b.letterBox(jetstream.StreamConfig{})
 			consumer := b.consumer(jetstream.ConsumerConfig{})
-			b.store(0, 1, 0)
-			useDeliveries(t, consumer, 1, 6)
-			var calls atomic.Int32
-			must(jetstream.Work(consumer, func(context.Context, *hawser.Msg) error {
-				if calls.Add(1) <= failures {
-					return errJob
+			var calls [2]atomic.Int32
+			b.store(0, 2, 0)
+			for range lost {
+				msgs := []jetstream.Msg{must(consumer.Next()), must(consumer.Next())}
+				require.NoError(t, errors.Join(msgs[0].Nak(), msgs[1].Nak()))
+			}
+			must(jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
+				if calls[jobOf(m)].Add(1) == 3 && jobOf(m) == 0 {
+					return nil
 				}
-				return nil
+				return errJob
 			}, jetstream.WorkBackoff(0), jetstream.WorkDeadLetter("dead.a", 3)))
-			testkit.Eventually(t, "it has had its attempts", func() bool { return calls.Load() == 3 })
-			require.Len(t, b.shutDown(), int(failures))
-			require.EqualValues(t, 3, calls.Load())
-			require.Len(t, b.letters(), letters)
+			testkit.Eventually(t, "both have had their attempts", func() bool { return calls[0].Load()+calls[1].Load() == 6 })
+			require.Len(t, b.shutDown(), 5)
+			letters := b.letters()
+			require.Len(t, letters, 1)
+			require.Equal(t, 1, jobOf(letters[0].Msg))
 		})
 	}
+}
+
+func TestADrainHandsBackTheJobsThatWaitForALastTry(t *testing.T) {
+	b, g := newBench(t), newGate()
+	b.letterBox(jetstream.StreamConfig{})
+	consumer := b.consumer(jetstream.ConsumerConfig{})
+	b.store(0, 3, 0)
+	for range 4 {
+		msgs := []jetstream.Msg{must(consumer.Next()), must(consumer.Next()), must(consumer.Next())}
+		require.NoError(t, errors.Join(msgs[0].Nak(), msgs[1].Nak(), msgs[2].Nak()))
+	}
+	w := must(jetstream.Work(consumer, g.handle, concurrently(3), jetstream.WorkDeadLetter("dead.a", 1)))
+	g.entered.Await(t, 1)
+	w.Drain()
+	close(g.pass)
+	testkit.Receive(t, w.Done())
+	require.Len(t, g.entered.All(), 1)
+	require.Empty(t, b.letters())
+}
+
+// Each worker ends just as it has asked for more, while the server is sending that.
+func TestWorkersThatEndInMidBatchKeepAKeysOrder(t *testing.T) {
+	t.Parallel()
+	const jobs, each = 2500, 255
+	ctx := testkit.Context(t)
+	url := hawsertest.NewCluster(t, 3, hawsertest.JetStream()).URL()
+	js := must(jetstream.New(testkit.Connect(t, url).Conn))
+	cfg := orders()
+	cfg.Replicas, cfg.Storage = 3, jetstream.MemoryStorage
+	consumer := must(must(js.CreateStream(ctx, cfg)).CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "C", AckWait: time.Hour}))
+	for i := range jobs {
+		must(js.PublishAsync("orders.a", []byte(strconv.Itoa(i))))
+	}
+	testkit.Receive(t, js.PublishAsyncComplete())
+
+	var done testkit.Log[int]
+	for range 6 {
+		started, calls := make(chan *jetstream.Worker, 1), 0
+		var lastAck string
+		w := must(jetstream.Work(consumer, func(_ context.Context, m *hawser.Msg) error {
+			done.Add(jobOf(m))
+			calls++
+			if calls == each {
+				lastAck = m.Reply
+				(<-started).Stop()
+			}
+			return nil
+		}, concurrently(1, hawser.OrderBy(func(*hawser.Msg) string { return "" }))))
+		started <- w
+		testkit.Receive(t, w.Done())
+		must(js.Conn().RequestWithContext(ctx, lastAck, nil)) // once it confirms this, the consumer has taken the naks
+	}
+	require.Equal(t, upTo(0, 6*each), done.All())
+}
+
+func TestStopDoesNotWaitForAStalledLink(t *testing.T) {
+	b := newBench(t)
+	w := must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), failWith(nil), byParity(1)))
+	b.awaitWaiting(1)
+	b.proxy.Swallow(hawsertest.Both)
+	w.Stop()
+	testkit.Receive(t, w.Done())
+	require.Zero(t, b.Stats().Reconnects)
+	require.True(t, b.IsConnected())
 }

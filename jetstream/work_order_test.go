@@ -139,7 +139,8 @@ func TestAKeyThatHasRecoveredIsFetchedForNoMoreThanAnother(t *testing.T) {
 	var broken atomic.Bool
 	var done testkit.Log[int]
 	early := failingJob(&broken, &done)
-	must(jetstream.Work(b.consumer(jetstream.ConsumerConfig{}), func(ctx context.Context, m *hawser.Msg) error {
+	nothingAhead := jetstream.ConsumerConfig{MaxDeliver: 1_000_000}
+	must(jetstream.Work(b.consumer(nothingAhead), func(ctx context.Context, m *hawser.Msg) error {
 		if jobOf(m) == 0 {
 			return early(ctx, m)
 		}

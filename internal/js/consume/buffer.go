@@ -71,6 +71,8 @@ type Buffer struct {
 	handled  int64              // at the last step of the prefetch
 	unacked  *Msg               // the last that an Iterator returned, until it is acknowledged
 
+	backlogRequest *backlogRequest // nil unless one is open
+
 	dormant       bool // nothing is pulled before the first call of Next
 	dismissed     bool // the application has called Stop or Drain
 	connDraining  bool

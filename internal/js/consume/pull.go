@@ -86,6 +86,7 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 	p.backlog, p.timedFrom = 0, time.Time{}
 	p.stale = p.account.asked
 	p.account.reset()
+	p.closeBacklogRequestLocked()
 	switch {
 	case isAssumed(info) && p.effective.windowed:
 		p.snapshotUntil = time.Unix(0, math.MaxInt64) // it may be such a consumer
@@ -114,8 +115,10 @@ func (p *pull) begin(info *api.ConsumerInfo) {
 // the link is in doubt.
 func (p *pull) finish(linkInDoubt bool) {
 	b := p.b
+	b.AwaitBacklogRequest()
 	b.queue.Lock()
 	p.over = true
+	b.backlogRequest = nil // if it is overdue
 	var drained <-chan struct{}
 	if p.mayGetMoreLocked() && !linkInDoubt {
 		p.unsubscribeLocked(false)
@@ -152,6 +155,7 @@ func (p *pull) Ended(err error) {
 	defer p.b.queue.Unlock()
 	p.in, p.moved = nil, errors.Is(err, core.ErrMoved)
 	p.account.reset()
+	p.closeBacklogRequestLocked()
 	if p.moved {
 		err = core.ErrDisconnected
 	}
@@ -170,7 +174,7 @@ func (p *pull) unsubscribeLocked(discard bool) {
 		return
 	}
 	p.over, p.closed = true, discard
-	if p.in == nil {
+	if p.in == nil || !discard && p.b.backlogRequest != nil { // finish comes back to it
 		return
 	}
 	// What an ordered consumer loses here shows as a gap.
@@ -310,6 +314,7 @@ func (p *pull) Receive(msgs []core.Msg) {
 	if b.prefetch != nil && latest != "" {
 		p.measureLocked(latest)
 	}
+	p.closeBacklogRequestLocked()
 	b.handBack(unwanted)
 	if p.closed {
 		return

@@ -127,6 +127,10 @@ func (p *pull) askLocked(room Amount) {
 	if plan.scan > 0 && plan.scan <= r.Expires/2 {
 		sent.Heartbeat = tighter(r.Heartbeat, plan.scan)
 	}
+	forBacklog := plan.Handlers > 0 && p.backlog > 0
+	if forBacklog {
+		sent.Expires, sent.Heartbeat = min(r.Expires, backlogExpiry), 0
+	}
 	body, err := json.Marshal(sent)
 	if err == nil {
 		err = p.b.js.Conn.Send(wire.Pub{Subject: p.subject, Reply: p.inbox + strconv.Itoa(p.account.asked+1), Data: body})
@@ -144,6 +148,9 @@ func (p *pull) askLocked(room Amount) {
 	}
 	if p.account.isSettled() && p.backlog > 0 {
 		p.timedFrom = now
+	}
+	if forBacklog {
+		p.openBacklogRequestLocked(now)
 	}
 	p.last, p.backlog = r, 0
 	p.account.ask(limit, now)

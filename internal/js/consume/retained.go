@@ -32,7 +32,10 @@ func (r *Retained) StopExtending() {
 }
 
 // HandBack has a message that is not finished delivered again. It follows StopExtending.
-func (r *Retained) HandBack() { r.buffer.handBack([]string{r.Reply}) }
+func (r *Retained) HandBack() {
+	r.buffer.AwaitBacklogRequest()
+	r.buffer.handBack([]string{r.Reply})
+}
 
 // NoteAnswer precedes an answer that is sent by other means than the message's methods.
 func (r *Retained) NoteAnswer(body []byte) { r.buffer.answering(body) }

@@ -5,13 +5,18 @@ import (
 	"time"
 )
 
-// aheadPatience is how long a job that was fetched ahead may wait, beyond the round
-// trips for which it was fetched, before it is offered to other workers.
-const aheadPatience = 500 * time.Millisecond
+const (
+	// aheadPatience is how long a job that was fetched ahead may wait, beyond the round
+	// trips for which it was fetched, before it is offered to other workers.
+	aheadPatience = 500 * time.Millisecond
+	// ticksPerLook spaces the requests of a worker that stays slow, as in an outage of its database.
+	ticksPerLook = 4
+)
 
-// noteAheadLocked has a new job watched if no handler is free for it. A partition has no other worker.
+// noteAheadLocked has a new job watched if no handler is free for it. A partition has no other
+// worker, and with MaxDeliver a job has no delivery to spare.
 func (w *Worker[M]) noteAheadLocked(j *job) {
-	if j.id.redriven || j.inPartition || len(w.jobs)-w.order.aside <= w.cfg.Concurrency {
+	if j.id.redriven || j.inPartition || len(w.jobs)-w.order.aside <= w.cfg.Concurrency || w.maxDeliver() > 0 {
 		return
 	}
 	j.waitsAhead.Store(true)
@@ -24,19 +29,23 @@ func (w *Worker[M]) noteAheadLocked(j *job) {
 // watchWaiting keeps the jobs that were fetched ahead from holding up a drain, or from
 // waiting while another worker idles, when the handlers have turned slow.
 func (w *Worker[M]) watchWaiting() {
-	for {
+	for slowTicks := 0; ; {
 		select {
 		case <-w.Closed():
 			return
 		case <-time.After(aheadPatience + 4*w.js.Conn.Link().RTT):
 		}
-		draining := w.Draining().Err() != nil
-		overdue, waiting := w.overdueJobs(draining)
+		overdue, waiting := w.overdueJobs()
 		if !waiting {
 			return
 		}
-		// With OrderBy there is to be no other worker.
-		if len(overdue) > 0 && (draining || w.cfg.Handler.Key == nil && w.isOtherWaiting()) {
+		if len(overdue) == 0 {
+			slowTicks = 0
+			continue
+		}
+		looks := w.cfg.Handler.Key == nil && slowTicks%ticksPerLook == 0 // with OrderBy there is to be no other worker
+		slowTicks++
+		if w.Draining().Err() != nil || looks && w.isOtherWaiting() {
 			w.ForgetRate()
 			for _, j := range overdue {
 				j.yields.Store(true)
@@ -47,8 +56,7 @@ func (w *Worker[M]) watchWaiting() {
 }
 
 // overdueJobs returns the jobs that were waiting at the last call too, and whether any waits.
-func (w *Worker[M]) overdueJobs(draining bool) (overdue []*job, waiting bool) {
-	now, ackWait := time.Now(), w.consumer.AckWait()
+func (w *Worker[M]) overdueJobs() (overdue []*job, waiting bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, j := range w.jobs {
@@ -56,12 +64,10 @@ func (w *Worker[M]) overdueJobs(draining bool) (overdue []*job, waiting bool) {
 			continue
 		}
 		waiting = true
-		switch {
-		case j.seenAt.IsZero():
-			j.seenAt = now
-		case draining, j.at.Deliveries == 1, now.Sub(j.seenAt) >= ackWait: // or workers could use up its attempts by passing it around
+		if j.seen {
 			overdue = append(overdue, j)
 		}
+		j.seen = true
 	}
 	w.watchesWaiting = waiting
 	return overdue, waiting

@@ -33,7 +33,7 @@ type job struct {
 
 	waitsAhead atomic.Bool // it came when no handler was free, and has not begun
 	yields     atomic.Bool // it has waited too long, and is to be handed back
-	seenAt     time.Time   // when watchWaiting first found it; owned by that
+	seen       bool        // watchWaiting has found it waiting; owned by that
 
 	// Owned by the goroutine that runs it.
 	letter  *letterPlace  // set, under Worker.mu, once only its letter keeps it
@@ -77,7 +77,7 @@ func (j *job) countRetry() {
 	j.retries++
 }
 
-// calls counts the attempts of this worker alone.
+// calls counts the attempts on this delivery alone.
 func (j *job) calls() uint64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()

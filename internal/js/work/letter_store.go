@@ -122,13 +122,13 @@ func (w *Worker[M]) storeLetterFirst(j *job) {
 			select {
 			case w.lastTries <- struct{}{}:
 				j.endTurn = sync.OnceFunc(func() { <-w.lastTries })
-			case <-w.Stopped().Done():
+			case <-w.Draining().Done():
 			}
 		})
 		if j.endTurn != nil {
 			defer j.endTurn()
 		}
-		if w.hasLostPartition() || w.isStopped() {
+		if w.hasLostPartition() || w.Draining().Err() != nil {
 			w.handBack(j)
 			return
 		}

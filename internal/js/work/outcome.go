@@ -87,6 +87,10 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 			w.report(j, err)
 			break
 		}
+		if w.isOwedAttempts(j, err) {
+			w.report(j, err)
+			return w.retryInPlace(j, w.pauseAfter(w.failuresOf(j)))
+		}
 		if w.storeLetter(j, err) {
 			w.giveUp(j, err, func() error { return w.terminate(j) })
 			return false
@@ -103,27 +107,23 @@ func (w *Worker[M]) fail(j *job, err error) (again bool) {
 		w.report(j, err)
 	}
 	if j.keyed || j.inPartition {
-		j.countRetry()
-		return w.waitAside(j, pause)
+		return w.retryInPlace(j, pause)
 	}
+	w.noteFailures(j)
 	w.settle(j, func() error { return j.delivery.NakWithDelay(pause) })
 	return false
 }
 
-func (w *Worker[M]) pauseAfter(attempts uint64) time.Duration {
-	return w.cfg.Backoff[min(attempts, uint64(len(w.cfg.Backoff)))-1]
+func (w *Worker[M]) retryInPlace(j *job, pause time.Duration) (again bool) {
+	j.countRetry()
+	return w.waitAside(j, pause)
 }
-
-// mayPass reports whether another attempt could do better.
-func mayPass(err error) bool { return !handler.IsPermanent(err) && !handler.IsUndecodable(err) }
 
 // concludeLetter is conclude for a job that only its letter keeps. So that stays unless the job is done.
 func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 	delay, putOff := api.DelayOfNak(own)
 	done := !putOff && (err == nil || bytes.Equal(own, api.AckBody))
-	// It gets its attempts in place, since its deliveries may have gone on waiting behind a job that ends the process.
-	hasAttempts := own == nil && mayPass(err) && w.maxDeliver() <= 0 && j.calls() < w.lastAttempt()
-	if !done && !putOff && !hasAttempts && !j.id.redriven {
+	if !done && !putOff && !j.id.redriven && (own != nil || !w.isOwedAttempts(j, err)) {
 		w.giveUp(j, err, nil)
 		return false
 	}
@@ -138,9 +138,7 @@ func (w *Worker[M]) concludeLetter(j *job, own []byte, err error) (again bool) {
 	case putOff:
 		return w.waitAside(j, delay)
 	default:
-		pause := w.pauseAfter(j.calls())
-		j.countRetry()
-		return w.waitAside(j, pause)
+		return w.retryInPlace(j, w.pauseAfter(w.failuresOf(j)))
 	}
 	return false
 }
@@ -212,6 +210,7 @@ func (w *Worker[M]) handBack(j *job) {
 // dropEndedPull has the server forget the worker's last pull, as a report on the consumer does. It would
 // otherwise try that with the first job that is handed back, and then put the job behind the others.
 func (w *Worker[M]) dropEndedPull() {
+	w.AwaitBacklogRequest()
 	ctx, cancel := w.js.WithReplyTimeout(w.js.Conn.Context(), checkTimeout)
 	defer cancel()
 	known := w.consumer.CachedInfo()

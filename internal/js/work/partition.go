@@ -13,12 +13,8 @@ import (
 	"github.com/hawser/hawser/internal/js/api"
 )
 
-const (
-	// confirmTimeout is how long a consumer gets to confirm an ack before that is sent again.
-	confirmTimeout = time.Second
-	// finishedGeneration is how many of the jobs that are done a worker remembers at least.
-	finishedGeneration = 2048
-)
+// confirmTimeout is how long a consumer gets to confirm an ack before that is sent again.
+const confirmTimeout = time.Second
 
 // Partition makes a worker its consumer's only one for a time, which keeps each key's order across
 // owners. The consumer's cached info must be fresh, and the handler's context end with the ownership.
@@ -37,8 +33,7 @@ type takeover struct {
 	missing   int    // those of them that are unacknowledged, and have yet to come again
 	collected map[jobID]*job
 	overdue   *time.Timer
-	// The latest jobs that are done, in two generations. A redelivery can cross the ack of one.
-	finished [2]map[jobID]struct{}
+	finished  recentJobs[struct{}] // since a redelivery can cross the ack of one
 }
 
 func (w *Worker[M]) prepareTakeover() {
@@ -94,19 +89,14 @@ func (w *Worker[M]) checkFollows(at api.Ack) {
 func (w *Worker[M]) noteFinished(j *job) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	finished := &w.takeover.finished
-	if finished[0] == nil || len(finished[0]) == finishedGeneration {
-		finished[0], finished[1] = make(map[jobID]struct{}), finished[0]
-	}
-	finished[0][j.id] = struct{}{}
+	w.takeover.finished.put(j.id, struct{}{})
 }
 
 func (w *Worker[M]) isFinished(j *job) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	_, recent := w.takeover.finished[0][j.id]
-	_, older := w.takeover.finished[1][j.id]
-	return recent || older
+	_, finished := w.takeover.finished.get(j.id)
+	return finished
 }
 
 // enqueueInOrder keeps j back until the takeover is complete.

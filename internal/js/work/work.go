@@ -64,6 +64,7 @@ type Worker[M any] struct {
 	name        string                 // by which Redrive knows it
 	lettersIn   atomic.Pointer[string] // the stream that took the last letter
 	pullEnded   sync.Once
+	stopOnce    sync.Once
 	sawSchedule atomic.Bool
 	stopping    atomic.Bool // Stop has been called
 
@@ -74,6 +75,7 @@ type Worker[M any] struct {
 	order          keyOrder
 	sharing        sharing
 	takeover       takeover
+	failures       recentJobs[uint64] // that this worker has seen of the jobs that it has put off
 	watchesWaiting bool
 }
 
@@ -123,15 +125,10 @@ func Start[M any](js *api.Client, consumer *consume.Named, cfg Config[M]) (*Work
 
 // Stop hands back the jobs that have not begun.
 func (w *Worker[M]) Stop() {
-	if w.stopping.Swap(true) {
-		return
-	}
-	if w.cfg.Handler.Key != nil && w.cfg.Partition == nil {
-		w.Drain() // or what is on its way would go back ahead of the earlier jobs of its key
-	} else {
-		w.Handler.Stop()
-	}
-	w.pool.RunNow(func(*job) bool { return true })
+	w.stopOnce.Do(func() {
+		w.StopAfterBacklog(func() { w.pool.RunNow(func(*job) bool { return true }) })
+		w.stopping.Store(true) // only now, or the room of a job that goes back would be asked for
+	})
 }
 
 func (w *Worker[M]) isStopped() bool { return w.stopping.Load() || w.Stopped().Err() != nil }
