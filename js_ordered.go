@@ -119,7 +119,8 @@ func FromTime(t time.Time) StartPosition {
 }
 
 // OrderedConfig describes an ordered subscription. Its Subjects must not overlap. A consumer that
-// vanishes is noticed after about twice the Heartbeat.
+// vanishes is noticed after about twice the Heartbeat. In a cluster, a connection's first read of a
+// stream may have the default of a replicated one, since it makes its consumer before it knows.
 type OrderedConfig struct {
 	Stream      string   // optional: found from Subjects
 	Subjects    []string // filters; optional where Stream is set

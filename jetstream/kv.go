@@ -30,6 +30,10 @@ type KeyValue interface {
 	// Get returns the latest entry of key, or ErrKeyNotFound if there is none
 	// or it is deleted. It is never older than a write that this connection has had
 	// acknowledged. A replica that lags may still hide the writes of others.
+	//
+	// A mirror may have sent a miss, so the leader confirms it, unless a cluster has said
+	// within the last second that there is none. A handle whose gets have missed lately
+	// asks beside the get, so that this takes no second round trip.
 	Get(ctx context.Context, key string) (KeyValueEntry, error)
 
 	// GetRevision is Get for one revision of key, or with 0 for the latest.

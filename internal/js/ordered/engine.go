@@ -5,6 +5,10 @@
 // the identity of the stream. It sees only sequence numbers: a Source makes the
 // consumers and keeps the messages, and asks Admit about each one at the point
 // after which it cannot be dropped. So a drop anywhere earlier shows as a gap.
+//
+// Each consumer is made between two looks at the stream, and nothing is admitted before the
+// second. The first consumer's creation shares a round trip with the first look where a guess
+// allows that, and a few deliveries share one with the second.
 package ordered
 
 import (
