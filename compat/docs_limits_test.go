@@ -64,6 +64,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Wait of a reader's request for stream info, so that others can share it", "ordered.maxGather"},
 
 	{"Pauses of `Work` before a redelivery", "all work.DefaultBackoff"},
+	{"Jobs that a worker, or each partition of a group, fetches ahead", "consume.defaultMaxMsgs - 1; consume.maxBufferedBytes"},
 	{"Jobs that wait for a failing key, beyond `Concurrency`", "work.maxAside; work.maxAsideBytes"},
 	{"A handler's call before it is reported", "work.slowAckWaits"},
 	{"Letters that wait for a handler", "work.redriveWindow; work.maxRedriven"},
@@ -89,6 +90,9 @@ var limitSources = []struct{ row, sources string }{
 	{"A listing that receives nothing", "watch.listingGrace"},
 	{"Checks in a row in which a reader gains nothing on writers who rewrite keys ahead of it", "ordered.maxStalls"},
 	{"Age from which `PurgeDeletes` removes a marker", "kv.defaultMarkerAge"},
+
+	{"Memory of a cache", "jetstream.defaultCacheMaxBytes; cache.keyOverhead"},
+	{"Time for which a cache may be behind", "jetstream.defaultCacheStaleAfter; jetstream.minCacheStaleAfter"},
 
 	{"A chunk", "object.defaultChunkSize"},
 	{"Chunks of one put awaiting an ack", "object.minUploadWindowBytes; object.uploadWindowBytes; object.uploadWindowChunks"},
@@ -152,6 +156,7 @@ var commentSources = []struct{ pkg, phrase, sources string }{
 	{"jetstream", "deleted after # without a call, or when more than # of one", "consume.idleTime; consume.maxIdle"},
 	{"jetstream", "reads up to # entries ahead", "api.listerBuffer"},
 	{"jetstream", "the saving of a checkpoint, get # to be finished", "follow.endGrace"},
+	{"jetstream", "Once # of changes wait for it", "cache.maxWaitingBytes"},
 }
 
 func TestDocsGiveTheLimitsOfTheCode(t *testing.T) {

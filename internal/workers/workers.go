@@ -16,7 +16,8 @@
 //   - The loop of RequestMany counts as a handler, since a drain waits for it.
 //   - A callback that closes the connection, or publishes into a full window, does not wait for the
 //     [Serial] that runs it.
-//   - Follower.Stop from the follower's handler does not wait for that handler.
+//   - Follower.Stop from the follower's handler does not wait for that handler, nor Cache.Stop for a
+//     function of OnChange that calls it.
 package workers
 
 import (
