@@ -65,15 +65,16 @@ func (s *Store) replace(ctx context.Context, name string, c *check, next record)
 func (r *replacement) run(ctx context.Context) (sequence uint64, _ error) {
 	for pause := r.store.conflictPauses(); ; {
 		msg, err := r.conditional(ctx)
-		if r.sent == 0 {
+		switch {
+		case r.sent == 0:
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return 0, err
 			}
 			// To give up on a write that is under way would leave its fate unknown.
 			ctx = context.WithoutCancel(ctx)
-		} else if err != nil {
+		case err != nil:
 			return 0, r.unknown(err)
-		} else if msg.Header[api.HeaderExpectedLast] != nil {
+		case msg.Header[api.HeaderExpectedLast] != nil:
 			// That sequence may be an earlier copy's own, and fit a namesake that has refused it.
 			if sequence, decided, err := r.verify(ctx, nil); decided {
 				return sequence, err
