@@ -22,6 +22,8 @@ func TestMain(m *testing.M) {
 		w.connections /= 10
 		w.messages /= 32
 		w.calm /= 1000
+		w.pause /= 100
+		w.entries /= 10
 	}
 	runJobIfChild()
 	goleak.VerifyTestMain(m)
@@ -32,9 +34,10 @@ func TestEveryWorkloadRuns(t *testing.T) {
 	var out strings.Builder
 	s := settings{rounds: 1, duration: 5 * time.Millisecond}
 	require.NoError(t, run(s, &out, io.Discard))
-	for _, w := range throughputs {
+	for _, w := range slices.Concat(throughputs, ordinaryRates, farLinks) {
 		require.Regexp(t, `\| `+w.title+` \| [1-9]\d* / [1-9]\d* \|`, out.String())
 	}
+	require.Contains(t, out.String(), "A far link delays by 2ms each way")
 	for _, w := range costs {
 		for _, figure := range w.figures {
 			require.Regexp(t, `\| `+w.title+": "+figure+` \| -?\d+ \| -?\d+ \|`, out.String())

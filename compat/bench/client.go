@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -107,6 +108,14 @@ func (r *rig) connectJetStream() (*streamClient, error) {
 		return nil, err
 	}
 	return c.jetStream()
+}
+
+// stopFirst has stop called before the connections close.
+func (r *rig) stopFirst(stop func()) {
+	r.closers = slices.Insert(r.closers, 0, func() error {
+		stop()
+		return nil
+	})
 }
 
 // close closes all connections, and fails if any has had an error.

@@ -7,6 +7,9 @@
 // measurement has a process of its own, and a timed one warms up for a fifth of
 // the duration. Within a round the clients take turns, and the order is reversed
 // from round to round. A drop, a gap or a short count fails the run.
+//
+// The workloads named far-* run across a link with a round trip of 4 ms, and those
+// named rate-* at ordinary rates. A duration of 500ms is enough for both.
 package main
 
 import (
@@ -86,7 +89,7 @@ func compare(w workload, s settings) (row, error) {
 		return row{}, fmt.Errorf("%s: %w", w.name, err)
 	}
 	defer server.Close()
-	r := row{title: w.title, figures: w.figures, serverVersion: server.Version(), results: map[contender][]result{}}
+	r := row{title: w.title, figures: w.figures, serverVersion: server.Version(), roundTrip: server.roundTrip, results: map[contender][]result{}}
 	order := []contender{hawserClient, natsClient}
 	if w.kind == publishing {
 		order = append(order, bareSocket)

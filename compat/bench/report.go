@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A row holds all rounds of one workload.
@@ -15,6 +16,7 @@ type row struct {
 	title         string
 	figures       []string
 	serverVersion string
+	roundTrip     time.Duration // of its far link, if it has one
 	results       map[contender][]result
 }
 
@@ -41,8 +43,22 @@ func report(out io.Writer, s settings, rows []row) error {
 In brackets are the quartiles of the rounds' ratios. Payloads have 128 B unless stated.
 Memory is heap in use plus stacks, after garbage collection.
 nats.go %s, nats-server %s, %s, %s/%s, %d CPUs.
-`, text, s.rounds, s.duration, natsVersion(), rows[0].serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+%s`, text, s.rounds, s.duration, natsVersion(), rows[0].serverVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), farNote(rows))
 	return err
+}
+
+// farNote gives the round trips that were measured, if any row has a far link.
+func farNote(rows []row) string {
+	var ms []float64
+	for _, r := range rows {
+		if r.roundTrip > 0 {
+			ms = append(ms, r.roundTrip.Seconds()*1e3)
+		}
+	}
+	if len(ms) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("A far link delays by %v each way, and a PING across it took %.2f to %.2f ms.\n", oneWay, slices.Min(ms), slices.Max(ms))
 }
 
 // table returns nothing for no lines.

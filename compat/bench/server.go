@@ -25,11 +25,16 @@ type server struct {
 	*hawsertest.Server
 	endpoint endpoint
 	cluster  *clusterOwner // optional
+
+	link      *link         // optional
+	roundTrip time.Duration // across it
 }
 
 // startServer returns a server with all that w needs for measurements of length d.
 func (w workload) startServer(d time.Duration) (*server, error) {
 	switch {
+	case w.kind == far:
+		return w.startFarServer(d)
 	case w.keys:
 		return w.startBucketServer()
 	case w.tls:
@@ -87,6 +92,9 @@ func startTLSServer() (*server, error) {
 // Close stops the server and removes its files.
 func (s *server) Close() {
 	s.Server.Close()
+	if s.link != nil {
+		s.link.close()
+	}
 	if s.cluster != nil {
 		s.cluster.close()
 	}

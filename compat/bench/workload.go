@@ -2,12 +2,15 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hawser/hawser/jetstream"
 )
 
 const subject = "bench.data"
@@ -22,6 +25,8 @@ const (
 	storing                // in a stream, with async publishes
 	replaying              // a stream that the parent process has filled
 	probing                // with no help from the parent process
+	paced                  // as publishing, with pauses
+	far                    // across a link that delays
 )
 
 // A workload is one row of the first table, or a few of the second.
@@ -44,6 +49,13 @@ type workload struct {
 	messages      int           // that a probe handles
 	calm          time.Duration // that follows a burst
 
+	pause time.Duration // from one paced message to the next
+
+	// Across a far link, fill prepares the server for measurements of length d, and start one measurement.
+	fill    func(_ workload, _ context.Context, _ jetstream.JetStream, d time.Duration) error
+	start   func(workload, context.Context, *rig, *farClient) (work, error)
+	entries int // of the bucket
+
 	// figures titles its rows in the second table, and probe measures them.
 	// Without a probe, the one figure is the CPU time per message.
 	figures []string
@@ -54,9 +66,9 @@ const traceKey = "Trace-Id"
 
 var twoHeaders = map[string][]string{"Content-Type": {"application/json"}, traceKey: {"4bf92f3577b34da6"}}
 
-var workloads = slices.Concat(throughputs, costs, listings, transfers)
+var workloads = slices.Concat(throughputs, ordinaryRates, farLinks, costs, listings, transfers)
 
-// throughputs make the first table.
+// throughputs make the first table, with ordinaryRates and farLinks.
 var throughputs = []workload{
 	{name: "pub", title: "publish, 1 goroutine", kind: publishing, size: 128, goroutines: 1},
 	{name: "pub-8", title: "publish, 8 goroutines", kind: publishing, size: 128, goroutines: 8},
@@ -114,6 +126,10 @@ func (w workload) prepare(r *rig) (work, error) {
 		return w.prepareSocket(r)
 	case w.kind == publishing:
 		return w.preparePublish(r)
+	case w.kind == paced:
+		return w.preparePaced(r)
+	case w.kind == far:
+		return w.prepareFar(r)
 	case w.kind == receiving:
 		return w.prepareReceive(r)
 	case w.kind == calling:
