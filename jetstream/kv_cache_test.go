@@ -85,6 +85,9 @@ func TestCacheIsCompleteWhenItReturns(t *testing.T) {
 	require.ErrorIs(t, outside, jetstream.ErrInvalidKey)
 	require.ErrorContains(t, outside, `"in.*"`)
 
+	require.Equal(t, jetstream.ErrKeyNotFound, errorOf(r.cache("in.>").Get("in.a.b")))
+	require.ErrorIs(t, errorOf(r.cache("in.>").Get("in")), jetstream.ErrInvalidKey)
+
 	r.set("in.new", 7) // it outlasts its context, and needs no CatchUp
 	testkit.Eventually(t, "the change arrives", func() bool { return errorOf(c.Get("in.new")) == nil })
 	require.Empty(t, r.shutDown())

@@ -51,7 +51,7 @@ type Cache[T any] struct {
 	cancel  context.CancelCauseFunc
 	tasks   sync.WaitGroup // confirmAll and the listeners
 	done    chan struct{}
-	applied atomic.Uint64 // counts entries, as a sign of life
+	applied atomic.Uint64 // how many entries the watcher has sent
 	rounds  rounds
 
 	statusMu sync.Mutex // for those who replace status

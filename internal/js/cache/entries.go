@@ -27,6 +27,7 @@ type entry[T any] struct {
 	Entry[T]
 	staleErr error // Err for a cache that is stale, if Err is set
 	size     int64
+	order    uint64 // of its arrival; revisions start over with the bucket
 }
 
 // Get takes no lock and allocates nothing, so each error that it returns was made before.
@@ -41,12 +42,18 @@ func (c *Cache[T]) Get(key string) (value T, _ error) {
 		return e.Value, cmp.Or(e.staleErr, s.stale)
 	case !kv.IsKey(key):
 		return value, c.js.Err.InvalidKey
-	case !wire.Matches(c.cfg.Filter, key):
+	case !c.covers(key):
 		return value, c.outside
 	case current:
 		return value, c.js.Err.KeyNotFound
 	}
 	return value, s.staleAbsent
+}
+
+// covers reports whether the filter matches a valid key. Most filters are a prefix, which is quicker to compare.
+func (c *Cache[T]) covers(key string) bool {
+	prefix, isOpen := strings.CutSuffix(c.cfg.Filter, ">")
+	return isOpen && strings.HasPrefix(key, prefix) || wire.Matches(c.cfg.Filter, key)
 }
 
 func (c *Cache[T]) load(key string) *entry[T] {
@@ -82,12 +89,12 @@ func (c *Cache[T]) allLocked() (all []*entry[T]) {
 
 // apply fails if the cache has no room for update.
 func (c *Cache[T]) apply(update *kv.Entry) error {
-	c.applied.Add(1)
+	order := c.applied.Add(1)
 	old, removed := c.load(update.Key), update.Op != kv.OpPut
 	if old == nil && removed {
 		return nil
 	}
-	e := &entry[T]{size: int64(keyOverhead + len(update.Key) + len(update.Value))}
+	e := &entry[T]{order: order, size: int64(keyOverhead + len(update.Key) + len(update.Value))}
 	e.Key, e.Revision = strings.Clone(update.Key), update.Revision // without a copy, it would keep its message alive
 	if old != nil {
 		c.bytes -= old.size

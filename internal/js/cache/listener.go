@@ -95,7 +95,7 @@ func (l *listener[T]) doneLocked(e *entry[T]) {
 
 // pushLocked queues entries of different keys, the oldest first.
 func (l *listener[T]) pushLocked(entries []*entry[T]) {
-	slices.SortFunc(entries, func(a, b *entry[T]) int { return cmp.Compare(a.Revision, b.Revision) })
+	slices.SortFunc(entries, func(a, b *entry[T]) int { return cmp.Compare(a.order, b.order) })
 	for _, e := range entries {
 		l.bytes += e.size
 		l.calls.PushLocked(e)
