@@ -179,7 +179,8 @@ func newRound(t *testing.T, seed uint64) *round {
 	for _, l := range layouts {
 		r.workloads = append(r.workloads, &streamLoad{round: r, layout: l}, &bucketLoad{round: r, layout: l})
 		if !l.volatile() {
-			r.workloads = append(r.workloads, &objectLoad{round: r, layout: l}, &counterLoad{round: r, layout: l}, &modifyLoad{round: r, layout: l})
+			r.workloads = append(r.workloads, &objectLoad{round: r, layout: l}, &counterLoad{round: r, layout: l}, &modifyLoad{round: r, layout: l},
+				&cacheLoad{round: r, layout: l})
 		} else {
 			r.workloads = append(r.workloads, &leaderLoad{round: r, layout: l}) // whose fence must outlast the bucket
 		}

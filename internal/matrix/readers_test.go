@@ -55,6 +55,7 @@ var readers = []*reader{
 
 	{name: "Watch.ListKeys", family: watcher, start: watch},
 	{name: "older.Watch.Keys", family: watcher, start: olderWatch},
+	{name: "Cache.CatchUp", family: watcher, start: cache},
 
 	witness,
 	{name: "ConsumeView", family: durable, seesStalls: true, start: with(pullConsumer, consumeView)},
