@@ -1,6 +1,7 @@
 package jetstream_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
@@ -368,4 +370,39 @@ func TestCacheGetAllocatesNothing(t *testing.T) {
 		}
 		c.Stop()
 	}
+}
+
+// The watcher comes to where the bucket ended without the write, whose successor lies beyond.
+func TestCacheCatchUpWaitsForTheSuccessorOfASkippedWrite(t *testing.T) {
+	r := newCacheRig(t, jetstream.KeyValueConfig{})
+	r.set("a", 0)
+	c := r.cache(">")
+	withheld := r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return strings.HasPrefix(f.Subject, "$JS.FC.") })
+	for i := range 6 { // more than the server sends until its flow control is answered
+		must(r.direct.PutString(r.ctx, fmt.Sprint("ballast", i), fmt.Sprintf("%-*d", 512<<10, i)))
+	}
+	flowControl := testkit.Receive(t, withheld)
+	r.set("a", 1)
+	r.set("b", 1)
+
+	looked := make(chan struct{})
+	noteLook := sync.OnceFunc(func() { close(looked) })
+	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+		if bytes.Contains(f.Data, []byte("stream_info_response")) {
+			noteLook()
+		}
+		if f.Subject == "$KV.B.a" && string(f.Data) == "2" {
+			time.Sleep(400 * time.Millisecond) // for a CatchUp that does not wait to return
+		}
+		return true
+	})
+	got := make(chan int)
+	go func() {
+		assert.NoError(t, c.CatchUp(r.ctx))
+		got <- must(c.Get("a"))
+	}()
+	testkit.Receive(t, looked)
+	r.set("a", 2)
+	require.NoError(t, r.admin.Conn().Publish(flowControl.Subject, nil))
+	require.Positive(t, testkit.Receive(t, got))
 }
