@@ -120,6 +120,7 @@ func (c *Confirmer) reachEnd(ctx context.Context, start place) (*ordered.Stream,
 func (c *Confirmer) reach(ctx context.Context, start place, sequence uint64) (_ place, nothingLeft bool, _ error) {
 	var before place
 	var movedAt time.Time
+	var askAfter time.Duration // of standing still; an answer carries a whole value, so few are asked for
 	for pause := time.Duration(0); ; pause = min(max(2*pause, time.Millisecond), maxPollPause) {
 		sleep(ctx, pause)
 		now, err := c.place(ctx)
@@ -132,18 +133,27 @@ func (c *Confirmer) reach(ctx context.Context, start place, sequence uint64) (_ 
 			return now, false, nil
 		case now != before:
 			before, movedAt = now, time.Now()
+			askAfter = maxPollPause
+			if now.idle {
+				askAfter = 0
+			}
+			continue
+		case time.Since(movedAt) < askAfter:
 			continue
 		}
 		still := time.Since(movedAt) // the answer, and the next place, come after what is on the link
 		switch err := c.askNext(ctx, now.passed); {
 		case errors.Is(err, c.leader.Client.Err.MsgNotFound):
 			return now, true, nil
-		case err == nil && still > stuckAfter:
+		case err != nil: // after a denial, a heartbeat moves the watcher on
+		case still < stuckAfter:
+			askAfter = stuckAfter
+		default:
 			if after, err := c.place(ctx); err == nil && after == now {
 				c.source.Engine().Break(nil)
 				return now, false, errResetting
 			}
-		} // after any other error, such as a denial, a heartbeat moves the watcher on
+		}
 	}
 }
 
