@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        test: [links, cluster, group, leaders, matrix]
+        test: [links, cluster, group, slow, matrix]
         server: [v2.15.3, v2.10.27]
     steps:
       - uses: actions/checkout@v5
