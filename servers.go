@@ -116,7 +116,8 @@ func (nc *Conn) SetServerPool(servers []string) error {
 	return nil
 }
 
-// ServerPool returns a copy of the known servers, in the order they would be tried.
+// ServerPool returns a copy of the known servers, in the order they would be tried. Their URLs have
+// neither credentials nor a query, like those of [Conn.Servers].
 func (nc *Conn) ServerPool() []Server {
 	nc.mu.Lock()
 	defer nc.mu.Unlock()

@@ -53,8 +53,9 @@ type Consumer interface {
 
 // PushConsumer is a handle on a consumer that sends to a subject by itself.
 type PushConsumer interface {
-	// Consume calls handler with each message until it is stopped, or the
-	// consumer is gone. Only one call may be active on a handle.
+	// Consume calls handler with each message until it is stopped, or the consumer is gone. Only one
+	// call may be active on a handle. The AckWait of buffered messages is extended as in
+	// [Consumer.Consume].
 	//
 	// Without FlowControl or MaxAckPending to hold the server back, messages
 	// beyond the default pending limits are dropped, and hawser.ErrSlowConsumer
