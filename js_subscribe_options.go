@@ -113,7 +113,8 @@ func DeliverLast() SubOpt { return deliverFrom(DeliverLastPolicy, 0, nil) }
 // DeliverLastPerSubject starts with the last message of each subject.
 func DeliverLastPerSubject() SubOpt { return deliverFrom(DeliverLastPerSubjectPolicy, 0, nil) }
 
-// DeliverNew starts after the last message.
+// DeliverNew starts after the last message. With [OrderedConsumer], the consumer shows that as a start
+// sequence in a cluster, on an interest stream, with [ConsumerName], and after a reset.
 func DeliverNew() SubOpt { return deliverFrom(DeliverNewPolicy, 0, nil) }
 
 // StartSequence starts at a sequence of the stream.
