@@ -76,7 +76,8 @@ type CacheEntry[T any] struct {
 
 // NewCache loads the keys that match filter, or with [AllKeys] all, and returns once it has each
 // of them. Values are JSON, unless [WithCodec] says otherwise. ctx bounds only the set-up, which
-// without a deadline fails when nothing has arrived for 30 seconds.
+// without a deadline fails when nothing has arrived for 30 seconds, or when it has been
+// impossible for that long to confirm that the cache is current.
 //
 // The cache follows the bucket through outages and elections, until Stop or the end of the
 // connection. If the bucket is deleted, the cache goes stale, and if it is created again, the

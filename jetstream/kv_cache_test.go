@@ -217,11 +217,14 @@ func TestCacheDropsKeysHoweverTheyLeave(t *testing.T) {
 }
 
 func TestCacheDropsAKeyAtTheBucketsTTLWithoutBeingAsked(t *testing.T) {
-	r := newCacheRig(t, jetstream.KeyValueConfig{TTL: 300 * time.Millisecond})
+	r := newCacheRig(t, jetstream.KeyValueConfig{})
+	r.set("a", 1)
 	c := r.cache(">")
 	var changes testkit.Log[jetstream.CacheEntry[int]]
 	require.NoError(t, c.OnChange(changes.Add))
-	r.set("a", 1)
+	// The TTL comes only now, or on a slow machine the key could expire unseen.
+	must(r.admin.UpdateKeyValue(r.ctx, jetstream.KeyValueConfig{Bucket: "B", TTL: 500 * time.Millisecond}))
+	require.NoError(t, c.CatchUp(r.ctx))
 	require.Equal(t, jetstream.ErrKeyNotFound, changes.Await(t, 2)[1].Err)
 	require.Equal(t, jetstream.ErrKeyNotFound, errorOf(c.Get("a")))
 }

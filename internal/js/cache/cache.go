@@ -17,8 +17,8 @@ import (
 	"github.com/hawser/hawser/internal/workers"
 )
 
-// setUpIdle ends a set-up without a deadline in which nothing arrives. It outlasts the
-// heartbeats that end the initial entries if the last of them were removed.
+// setUpIdle ends a set-up without a deadline in which nothing arrives, or which cannot be confirmed.
+// It outlasts the heartbeats that end the initial entries if the last of them were removed.
 const setUpIdle = 30 * time.Second
 
 // Why a Cache ends, beside the end of its connection.
@@ -58,6 +58,8 @@ type Cache[T any] struct {
 
 	// Owned by run.
 	bytes    int64 // of the entries
+	markers  int   // as last confirmed, and the removals since
+	loaded   bool  // the initial entries are over
 	complete bool  // it has been confirmed once
 
 	mu        sync.Mutex
@@ -128,12 +130,12 @@ func (c *Cache[T]) awaitFirst(ctx context.Context, first *round) error {
 		return c.await(ctx, first)
 	}
 	for {
-		before := c.applied.Load()
+		before, hadFailed := c.applied.Load(), c.status.Load().cause != nil
 		idle, cancel := c.js.WithReplyTimeout(ctx, max(setUpIdle, c.js.Timeout))
 		err := c.await(idle, first)
 		timedOut := idle.Err() != nil && ctx.Err() == nil
 		cancel()
-		if err == nil || !timedOut || c.applied.Load() == before {
+		if err == nil || !timedOut || hadFailed || c.applied.Load() == before {
 			return err
 		}
 	}
@@ -154,7 +156,8 @@ func (c *Cache[T]) run(w *watch.Watcher[*kv.Entry], confirmer *watch.Confirmer) 
 		case e != nil:
 			return c.apply(e)
 		}
-		c.tasks.Go(func() { // the initial entries are over
+		c.loaded = true
+		c.tasks.Go(func() {
 			workers.Guard(func() { c.confirmAll(confirmer, confirmations) }, func() { c.end(workers.ErrGoexit) })
 		})
 		return nil
@@ -173,7 +176,8 @@ func (c *Cache[T]) run(w *watch.Watcher[*kv.Entry], confirmer *watch.Confirmer) 
 					return err
 				}
 			}
-			if err := c.checkRoom(0, confirmed.markers); err != nil {
+			c.markers = confirmed.markers
+			if err := c.checkRoom(0, c.markers); err != nil {
 				return err
 			}
 			until := wait.Later(confirmed.asOf.Sub(c.started), c.cfg.StaleAfter)

@@ -92,7 +92,7 @@ func (c *Cache[T]) apply(update *kv.Entry) error {
 	order := c.applied.Add(1)
 	old, removed := c.load(update.Key), update.Op != kv.OpPut
 	if old == nil && removed {
-		return nil
+		return c.noteMarker()
 	}
 	e := &entry[T]{order: order, size: int64(keyOverhead + len(update.Key) + len(update.Value))}
 	e.Key, e.Revision = strings.Clone(update.Key), update.Revision // without a copy, it would keep its message alive
@@ -101,6 +101,7 @@ func (c *Cache[T]) apply(update *kv.Entry) error {
 	}
 	if removed {
 		e.Err = c.js.Err.KeyNotFound
+		_ = c.noteMarker() // it takes less than its value did
 	} else {
 		if err := c.checkRoom(e.size, 0); err != nil {
 			return err
@@ -131,6 +132,18 @@ func (c *Cache[T]) decode(e *entry[T], data []byte) {
 	e.Err = fmt.Errorf("nats: cannot decode revision %d of key %q in bucket %q: %w", e.Revision, e.Key, c.bucket.Name, err)
 	e.staleErr = fmt.Errorf("%w: %w", ErrStale, e.Err)
 	c.js.Conn.Report(e.Err)
+}
+
+// noteMarker keeps what the watcher remembers of deleted keys within the bound. The initial
+// entries have one for each key. Later ones may repeat a key, so a round has to count them.
+func (c *Cache[T]) noteMarker() error {
+	c.markers++
+	err := c.checkRoom(0, c.markers)
+	if err != nil && c.loaded {
+		c.rounds.join()
+		return nil
+	}
+	return err
 }
 
 // checkRoom fails if so many more bytes, and so many deleted keys, would pass the bound.

@@ -37,34 +37,65 @@ func mirrorOf(b *kv.Bucket) *mirror {
 	}
 }
 
-// awaitCopied waits until the mirror has all that it is to copy of what the origin holds now.
+// awaitCopied waits until the mirror has, of each key that it is to copy, what the origin holds now
+// or something later. To reach the origin's end is no proof: an entry that is replaced before its
+// turn is skipped, and its successor lies beyond that end. So it asks again, until nothing is left.
+// A busy origin never allows that, and there the last round is the one after the backlog was sent.
 func (m *mirror) awaitCopied(ctx context.Context) error {
 	ours, err := m.look(ctx, &m.ours)
-	if err != nil {
+	if err != nil || !ours.Mirror { // it may have been promoted since it was opened
 		return err
 	}
-	target, err := m.target(ctx, &ours)
-	if errors.Is(err, m.js.Err.StreamNotFound) {
-		return nil // a mirror outlives its origin
+	for began, isLast := time.Now(), false; ; {
+		target, err := m.target(ctx, &ours)
+		switch {
+		case errors.Is(err, m.js.Err.StreamNotFound):
+			return nil // a mirror outlives its origin
+		case err != nil:
+			return fmt.Errorf("comparing the mirror with its origin %q: %w", m.origin.Name, err)
+		case ours.Last >= target:
+			return nil
+		case !isLast && time.Since(began) > m.js.Timeout:
+			return m.behind(ours.Last, target)
+		}
+		if ours, err = m.reach(ctx, target); err != nil || isLast {
+			return err
+		}
+		if isLast, err = m.hasNoBacklog(ctx); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("comparing the mirror with its origin %q: %w", m.origin.Name, err)
-	}
-	// The wait is bounded, since the origin may remove the target before it is copied.
-	began := time.Now()
-	for pause := time.Duration(0); ours.Last < target; pause = min(max(2*pause, time.Millisecond), maxMirrorPause) {
+}
+
+// reach waits for a bounded time, since the origin may remove the target before it is copied.
+func (m *mirror) reach(ctx context.Context, target uint64) (ordered.Stream, error) {
+	for began, pause := time.Now(), time.Millisecond; ; pause = min(2*pause, maxMirrorPause) {
+		ours, err := m.look(ctx, &m.ours)
+		if err != nil || ours.Last >= target {
+			return ours, err
+		}
 		if time.Since(began) > m.js.Timeout {
-			return fmt.Errorf("the mirror is at sequence %d, and its origin %q at %d", ours.Last, m.origin.Name, target)
+			return ours, m.behind(ours.Last, target)
 		}
 		if err := m.js.Sleep(ctx, pause); err != nil {
-			return err
-		}
-		ours, err = m.look(ctx, &m.ours)
-		if err != nil {
-			return err
+			return ours, err
 		}
 	}
-	return nil
+}
+
+// hasNoBacklog reports whether at most one entry was waiting behind the last that the mirror has copied.
+func (m *mirror) hasNoBacklog(ctx context.Context) (bool, error) {
+	ctx, cancel := m.js.Bound(ctx)
+	defer cancel()
+	info, err := api.Call[struct{ Mirror struct{ Lag uint64 } }](ctx, m.ours.Client, api.EndpointStreamInfo+m.ours.StreamName, api.InfoRequest{})
+	if err != nil {
+		return false, err
+	}
+	return info.Mirror.Lag == 0, nil
+}
+
+func (m *mirror) behind(last, target uint64) error {
+	return fmt.Errorf("the mirror is at sequence %d, and its origin %q at %d", last, m.origin.Name, target)
 }
 
 // target returns the sequence that the mirror has to reach. ours was taken before.
