@@ -58,6 +58,18 @@ func (b *Bucket) checkMiss(ctx context.Context, key string, revision uint64) (ap
 	return b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
 }
 
+// confirmMiss is checkMiss after a miss, for which beside, unless it is nil, may have the answer.
+// Its failure does not count, since it may have used up its time while the get was held up too.
+func (b *Bucket) confirmMiss(ctx context.Context, key string, revision uint64, beside *missCheck) (api.StoredMsg, error) {
+	if beside != nil {
+		m, err := beside.wait(ctx)
+		if err == nil || isBarred(err) || ctx.Err() != nil {
+			return m, err
+		}
+	}
+	return b.checkMiss(ctx, key, revision)
+}
+
 // A missCheck is a call of checkMiss beside the direct get. It outlasts a get that has found
 // its key, so that the handle learns of a denial, and the ErrorHandler does not.
 type missCheck struct {

@@ -117,10 +117,8 @@ func (b *Bucket) read(ctx context.Context, key string, revision uint64) (api.Sto
 			current, err = b.askOrigin(ctx, key, revision)
 		case fromMirror:
 			current, err = b.askLeader(ctx, b.Stream, b.storedPrefix+key, revision)
-		case beside != nil:
-			current, err = beside.wait(ctx)
 		default:
-			current, err = b.checkMiss(ctx, key, revision)
+			current, err = b.confirmMiss(ctx, key, revision, beside)
 		}
 		barred := isBarred(err)
 		switch {
