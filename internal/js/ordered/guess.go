@@ -2,8 +2,10 @@ package ordered
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 )
 
@@ -65,7 +67,8 @@ func (e *Engine) allowsGuess(s *Stream) bool {
 func (e *Engine) judgeGuess(ctx context.Context, limit time.Duration, g *guess, s *Stream) (*Consumer, error) {
 	elapsed := time.Since(g.began)
 	allowed := e.allowsGuess(s)
-	mayHang := !allowed || s.Replicated() // on a node that is dead
+	// A create hangs on a node that is dead, and in an outage for which the look had to be repeated.
+	mayHang := !allowed || s.Replicated() || elapsed-s.Latency >= resendEvery
 	if mayHang {
 		limit = placementLimit(s, limit)
 	}
@@ -85,10 +88,12 @@ func (e *Engine) judgeGuess(ctx context.Context, limit time.Duration, g *guess, 
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case !allowed, s.LimitsInactivity, mayHang && err == errUnanswered:
-		return nil, nil // one that is made for s may fare better
+	case !allowed:
+	case err == errUnanswered && !mayHang, errors.Is(err, core.ErrDisconnected), errors.Is(err, core.ErrPermissionViolation):
+		return nil, err
 	}
-	return nil, err
+	// No refusal is final: the guess may not suit s, or have overtaken the deletion that makes room for it.
+	return nil, nil
 }
 
 // fits reports whether c is what s needs, and s can stand for the stream just before c was made.
