@@ -26,22 +26,25 @@ func TestAListingIsNotRefusedForTheConsumerOfTheOneBefore(t *testing.T) {
 	r := newSetUpRig(t, proxy.URL())
 	kv := must(r.js.KeyValue(ctx, "b"))
 
-	var deletes testkit.Log[string]
+	// The first delete takes effect only after the next create has been refused.
+	var deletes testkit.Log[hawsertest.Frame]
 	var once sync.Once
 	proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) (keep bool) {
 		keep = true
-		if name, ok := strings.CutPrefix(f.Subject, "$JS.API.CONSUMER.DELETE.KV_b."); ok {
+		if strings.Contains(f.Subject, "CONSUMER.DELETE") {
 			once.Do(func() {
 				keep = false
-				deletes.Add(name)
+				deletes.Add(f)
 			})
 		}
 		return keep
 	})
 	must(kv.Keys(ctx))
 	deletes.Await(t, 1)
-	r.afterNextCreate(t, func() { _ = admin.DeleteConsumer(ctx, "KV_b", deletes.All()[0]) }) // it may have expired
-	keys, err := kv.Keys(ctx)
-	require.NoError(t, err)
-	require.Equal(t, []string{"k"}, keys)
+	made, listed := len(r.creates.All()), make(chan error, 1)
+	go func() { listed <- errorOf(kv.Keys(ctx)) }()
+	r.creates.Await(t, made+1)
+	held := deletes.All()[0]
+	require.NoError(t, admin.Conn().PublishRequest(held.Subject, held.Reply, nil))
+	require.NoError(t, testkit.Receive(t, listed))
 }

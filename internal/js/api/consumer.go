@@ -185,8 +185,10 @@ func (c *Client) DeleteInBackground(stream, name string, unconfirmed bool, denie
 		answers <- err
 	}
 	call, err := c.Conn.Start(context.Background(), request, core.CallOptions{Origin: core.InBackground}, done)
+	forget := c.noteDeletion(stream, over)
 	go func() {
 		defer close(over)
+		defer forget()
 		for attempt := 1; err == nil; attempt++ {
 			select {
 			case err = <-answers:

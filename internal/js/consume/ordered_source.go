@@ -149,6 +149,7 @@ func (src *orderedSource) configAt(at ordered.Spec) temporaryConsumer {
 func (src *orderedSource) create(ctx context.Context, cfg *temporaryConsumer, filter string, action api.Action) (*api.ConsumerInfo, error) {
 	asked := &liveConsumer{cfg.Name, true}
 	src.live.Store(asked)
+	deleting := src.Client.Deleting(src.StreamName) // as of the read before this one
 	info, err := api.SendConsumer(ctx, src.Client, src.StreamName, cfg.Name, filter, action, cfg)
 	switch {
 	case err == nil:
@@ -159,8 +160,8 @@ func (src *orderedSource) create(ctx context.Context, cfg *temporaryConsumer, fi
 	if !src.Client.Err.HasCode(err, api.CodeTooManyConsumers) {
 		return info, err
 	}
-	deleted := src.remove(src.retired.Swap(nil)) // which may leave room
-	if deleted == nil || src.made {              // then there is a next attempt
+	deleted := cmp.Or(src.remove(src.retired.Swap(nil)), deleting) // which may leave room
+	if deleted == nil || src.made {                                // then there is a next attempt
 		return nil, err
 	}
 	select {
