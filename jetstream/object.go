@@ -22,7 +22,8 @@ type ObjectStore interface {
 	// If it fails, the previous version is whole and the new chunks are removed,
 	// unless the error matches ErrObjectOutcomeUnknown. What is left to do at the
 	// deadline of ctx goes on in the background. The end of ctx does not interrupt
-	// a Read that blocks.
+	// a Read that blocks. After any error, also for a bucket that is gone, reader may
+	// have been read from: rewind it before you try again.
 	Put(ctx context.Context, obj ObjectMeta, reader io.Reader) (*ObjectInfo, error)
 
 	// PutBytes is Put for a slice.

@@ -64,8 +64,8 @@ func ScheduleAllowEviction() ScheduleOpt {
 // The job has the headers of msg without [MsgIDHeader], and the timer's subject in [SchedulerHeader].
 // A [MsgTTLHeader] counts from the firing. Expectations, rollups and schedule headers are refused.
 //
-// A new timer takes two round trips. The caller needs $JS.API.STREAM.NAMES, and STREAM.INFO and
-// STREAM.MSG.GET for the stream.
+// A new timer takes two round trips, and a connection's first one three. The caller needs
+// $JS.API.STREAM.NAMES, and STREAM.INFO and STREAM.MSG.GET for the stream.
 func Schedule(ctx context.Context, js JetStream, timer string, at time.Time, msg *hawser.Msg, opts ...ScheduleOpt) error {
 	var o scheduleOpts
 	c, err := clientOf(ctx, js)
