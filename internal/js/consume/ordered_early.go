@@ -2,6 +2,7 @@ package consume
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/hawser/hawser/internal/core"
@@ -23,7 +24,7 @@ const (
 
 // Prefetch implements ordered.Source.
 func (o *OrderedPush) Prefetch(s *ordered.Stream, c ordered.Consumer) {
-	size := s.Bytes/max(s.Messages, 1) + deliveryOverhead
+	size := cmp.Or(o.cfg.MessageSize, s.Bytes/max(s.Messages, 1)) + deliveryOverhead
 	if o.cfg.HeadersOnly {
 		size = headersOnlySize
 	}

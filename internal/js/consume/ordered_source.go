@@ -34,7 +34,8 @@ type OrderedConfig struct {
 	Subjects    []string
 	Start       ordered.Position
 	HeadersOnly bool
-	Unfiltered  bool // Subjects cover the stream
+	Unfiltered  bool   // Subjects cover the stream
+	MessageSize uint64 // about the bytes of a message on Subjects; 0 for the stream's mean
 
 	ReplayPolicy json.RawMessage // nil for instant
 	Inactive     time.Duration

@@ -165,10 +165,13 @@ func (s *Store) Info(ctx context.Context, name string, showDeleted bool) (*Info,
 	return info, err
 }
 
+// typicalInfoSize is that of an info's message, with its headers and a short description.
+const typicalInfoSize = 768
+
 func watchSpec[T any](s *Store, opts watch.Options, convert func(*Info) T) watch.Spec[T] {
 	opts.MetaOnly = false // an info has no data to leave out, and is itself the body
 	return watch.Spec[T]{
-		Stream: s.Stream.Name, Subjects: []string{infoPrefix(s.Name) + ">"}, Options: opts,
+		Stream: s.Stream.Name, Subjects: []string{infoPrefix(s.Name) + ">"}, Options: opts, EntrySize: typicalInfoSize,
 		Decode: func(m core.Msg, at api.Ack) (none T, _ watch.Kind) {
 			info := decodeInfo(m.Data, time.Unix(0, int64(at.UnixNano)))
 			if info == nil { // one bad writer must not hide all other objects

@@ -73,6 +73,8 @@ type Spec[T any] struct {
 	// Unfiltered says that Subjects cover the stream, so that any message which
 	// is removed unseen was a missed update.
 	Unfiltered bool
+	// EntrySize is about the bytes of a message on Subjects, where the stream's mean says nothing of that.
+	EntrySize uint64
 	// Decode runs on one goroutine.
 	Decode func(m core.Msg, at api.Ack) (T, Kind)
 	// Marker makes the entry for a subject that was removed without one. A listing needs none.
@@ -147,6 +149,7 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	spec, errs := &w.spec, w.js.Err
 	cfg := consume.OrderedPushConfig{Gone: ordered.ReportNewGone, OrderedConfig: consume.OrderedConfig{
 		Stream: spec.Stream, Subjects: spec.Subjects, Start: spec.start(), HeadersOnly: spec.MetaOnly, Unfiltered: spec.Unfiltered,
+		MessageSize: spec.EntrySize,
 	}}
 	if spec.Listing {
 		cfg.Gone = ordered.ReportNoneGone // it promises only the entries that exist throughout
