@@ -24,7 +24,7 @@ const (
 	LetterTimeHeader       = work.HeaderTime       // when the message was stored, as in RFC 3339
 	LetterMsgIDHeader      = work.HeaderMsgID      // its Nats-Msg-Id, if it had one
 	LetterDeliveriesHeader = work.HeaderDeliveries // how often it was delivered
-	LetterErrorHeader      = work.HeaderError      // up to 1 KiB
+	LetterErrorHeader      = work.HeaderError      // the error's text, up to 1 KiB
 	LetterHeadersHeader    = work.HeaderOthers     // the encoded ones, as a URL query
 )
 
@@ -44,22 +44,23 @@ var (
 // and makes up for the others in place. With several instances, a message can so fail nearly twice as often.
 // If the consumer has MaxDeliver, the worker gives up at a failure of delivery number afterDeliveries.
 //
-// The message is terminated only once its letter is stored. Until then the worker keeps
-// trying, and reports to the ErrorHandler. If the worker ends first, the message comes again. A
-// repeat within the duplicate window of the letters' stream is stored once. A letter that is too
-// large is tried without its error header, and otherwise its message keeps coming again.
+// The message is terminated only once its letter is stored. Until then the worker keeps trying, which
+// takes up one of its handlers, and reports to the ErrorHandler. In a drain it makes 5 attempts. If the
+// worker ends first, the message comes again. A repeat within the duplicate window of the letters'
+// stream is stored once. A letter that is too large is tried without its error header, and otherwise
+// its message keeps coming again.
 //
-// A delivery that was lost or handed back looks like one that crashed the process, so the
-// handler is always called. From the third delivery beyond afterDeliveries, or the last that
-// MaxDeliver allows, the worker first stores a letter with [ErrTooManyDeliveries], and deletes
-// it again if the handler succeeds. If the worker ends before that,
-// the letter stays. A handler's own Nak uses up deliveries
-// too, so wait with [RetryAfter].
+// A delivery that was lost or handed back looks like one that crashed the process, so the handler is
+// always called. From the third delivery beyond afterDeliveries, or the last that MaxDeliver allows,
+// the worker first stores a letter with [ErrTooManyDeliveries], and deletes it again if the handler
+// succeeds. So something that watches the letters may see one that goes again. If the worker ends
+// before that, the letter stays. A handler's own Nak uses up deliveries too, so wait with [RetryAfter].
 //
 // Work refuses a consumer with HeadersOnly, one that would receive its own letters, and one whose
-// MaxDeliver is not above afterDeliveries. Leave that unlimited: if it is lowered later, the worker
-// reports that and gives up sooner. Work also refuses a letters' stream with [InterestPolicy],
-// NoAck, Sealed or a MaxMsgsPerSubject of 1, if it may ask for that stream's info.
+// MaxDeliver is not above afterDeliveries. Leave that unlimited: the worker checks it every 10 s and
+// after a failure, and if it was lowered, reports that and gives up sooner. Work also refuses a
+// letters' stream with [InterestPolicy], NoAck, Sealed or a MaxMsgsPerSubject of 1, if it may ask for
+// that stream's info.
 func WorkDeadLetter(subject string, afterDeliveries int) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if !wire.IsLiteral(subject) || afterDeliveries < 1 {
@@ -148,6 +149,13 @@ func RedriveIf(pick func(*Letter) bool) RedriveOpt {
 // A worker takes only letters on the subject of its own [WorkDeadLetter]. They begin in their
 // order, and keep to its Concurrency and OrderBy. Callers that overlap have each job run once, but
 // a job runs again if its worker dies before the letter is deleted. A stream with DenyDelete is refused.
+//
+// Up to 16 letters of one call wait for a handler. A worker holds up to 64, and any beyond those stay.
+//
+// The caller publishes to $HAWSER.REDRIVE.<stream>.<consumer>, and gets replies on an inbox that begins
+// with "_". The worker subscribes to that subject, and replies. Both need STREAM.INFO and
+// STREAM.MSG.GET for the letters' stream, and one of them STREAM.MSG.DELETE. A worker without these
+// rights still handles its jobs, but cannot delete a letter that it has stored ahead.
 func Redrive(ctx context.Context, js JetStream, stream, filter string, opts ...RedriveOpt) (int, error) {
 	var o redriveOpts
 	c, err := clientOf(ctx, js)

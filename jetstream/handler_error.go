@@ -54,8 +54,9 @@ func Permanent(err error) error {
 	return &handler.Advice{Err: err, Permanent: true}
 }
 
-// IsPermanent reports whether another attempt is of no use: err is or wraps a [Permanent]
-// error, or that of [hawser.Typed] for a payload that does not decode.
+// IsPermanent reports whether another attempt is of no use: err is or wraps a [Permanent] error, or
+// that of [hawser.Typed] for a payload that does not decode. A [*hawser.ServiceError] from a Call is an
+// ordinary failure, whatever its code.
 func IsPermanent(err error) bool { return handler.IsPermanent(err) || handler.IsUndecodable(err) }
 
 // RetryAfter has [Work] or a [Follower] call the handler with the same message again after d. That

@@ -27,9 +27,20 @@ const (
 // ended, may have been stored. So may one that fails with context.DeadlineExceeded
 // sooner, because a leader that has been replaced has answered in its successor's place.
 type KeyValue interface {
-	// Get returns the latest entry of key, or ErrKeyNotFound if there is none
-	// or it is deleted. It is never older than a write that this connection has had
-	// acknowledged. A replica that lags may still hide the writes of others.
+	// Get returns the latest entry of key, or ErrKeyNotFound if there is none or it is deleted. It is
+	// never older than a write that this connection has had acknowledged, through any handle or API. A
+	// replica that lags may still hide the writes of others.
+	//
+	// Any replica answers first. The leader is asked if that answer is behind, or may be a mirror's;
+	// other clients believe those. On a cluster, it takes 1 s to notice a new mirror. A mirror's own
+	// handle asks its origin's leader for a write of this connection that it lacks. The connection
+	// remembers between 32,768 and 65,536 written keys, with the leaders' answers, and on a cluster the
+	// first Get of an older one asks the leader too.
+	//
+	// If the bucket has no leader, such an answer is asked for again until the call's time is over, and
+	// any other stands. If $JS.API.STREAM.MSG.GET is denied or not imported, Get waits for a replica to
+	// show the write, until 2 s after it and with pauses of at most 250 ms. Then the answer stands. So
+	// does a mirror's, and a revision that was found.
 	//
 	// A mirror may have sent a miss, so the leader confirms it, unless a cluster has said
 	// within the last second that there is none. A handle whose gets have missed lately
@@ -75,9 +86,16 @@ type KeyValue interface {
 	// A key that exists all the while is among them, once. If the listing is
 	// cut short, the error is one of those that WatchErr describes. With
 	// IncludeHistory or ResumeFromRevision, a deleted key's old value lists it.
+	//
+	// A list has every write that was acknowledged before it began. It fails with ErrIncompleteList if
+	// it is stopped, stalls, finds its bucket replaced, or gains nothing on writers in 16 checks in a
+	// row. On a large bucket, writes add little to its time. The exception is a filter that matches
+	// several hundred thousand keys while other keys are written without a pause: the server may then
+	// have to list the subjects, which is slow.
 	Keys(ctx context.Context, opts ...WatchOpt) ([]string, error)
 
-	// ListKeys is Keys on a channel, unsorted. An empty bucket is no error.
+	// ListKeys is Keys on a channel, unsorted. An empty bucket is no error. To give each key once, it
+	// remembers those that it has delivered.
 	ListKeys(ctx context.Context, opts ...WatchOpt) (KeyLister, error)
 
 	// ListKeysFiltered is ListKeys for filters as in WatchFiltered.
@@ -179,6 +197,28 @@ func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
 // is replaced, the ErrorHandler receives [hawser.ErrStreamReplaced], and it goes on
 // at the first revision of the new one. A key that it has delivered, and that leaves the
 // bucket without a marker, gets a [KeyValuePurge] entry with the revision of the entry before it.
+//
+// That entry is made once the bucket's leader has confirmed that the key is gone. It comes after the
+// nil, and before any later value of the key. Its revision is 0 if a new bucket has had none, so it is
+// good for [ResumeFromRevision] but not for Update. It comes when the watcher resumes, if the bucket
+// was replaced or the key left in an outage; when the watcher has caught up, if the key's marker was
+// purged ahead of it; and otherwise at the next routine check.
+//
+// Routine checks are 1 min apart, and one follows 1 s after an outage or a backlog. A check asks for
+// the stream's state, and lists the watched keys only if the stream has lost a message since the last.
+// A watcher of all keys does not even then, if the stream has as many keys as it has delivered. After
+// such a listing, the pause is at least 10 times as long as that took, and the square of that factor
+// between routine checks.
+//
+// For this a watcher remembers each key that it has delivered, in 60 to 80 bytes plus the key's
+// subject, until a check finds it gone. With [IgnoreDeletes], or without the right to
+// $JS.API.STREAM.INFO, it remembers nothing and makes no such entries. With [UpdatesOnly] or
+// ResumeFromRevision, it cannot mark keys that the program had from elsewhere.
+//
+// While the bucket is deleted, the ErrorHandler gets each failed retry. An update that expires or is
+// purged unseen is reported as a [*hawser.SequencesGoneError], as far as that shows. If writers stay
+// ahead of the watcher, or it uses ResumeFromRevision, a key that is being rewritten can come after the
+// nil.
 type KeyWatcher interface {
 	// Updates delivers the initial entries, one nil, and then the updates. A
 	// closed channel yields nil too, and WatchErr then says why it is closed.

@@ -83,8 +83,11 @@ type CacheEntry[T any] struct {
 // connection. If the bucket is deleted, the cache goes stale, and if it is created again, the
 // cache takes the new one's keys.
 //
-// It needs the permissions of a watcher, including stream info. A mirror counts as current only
-// when it has copied what its origin holds, so that takes the origin's stream info too.
+// It needs the permissions of a watcher, including stream info. A mirror counts as current only when it
+// has copied what its origin holds, so that takes the origin's stream info too, and it goes stale while
+// the origin is out of reach. One that has been promoted counts as an ordinary bucket. A bucket with
+// sources is not compared with them. The right to STREAM.MSG.GET spares a cache with a filter the wait
+// for a heartbeat, and a bucket with both key TTLs and history needs it.
 //
 // kv must be a bucket of this package: see "Wrappers and mocks" in docs/jetstream.md.
 func NewCache[T any](ctx context.Context, kv KeyValue, filter string, opts ...CacheOpt) (*Cache[T], error) {
@@ -128,9 +131,10 @@ func NewCache[T any](ctx context.Context, kv KeyValue, filter string, opts ...Ca
 
 // Get returns the value of key. It does no I/O, takes no lock and allocates nothing.
 //
-// Without an error, the value is no older than the time of [CacheStaleAfter], and usually no
-// older than a trip from the server. A key that leaves the bucket without a marker, as by a purge
-// of its stream, stays for up to a sixth of that time. The error is
+// Without an error, the value is no older than the time of [CacheStaleAfter], and usually no older than
+// a trip from the server. A key that leaves the bucket without a marker, as by a purge of its stream,
+// stays for up to a sixth of that time, or about a second if the bucket's TTL has removed it. The error
+// is
 //
 //   - [ErrKeyNotFound] if the key is absent, deleted or expired;
 //   - one that matches [ErrInvalidKey] if it is no key, or the cache's filter leaves it out;

@@ -17,8 +17,9 @@ type KeyValueManager interface {
 	// KeyValue returns a bucket that exists, or ErrBucketNotFound.
 	KeyValue(ctx context.Context, bucket string) (KeyValue, error)
 
-	// CreateKeyValue makes a bucket, or returns one that has the same
-	// configuration. If it has another, the error matches ErrBucketExists.
+	// CreateKeyValue makes a bucket, or returns one that has the same configuration. If it has another,
+	// the error matches ErrBucketExists. That includes an old bucket without allow_direct or "discard:
+	// new": open it with KeyValue, or upgrade it with CreateOrUpdateKeyValue.
 	CreateKeyValue(ctx context.Context, cfg KeyValueConfig) (KeyValue, error)
 
 	// UpdateKeyValue replaces the configuration of a bucket. If there is none,
@@ -53,7 +54,9 @@ type KeyValueConfig struct {
 	Placement    *Placement    `json:"placement,omitempty"`
 	RePublish    *RePublish    `json:"republish,omitempty"`
 
-	// Mirror names the bucket that this is a copy of. Writes go there.
+	// Mirror names the bucket that this is a copy of. Writes go there. A mirror of another account or
+	// domain gets no mirror_direct if it has a filter, a transform or a start. CreateKeyValue accepts
+	// one that has it, and an update turns it off.
 	Mirror *StreamSource `json:"mirror,omitempty"`
 	// Sources name buckets whose keys are merged in. One with SubjectTransforms
 	// is taken as it stands, and so names any stream.

@@ -18,9 +18,9 @@ var ErrModifyOutcomeUnknown = lasting("the change may or may not be stored")
 // stored. If the key is absent, deleted or expired, f gets the zero value and false. Values
 // are JSON, unless [WithCodec] says otherwise.
 //
-// If another writer is first, Modify pauses and calls f again with the newer value, until
-// ctx ends. So f should only compute. At most one of its results is stored. An error from f
-// ends Modify, and is returned as it is.
+// If another writer is first, Modify pauses and calls f again with the newer value, until ctx ends. A
+// pause lasts at most 32 times as long as the attempt, and 1 s. So f should only compute. At most one
+// of its results is stored. An error from f ends Modify, and is returned as it is.
 //
 // Modify goes on through lost links and elections until the deadline of ctx. Without one,
 // each read and each write has the default timeout. When an ack is lost, it finds out whether

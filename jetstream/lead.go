@@ -30,6 +30,10 @@ var ErrLeaseLost = kv.ErrLeaseLost
 // A fence is the server's time in microseconds, or one more than the fence before if that
 // is larger. So it needs 64 bits, and rises also when the bucket starts over, unless the
 // server's clock has been set back as well.
+//
+// Ended from outside, Lead returns the error of ctx or [hawser.ErrConnectionDraining], unless f has
+// returned another. [hawser.Conn.Close] releases nothing, and so counts as a crash. If the key holds
+// something other than a lease, Lead fails with [ErrKeyExists].
 func Lead(ctx context.Context, js JetStream, bucket, key string, ttl time.Duration, f func(ctx context.Context, fence uint64) error) error {
 	if f == nil {
 		return ErrHandlerRequired

@@ -16,6 +16,19 @@ import (
 //
 // The default timeout bounds each step of a transfer, so only lack of progress
 // or the end of ctx stops one. An object's name is any valid UTF-8 but "".
+//
+// A get sees the put before it, since infos are read from the leader. If $JS.API.STREAM.MSG.GET is
+// denied or not imported, they are read by direct get, which a lagging replica may answer. A put or get
+// that an election holds up fails with an error that is [hawser.Retryable]. One that makes no progress
+// matches both hawser.ErrTimeout and context.DeadlineExceeded.
+//
+// A malformed info gives ErrBadObjectMeta. List and Watch skip it and report it, and a put replaces it.
+//
+// A bucket of the same name on the other side of a leaf node receives every write too. That is reported
+// when it is noticed, and each write is checked against its own bucket. But copies of the chunks fill
+// the other bucket, and its object of that name may be replaced or deleted. A write may end in
+// ErrObjectOutcomeUnknown during another writer's long upload. And if neither side has a domain, a put
+// of several chunks may fail with ErrObjectIncomplete.
 type ObjectStore interface {
 	// Put stores all that reader yields, in place of any object of that name.
 	//
@@ -24,6 +37,24 @@ type ObjectStore interface {
 	// deadline of ctx goes on in the background. The end of ctx does not interrupt
 	// a Read that blocks. After any error, also for a bucket that is gone, reader may
 	// have been read from: rewind it before you try again.
+	//
+	// Put waits for what is left to do for 20 ms past a deadline, or 1 s after a cancellation, and
+	// Shutdown waits for the rest. Chunks are removed by up to 5 purges of 3 default timeouts each. If
+	// that fails, the error names their subject. A chunk that a dead link delivers after the clean-up
+	// can remain.
+	//
+	// A chunk that is stored twice, out of order or not at all gives ErrObjectIncomplete. If
+	// $JS.API.STREAM.INFO is denied, Put trusts its acks, and so misses a purge of its chunks; it then
+	// fails if a chunk had to be sent again.
+	//
+	// Two puts of one name that race both succeed, and only the later one's chunks remain if both
+	// writers are Hawser. A write that keeps losing to others fails with hawser.ErrTimeout after the
+	// default timeout, and at least 16 rounds.
+	//
+	// The first chunks are sent while the bucket is looked up, and purged if that fails. Each write
+	// also sends one empty message to $O.<bucket>.C.<nuid>, to learn whether a bucket of the same name
+	// listens too. No stream stores it, and a denial is not reported, but a core subscriber receives
+	// it.
 	Put(ctx context.Context, obj ObjectMeta, reader io.Reader) (*ObjectInfo, error)
 
 	// PutBytes is Put for a slice.
@@ -35,11 +66,14 @@ type ObjectStore interface {
 	// PutFile is Put for a file, whose path as given becomes the object's name.
 	PutFile(ctx context.Context, file string) (*ObjectInfo, error)
 
-	// Get opens an object, or the one that a link leads to, or returns
-	// ErrObjectNotFound. ctx governs the reads as well.
+	// Get opens an object, or the one that a link leads to, or returns ErrObjectNotFound. ctx governs
+	// the reads as well. It follows up to 8 links, so a loop gives ErrBadObjectMeta. An object of one
+	// chunk, of at most 16 KiB and half of the server's max_payload, is fetched with one request. Any
+	// other is read by a consumer.
 	Get(ctx context.Context, name string, opts ...GetObjectOpt) (ObjectResult, error)
 
-	// GetBytes reads a whole object into memory.
+	// GetBytes reads a whole object into memory. It allocates up to 64 MiB at once by the declared
+	// size, and more as the data comes.
 	GetBytes(ctx context.Context, name string, opts ...GetObjectOpt) ([]byte, error)
 
 	// GetString is GetBytes for a string.
@@ -58,6 +92,10 @@ type ObjectStore interface {
 	// ErrUpdateMetaDeleted without such an object, and ErrObjectAlreadyExists if
 	// the new name is taken. A rename that is cut short may leave both names,
 	// and says so. Each keeps the data until it is itself deleted or replaced.
+	//
+	// That holds only for Hawser. If another client then puts or deletes either name, or the rename was
+	// another client's, the other name loses its data. To prevent that, first purge one name's info
+	// subject from the stream.
 	UpdateMeta(ctx context.Context, name string, meta ObjectMeta) error
 
 	// Delete marks an object as deleted and removes its data. It may be
@@ -70,8 +108,8 @@ type ObjectStore interface {
 	// or ErrNoLinkToLink.
 	AddLink(ctx context.Context, name string, obj *ObjectInfo) (*ObjectInfo, error)
 
-	// AddBucketLink is AddLink for a whole bucket, which Get refuses with
-	// ErrCantGetBucket. A nil bucket gives ErrBucketRequired.
+	// AddBucketLink is AddLink for a whole bucket, which Get refuses with ErrCantGetBucket. A nil
+	// bucket gives ErrBucketRequired. One of your own type gives ErrBucketMalformed.
 	AddBucketLink(ctx context.Context, name string, bucket ObjectStore) (*ObjectInfo, error)
 
 	// Seal makes the bucket permanently read-only.
@@ -98,6 +136,9 @@ type ObjectStore interface {
 //
 // The end of the data, an error, Close and the end of the context each free its
 // resources. Read is for one goroutine at a time, and Close interrupts it.
+//
+// A read resumes where it was after a lost link. It outlasts an overwrite or a delete if all its chunks
+// were on their way already. Chunks that have expired give ErrDigestMismatch.
 type ObjectResult interface {
 	io.ReadCloser
 
@@ -108,9 +149,10 @@ type ObjectResult interface {
 	Error() error
 }
 
-// ObjectWatcher follows the objects of a bucket, through reconnects and restarts. An
-// object that it has delivered, and that leaves the bucket without a trace, as the old
-// name does in a rename, gets an info with Deleted set.
+// ObjectWatcher follows the objects of a bucket, through reconnects and restarts. An object that it has
+// delivered, and that leaves the bucket without a trace, as the old name does in a rename, gets an info
+// with Deleted set. That is made as a [KeyWatcher] makes its entry, and so can take a minute after a
+// rename.
 type ObjectWatcher interface {
 	// Updates returns the channel of the infos. When it is closed, WatchErr says why.
 	Updates() <-chan *ObjectInfo

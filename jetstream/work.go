@@ -30,10 +30,11 @@ import (
 // worker is idle. It fetches nothing ahead in a priority group, or if the consumer has MaxDeliver,
 // which crashes and deploys could otherwise use up for a job that no handler has had.
 //
-// A worker informs the server that its messages are in progress, so h may take longer than AckWait.
-// A call that has run for ten AckWaits is reported with [ErrSlowHandler]; see [WorkTimeout]. The worker
-// goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after
-// an outage as [Consumer.Consume] does, and then a message may come twice.
+// A worker informs the server that its messages are in progress, so h may take longer than AckWait. A
+// call that has run for ten AckWaits is reported with [ErrSlowHandler]; see [WorkTimeout]. The worker
+// goes by the AckWait and MaxDeliver of [Consumer.CachedInfo]. It resumes after an outage as
+// [Consumer.Consume] does, and then a message may come twice. In a pinned priority group, it keeps its
+// pin for as long as it has a job.
 //
 // h never gets a schedule itself, only the message that it makes when it is due. On a work
 // queue, leave schedules out of the consumer's filter, or each takes up one of its MaxAckPending.
@@ -131,10 +132,11 @@ func (g PullPriorityGroup) configureWork(o *workOpts) error {
 // WorkWith applies [hawser.Concurrency], [hawser.OrderBy] and [hawser.Use].
 // [hawser.InQueue] is refused: workers share by using the same consumer.
 //
-// OrderBy orders the deliveries to one worker, and a message that waits for an earlier
-// one with its key counts toward what that fetches. One that fails is tried again in place, and
-// each attempt counts as a delivery. Its key waits meanwhile, and other keys go on until 1,000
-// messages or 64 MiB wait for failing keys. A second instance breaks the order: see [ErrConsumerShared].
+// OrderBy orders the deliveries to one worker, and a message that waits for an earlier one with its key
+// counts toward what that fetches. One that fails is tried again in place, and each attempt counts as a
+// delivery, so its key goes on without it once it is a dead letter. Its key waits meanwhile, and other
+// keys go on until 1,000 messages or 64 MiB wait for failing keys. A second instance breaks the order:
+// see [ErrConsumerShared].
 func WorkWith(opts ...hawser.HandleOption) WorkOpt {
 	return workOptFunc(func(o *workOpts) error {
 		if err := option.Apply(&o.handling, opts); err != nil {

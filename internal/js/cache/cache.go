@@ -1,4 +1,13 @@
 // Package cache keeps the decoded values of a bucket in memory, and knows how current they are.
+//
+// A watch.Confirmer proves that the watcher has everything. It asks the leader where the bucket ends,
+// waits for the watcher to come there, and then checks for removed keys. A skipped sequence means that
+// its successor lies beyond that end, so it asks again until nothing is skipped or left. A filter on a
+// busy bucket allows neither. There, as for a follower, the last round is the one after the consumer
+// had nothing more to send.
+//
+// The cache is current for a fixed time after the start of its last round. Get compares that with the
+// monotonic clock, since a process that wakes from a pause could read before a timer has run.
 package cache
 
 import (

@@ -1,5 +1,37 @@
 // Package consume brings the messages of consumers to the application: by pull or
 // by push, from a consumer that it names or from a series of ordered ones.
+//
+// A push consumer with up to about 64 KiB to send does so before its set-up is over, and one with more
+// takes another round trip. At most 4 MiB of such early messages are held, and more cause a reset.
+//
+// # A pulled message
+//
+// The type prefetch says how many messages the buffer should hold: the handler's work in 50 ms plus 4
+// round trips of a pull, each counted as at most 1 s. At half of that, pull asks for the rest, and
+// notes the request in its account.
+//
+// The message waits in a [Buffer]. Its extender sends in-progress acks for those that wait, and for
+// those that Work has retained: 4 in each AckWait, for the oldest 2,048 messages. It stops after 8
+// while the handler takes no message, and sends none while 256 KiB wait to be sent. A push subscription
+// of the older API has an extender too.
+//
+// The handler takes the message, and the time until the next is taken goes into the rate. Stop hands
+// the rest back with naks.
+//
+// # A slow link
+//
+// Replies wait behind whatever a read has had sent, so reads keep that to about a second. A pull sizes
+// its request in bytes: 1 MiB at first, then 128 KiB to 4 MiB by the link's speed, with two open at
+// once. A larger message is asked for alone. A push consumer's window only grows, so pushWindow
+// measures it, and has the consumer replaced before it is too large.
+//
+// # A stall
+//
+// A stallMonitor goes with each Consume and Messages of a named consumer. Its progress follows the last
+// ack subject of each read and the heartbeats. It asks for consumer info only if the consumer's place
+// in the stream stays and there is a sign of a stall: redeliveries that recur, messages known to wait,
+// or no ack since the latest delivery. Nothing in those shows the pause of a consumer that has caught
+// up, so it also subscribes to that advisory.
 package consume
 
 import (

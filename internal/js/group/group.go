@@ -1,4 +1,9 @@
 // Package group is jetstream.JoinGroup: a worker on each partition whose lease the instance holds.
+//
+// A kv.Member watches the group's leases. Its assign gives each member the same answer from the same
+// view, so each asks only for the leases that it is due, and an idle group only renews them. Safety
+// rests on the leases alone, and not on that view. Package work has the rules that keep a partition's
+// order.
 package group
 
 import (

@@ -1,4 +1,12 @@
 // Package kv keeps keys and values in a stream, in the format that all NATS clients share.
+//
+// After a miss, a handle asks the leader beside its next gets, and stops when it finds its keys;
+// miss.go weighs that against the round trip. If that question fails and the get is a miss, the leader
+// is asked again, so without a leader such a miss can take three quarters of its timeout. A handle asks
+// needlessly at most 64 times, and not at all once it has read a value over 16 KiB.
+//
+// For gets, api.Writes keeps a floor for each key that the connection has changed. A direct get below
+// it goes to the leader. A floor that is too high costs only that request, so forgotten keys share one.
 package kv
 
 import (

@@ -1,5 +1,11 @@
 // Package object keeps objects of any size in a stream, in the format that all NATS
 // clients share.
+//
+// A write starts with a check: the record, the stream's info, and a probe whose answers are counted. An
+// ack is accepted without reading the record again only if one stream has answered the probe and the
+// sequence is the bucket's next. The info of an only chunk also expects that chunk's sequence, so a
+// bucket that lacks the chunk refuses it. In every other case the write counts its chunks first, and
+// reads its record afterwards.
 package object
 
 import (

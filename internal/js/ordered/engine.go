@@ -9,6 +9,47 @@
 // Each consumer is made between two looks at the stream, and nothing is admitted before the
 // second. The first consumer's creation shares a round trip with the first look where a guess
 // allows that, and a few deliveries share one with the second.
+//
+// # The first consumer
+//
+// A read's first consumer is a guess, made beside the first look at the stream, and guess.go has the
+// conditions for keeping it. A wrong one stays until its successor exists, since deleting the only
+// consumer of an interest stream purges that. So a connection's first read of such a stream makes one
+// consumer in vain. A guess that the server refuses, or that an outage swallows, is made again after
+// the look; only a denial is final. For the guess, a connection remembers the state of up to 256
+// streams.
+//
+// # A reset
+//
+// Engine.Admit finds a gap in the consumer's sequence. Missed heartbeats and a lost link lead to the
+// same steps:
+//
+//   - Retire unsubscribes and deletes the consumer; on an interest stream, only once the next exists.
+//     What was admitted stays with the application.
+//   - The engine waits for one of the connection's 128 turns, of which one stream may have 32, and its
+//     timeouts start only then. It asks the stream's leader whether it is still the same stream, and
+//     what it has removed. Readers of one stream share that question, which they join only before it is
+//     sent. It waits until the one before is answered, for at most 100 ms.
+//   - Open creates a consumer after the last admitted message, on a replica that is up to date. None is
+//     made while more than 32 MiB waits, since each has a flow control window of its own.
+//   - Resume queues the call of OnReset and subscribes. An ordered consumer that pulls sends its next
+//     request.
+//
+// A stream is recognised by its last sequence and the timestamps of its first message and of the last
+// one delivered. Its creation time decides only when no such message is left: servers before 2.15
+// change that time in routine restarts, and a memory stream with one replica starts over without
+// changing it.
+//
+// A cluster puts each consumer on a random replica, which may lag. That is harmless for a start at a
+// sequence. For other starts, for watchers and listings, and at the start of a stream with message
+// TTLs, consumers are made until one lands on the leader.
+//
+// # What a reader has missed
+//
+// The type missed alone decides that, for ordered reads, followers and watchers, and its comment lists
+// the proofs. A consume.OrderedPush queues each report ahead of the message that follows the loss. No
+// API reply moves the cursor by itself, since on a cluster it can overtake a delivery: its Pass also
+// asks how many messages the consumer has sent.
 package ordered
 
 import (

@@ -1,5 +1,19 @@
 // Package publish stores messages in streams, and waits for their acks or hands
 // them to futures.
+//
+// # Resends
+//
+// [Sync], a [Window] and a batch all follow the rules in resend.go for a message with an id. After
+// silence the message is repeated with the same reply subject, so a stream that is only slow still
+// answers the first copy. Once a copy may be stored, the message is in doubt: it is sent only within
+// the stream's duplicate window and only on the present link, and no refusal counts that a server gives
+// ahead of looking for the id. Expected sequences are such refusals, so a probe then asks for the id.
+//
+// # Bulk publishing
+//
+// A [Bulk] sends runs of messages, as a batch of fast ingest or with an ack each; the comment on run
+// says when and why. Its frames are not requests, so readLoop offers it each denial that belongs to no
+// request.
 package publish
 
 import (

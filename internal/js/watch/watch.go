@@ -1,4 +1,12 @@
 // Package watch follows and lists the entries of buckets, of either kind.
+//
+// The initial messages of a watcher or listing end when their count is reached on an unchanged stream,
+// when the reader gets to the stream's end without skipping a sequence, or when each subject that the
+// leader lists has been delivered.
+//
+// A watcher makes a marker for a key only if the leader's list of subjects lacked it after its last
+// delivered entry was stored. It asks for that list only if the stream's counts leave room for a
+// missing key.
 package watch
 
 import (

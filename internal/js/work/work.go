@@ -1,5 +1,43 @@
 // Package work runs a handler on the messages of a consumer, and settles each by the
 // result. It also stores dead letters, and hands them back to a worker.
+//
+// # A job
+//
+// [Start] is a Consume whose handler retains each message and adds it to a workers.Keyed, under its key
+// if there is one. A retained message still counts in the buffer, so the pull bounds that queue, and
+// the extender keeps it alive.
+//
+// A goroutine of the pool runs the middleware and the user's handler. After Stop it hands the message
+// back instead. The message's Ack, Nak and Term go through the job, which so knows of the handler's own
+// answer.
+//
+// Then conclude turns the result into one answer: an ack, a nak with the next pause, or a term. With
+// dead letters, the term follows only the ack of the stored letter. A job with a key is not nakked: it
+// waits in Keyed.Pause, and it and the later jobs of its key are set aside, so that they take up no
+// room in the buffer. Last, release frees the message's place in the buffer, which lets the next pull
+// go out.
+//
+// The buffer is sized as that of Consume, by the time of the handler's calls. A request cannot be taken
+// back, so a worker asks ahead only for what the last delivery said is pending. ahead.go hands back the
+// jobs that have waited too long.
+//
+// # Letters
+//
+// A job has a letter if only that keeps it: one that is redriven, or one whose letter was stored ahead
+// of a call that may crash. Its success deletes the letter. A Redrive call finds the workers by a
+// broadcast, and all callers choose the same one, which runs a letter once at a time. A request only
+// names a letter, and the caller polls until it has the outcome.
+//
+// # The worker of a partition
+//
+// It follows three rules, in partition.go:
+//
+//   - It begins no job until it has been sent each message that was unacknowledged at its start, and
+//     then sorts them.
+//   - It stops at a gap in the consumer's sequence, or if those messages do not come. Its successor
+//     starts again with the first rule.
+//   - A key goes on only after the server has confirmed its ack. So all that a key has unacknowledged
+//     follows all that is done.
 package work
 
 import (
