@@ -18,7 +18,7 @@ import (
 
 // How the client introduces itself to servers.
 const (
-	Version    = "0.1.0"
+	Version    = "0.2.0"
 	LangString = "go"
 )
 

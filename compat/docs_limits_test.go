@@ -78,7 +78,7 @@ var limitSources = []struct{ row, sources string }{
 	{"Time for which a cache may be behind", "jetstream.defaultCacheStaleAfter; jetstream.minCacheStaleAfter"},
 
 	{"A chunk", "object.defaultChunkSize"},
-	{"Chunks of one put awaiting an ack", "object.minUploadWindowBytes; object.uploadWindowBytes; object.uploadWindowChunks"},
+	{"Chunks of one put awaiting an ack", "object.minUploadWindowBytes; object.uploadWindowBytes; object.quickUploadWindowBytes; object.uploadWindowChunks"},
 	{"A transfer without progress", "api.DefaultTimeout"},
 }
 

@@ -18,7 +18,7 @@ const releasedFile = "testdata/released.txt"
 
 var record = flag.Bool("record", false, "add new exports to "+releasedFile)
 
-func TestReleasedAPIOnlyGrows(t *testing.T) {
+func TestReleasedAPIChangesOnlyOnPurpose(t *testing.T) {
 	t.Parallel()
 	shorten := strings.NewReplacer(ourModule+"/", "", ourModule, "hawser")
 	var exported []string
@@ -39,12 +39,12 @@ func TestReleasedAPIOnlyGrows(t *testing.T) {
 	text, err := os.ReadFile(releasedFile)
 	require.NoError(t, err)
 	released := strings.FieldsFunc(string(text), func(c rune) bool { return c == '\r' || c == '\n' })
-	require.Empty(t, without(released, exported), "programs may depend on these")
+	require.Empty(t, without(released, exported), "these exports are gone or changed; if that is meant, delete their lines")
 	if *record {
 		require.NoError(t, os.WriteFile(releasedFile, []byte(strings.Join(exported, "\n")+"\n"), 0o600))
 		return
 	}
-	assert.Empty(t, without(exported, released), "if these are to stay for ever, run this test with -record")
+	assert.Empty(t, without(exported, released), "if these are meant to be exported, run this test with -record")
 }
 
 func without(all, some []string) []string {

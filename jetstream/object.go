@@ -38,6 +38,12 @@ type ObjectStore interface {
 	// a Read that blocks. After any error, also for a bucket that is gone, reader may
 	// have been read from: rewind it before you try again.
 	//
+	// An object of one chunk takes two round trips, one more if it replaces another, and one
+	// more with a progress callback. It must be known to be in this bucket, and not only in one
+	// of the same name beyond a leaf node, which an ack proves if it has the bucket's next
+	// sequence. If another write has come between, or the bucket is imported from another
+	// account, the put counts its chunk and reads its info back, and takes four or more.
+	//
 	// Put waits for what is left to do for 20 ms past a deadline, or 1 s after a cancellation, and
 	// Shutdown waits for the rest. Chunks are removed by up to 5 purges of 3 default timeouts each. If
 	// that fails, the error names their subject. A chunk that a dead link delivers after the clean-up

@@ -8,7 +8,10 @@ import (
 // chunkSize is the size of all chunks but those made for one larger frame.
 const chunkSize = 64 << 10
 
-// pools[i] holds chunks of chunkSize<<i bytes. Larger ones are not pooled.
+// frameSlack lets a payload whose size is a power of two, as an object's chunk is, fit beside its control line.
+const frameSlack = 8 << 10
+
+// pools[i] holds chunks of classSize(i) bytes. Larger ones are not pooled.
 var pools [8]sync.Pool
 
 type chunk struct {
@@ -16,7 +19,16 @@ type chunk struct {
 	start int64 // the position of buf[0]
 }
 
-func sizeClass(n int) int { return bits.Len(uint(n-1) / chunkSize) }
+func classSize(class int) int { return chunkSize<<class + min(class, 1)*frameSlack }
+
+// sizeClass returns the smallest class with room for n bytes.
+func sizeClass(n int) int {
+	class := bits.Len(uint(n-1) / chunkSize)
+	if class > 1 && n <= classSize(class-1) {
+		class--
+	}
+	return class
+}
 
 func newChunk(start int64, room int) *chunk {
 	class := sizeClass(room)
@@ -25,7 +37,7 @@ func newChunk(start int64, room int) *chunk {
 			c.buf, c.start = c.buf[:0], start
 			return c
 		}
-		room = chunkSize << class
+		room = classSize(class)
 	}
 	return &chunk{buf: make([]byte, 0, room), start: start}
 }

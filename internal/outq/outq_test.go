@@ -104,3 +104,12 @@ func TestChunkIsKeptUntilBothWrittenAndConfirmed(t *testing.T) {
 	q.Wrote(int64(len(wire.Ping)))
 	require.Zero(t, q.chunks.Len())
 }
+
+func TestAChunkWastesLittleOnAPayloadThatIsAPowerOfTwo(t *testing.T) {
+	for _, n := range []int{1, chunkSize, chunkSize + 1, 128<<10 + 100, 128<<10 + frameSlack + 1, 1<<20 + 100, 8<<20 + 100, 9 << 20} {
+		c := newChunk(0, n)
+		require.GreaterOrEqual(t, cap(c.buf), n)
+		require.Equal(t, sizeClass(n), sizeClass(cap(c.buf)), "it goes back to the pool that it came from")
+	}
+	require.Less(t, cap(newChunk(0, 128<<10+100).buf), 140<<10)
+}

@@ -20,6 +20,11 @@ const (
 	// A window starts here, grows with each prompt ack and shrinks with each late
 	// one. A full one would keep a slow link from all other use for minutes.
 	minUploadWindowBytes = 256 << 10
+	// While acks wait for less than quickAck at the server, the window may grow to this. Reading
+	// and hashing then go on through the server's pauses. Puts that together fill the server's
+	// queue make their acks slower, and so fall back before it overflows.
+	quickUploadWindowBytes = 16 << 20
+	quickAck               = 50 * time.Millisecond
 )
 
 // An upload stores the chunks of one version, and fills in its info.
@@ -34,6 +39,7 @@ type upload struct {
 	links     uint64 // the connection's reconnects at the start
 	chunkSize int
 	window    int // in chunks
+	leastRTT  time.Duration
 
 	route    *route // nil until the bucket has been looked up
 	noBucket bool
@@ -71,18 +77,22 @@ func (s *Store) newUpload(ctx context.Context, prefix string, info *Info, total 
 	return &upload{
 		store: s, info: info, prefix: prefix, subject: chunkPrefix(s.Name) + info.NUID, links: s.js.Conn.Reconnects(),
 		total: total, progress: progressOf(ctx),
-		chunkSize: int(size), window: windowOf(minUploadWindowBytes, int(size)),
+		chunkSize: int(size), window: windowOf(minUploadWindowBytes, int(size)), leastRTT: s.js.Conn.Link().LeastRTT,
 	}
 }
 
 func windowOf(bytes, chunkSize int) int { return min(max(bytes/chunkSize, 1), uploadWindowChunks) }
 
+// adjustWindow moves the window by one chunk, towards the size that an ack's delay allows.
 func (u *upload) adjustWindow(took time.Duration) {
-	if took < u.store.js.Timeout/2 {
-		u.window = min(u.window+1, windowOf(uploadWindowBytes, u.chunkSize))
-	} else {
-		u.window = max(u.window-1, windowOf(minUploadWindowBytes, u.chunkSize))
+	allowed := uploadWindowBytes
+	switch {
+	case took >= u.store.js.Timeout/2:
+		allowed = minUploadWindowBytes
+	case took < u.leastRTT+quickAck:
+		allowed = quickUploadWindowBytes
 	}
+	u.window += cmp.Compare(windowOf(allowed, u.chunkSize), u.window)
 }
 
 // run returns nil if the bucket holds each chunk once and in order.
