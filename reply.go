@@ -60,7 +60,13 @@ type replyTable struct {
 	idle    chan struct{} // closed when that reaches 0
 
 	bySubject callsBySubject // guarded by mu; mostly nil
+	// unanswered counts, by subject, the library's own calls that have ended before the server
+	// could deny them. It is guarded by mu.
+	unanswered map[string]int
 }
+
+// maxUnanswered bounds the subjects in replyTable.unanswered.
+const maxUnanswered = 256
 
 func (t *replyTable) init(nc *Conn) {
 	t.nc, t.prefix = nc, nc.NewInbox()
@@ -121,7 +127,38 @@ func (t *replyTable) takeForReply(id uint64) *call {
 	return c
 }
 
-func (t *replyTable) remove(c *call) bool { return t.removeByID(c.id) != nil }
+// remove is for a call whose caller has stopped waiting.
+func (t *replyTable) remove(c *call) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.calls.Get(c.id) == nil {
+		return false
+	}
+	t.forgetLocked(c)
+	t.noteUnansweredLocked(c)
+	return true
+}
+
+func (t *replyTable) noteUnansweredLocked(c *call) {
+	if c.origin == core.ByUser || c.origin == core.OnLink {
+		return
+	}
+	if t.unanswered == nil || len(t.unanswered) == maxUnanswered {
+		t.unanswered = make(map[string]int)
+	}
+	t.unanswered[c.subject]++
+}
+
+// takeUnanswered reports whether a denial is that of such a call. Each excuses only one.
+func (t *replyTable) takeUnanswered(subject string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.unanswered[subject] == 0 {
+		return false
+	}
+	t.unanswered[subject]--
+	return true
+}
 
 func (t *replyTable) removeIf(match func(*call) bool) []*call {
 	t.mu.Lock()
@@ -169,7 +206,7 @@ func (t *replyTable) failAll(err error) {
 func (t *replyTable) deny(e *ServerError) {
 	denied := t.removeDenied(e)
 	if len(denied) == 0 {
-		if t.passDenial(e) {
+		if t.passDenial(e) || t.takeUnanswered(e.Subject) {
 			return
 		}
 		t.nc.lost.Add(1)
@@ -271,6 +308,9 @@ func (t *replyTable) removeDenied(e *ServerError) (denied []*call) {
 	}
 	for c := range t.bySubject[e.Subject] {
 		t.forgetLocked(c)
+		if len(denied) > 0 { // its own denial is still to come
+			t.noteUnansweredLocked(c)
+		}
 		denied = append(denied, c)
 	}
 	return denied

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
@@ -67,4 +68,31 @@ func TestAnObjectsInfoIsReadWhereOnlyDirectGetsAreImported(t *testing.T) {
 
 	reader := must(jetstream.NewWithAPIPrefix(testkit.Connect(t, server.URL(), hawser.UserInfo("reader", "p")).Conn, "far"))
 	require.EqualValues(t, 4, must(must(reader.ObjectStore(ctx, "o")).GetInfo(ctx, "name")).Size)
+}
+
+func TestADenialThatComesAfterItsCheckHasEndedIsNotReported(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.JetStream(), hawsertest.Config(`authorization { users: [{user: u, password: p,
+		permissions: {publish: {deny: ["$JS.API.STREAM.MSG.GET.>"]}}}] }`))
+	proxy := hawsertest.NewProxy(t, server.URL())
+	ctx, nc := testkit.Context(t), testkit.Connect(t, proxy.URL(), hawser.UserInfo("u", "p"))
+	const subject = "$JS.API.STREAM.MSG.GET.S"
+	seen, release := make(chan struct{}, 2), make(chan struct{})
+	proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if f.Subject == subject {
+			seen <- struct{}{}
+			<-release
+		}
+		return true
+	})
+	call := must(core.Of(nc.Conn).Start(ctx, core.Msg{Subject: subject}, core.CallOptions{Origin: core.ByLibrary}, func(core.Msg, error) {}))
+	testkit.Receive(t, seen)
+	call.Cancel()
+	close(release)
+	require.NoError(t, nc.Flush())
+	require.NoError(t, nc.LastError())
+
+	require.NoError(t, nc.Publish(subject, nil))
+	require.NoError(t, nc.Flush())
+	require.Len(t, nc.Finish(t), 1, "the program's own")
 }

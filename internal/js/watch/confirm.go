@@ -195,6 +195,10 @@ func (c *Confirmer) markRemoved(ctx context.Context, start place, state *ordered
 	if last < state.Last {
 		return 0, errors.New("the stream is changing")
 	}
+	// A key that had gone may be listed for an entry that is still on its way.
+	if _, _, err := c.reach(ctx, start, last); err != nil {
+		return 0, err
+	}
 	err = c.ifContinues(ctx, start, func() {
 		c.markMissing(subjects, state)
 		markers = c.countMarkers()
