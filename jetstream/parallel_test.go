@@ -13,7 +13,7 @@ import (
 // there are cores. Under the race detector the cores are busy as it is.
 func init() {
 	testing.Init()
-	if err := flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+4)); err != nil {
+	if err := flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+7)); err != nil {
 		panic(err)
 	}
 }
