@@ -20,7 +20,7 @@ func (s *shop) printAudit(ctx context.Context) error {
 }
 
 // audit fails unless the tables and the stock are what the stream's events make of them. An order
-// that is still open fails it too, and so does a payment that was redriven after later ones.
+// whose timer has yet to fire fails it too, and so does a payment that was redriven after later ones.
 func (s *shop) audit(ctx context.Context) (summary string, _ error) {
 	events, err := s.readEvents(ctx)
 	if err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/hawser/hawser/jetstream"
 )
@@ -21,7 +22,7 @@ var (
 func (s *shop) loadFlags(ctx context.Context) error {
 	bucket, err := s.js.KeyValue(ctx, "flags")
 	if err != nil {
-		return err
+		return fmt.Errorf("opening the flags, which setup creates: %w", err)
 	}
 	s.flags, err = jetstream.NewCache[*int](ctx, bucket, jetstream.AllKeys)
 	return s.watch(s.flags, err)

@@ -24,7 +24,7 @@ The commands use NATS_URL, and DATABASE_URL for PostgreSQL or else SQLITE_FILE.
   worker   charge for orders, cancel unpaid ones, and keep the totals
   letters  list the payments that were given up
   redrive  have the workers try those again
-  audit    compare the tables with the stream, once the shop is idle
+  audit    compare the tables with the stream, once every order's timer has fired
 
 Flags:
 `

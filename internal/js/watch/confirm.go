@@ -171,8 +171,9 @@ func (c *Confirmer) askNext(ctx context.Context, after uint64) (err error) {
 }
 
 // markRemoved is the remover's check, for a watcher that has reached state.
-func (c *Confirmer) markRemoved(ctx context.Context, start place, state *ordered.Stream) (markers int, _ error) {
+func (c *Confirmer) markRemoved(ctx context.Context, start place, state *ordered.Stream) (int, error) {
 	var needed bool
+	var markers int
 	err := c.ifContinues(ctx, start, func() {
 		c.checkedTo = max(c.checkedTo, state.Last)
 		needed = len(c.keys) > 0 && !c.removedNothing(state) && !c.hasAllSubjects(state)

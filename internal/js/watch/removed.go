@@ -296,7 +296,8 @@ func (r *remover) afterReaching(ctx context.Context, sequence uint64, f func()) 
 	}
 }
 
-// inOrder runs f on the watcher's goroutine, after the entries that have arrived.
+// inOrder runs f on the watcher's goroutine, after the entries that have arrived. After
+// an error f may still run, so the caller must leave alone what that writes, named results too.
 func (r *remover) inOrder(ctx context.Context, f func()) error {
 	done := make(chan struct{})
 	r.queue.Lock()
