@@ -215,6 +215,10 @@ func (b keyValue) Status(ctx context.Context) (KeyValueStatus, error) {
 // $JS.API.STREAM.INFO, it remembers nothing and makes no such entries. With [UpdatesOnly] or
 // ResumeFromRevision, it cannot mark keys that the program had from elsewhere.
 //
+// In a bucket with a History above 1, an entry that expires by its own TTL can leave an older one as the
+// key's last. A check asks the leader for that, which needs $JS.API.STREAM.MSG.GET. An older marker is
+// delivered as such a KeyValuePurge entry, and an older value with its own, lower revision.
+//
 // While the bucket is deleted, the ErrorHandler gets each failed retry. An update that expires or is
 // purged unseen is reported as a [*hawser.SequencesGoneError], as far as that shows. If writers stay
 // ahead of the watcher, or it uses ResumeFromRevision, a key that is being rewritten can come after the

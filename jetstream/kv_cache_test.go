@@ -409,3 +409,20 @@ func TestCacheCatchUpWaitsForTheSuccessorOfASkippedWrite(t *testing.T) {
 	require.NoError(t, r.admin.Conn().Publish(flowControl.Subject, nil))
 	require.Positive(t, testkit.Receive(t, got))
 }
+
+func TestCacheCatchUpWaitsForAKeyThatComesBackDuringItsCheck(t *testing.T) {
+	r := newCacheRig(t, jetstream.KeyValueConfig{})
+	r.set("a", 1)
+	c := r.cache(">")
+	require.NoError(t, must(r.admin.Stream(r.ctx, "KV_B")).Purge(r.ctx))
+	lost := r.proxy.DropNext(hawsertest.ToClient, func(f hawsertest.Frame) bool { return f.Subject == "$KV.B.a" })
+	comeBack := sync.OnceFunc(func() { r.set("a", 2) })
+	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if bytes.Contains(f.Data, []byte("subjects_filter")) {
+			comeBack() // so the list has the key, and the cache still its old value
+		}
+		return true
+	})
+	requireHolds(t, c, map[string]int{"a": 2})
+	testkit.Receive(t, lost)
+}

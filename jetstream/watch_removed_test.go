@@ -164,6 +164,40 @@ func TestObjectWatcherGetsTheMarkersThatItsBucketLacks(t *testing.T) {
 	expect("new", true)
 }
 
+func TestKVWatcherNoticesAnEntryThatExpiresAheadOfOlderOnes(t *testing.T) {
+	r := newKVRig(t)
+	ctx := t.Context()
+	_, err := r.directJS.UpdateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b", History: 3, LimitMarkerTTL: time.Second})
+	if !r.server.AtLeast("2.11") {
+		require.ErrorIs(t, err, jetstream.ErrLimitMarkerTTLNotSupported)
+		return
+	}
+	require.NoError(t, err)
+	r.direct = must(r.directJS.KeyValue(ctx, "b"))
+	first := must(r.direct.PutString(ctx, "reverts", "old"))
+	require.NoError(t, r.direct.Delete(ctx, "lock"))
+	lock, whole, meta := must(r.kv.Watch(ctx, "lock")), must(r.kv.Watch(ctx, "reverts")), must(r.kv.Watch(ctx, "reverts", jetstream.MetaOnly()))
+	r.expect(lock, "lock", "")
+	r.expect(whole, "reverts", "")
+	r.expect(meta, "reverts", "")
+	locked := must(r.direct.Create(ctx, "lock", []byte("mine"), jetstream.KeyTTL(2*time.Second)))
+	must(r.directJS.Publish(ctx, "$KV.b.reverts", []byte("new"), jetstream.WithMsgTTL(2*time.Second)))
+	r.expect(lock, "lock")
+	r.expect(whole, "reverts")
+	r.expect(meta, "reverts")
+
+	r.outage(func() { // which calls for a check sooner than the routine one
+		testkit.Eventually(t, "the entries expire", func() bool {
+			return errorOf(r.direct.Get(ctx, "lock")) != nil && must(r.direct.Get(ctx, "reverts")).Revision() == first
+		})
+	})
+	r.expectMarker(lock, "lock", locked)
+	for value, w := range map[string]jetstream.KeyWatcher{"old": whole, "": meta} {
+		e := testkit.Receive(t, w.Updates())
+		require.Equal(t, []any{jetstream.KeyValuePut, first, value}, []any{e.Operation(), e.Revision(), string(e.Value())})
+	}
+}
+
 func TestKVWatcherListsItsBucketOnlyIfAKeyMayBeGone(t *testing.T) {
 	for filter, meanwhile := range map[string]string{"k.*": "k.new", ">": "k.kept"} {
 		t.Run(filter, func(t *testing.T) {

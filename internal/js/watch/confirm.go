@@ -17,15 +17,9 @@ const (
 	stuckAfter = 2 * time.Second
 )
 
-var errResetting = errors.New("the watcher is replacing its consumer")
-
 // A Confirmer proves that a watcher has sent all that its bucket holds. Heartbeats do not:
 // a consumer goes on sending them from a replica that is cut off. It is for one goroutine.
-type Confirmer struct {
-	*remover
-	stream *api.Stream
-	resend func(api.StoredMsg) // sends an entry that is a subject's last again
-}
+type Confirmer struct{ *remover }
 
 // A Confirmation describes the bucket and its watcher at the end of Confirm.
 type Confirmation struct {
@@ -38,7 +32,7 @@ func (w *Watcher[T]) Confirmer() (*Confirmer, error) {
 	if w.remover == nil {
 		return nil, ordered.ErrStreamHidden
 	}
-	return &Confirmer{w.remover, w.js.NewStream(w.spec.Stream, new(api.StreamInfo)), w.resend}, nil
+	return &Confirmer{w.remover}, nil
 }
 
 // Confirm returns once the watcher's channel has taken, of each key, the entry that was the last
@@ -53,7 +47,7 @@ func (c *Confirmer) Confirm(ctx context.Context) (Confirmation, error) {
 	if err != nil {
 		return Confirmation{}, err
 	}
-	if err := c.revertExpired(ctx, start, state); err != nil {
+	if err := c.revertExpired(ctx, start.replaced, state); err != nil {
 		return Confirmation{}, err
 	}
 	markers, err := c.markRemoved(ctx, start, state)
@@ -174,7 +168,7 @@ func (c *Confirmer) askNext(ctx context.Context, after uint64) (err error) {
 func (c *Confirmer) markRemoved(ctx context.Context, start place, state *ordered.Stream) (int, error) {
 	var needed bool
 	var markers int
-	err := c.ifContinues(ctx, start, func() {
+	err := c.ifContinues(ctx, start.replaced, func() {
 		c.checkedTo = max(c.checkedTo, state.Last)
 		needed = len(c.keys) > 0 && !c.removedNothing(state) && !c.hasAllSubjects(state)
 		markers = c.countMarkers()
@@ -185,45 +179,22 @@ func (c *Confirmer) markRemoved(ctx context.Context, start place, state *ordered
 	if !needed {
 		return markers, nil
 	}
-	var last uint64
-	subjects, err := ask(ctx, &c.leader, c.leader.Client.Timeout, func(ctx context.Context) (subjects map[string]uint64, err error) {
-		subjects, last, err = c.leader.Subjects(ctx)
-		return subjects, err
-	})
+	listed, err := c.list(ctx, c.leader.Client.Timeout, state)
 	if err != nil {
 		return 0, err
 	}
-	if last < state.Last {
-		return 0, errors.New("the stream is changing")
-	}
 	// A key that had gone may be listed for an entry that is still on its way.
-	if _, _, err := c.reach(ctx, start, last); err != nil {
+	if _, _, err := c.reach(ctx, start, listed.last); err != nil {
 		return 0, err
 	}
-	err = c.ifContinues(ctx, start, func() {
-		c.markMissing(subjects, state)
+	err = c.ifContinues(ctx, start.replaced, func() {
+		c.markMissing(listed.subjects, state)
 		markers = c.countMarkers()
 	})
 	if err != nil {
 		return 0, err
 	}
 	return markers, nil
-}
-
-// ifContinues is inOrder for a watcher that has a consumer on the bucket of start.
-func (c *Confirmer) ifContinues(ctx context.Context, start place, f func()) error {
-	result := errResetting
-	live := c.source.IsLive()
-	err := c.inOrder(ctx, func() {
-		if live && c.replaced == start.replaced {
-			result = nil
-			f()
-		}
-	})
-	if err != nil {
-		return err
-	}
-	return result
 }
 
 func (c *Confirmer) countMarkers() (markers int) {

@@ -30,14 +30,14 @@ func expiryOf(h core.Header, stored int64) int64 {
 
 // revertExpired finds the entries whose own TTL has ended while the bucket keeps an older one of
 // their key. That leaves no marker and no missing subject, and the older one is the last again.
-func (c *Confirmer) revertExpired(ctx context.Context, start place, state *ordered.Stream) error {
+func (r *remover) revertExpired(ctx context.Context, replaced int, state *ordered.Stream) error {
 	if !state.Expires || state.PerSubject == 1 {
 		return nil
 	}
 	due := map[string]uint64{}
-	err := c.ifContinues(ctx, start, func() {
+	err := r.ifContinues(ctx, replaced, func() {
 		now := time.Now().UnixNano()
-		for subject, key := range c.keys {
+		for subject, key := range r.keys {
 			if key.live && key.expires > 0 && key.expires <= now && key.last <= state.Last {
 				due[subject] = key.last
 			}
@@ -47,18 +47,18 @@ func (c *Confirmer) revertExpired(ctx context.Context, start place, state *order
 		return err
 	}
 	for subject, revision := range due {
-		last, err := ask(ctx, &c.leader, c.leader.Client.Timeout, func(ctx context.Context) (api.StoredMsg, error) {
-			return c.stream.GetFromLeader(ctx, api.GetRequest{LastFor: subject})
+		last, err := ask(ctx, &r.leader, r.leader.Client.Timeout, func(ctx context.Context) (api.StoredMsg, error) {
+			return r.stream.GetFromLeader(ctx, api.GetRequest{LastFor: subject})
 		})
-		if errors.Is(err, c.leader.Client.Err.MsgNotFound) {
-			continue // its subject is missing, which markRemoved finds
+		if errors.Is(err, r.leader.Client.Err.MsgNotFound) {
+			continue // its subject is missing, which a listing finds
 		}
 		if err != nil {
 			return fmt.Errorf("asking whether %q has expired: %w", subject, err)
 		}
-		err = c.ifContinues(ctx, start, func() {
-			if key := c.keys[subject]; key != nil && key.last == revision && last.Sequence < revision {
-				c.resend(last)
+		err = r.ifContinues(ctx, replaced, func() {
+			if key := r.keys[subject]; key != nil && key.last == revision && last.Sequence < revision {
+				r.revert(last)
 			}
 		})
 		if err != nil {
@@ -68,12 +68,19 @@ func (c *Confirmer) revertExpired(ctx context.Context, start place, state *order
 	return nil
 }
 
-// resend runs on the watcher's goroutine.
-func (w *Watcher[T]) resend(stored api.StoredMsg) {
-	m := core.Msg{Subject: stored.Subject, Header: stored.Header, Data: stored.Data}
+// revert sends an entry that is its subject's last again. It runs on the watcher's goroutine.
+func (w *Watcher[T]) revert(stored api.StoredMsg) {
+	m := core.Msg{Subject: stored.Subject, Header: stored.Header}
+	if !w.spec.MetaOnly {
+		m.Data = stored.Data
+	}
 	entry, kind := w.spec.Decode(m, api.Ack{StreamSeq: stored.Sequence, UnixNano: uint64(stored.Time.UnixNano())})
-	if kind == Unwanted {
+	switch kind {
+	case Unwanted:
 		return
+	case Deletion: // with its own revision, a reader could discard it as old
+		entry = w.spec.Marker(m.Subject, w.remover.position)
+	case Value:
 	}
 	key := w.remover.keys[m.Subject]
 	key.last, key.live = stored.Sequence, kind == Value

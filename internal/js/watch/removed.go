@@ -37,6 +37,8 @@ const (
 	behindPending = 1024
 )
 
+var errResetting = errors.New("the watcher is replacing its consumer")
+
 // A keyState is what a watcher has delivered of one subject. Its sequences are 0 if
 // they were those of a bucket that has been replaced.
 type keyState struct {
@@ -48,9 +50,11 @@ type keyState struct {
 // A remover delivers the markers that the bucket no longer has, or never had.
 type remover struct {
 	leader ordered.API
+	stream *api.Stream
 	queue  *pending.Reader
 	source *consume.OrderedPush
 	mark   func(subject string, revision uint64)
+	revert func(api.StoredMsg)
 	whole  bool          // the watcher receives every subject of the stream
 	due    chan struct{} // calls for a check
 
@@ -65,10 +69,13 @@ type remover struct {
 	checkedTo uint64          // the latest check took all deliveries up to here for done
 }
 
-func newRemover[T any](js *api.Client, spec *Spec[T], send func(T)) *remover {
+func newRemover[T any](w *Watcher[T]) *remover {
+	js, spec := w.js.Quiet(), &w.spec
 	return &remover{
-		leader:   ordered.API{StreamName: spec.Stream, Filters: spec.Subjects, Client: js.Quiet()},
-		mark:     func(subject string, revision uint64) { send(spec.Marker(subject, revision)) },
+		leader:   ordered.API{StreamName: spec.Stream, Filters: spec.Subjects, Client: js},
+		stream:   js.NewStream(spec.Stream, new(api.StreamInfo)),
+		mark:     func(subject string, revision uint64) { w.send(spec.Marker(subject, revision)) },
+		revert:   w.revert,
 		whole:    spec.Unfiltered && !spec.UpdatesOnly && spec.ResumeFrom <= 1,
 		due:      make(chan struct{}, 1),
 		keys:     map[string]*keyState{},
@@ -203,9 +210,7 @@ func (r *remover) run(ctx context.Context) {
 	}
 }
 
-// check lists the bucket's subjects only if its state leaves room for a missing one, and
-// returns how long that took. A key is marked if the leader lacked it after its last
-// entry was stored, so any later entry of it is yet to come.
+// check returns how long its listing took, if it made one.
 func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.Duration, _ error) {
 	var needed bool
 	var replaced int
@@ -223,7 +228,19 @@ func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.
 	if err != nil {
 		return 0, err
 	}
-	err = r.inOrder(ctx, func() { needed = !r.removedNothing(&state) })
+	listing, err = r.findMissing(ctx, limit, replaced, &state)
+	if err != nil {
+		return listing, err
+	}
+	return listing, r.revertExpired(ctx, replaced, &state)
+}
+
+// findMissing lists the bucket's subjects only if its state leaves room for a missing one, and
+// returns how long that took. A key is marked if the leader lacked it after its last
+// entry was stored, so any later entry of it is yet to come.
+func (r *remover) findMissing(ctx context.Context, limit time.Duration, replaced int, state *ordered.Stream) (time.Duration, error) {
+	var needed bool
+	err := r.inOrder(ctx, func() { needed = !r.removedNothing(state) })
 	if err != nil || !needed {
 		return 0, err
 	}
@@ -231,30 +248,39 @@ func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.
 	err = r.afterReaching(ctx, state.Last, func() {
 		needed = r.replaced == replaced
 		if needed {
-			r.checkedTo, needed = state.Last, !r.hasAllSubjects(&state)
+			r.checkedTo, needed = state.Last, !r.hasAllSubjects(state)
 		}
 	})
 	if err != nil || !needed {
 		return 0, err
 	}
-
-	var last uint64
-	subjects, err := ask(ctx, &r.leader, limit, func(ctx context.Context) (subjects map[string]uint64, err error) {
-		began := time.Now()
-		subjects, last, err = r.leader.Subjects(ctx)
-		listing = time.Since(began)
-		return subjects, err
-	})
-	switch {
-	case err != nil:
+	listed, err := r.list(ctx, limit, state)
+	if err != nil {
 		return 0, err
-	case last < state.Last:
-		return 0, errors.New("the stream is changing")
 	}
-	return listing, r.afterReaching(ctx, last, func() {
+	return listed.took, r.afterReaching(ctx, listed.last, func() {
 		if r.replaced == replaced {
-			r.markMissing(subjects, &state)
+			r.markMissing(listed.subjects, state)
 		}
+	})
+}
+
+// A subjectList is the leader's count of entries by subject.
+type subjectList struct {
+	subjects map[string]uint64
+	last     uint64        // the stream's last sequence at the time
+	took     time.Duration // without the wait for a turn
+}
+
+// list fails unless the subjects are from some time after state.
+func (r *remover) list(ctx context.Context, limit time.Duration, state *ordered.Stream) (subjectList, error) {
+	return ask(ctx, &r.leader, limit, func(ctx context.Context) (subjectList, error) {
+		began := time.Now()
+		subjects, last, err := r.leader.Subjects(ctx)
+		if err == nil && last < state.Last {
+			err = errors.New("the stream is changing")
+		}
+		return subjectList{subjects, last, time.Since(began)}, err
 	})
 }
 
@@ -294,6 +320,22 @@ func (r *remover) afterReaching(ctx context.Context, sequence uint64, f func()) 
 		}
 		sleep(ctx, deliveryGrace)
 	}
+}
+
+// ifContinues is inOrder for a watcher that has a consumer, and whose bucket was replaced so many times.
+func (r *remover) ifContinues(ctx context.Context, replaced int, f func()) error {
+	result := errResetting
+	live := r.source.IsLive()
+	err := r.inOrder(ctx, func() {
+		if live && r.replaced == replaced {
+			result = nil
+			f()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return result
 }
 
 // inOrder runs f on the watcher's goroutine, after the entries that have arrived. After

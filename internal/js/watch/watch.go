@@ -179,7 +179,7 @@ func (w *Watcher[T]) subscribe(ctx context.Context) (*pending.Reader, error) {
 	}
 	var r *remover
 	if !spec.Listing && !spec.IgnoreDeletes {
-		r = newRemover(w.js, spec, w.send)
+		r = newRemover(w)
 		cfg.OnReset = r.noteReset
 	}
 	opening, cancel := w.js.Bound(ctx)
