@@ -17,6 +17,7 @@ import (
 	"github.com/hawser/hawser/internal/js/ordered"
 	"github.com/hawser/hawser/internal/option"
 	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 func (js *jsContext) Subscribe(subj string, cb MsgHandler, opts ...SubOpt) (*Subscription, error) {
@@ -228,7 +229,7 @@ func (s *Subscription) waitForChannel() {
 	s.queue.SetHandler(func(m *Msg) {
 		c.sending.Lock()
 		defer c.sending.Unlock()
-		if isClosed(c.closed) || offer(c.ch, m) {
+		if wait.IsClosed(c.closed) || offer(c.ch, m) {
 			return
 		}
 		select {

@@ -156,7 +156,7 @@ func (nc *Conn) awaitBacklog(ctx context.Context, silence time.Duration) bool {
 			return false
 		}
 		nc.awaitUpTo(left, trip.Done(), ctx.Done())
-		if isClosed(trip.Done()) {
+		if wait.IsClosed(trip.Done()) {
 			return true
 		}
 	}
@@ -179,16 +179,7 @@ func closesBefore(wanted, other <-chan struct{}) bool {
 	case <-wanted:
 		return true
 	case <-other:
-		return isClosed(wanted)
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
+		return wait.IsClosed(wanted)
 	}
 }
 

@@ -13,3 +13,13 @@ func Signal(already bool, slot *chan struct{}) <-chan struct{} {
 	}
 	return *slot
 }
+
+// IsClosed reports whether ch, on which nothing is sent, has been closed.
+func IsClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/js/api"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // lateMsgs are the messages that came after their fetch had returned. Its requests
@@ -70,7 +71,7 @@ func (l *lateMsgs) expect(drained <-chan struct{}) {
 func (l *lateMsgs) expected() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if isClosed(l.last) {
+	if wait.IsClosed(l.last) {
 		return nil
 	}
 	return l.last

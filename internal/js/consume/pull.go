@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/js/ordered"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/internal/wire"
 )
 
@@ -141,7 +142,7 @@ func (p *pull) finish(linkInDoubt bool) {
 
 // mayGetMoreLocked reports whether a message may be on its way.
 func (p *pull) mayGetMoreLocked() bool {
-	return p.in != nil && (!p.account.isSettled() || p.stale > 0) && (p.drained == nil || !isClosed(p.drained))
+	return p.in != nil && (!p.account.isSettled() || p.stale > 0) && (p.drained == nil || !wait.IsClosed(p.drained))
 }
 
 func (p *pull) hasWorked() bool {

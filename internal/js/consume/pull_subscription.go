@@ -9,6 +9,7 @@ import (
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/fifo"
 	"github.com/hawser/hawser/internal/pending"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // A PullSubscription fetches from one consumer, as messages of a face's type M.
@@ -135,7 +136,7 @@ func (s *PullSubscription[M]) release(f *fetcher[M], abandoned bool) {
 	f.drain()
 	s.queue.Lock()
 	defer s.queue.Unlock()
-	for s.retired.Len() > 0 && isClosed(s.retired.Items()[0].halted()) {
+	for s.retired.Len() > 0 && wait.IsClosed(s.retired.Items()[0].halted()) {
 		s.retired.Pop().halt(true)
 	}
 	if !abandoned || !s.redelivers() || s.stopped {
@@ -146,15 +147,6 @@ func (s *PullSubscription[M]) release(f *fetcher[M], abandoned bool) {
 	f.halt(false)
 	if f.halted() != nil {
 		s.retired.Push(f)
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
 	}
 }
 

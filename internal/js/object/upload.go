@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/js/publish"
+	"github.com/hawser/hawser/internal/wait"
 )
 
 // Bounds on the chunks of one put that await their acks. One is always allowed.
@@ -169,14 +170,7 @@ func (u *upload) freeBuffer(ctx context.Context) ([]byte, error) {
 	return buffer, err
 }
 
-func (c *sentChunk) isAnswered() bool {
-	select {
-	case <-c.answered:
-		return true
-	default:
-		return false
-	}
-}
+func (c *sentChunk) isAnswered() bool { return wait.IsClosed(c.answered) }
 
 func (u *upload) send(ctx context.Context, data []byte) (err error) {
 	if u.info.Chunks == math.MaxUint32 {
