@@ -197,3 +197,29 @@ func TestAnInfoThatIsStoredLateIsNotSentAgain(t *testing.T) {
 	require.EqualValues(t, 1, copies.Load())
 	require.Equal(t, "data", must(store.GetString(ctx, "a")))
 }
+
+// A server takes a stream's state first, and then counts its subjects. A chunk can be stored in between.
+func TestASmallPutExpectsNoSequenceFromBeforeItsChunk(t *testing.T) {
+	t.Parallel()
+	server, ctx := hawsertest.NewServer(t, hawsertest.Config("jetstream {domain: hub}")), testkit.Context(t)
+	r := &objectRig{js: must(jetstream.New(testkit.Connect(t, server.URL()).Conn)), proxy: hawsertest.NewProxy(t, server.URL())}
+	store := must(must(jetstream.New(testkit.Connect(t, r.proxy.URL()).Conn)).CreateObjectStore(ctx, filesBucket))
+	var copies, looks atomic.Int32
+	r.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+		if isInfo(f) {
+			copies.Add(1)
+		}
+		if !strings.Contains(f.Subject, "STREAM.INFO") || looks.Add(1) > 1 {
+			return true
+		}
+		var info string
+		for !strings.Contains(info, `"last_seq":1,`) {
+			info = string(must(r.js.Conn().RequestWithContext(ctx, f.Subject, f.Data)).Data)
+		}
+		r.answer(t, f, strings.Replace(info, `"last_seq":1,`, `"last_seq":0,`, 1))
+		return false
+	})
+	must(store.PutString(ctx, "a", "data"))
+	require.EqualValues(t, 1, copies.Load())
+	require.EqualValues(t, 1, looks.Load())
+}

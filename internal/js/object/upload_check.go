@@ -36,8 +36,8 @@ func (u *upload) settleByCheck() bool {
 		return true // as in checkCount
 	case c.stream == nil:
 		return false
-	case c.stream.State.Subjects[u.subject] == 1:
-		return true // the chunk was stored before the stream's info was taken
+	case c.stream.State.Subjects[u.subject] == 1 && (u.lastAck == nil || u.lastAck.Sequence <= c.lastSeq):
+		return true // the chunk was stored before the state was taken, and not only before the later count
 	case keepsWhatItAcks(&c.stream.Config) && c.accept(u.route, u.lastAck):
 		c.presumed = u.subject
 		return true
