@@ -91,6 +91,9 @@ func TestBadInputFailsAtTheCallAndWritesNothing(t *testing.T) {
 	require.Equal(t, hawser.ErrInvalidMsg, r.PublishMsg(nil))
 	require.Equal(t, hawser.ErrBadTimeout, r.FlushTimeout(0))
 	require.Equal(t, hawser.ErrNoDeadlineContext, r.FlushWithContext(context.Background()))
+	ended, cancel := context.WithCancel(testkit.Context(t))
+	cancel()
+	require.Equal(t, context.Canceled, r.FlushWithContext(ended))
 	require.NoError(t, r.Flush())
 	require.Empty(t, written.All())
 

@@ -100,7 +100,16 @@ func publishing(url string) {
 	try("flush", func() []any {
 		return results(nc.FlushTimeout(0), nc.FlushTimeout(-1), nc.FlushWithContext(noContext), nc.FlushWithContext(context.Background()))
 	})
-	try("flush with an ended context", func() []any { return results(nc.FlushWithContext(cancelled), nc.FlushWithContext(expired)) })
+	try("flush with an ended context", func() []any {
+		// nats.go returns nil if the PONG is there before it looks at the context.
+		flush := func(ctx context.Context) (err error) {
+			for tries := 0; err == nil && tries < 20; tries++ {
+				err = nc.FlushWithContext(ctx)
+			}
+			return err
+		}
+		return results(flush(cancelled), flush(expired))
+	})
 	try("statistics", func() []any {
 		fresh := connect(url)
 		defer fresh.Close()
