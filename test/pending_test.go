@@ -5,10 +5,13 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
+	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
 )
 
@@ -131,13 +134,21 @@ func TestOrderedBacklogIsBoundedInMemoryAndLosesNothing(t *testing.T) {
 	for i := range n {
 		must(r.witness.RequestMsg(&hawser.Msg{Subject: "s.a", Header: heavy, Data: numbered(i, 0)}, patience))
 	}
+	// The client would keep the server's window small, the more so on a slow machine.
+	r.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+		isFlowControl := strings.HasPrefix(f.Reply, "$JS.FC.")
+		if isFlowControl {
+			assert.NoError(t, r.witness.Publish(f.Reply, nil))
+		}
+		return !isFlowControl
+	})
 	var got []int
 	done := make(chan struct{})
-	sub := must(r.SubscribeOrdered(testkit.Context(t), hawser.OrderedConfig{Stream: "S", Heartbeat: quickBeat}, func(m *hawser.Msg) {
+	sub := must(r.SubscribeOrdered(testkit.Context(t), hawser.OrderedConfig{Stream: "S", Heartbeat: time.Second}, func(m *hawser.Msg) {
 		got = append(got, numbers([]*hawser.Msg{m})...)
 		if len(got) == n {
 			close(done)
-		} else if len(got) == heavyCount { // the window has grown by now
+		} else if len(got) == 1 {
 			testkit.Eventually(t, "the backlog has arrived", func() bool { return r.Stats().InMsgs > 2*heavyCount })
 		}
 	}))
