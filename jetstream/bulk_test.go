@@ -110,6 +110,7 @@ func TestBulkOutlastsTheServersIdleTimeout(t *testing.T) {
 }
 
 func TestBulkAccountsForEachMessageWhateverIsLost(t *testing.T) {
+	t.Parallel()
 	number := func(n string) func(hawsertest.Frame) bool {
 		return func(f hawsertest.Frame) bool { return string(f.Data) == n }
 	}

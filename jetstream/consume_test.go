@@ -200,6 +200,7 @@ func TestConsumeEndsWhenADurableStaysMissing(t *testing.T) {
 }
 
 func TestConsumeWaitsForADurableThatIsMissingAfterAReconnect(t *testing.T) {
+	t.Parallel()
 	for name, pushTo := range map[string]string{"pull": "", "push": "pushed"} {
 		t.Run(name, func(t *testing.T) {
 			b, got := newBench(t), new(tally)

@@ -59,6 +59,7 @@ func TestBadConsumingOptionsFailAtTheCall(t *testing.T) {
 }
 
 func TestFetchOnADeadConsumerOrLinkIsAnError(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		fault func(*bench)
 		opts  []jetstream.FetchOpt

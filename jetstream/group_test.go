@@ -181,6 +181,7 @@ func TestANewOwnerFinishesWhatADeadOneLeftBeforeAnythingLater(t *testing.T) {
 }
 
 func TestAGroupKeepsItsOrderThroughLostFrames(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(*groupBench){
 		"a delivery": func(g *groupBench) { g.drop(1) },
 		"a delivery and its link": func(g *groupBench) {

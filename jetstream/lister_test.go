@@ -134,6 +134,7 @@ func TestConsumerListsPastOnePage(t *testing.T) {
 }
 
 func TestListNamesTheStreamsOfADeadServer(t *testing.T) {
+	t.Parallel()
 	cluster := hawsertest.NewCluster(t, 3, hawsertest.JetStream())
 	js := must(jetstream.New(connect(t, cluster.URL())))
 	host := must(js.CreateStream(t.Context(), orders())).CachedInfo().Cluster.Leader

@@ -138,6 +138,7 @@ func TestAFilteredReaderThatWasHeldBackSaysWhatItMayHaveMissed(t *testing.T) {
 }
 
 func TestAFilteredReaderOfAStreamWithMaxAgeStaysQuiet(t *testing.T) {
+	t.Parallel()
 	const maxAge = 4 * time.Second
 	forEachOrderedReader(t, []string{"orders.a"}, func(b *bench, read orderedReader, filter string) {
 		b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.MaxAge = maxAge })

@@ -183,6 +183,7 @@ func TestAWorkerSaysWhyItHasEnded(t *testing.T) {
 }
 
 func TestAWorkerNeitherRunsNorDeletesASchedule(t *testing.T) {
+	t.Parallel()
 	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy, jetstream.InterestPolicy} {
 		t.Run(retention.String(), func(t *testing.T) {
 			b := newBench(t)
