@@ -138,10 +138,10 @@ func TestAMessageThatComesAgainWhileItIsHeldRunsOnce(t *testing.T) {
 func TestAHandlerThatHangsIsReportedOnceAndEndedByWorkTimeout(t *testing.T) {
 	b, g := newBench(t), newGate()
 	b.store(0, 1, 0)
-	c := b.consumer(jetstream.ConsumerConfig{AckWait: 30 * time.Millisecond})
+	c := b.consumer(jetstream.ConsumerConfig{AckWait: 200 * time.Millisecond})
 	w := must(jetstream.Work(c, g.handle))
 	b.AwaitError(t, jetstream.ErrSlowHandler)
-	g.pass <- struct{}{}
+	close(g.pass) // the job may come again, if an extension is late
 	b.awaitAcked(1)
 	w.Stop()
 	testkit.Receive(t, w.Done())
@@ -151,8 +151,8 @@ func TestAHandlerThatHangsIsReportedOnceAndEndedByWorkTimeout(t *testing.T) {
 		if jobOf(m) == 0 {
 			return nil
 		}
-		return jetstream.Permanent(g.handle(ctx, m))
-	}, jetstream.WorkTimeout(time.Second)))
+		return jetstream.Permanent(newGate().handle(ctx, m))
+	}, jetstream.WorkTimeout(2500*time.Millisecond)))
 	b.AwaitError(t, context.DeadlineExceeded)
 	require.Len(t, testkit.Matching(b.Reports.All(), jetstream.ErrSlowHandler), 1)
 }

@@ -137,8 +137,7 @@ func TestForceReconnectFromAFarLinkRaisesNoAlarm(t *testing.T) {
 		nc := connect(t, scriptedURL, scripted(func(p *peer) {
 			p.send("INFO {}\r\n")
 			for p.until("PING") != "" {
-				time.Sleep(400 * time.Millisecond)
-				p.send("PONG\r\n")
+				time.AfterFunc(400*time.Millisecond, func() { p.send("PONG\r\n") }) // one PING does not hold up the next
 			}
 		}))
 		must(nc.SubscribeSync("a"))
