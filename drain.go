@@ -101,10 +101,10 @@ func (nc *Conn) beginDrain(deadline time.Time) (*drain, error) {
 	ctx, abort := context.WithCancelCause(nc.ctx)
 	d := &drain{abort: abort, arrived: make(chan struct{}), done: make(chan struct{})}
 	nc.drain = d
-	nc.setStatusLocked(DRAINING_SUBS)
 	nc.events.beginKeepingLosses()
-
 	subs, members := nc.routes.beginPhase(core.PhaseSubscriptions)
+	nc.setStatusLocked(DRAINING_SUBS) // only now, so that whoever sees it is refused a subscription
+
 	for _, s := range subs {
 		s.beginDrain(drainedByConn)
 	}
@@ -177,8 +177,8 @@ func (nc *Conn) endPhase(ctx context.Context, phase core.Phase) bool {
 		return false
 	}
 	if phase == core.PhasePublishes {
-		nc.setStatusLocked(DRAINING_PUBS)
 		nc.out.Refuse(ErrConnectionDraining)
+		nc.setStatusLocked(DRAINING_PUBS)
 	}
 	subs, members := nc.routes.beginPhase(phase)
 	for _, m := range members {
