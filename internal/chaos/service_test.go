@@ -39,6 +39,9 @@ type eventLoad struct {
 func (e *eventLoad) stream() string             { return "E_" + e.name }
 func (e *eventLoad) subject(kind string) string { return "events." + e.name + "." + kind }
 
+// letterStream is apart from the events, since a worker deletes the letter of a job that succeeds at its last try.
+func (e *eventLoad) letterStream() string { return "DEAD_" + e.name }
+
 func (e *eventLoad) kinds() []string {
 	kinds := []string{"Publish", "BulkPublisher", "Work with dead letters", "Follow", "CatchUp", "WaitFor", "Ready"}
 	if e.atomic {
@@ -54,6 +57,11 @@ func (e *eventLoad) declare(ctx context.Context, js jetstream.JetStream) error {
 	})
 	if err == nil {
 		_, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: "work", FilterSubject: e.subject("job"), AckWait: 2 * time.Second})
+	}
+	if err == nil {
+		_, err = js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+			Name: e.letterStream(), Replicas: e.replicas, Storage: e.storage, Duplicates: 10 * time.Minute,
+		})
 	}
 	return err
 }
@@ -178,7 +186,7 @@ func (e *eventLoad) work(js jetstream.JetStream, onMsg func()) (jetstream.Consum
 		}
 		e.handled.Store(string(m.Data), true)
 		return nil
-	}, jetstream.WorkWith(hawser.Concurrency(4)), jetstream.WorkBackoff(50*time.Millisecond), jetstream.WorkDeadLetter(e.subject("dead"), 3))
+	}, jetstream.WorkWith(hawser.Concurrency(4)), jetstream.WorkBackoff(50*time.Millisecond), jetstream.WorkDeadLetter(e.letterStream(), 3))
 }
 
 // follow resumes the projection. What it has not committed is lost with the follower, as in a crash.
@@ -263,11 +271,14 @@ func (e *eventLoad) check() {
 }
 
 func (e *eventLoad) checkLetters() error {
+	listing, stop := context.WithTimeout(context.Background(), testkit.Patience)
+	defer stop()
 	letters := map[string]int{}
-	for _, event := range e.projected {
-		if value, isLetter := strings.CutPrefix(event, e.subject("dead ")); isLetter {
-			letters[value]++
+	for letter, err := range jetstream.Letters(listing, e.admin, e.letterStream(), "") {
+		if err != nil {
+			return err
 		}
+		letters[string(letter.Msg.Data)]++
 	}
 	var missing []uint64
 	for i, event := range e.projected {
@@ -290,10 +301,7 @@ func (e *eventLoad) checkLetters() error {
 func (e *eventLoad) checkStored() {
 	times, lastOf := map[string]int{}, map[string]int{}
 	for i, event := range e.projected {
-		subject, value, _ := strings.Cut(event, " ")
-		if subject == e.subject("dead") {
-			continue
-		}
+		_, value, _ := strings.Cut(event, " ")
 		var kind, group string
 		var place, count int
 		_, _ = fmt.Sscanf(value, "%s %s %d/%d", &kind, &group, &place, &count) // our own
