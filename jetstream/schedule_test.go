@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
@@ -358,6 +359,24 @@ func TestCancelClaimsNothingOfATimerThatBecameDueMeanwhile(t *testing.T) {
 		require.NoError(t, b.set("timers.1", at, "a"))
 		js := b.afterRequest(func(m *hawser.Msg) bool { return strings.Contains(m.Subject, ".PURGE.") }, func() { time.Sleep(time.Until(at)) })
 		cancelled, err := jetstream.CancelSchedule(b.ctx, js, "timers.1")
+		require.ErrorIs(t, err, jetstream.ErrCancelOutcomeUnknown)
+		require.False(t, cancelled)
+	})
+}
+
+// A leader that is stopping answers so for its own replica, while the others carry the purge out.
+func TestCancelDoesNotTakeAFailedPurgeForOneThatWasNotMade(t *testing.T) {
+	withTimers(t, jobsWithTimers(), func(b timerBench) {
+		require.NoError(t, b.set("timers.1", inAnHour(), "a"))
+		b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+			if !strings.Contains(f.Subject, ".PURGE.") {
+				return true
+			}
+			assert.NoError(t, b.stream.Purge(b.ctx))
+			assert.NoError(t, b.admin.Conn().Publish(f.Reply, []byte(`{"error":{"code":500,"err_code":10051,"description":"stream closed"}}`)))
+			return false
+		})
+		cancelled, err := jetstream.CancelSchedule(b.ctx, b.js, "timers.1")
 		require.ErrorIs(t, err, jetstream.ErrCancelOutcomeUnknown)
 		require.False(t, cancelled)
 	})

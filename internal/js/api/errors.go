@@ -111,6 +111,7 @@ const (
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
 	CodeServerFull            = 10023
+	CodeStreamFailed          = 10051 // for any cause, such as a node that is stopping
 	CodeMsgTooLarge           = 10054
 	CodeWrongLastMsgID        = 10070
 	codeWrongLastSequence     = 10071
