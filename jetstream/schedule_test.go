@@ -222,11 +222,12 @@ func TestScheduleRefusesAStreamThatCouldDropTheTimer(t *testing.T) {
 		timer := "timers." + strings.Repeat("x", 300)
 		try := func(change func(*config), opts ...jetstream.ScheduleOpt) error {
 			cfg := jobsWithTimers()
+			cfg.Storage = jetstream.MemoryStorage // from files, a server can recover a message of the stream that it has just deleted
 			change(&cfg)
 			require.NoError(t, b.admin.DeleteStream(b.ctx, "JOBS"))
 			must(b.admin.CreateStream(b.ctx, cfg))
 			err := b.set(timer, inAnHour(), "a", opts...)
-			require.Equal(t, err == nil, b.count(">") == 1)
+			require.Equal(t, err == nil, b.count(">") == 1, err)
 			return err
 		}
 		for setting, change := range map[string]func(*config){
