@@ -74,6 +74,7 @@ func TestConsumeViewNeedsAConsumerAndAHandler(t *testing.T) {
 func TestShutdownWaitsForViewsAndTheirAcks(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 50, 0)
+	sent := b.deliveries()
 	var got testkit.Log[int]
 	gate := make(chan struct{})
 	must(jetstream.ConsumeView(b.consumer(jetstream.ConsumerConfig{}), func(v *jetstream.MsgView) {
@@ -81,7 +82,7 @@ func TestShutdownWaitsForViewsAndTheirAcks(t *testing.T) {
 		got.Add(numberInView(v))
 		assert.NoError(t, v.Ack())
 	}, jetstream.PullMaxMessages(50)))
-	testkit.Eventually(t, "all are delivered", func() bool { return b.info().NumAckPending == 50 })
+	sent.Await(t, 50)
 	done := make(chan error)
 	go func() { done <- b.Shutdown(b.ctx) }()
 	testkit.Eventually(t, "the drain has begun", b.IsDraining)
