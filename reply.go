@@ -196,8 +196,13 @@ func (t *replyTable) whenIdle() <-chan struct{} {
 	return wait.Signal(t.awaited == 0, &t.idle)
 }
 
+// failAll is for a close, during which the link can still bring denials.
 func (t *replyTable) failAll(err error) {
-	for _, c := range t.removeIf(func(*call) bool { return true }) {
+	all := t.removeIf(func(c *call) bool {
+		t.noteUnansweredLocked(c)
+		return true
+	})
+	for _, c := range all {
 		c.done(core.Msg{}, err)
 	}
 }
