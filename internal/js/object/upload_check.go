@@ -37,7 +37,7 @@ func (u *upload) settleByCheck() bool {
 	case c.stream == nil:
 		return false
 	case c.stream.State.Subjects[u.subject] == 1 && (u.lastAck == nil || u.lastAck.Sequence <= c.lastSeq):
-		return true // the chunk was stored before the state was taken, and not only before the later count
+		return true // lastSeq includes the chunk; a server counts subjects only after it has read that
 	case keepsWhatItAcks(&c.stream.Config) && c.accept(u.route, u.lastAck):
 		c.presumed = u.subject
 		return true

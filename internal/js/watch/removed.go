@@ -210,7 +210,7 @@ func (r *remover) run(ctx context.Context) {
 	}
 }
 
-// check returns how long its listing took, if it made one.
+// check delivers what has left the bucket without a marker. It returns how long its listing took, if it made one.
 func (r *remover) check(ctx context.Context, limit time.Duration) (listing time.Duration, _ error) {
 	var needed bool
 	var replaced int
