@@ -15,6 +15,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -67,19 +68,10 @@ func futureError(t *testing.T, f jetstream.PubAckFuture) error {
 	return err
 }
 
-func channelIsClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}
-
 func requireWindowEmpty(t *testing.T, js jetstream.JetStream) {
 	t.Helper()
 	require.Zero(t, js.PublishAsyncPending())
-	require.True(t, channelIsClosed(js.PublishAsyncComplete()))
+	require.True(t, wait.IsClosed(js.PublishAsyncComplete()))
 }
 
 func TestAsyncAcksReachFuturesAndHandlerInOrder(t *testing.T) {
@@ -179,7 +171,7 @@ func TestAsyncFuturesResolveOnceWithoutAnAck(t *testing.T) {
 				require.Same(t, tc.want, futureError(t, f))
 			}
 			require.Zero(t, js.PublishAsyncPending())
-			require.False(t, channelIsClosed(complete), "the handlers have not returned")
+			require.False(t, wait.IsClosed(complete), "the handlers have not returned")
 			close(proceed)
 			testkit.Receive(t, complete)
 			require.ElementsMatch(t, sent, failed.All())

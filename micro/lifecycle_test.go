@@ -11,6 +11,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/micro"
 )
 
@@ -36,7 +37,7 @@ func TestStopDrainsEveryEndpoint(t *testing.T) {
 	}
 	_, err := r.caller.Request("$SRV.PING", nil, testkit.Patience)
 	require.ErrorIs(t, err, hawser.ErrNoResponders)
-	require.False(t, isClosed(svc.done))
+	require.False(t, wait.IsClosed(svc.done))
 
 	close(g.open)
 	testkit.Receive(t, svc.done)
@@ -80,7 +81,7 @@ func TestStopFromEveryCallback(t *testing.T) {
 		r.call("a", "")
 		testkit.Eventually(t, "no subscription remains", func() bool { return r.host.NumSubscriptions() == 0 })
 		require.NoError(t, r.host.Flush())
-		require.False(t, isClosed(svc.done), "the DoneHandler comes after the ErrorHandler")
+		require.False(t, wait.IsClosed(svc.done), "the DoneHandler comes after the ErrorHandler")
 		close(resume)
 		testkit.Receive(t, svc.done)
 	})
@@ -130,7 +131,7 @@ func TestShutdownWaitsForRequestsAndTheDoneHandler(t *testing.T) {
 	close(g.open)
 
 	require.NoError(t, testkit.Receive(t, outcome))
-	require.True(t, isClosed(svc.done))
+	require.True(t, wait.IsClosed(svc.done))
 	replies.Await(t, 3)
 	farewells.Await(t, 1)
 }

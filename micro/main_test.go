@@ -117,12 +117,3 @@ func (g *gate) Handle(req micro.Request) {
 	case <-micro.Context(req).Done():
 	}
 }
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
-}

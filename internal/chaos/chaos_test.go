@@ -26,6 +26,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -139,15 +140,6 @@ type group struct {
 func (g *group) stop() {
 	close(g.stopped)
 	g.Wait()
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
 }
 
 func newRound(t *testing.T, seed uint64) *round {
@@ -267,7 +259,7 @@ func (f firstResult) succeed() { f.count(nil) }
 // lingerFor is linger, except that after the last fault it waits for the result.
 func (r *round) lingerFor(rng *rand.Rand, first firstResult) {
 	r.linger(rng)
-	if isClosed(r.faultsEnded) {
+	if wait.IsClosed(r.faultsEnded) {
 		select {
 		case <-r.readers.stopped:
 		case <-first.counted:

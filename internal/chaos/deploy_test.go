@@ -9,6 +9,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -80,7 +81,7 @@ func (r *round) deploy(jobs int) {
 		r.must(nc.Publish("job", nil))
 	}
 	started.Wait()
-	if r.rng.IntN(2) == 0 && !isClosed(r.faultsEnded) {
+	if r.rng.IntN(2) == 0 && !wait.IsClosed(r.faultsEnded) {
 		defer time.AfterFunc(upTo(r.rng, 200*time.Millisecond), proxy.Cut).Stop()
 	}
 

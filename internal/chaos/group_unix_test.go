@@ -24,6 +24,7 @@ import (
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -71,7 +72,7 @@ func TestGroupOfProcesses(t *testing.T) {
 	publishing := group{stopped: make(chan struct{})}
 	for key := range published {
 		publishing.Go(func() {
-			for ; !isClosed(publishing.stopped); time.Sleep(rand.N(100 * time.Millisecond)) {
+			for ; !wait.IsClosed(publishing.stopped); time.Sleep(rand.N(100 * time.Millisecond)) {
 				ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
 				_, err := js.Publish(ctx, fmt.Sprintf("jobs.%d.%d", key%groupPartitions, key), []byte(strconv.Itoa(published[key]+1)))
 				cancel()

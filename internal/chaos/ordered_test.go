@@ -10,6 +10,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/internal/testkit"
+	"github.com/hawser/hawser/internal/wait"
 	"github.com/hawser/hawser/jetstream"
 )
 
@@ -182,7 +183,7 @@ func (s *streamLoad) open(js jetstream.JetStream, form string, start orderedStar
 	}
 	fetching := group{stopped: make(chan struct{})}
 	fetching.Go(func() {
-		for !isClosed(fetching.stopped) {
+		for !wait.IsClosed(fetching.stopped) {
 			if batch, err := consumer.Fetch(100, jetstream.FetchMaxWait(300*time.Millisecond)); err == nil {
 				for m := range batch.Messages() {
 					add(m)
