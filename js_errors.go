@@ -136,7 +136,8 @@ type JetStreamError interface {
 }
 
 // APIError is a server's refusal of a JetStream request or publish. It also matches
-// the sentinel that package jetstream has for its ErrorCode.
+// the sentinel that package jetstream has for its ErrorCode. A publish that fails with code
+// 10077 because its leader stops, or has a failing disk, may still be stored by other replicas.
 type APIError struct {
 	Code        int       `json:"code"` // as in HTTP; too coarse to act on
 	ErrorCode   ErrorCode `json:"err_code"`

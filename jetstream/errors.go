@@ -14,7 +14,9 @@ type JetStreamError interface {
 	error
 }
 
-// APIError is a server's refusal of a request or a publish.
+// APIError is a server's refusal of a request or a publish. A publish is then not stored,
+// with one exception: a leader that stops, or whose disk fails, answers with code 10077 and
+// that cause, while the other replicas may store the message.
 type APIError struct {
 	Code        int       `json:"code"` // as in HTTP; too coarse to act on
 	ErrorCode   ErrorCode `json:"err_code"`

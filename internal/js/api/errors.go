@@ -44,14 +44,30 @@ type Gone struct {
 // Option returns the error for a bad option.
 func (e *Errors) Option(reason string) error { return fmt.Errorf("%w: %s", e.InvalidOption, reason) }
 
-// IsRefusal reports whether err is a server's answer.
-func (e *Errors) IsRefusal(err error) bool { return e.ToAPI(err) != nil }
+// IsAnswer reports whether err is a server's answer.
+func (e *Errors) IsAnswer(err error) bool { return e.ToAPI(err) != nil }
+
+// IsRefusal reports whether err is a server's answer that a change was not made. A leader
+// also answers for a failure of its own replica, while the others make the change.
+func (e *Errors) IsRefusal(err error) bool {
+	answer := e.ToAPI(err)
+	if answer != nil && answer.ErrCode == CodeStoreFailed {
+		return slices.Contains(streamFull, answer.Description) || slices.Contains(tooLargeToStore, answer.Description)
+	}
+	return answer != nil && answer.ErrCode != codeStreamFailed
+}
+
+// IsStoreClosed reports whether err comes from a leader that has stopped in the middle of a write.
+func (e *Errors) IsStoreClosed(err error) bool {
+	answer := e.ToAPI(err)
+	return answer != nil && answer.ErrCode == CodeStoreFailed && answer.Description == storeClosed
+}
 
 func (e *Errors) refusalOf(reply []byte) error {
 	if !bytes.Contains(reply, []byte(`"error"`)) {
 		return nil
 	}
-	if _, err := Decode[struct{}](e, reply); e.IsRefusal(err) {
+	if _, err := Decode[struct{}](e, reply); e.IsAnswer(err) {
 		return err
 	}
 	return nil
@@ -111,7 +127,7 @@ const (
 	codeConsumerNameExists    = 10013
 	codeConsumerNotFound      = 10014
 	CodeServerFull            = 10023
-	CodeStreamFailed          = 10051 // for any cause, such as a node that is stopping
+	codeStreamFailed          = 10051 // for any cause, such as a node that is stopping
 	CodeMsgTooLarge           = 10054
 	CodeWrongLastMsgID        = 10070
 	codeWrongLastSequence     = 10071
@@ -143,12 +159,20 @@ var transientCodes = []uint16{10008, 10023, 10118, 10119, 10158, 10163, 10164, 1
 // some are consumed, expire or are deleted. Only the description distinguishes that from the others.
 const CodeStoreFailed = 10077
 
-var streamFull = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
+const storeClosed = "store is closed"
+
+var (
+	streamFull      = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
+	tooLargeToStore = []string{"message too large", "message to large"} //nolint:misspell // as server 2.10 has it
+)
 
 // IsTransient reports whether a request that failed with the given err_code and
 // description may succeed later, unchanged.
 func IsTransient(errCode uint16, description string) bool {
-	return slices.Contains(transientCodes, errCode) || errCode == CodeStoreFailed && slices.Contains(streamFull, description)
+	if errCode == CodeStoreFailed {
+		return description == storeClosed || slices.Contains(streamFull, description)
+	}
+	return slices.Contains(transientCodes, errCode)
 }
 
 // Error is the error in a reply of the API.

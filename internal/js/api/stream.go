@@ -243,7 +243,7 @@ func (s *Stream) DeleteMsg(ctx context.Context, sequence uint64, erase bool) err
 	if err == nil {
 		s.Client.Changed(s.Name, "", UnknownSequence)
 	}
-	if s.Client.Err.IsRefusal(err) {
+	if s.Client.Err.IsAnswer(err) {
 		return fmt.Errorf("%w: %w", s.Client.Err.MsgDeleteUnsuccessful, err)
 	}
 	return err

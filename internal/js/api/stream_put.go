@@ -98,7 +98,7 @@ func (c *Client) createOrUpdateStream(ctx context.Context, cfg streamPut) (*Stre
 		}
 	}
 	s, createErr := c.putUntilAnswered(ctx, streamCreate, &cfg)
-	switch refused := c.Err.IsRefusal(createErr) || errors.Is(createErr, core.ErrPermissionViolation); {
+	switch refused := c.Err.IsAnswer(createErr) || errors.Is(createErr, core.ErrPermissionViolation); {
 	case createErr == c.Err.StreamNameAlreadyInUse:
 		c.awaitLeader(ctx, cfg.Name)
 	case !refused, led, lookErr == c.Err.StreamNotFound:

@@ -209,7 +209,10 @@ func (s *swap) send(ctx context.Context, m publish.Message) (uint64, error) {
 
 // mayPass reports whether an outage or an election explains err. A full bucket is the caller's to handle.
 func (s *swap) mayPass(err error) bool {
-	return core.Retryable(err) && !s.js.Err.HasCode(err, api.CodeStoreFailed) || errors.Is(err, s.js.Err.NoStreamResponse)
+	if s.js.Err.HasCode(err, api.CodeStoreFailed) {
+		return s.js.Err.IsStoreClosed(err)
+	}
+	return core.Retryable(err) || errors.Is(err, s.js.Err.NoStreamResponse)
 }
 
 func (s *swap) unknown(cause error) error {

@@ -52,7 +52,7 @@ func awaitSilence(ctx context.Context, js *api.Client, earlier int) error {
 // isInterruption reports whether err comes from a lost link, a lost reply or an election.
 func isInterruption(js *api.Client, err error) bool {
 	return errors.Is(err, core.ErrDisconnected) || errors.Is(err, core.ErrNoResponders) || errors.Is(err, errSilence) ||
-		js.Err.HasCode(err, api.CodeDuplicateInProcess, api.CodeUnavailable)
+		js.Err.HasCode(err, api.CodeDuplicateInProcess, api.CodeUnavailable) || js.Err.IsStoreClosed(err)
 }
 
 // A doubt says that an attempt may have been stored, though it has no ack. The zero value is none.
@@ -157,7 +157,7 @@ func (m *Message) handleReply(js *api.Client, acks *AckReader, reply []byte, err
 }
 
 func (m *Message) handleFailure(js *api.Client, err error) (nextStep, error) {
-	if m.hasID && errors.Is(err, core.ErrDisconnected) {
+	if m.hasID && (errors.Is(err, core.ErrDisconnected) || js.Err.IsStoreClosed(err)) {
 		m.unsure = m.withDoubt(err)
 	}
 	m.unheard = err == core.ErrNoResponders

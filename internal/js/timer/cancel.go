@@ -51,17 +51,11 @@ func (t *timer) remove(ctx context.Context, old stored) (removed, unanswered boo
 	err := t.ask(ctx, func(ctx context.Context) error {
 		count, err := t.stream().Purge(ctx, api.PurgeRequest{Subject: t.subject, Sequence: old.sequence + 1})
 		removed = count > 0
-		unanswered = unanswered || err != nil && !t.provesNoPurge(err)
+		mayHaveActed := err != nil && !t.js.Err.IsRefusal(err) && !t.js.Err.WasUnheard(err) && !errors.Is(err, core.ErrNoResponders)
+		unanswered = unanswered || mayHaveActed
 		return err
 	})
 	return removed, unanswered, err
-}
-
-// provesNoPurge is false for a failure of the leader's own replica, since the others carry the purge out.
-func (t *timer) provesNoPurge(err error) bool {
-	errs := t.js.Err
-	refused := errs.IsRefusal(err) && !errs.HasCode(err, api.CodeStreamFailed)
-	return refused || errs.WasUnheard(err) || errors.Is(err, core.ErrNoResponders)
 }
 
 // checkInTime fails unless old, which is gone, went before the server could pick it.
