@@ -1,6 +1,8 @@
 package jetstream_test
 
 import (
+	"encoding/json"
+	"fmt"
 	"sync/atomic"
 	"testing"
 
@@ -16,13 +18,15 @@ import (
 // failOwnReplica replaces the first ack with the answer of a leader that stops between
 // replicating a write and storing it. No real server can be stopped at that moment.
 func (b *bench) failOwnReplica(proxy *hawsertest.Proxy) *atomic.Bool {
-	const answer = `{"error":{"code":503,"err_code":10077,"description":"store is closed"},"seq":0}`
+	const answer = `{"error":{"code":503,"err_code":10077,"description":"store is closed"},"stream":%q,"seq":0}`
 	replaced := new(atomic.Bool)
 	proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
 		if !isPubAck(f) || replaced.Swap(true) {
 			return true
 		}
-		assert.NoError(b.t, b.admin.Conn().Publish(f.Subject, []byte(answer)))
+		var ack jetstream.PubAck
+		assert.NoError(b.t, json.Unmarshal(f.Data, &ack))
+		assert.NoError(b.t, b.admin.Conn().Publish(f.Subject, fmt.Appendf(nil, answer, ack.Stream)))
 		return false
 	})
 	return replaced
