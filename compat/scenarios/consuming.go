@@ -241,7 +241,8 @@ func olderFaults(s servers) {
 		var future nats.PubAckFuture
 		s.outage(func() {
 			future = must(js.PublishAsync(s.name+".a", nil))
-			s.reopen()
+			s.failHandshake()
+			comes(5*time.Second, func() bool { return len(future.Err()) > 0 })
 		})
 		select {
 		case <-future.Ok():

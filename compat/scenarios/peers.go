@@ -111,6 +111,15 @@ func (g *gate) hangUp() {
 	_ = l.Close() // the client may have been first
 }
 
+// failHandshake lets one link through a shut gate, and ends it before its greeting.
+func (g *gate) failHandshake() {
+	old := g.link.Load()
+	g.deaf.Store(true)
+	g.refuses.Store(false)
+	comes(patience, func() bool { return g.link.Load() != old })
+	g.hangUp()
+}
+
 func (g *gate) reopen() {
 	g.deaf.Store(false)
 	g.refuses.Store(false)
