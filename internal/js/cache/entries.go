@@ -103,7 +103,7 @@ func (c *Cache[T]) apply(update *kv.Entry) error {
 		e.Err = c.js.Err.KeyNotFound
 		_ = c.noteMarker() // it takes less than its value did
 	} else {
-		if err := c.checkRoom(e.size, 0); err != nil {
+		if err := c.checkGrowth(e.size, 0); err != nil {
 			return err
 		}
 		c.bytes += e.size
@@ -134,16 +134,22 @@ func (c *Cache[T]) decode(e *entry[T], data []byte) {
 	c.js.Conn.Report(e.Err)
 }
 
-// noteMarker keeps what the watcher remembers of deleted keys within the bound. The initial
-// entries have one for each key. Later ones may repeat a key, so a round has to count them.
+// noteMarker keeps what the watcher remembers of deleted keys within the bound.
 func (c *Cache[T]) noteMarker() error {
 	c.markers++
-	err := c.checkRoom(0, c.markers)
-	if err != nil && c.loaded {
-		c.rounds.join()
-		return nil
+	return c.checkGrowth(0, c.markers)
+}
+
+// checkGrowth is checkRoom for an entry. After the initial ones the counts can be too high: a marker
+// may repeat a key, and keys may have expired or belong to a bucket that has been replaced. So a
+// round decides, and until then the values may take twice the bound.
+func (c *Cache[T]) checkGrowth(more int64, markers int) error {
+	err := c.checkRoom(more, markers)
+	if err == nil || !c.loaded || c.bytes+more-c.cfg.MaxBytes > c.cfg.MaxBytes {
+		return err
 	}
-	return err
+	c.rounds.join()
+	return nil
 }
 
 // checkRoom fails if so many more bytes, and so many deleted keys, would pass the bound.
