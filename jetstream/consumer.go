@@ -65,9 +65,10 @@ type PushConsumer interface {
 	// after a reconnect.
 	//
 	// A server before 2.15 can drop a delivery that finds no subscriber. So when consuming ends there,
-	// a second subscription stays for 250 ms, and what the server had queued is delivered again.
-	// Buffered messages are not handed back, and come again after AckWait. The server can still drop
-	// the message that crosses the unsubscribe, and those that cross a Close or the end of a link.
+	// a second subscription stays for 250 ms and one round trip, and what the server had queued is
+	// delivered again. Buffered messages are not handed back, and come again after AckWait. The server
+	// can still drop the message that crosses the unsubscribe, and those that cross a Close or the end
+	// of a link.
 	Consume(handler MessageHandler, opts ...PushConsumeOpt) (ConsumeContext, error)
 	// Info asks the server for the consumer's state.
 	Info(context.Context) (*ConsumerInfo, error)

@@ -354,6 +354,27 @@ func TestAnOldServerKeepsTheDeliveriesThatItHasQueuedAtAnUnsubscribe(t *testing.
 	}
 }
 
+func TestTheSecondSubscriptionStaysUntilAnOldServerHasSentWhatItQueued(t *testing.T) {
+	r := newStreamRig(t, "", hawsertest.Version("v2.10.27"))
+	js := r.js()
+	must(js.AddConsumer("S", &hawser.ConsumerConfig{Durable: "C", DeliverSubject: "pushed", AckPolicy: hawser.AckExplicitPolicy}))
+	sub := must(js.SubscribeSync("", hawser.Bind("S", "C")))
+	held := r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return string(f.Data) == "+WPI" })
+	require.NoError(t, sub.Unsubscribe())
+	question := testkit.Receive(t, held)
+
+	other := testkit.Connect(t, r.server.URL())
+	_, err := other.Request("pushed", nil, 100*time.Millisecond)
+	require.ErrorIs(t, err, hawser.ErrTimeout, "the subject still has a subscriber")
+	require.Empty(t, must(other.Request(question.Subject, question.Data, patience)).Data, "the consumer answers")
+	require.NoError(t, other.PublishRequest(question.Subject, question.Reply, question.Data))
+	testkit.Eventually(t, "the subscriber leaves", func() bool {
+		_, err := other.Request("pushed", nil, 100*time.Millisecond)
+		return errors.Is(err, hawser.ErrNoResponders)
+	})
+	require.Empty(t, r.Finish(t))
+}
+
 func TestLostAcksAreKeptApartFromLostMessages(t *testing.T) {
 	r := newStreamRig(t, "")
 	r.store("s.a", 0, 1, 0)

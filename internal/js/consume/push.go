@@ -141,7 +141,7 @@ func (p *push) advanceLocked() {
 
 func (p *push) unsubscribeLocked(discard bool) {
 	if p.standIn != nil {
-		p.standIn.relieve(p.conn, p.inbox)
+		p.standIn.relieve(p.inbox)
 	}
 	if discard {
 		p.inbox.Close()

@@ -37,7 +37,7 @@ func (c *Push) Consume(handle func(*Msg), onError func(*Handler, error)) (*Handl
 		h.queue.MemoryPerByte = 4 // a whole window of small messages with headers must fit
 	}
 	l := &pushLoop{b: &h.Buffer, consumer: c}
-	l.push = push{conn: c.js.Conn, queue: &h.queue.Queue, monitor: newPushMonitor(&c.handle), extender: &h.extender, standIn: newStandIn(c.js.Conn, cfg)}
+	l.push = push{conn: c.js.Conn, queue: &h.queue.Queue, monitor: newPushMonitor(&c.handle), extender: &h.extender, standIn: newStandIn(c.js.Client, c.CachedInfo())}
 	l.onEnd = func(err error) { h.pushEvents <- err }
 	if c.needsAcks() {
 		l.reportLoss = h.reportLoss

@@ -1,6 +1,8 @@
 package consume
 
 import (
+	"fmt"
+	"math"
 	"time"
 
 	"github.com/hawser/hawser/internal/core"
@@ -8,8 +10,12 @@ import (
 	"github.com/hawser/hawser/internal/wire"
 )
 
-// standInTime is how long a server gets to send what a consumer had queued when it saw the UNSUB.
-const standInTime = 250 * time.Millisecond
+const (
+	// standInTime is how long a consumer gets to notice the UNSUB, and to stop queuing deliveries.
+	standInTime = 250 * time.Millisecond
+	// unusedSequence is one that no stream reaches. An ack for sequence 0 would get no reply.
+	unusedSequence = math.MaxInt64
+)
 
 // A standIn receives what a push consumer sends while its subscriber leaves. A server
 // before 2.15 miscounts a delivery that finds no subscriber, and can take it for the
@@ -18,24 +24,31 @@ const standInTime = 250 * time.Millisecond
 // It subscribes in a queue group of its own, which does not keep the consumer sending.
 // It acknowledges nothing, so what only it has received is delivered again.
 type standIn struct {
-	subject string
-	used    bool
+	js         *api.Client
+	subject    string
+	ackSubject string // of no message
+	used       bool
 }
 
 // newStandIn returns nil if the consumer needs none.
-func newStandIn(conn core.Conn, cfg *api.ConsumerSettings) *standIn {
-	if cfg.AckPolicy == "none" || !wire.IsBefore(conn.Link().ServerVersion, 2, 15) {
+func newStandIn(js *api.Client, info *api.ConsumerInfo) *standIn {
+	if info.Config.AckPolicy == "none" || !wire.IsBefore(js.Conn.Link().ServerVersion, 2, 15) {
 		return nil
 	}
-	return &standIn{subject: cfg.DeliverSubject}
+	return &standIn{
+		js:         js,
+		subject:    info.Config.DeliverSubject,
+		ackSubject: fmt.Sprintf("%s%s.%s.1.%d.1.0.0", api.AckPrefix, info.Stream, info.Name, int64(unusedSequence)),
+	}
 }
 
 // relieve unsubscribes inbox, once. A drain of the connection waits for the stand-in to end.
-func (s *standIn) relieve(conn core.Conn, inbox core.Inbox) {
+func (s *standIn) relieve(inbox core.Inbox) {
 	if s.used {
 		return
 	}
 	s.used = true
+	conn := s.js.Conn
 	own, err := conn.Subscribe(s.subject, conn.NewInbox(), true, s)
 	if err != nil {
 		return // the connection has closed
@@ -48,9 +61,18 @@ func (s *standIn) relieve(conn core.Conn, inbox core.Inbox) {
 		awaitDrain(conn, unsubscribed)
 		select {
 		case <-time.After(standInTime):
+			s.awaitQueued()
 		case <-conn.Context().Done():
 		}
 	}()
+}
+
+// awaitQueued waits until the server has sent what it had queued, however busy it is.
+// The reply to an ack leaves through the same queue as the deliveries.
+func (s *standIn) awaitQueued() {
+	ctx, cancel := s.js.Bound(s.js.Conn.Context())
+	defer cancel()
+	_ = s.js.ConfirmAck(ctx, s.ackSubject, api.ProgressBody, core.InBackgroundOnLink) // a failure leaves nothing to wait for
 }
 
 func (*standIn) Borrows([]byte) bool { return true }

@@ -73,7 +73,7 @@ func SubscribePush(ctx context.Context, js *Client, target Target, hooks PushHoo
 func (s *pushSubscription) subscribe() error {
 	info := s.CachedInfo()
 	cfg := &info.Config
-	standIn := newStandIn(s.js.Conn, cfg)
+	standIn := newStandIn(s.js.Client, info)
 	s.queue.Lock()
 	defer s.queue.Unlock()
 	switch {

@@ -169,21 +169,8 @@ func (w *Worker[M]) send(j *job, body []byte) (err error) {
 	return err
 }
 
-// confirm passes no middleware, as no other ack does.
 func (w *Worker[M]) confirm(j *job, body []byte) error {
 	ctx, cancel := w.js.WithReplyTimeout(w.js.Conn.Context(), confirmTimeout)
 	defer cancel()
-	result := make(chan error, 1)
-	opts := core.CallOptions{Origin: core.ByLibrary, Borrows: true}
-	call, err := w.js.Conn.Start(ctx, core.Msg{Subject: j.msg.Reply, Data: body}, opts, func(_ core.Msg, err error) { result <- err })
-	if err != nil {
-		return err
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		call.Cancel()
-		return ctx.Err()
-	}
+	return w.js.ConfirmAck(ctx, j.msg.Reply, body, core.ByLibrary)
 }

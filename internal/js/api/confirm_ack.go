@@ -1,0 +1,25 @@
+package api
+
+import (
+	"context"
+
+	"github.com/hawser/hawser/internal/core"
+)
+
+// ConfirmAck sends body to an ack subject, and waits for the consumer's reply. It passes no
+// middleware, as no other ack of the library does.
+func (c *Client) ConfirmAck(ctx context.Context, subject string, body []byte, origin core.Origin) error {
+	result := make(chan error, 1)
+	opts := core.CallOptions{Origin: origin, Borrows: true}
+	call, err := c.Conn.Start(ctx, core.Msg{Subject: subject, Data: body}, opts, func(_ core.Msg, err error) { result <- err })
+	if err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		call.Cancel()
+		return ctx.Err()
+	}
+}
