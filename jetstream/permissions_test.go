@@ -96,3 +96,18 @@ func TestADenialThatComesAfterItsCheckHasEndedIsNotReported(t *testing.T) {
 	require.NoError(t, nc.Flush())
 	require.Len(t, nc.Finish(t), 1, "the program's own")
 }
+
+func TestADenialThatComesDuringCloseIsNotReported(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t, hawsertest.Config(`authorization { users: [{user: u, password: p, permissions: {publish: {deny: check}}}] }`))
+	proxy := hawsertest.NewProxy(t, server.URL())
+	nc := testkit.Connect(t, proxy.URL(), hawser.UserInfo("u", "p"))
+	proxy.Stall(hawsertest.ToServer)
+	resume := func(core.Msg, error) { proxy.Resume() }
+	must(core.Of(nc.Conn).Start(t.Context(), core.Msg{Subject: "check"}, core.CallOptions{Origin: core.ByLibrary}, resume))
+	require.NoError(t, nc.Publish("a", nil)) // Close reads the link until this is confirmed
+	nc.Close()
+	for _, report := range nc.Finish(t) {
+		require.NotErrorIs(t, report.Err, hawser.ErrPermissionViolation)
+	}
+}

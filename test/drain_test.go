@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -329,4 +330,27 @@ func TestShutdownFromAHandlerReturnsALoss(t *testing.T) {
 		}))
 		require.ErrorAs(t, <-returned, new(*hawser.LossError))
 	})
+}
+
+func TestWhoeverSeesADrainIsRefusedASubscription(t *testing.T) {
+	t.Parallel()
+	server := hawsertest.NewServer(t)
+	for range 10 {
+		nc := testkit.Connect(t, server.URL())
+		for range 10_000 { // announcing the status to these takes a while
+			nc.StatusChanged(hawser.DRAINING_SUBS)
+		}
+		must(nc.SubscribeSync("unread"))
+		require.NoError(t, nc.Publish("unread", nil)) // which holds the drain up
+		require.NoError(t, nc.Flush())
+		var drain sync.WaitGroup
+		drain.Go(func() { assert.NoError(t, nc.Drain()) })
+		for !nc.IsDraining() {
+			runtime.Gosched()
+		}
+		_, err := nc.SubscribeSync("late")
+		require.Equal(t, hawser.ErrConnectionDraining, err)
+		drain.Wait()
+		nc.Close()
+	}
 }
