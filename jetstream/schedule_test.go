@@ -365,6 +365,20 @@ func TestCancelClaimsNothingOfATimerThatBecameDueMeanwhile(t *testing.T) {
 	})
 }
 
+func TestATimerOutlastsAClusterThatHasYetToLearnOfItsStream(t *testing.T) {
+	t.Parallel()
+	ctx, server := testkit.Context(t), hawsertest.NewCluster(t, 3, hawsertest.JetStream(), hawsertest.Version("v2.15.3")).Servers()[0]
+	proxy := hawsertest.NewProxy(t, server.URL())
+	js := must(jetstream.New(testkit.Connect(t, proxy.URL()).Conn))
+	must(js.CreateStream(ctx, jobsWithTimers()))
+	asked := proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return f.Subject == "$JS.API.STREAM.NAMES" })
+	set := make(chan error)
+	go func() { set <- jetstream.Schedule(ctx, js, "timers.1", inAnHour(), job("a")) }()
+	const early = `{"total":0,"offset":0,"limit":1024,"streams":null}`
+	require.NoError(t, testkit.Connect(t, server.URL()).Publish(testkit.Receive(t, asked).Reply, []byte(early)))
+	require.NoError(t, testkit.Receive(t, set))
+}
+
 // A leader that is stopping answers so for its own replica, while the others carry the purge out.
 func TestCancelDoesNotTakeAFailedPurgeForOneThatWasNotMade(t *testing.T) {
 	withTimers(t, jobsWithTimers(), func(b timerBench) {

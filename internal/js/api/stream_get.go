@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 	"github.com/hawser/hawser/internal/wire"
 )
@@ -47,23 +46,20 @@ func (s *Stream) Get(ctx context.Context, request GetRequest) (StoredMsg, error)
 }
 
 // GetFromLeader is for a caller that may be allowed only direct gets. It remembers a denial.
-func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (StoredMsg, error) {
+func (s *Stream) GetFromLeader(ctx context.Context, request GetRequest) (msg StoredMsg, err error) {
 	if s.leaderDenied.Load() {
 		return StoredMsg{}, core.ErrPermissionViolation
 	}
-	for failures := 1; ; failures++ {
-		msg, err := s.Client.Unreported().getFromLeader(ctx, s.Name, request)
-		if errors.Is(err, core.ErrPermissionViolation) {
-			s.leaderDenied.Store(true)
-		}
-		// A cluster's own leader can learn of a new stream after the stream's has answered its creation.
-		const attempts = 4
-		info := s.CachedInfo() // nil for a stream that is known only by its name
-		mayBeEarly := errors.Is(err, s.Client.Err.StreamNotFound) && info != nil && info.Cluster != nil && info.Cluster.Name != ""
-		if !mayBeEarly || failures == attempts || backoff.Wait(ctx, failures) != nil {
-			return msg, err
-		}
+	info := s.CachedInfo() // nil for a stream that is known only by its name
+	clustered := info != nil && info.Cluster != nil && info.Cluster.Name != ""
+	err = s.Client.AllowForNewStream(ctx, clustered, func() (err error) {
+		msg, err = s.Client.Unreported().getFromLeader(ctx, s.Name, request)
+		return err
+	})
+	if errors.Is(err, core.ErrPermissionViolation) {
+		s.leaderDenied.Store(true)
 	}
+	return msg, err
 }
 
 func (c *Client) getFromLeader(ctx context.Context, stream string, request GetRequest) (StoredMsg, error) {

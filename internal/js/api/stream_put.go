@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/hawser/hawser/internal/backoff"
 	"github.com/hawser/hawser/internal/core"
 )
 
@@ -154,6 +155,19 @@ func (c *Client) awaitLeader(ctx context.Context, name string) {
 		}
 		if led || c.Sleep(ctx, firstLookWait/10) != nil {
 			return
+		}
+	}
+}
+
+// AllowForNewStream repeats a request for a moment while a cluster does not find its stream. The
+// cluster's own leader can learn of a new stream after the stream's has answered its creation.
+func (c *Client) AllowForNewStream(ctx context.Context, clustered bool, request func() error) error {
+	const attempts = 4
+	for failures := 1; ; failures++ {
+		err := request()
+		mayBeEarly := clustered && errors.Is(err, c.Err.StreamNotFound)
+		if !mayBeEarly || failures == attempts || backoff.Wait(ctx, failures) != nil {
+			return err
 		}
 	}
 }

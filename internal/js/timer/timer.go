@@ -60,7 +60,7 @@ func open(ctx context.Context, js *api.Client, subject string) (*timer, error) {
 		return nil, fmt.Errorf("%w: timer %q must be a subject without wildcards", js.Err.InvalidSubject, subject)
 	}
 	t := &timer{js: js, subject: subject}
-	err := t.ask(ctx, t.findStream)
+	err := js.AllowForNewStream(ctx, js.Conn.Link().Clustered, func() error { return t.ask(ctx, t.findStream) })
 	if err == nil && t.config.AllowMsgSchedules {
 		return t, t.checkTransform()
 	}
