@@ -22,12 +22,18 @@ var fetches = map[string]func(*nats.Subscription, int, ...nats.PullOpt) []any{
 	},
 }
 
-// whileWaiting calls f once the consumer has a pull.
-func whileWaiting(f func()) {
-	go func() {
-		until(func() bool { return must(admin.ConsumerInfo("S", "C")).NumWaiting > 0 })
-		f()
-	}()
+// whileWaiting calls f once the consumer has a pull, unless the scenario ends first.
+func (r *run) whileWaiting(f func()) {
+	r.helpers.Go(func() {
+		waiting := func() bool {
+			info, err := admin.ConsumerInfo("S", "C") // a cluster may not have it yet
+			return err == nil && info.NumWaiting > 0
+		}
+		until(func() bool { return r.ended.Load() || waiting() })
+		if !r.ended.Load() {
+			f()
+		}
+	})
 }
 
 func fetching() {
@@ -85,7 +91,7 @@ func fetching() {
 			try(form+" while "+name, func(r *run) []any {
 				must(admin.AddConsumer("S", &nats.ConsumerConfig{Durable: "C", AckPolicy: nats.AckExplicitPolicy, FilterSubject: "s.x"}))
 				sub := must(r.js.PullSubscribe("s.x", "C"))
-				whileWaiting(func() { event(r, sub) })
+				r.whileWaiting(func() { event(r, sub) })
 				return fetch(sub, 1, long/10)
 			})
 		}
@@ -111,7 +117,7 @@ func fetching() {
 	})
 	try("Fetch that had to wait", func(r *run) []any {
 		sub := must(r.js.PullSubscribe("s.x", "C"))
-		whileWaiting(func() { must(admin.Publish("s.x", nil)) })
+		r.whileWaiting(func() { must(admin.Publish("s.x", nil)) })
 		began := time.Now()
 		return results(results(sub.Fetch(5, long/10)), time.Since(began) < patience/20)
 	})

@@ -50,6 +50,9 @@ type run struct {
 
 	feignsGap atomic.Bool // heartbeats say that nine messages were sent, and not one
 
+	helpers sync.WaitGroup // which must not reach into the next scenario
+	ended   atomic.Bool
+
 	mu     sync.Mutex
 	sent   bytes.Buffer
 	socket net.Conn
@@ -62,11 +65,6 @@ func try(name string, scenario func(r *run) []any) {
 	}
 	// Nothing else ends this program if its test times out.
 	defer time.AfterFunc(2*patience, func() { panic("stuck in scenario " + name) }).Stop()
-	must(admin.AddStream(&nats.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Storage: nats.MemoryStorage, AllowDirect: true}))
-	until(func() bool { return len(gather(admin.StreamNames())) > 0 }) // the list of a cluster may lag
-	for i, subject := range []string{"s.a", "s.b", "s.a"} {
-		must(admin.Publish(subject, fmt.Append(nil, i+1)))
-	}
 	r := &run{reports: make(chan error, 100)}
 	r.nc = must(nats.Connect(url, nats.SetCustomDialer(r), nats.ReconnectWait(short), nats.ErrorHandler(func(_ *nats.Conn, sub *nats.Subscription, err error) {
 		if sub != nil && len(r.reports) < cap(r.reports) {
@@ -79,11 +77,18 @@ func try(name string, scenario func(r *run) []any) {
 		if cause := recover(); cause != nil {
 			shown = fmt.Sprint("panic: ", cause)
 		}
+		r.ended.Store(true)
+		r.helpers.Wait()
 		_ = r.nc.Flush() // it may be closed
 		fmt.Printf("%s\t%s\n%[1]s: subjects\t%[3]s\n", name, strings.ReplaceAll(steady(shown), "\n", ""), steady(r.subjects()))
 		r.nc.Close()
 		deleteStreams()
 	}()
+	must(admin.AddStream(&nats.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Storage: nats.MemoryStorage, AllowDirect: true}))
+	until(func() bool { return len(gather(admin.StreamNames())) > 0 }) // the list of a cluster may lag
+	for i, subject := range []string{"s.a", "s.b", "s.a"} {
+		must(admin.Publish(subject, fmt.Append(nil, i+1)))
+	}
 	shown = showAll(scenario(r))
 }
 
