@@ -19,6 +19,7 @@ type call struct{ stream, kind string }
 // outcomes is what the calls of one kind on one stream have returned.
 type outcomes struct {
 	succeeded, failed int
+	failedAfterFaults int
 	lastErr           error
 	amongFaults       bool // one that began between the first fault and the last has succeeded
 	afterFaults       bool // one that began after the last fault has succeeded
@@ -61,6 +62,9 @@ func (t *tally) count(c call, began time.Duration, err error) (succeeded bool) {
 	case err != nil:
 		o.failed++
 		o.lastErr = err
+		if began > t.faults.ended {
+			o.failedAfterFaults++
+		}
 	default:
 		o.succeeded++
 		o.amongFaults = o.amongFaults || t.faults.began <= began && began <= t.faults.ended
@@ -81,8 +85,8 @@ func (t *tally) deadAfterFaults() (dead []string) {
 	defer t.mu.Unlock()
 	for c, o := range t.calls {
 		if !o.afterFaults {
-			dead = append(dead, fmt.Sprintf("%s on %s does not work after the last fault: %d succeeded before, and %d failed, the last with %v",
-				c.kind, c.stream, o.succeeded, o.failed, o.lastErr))
+			dead = append(dead, fmt.Sprintf("%s on %s does not work after the last fault: %d succeeded before, and %d failed, %d of them since, the last with %v",
+				c.kind, c.stream, o.succeeded, o.failed, o.failedAfterFaults, o.lastErr))
 		}
 	}
 	for c := range t.unexpected {
@@ -158,6 +162,6 @@ func TestTallyRequiresEachStreamAndKnowsEachKind(t *testing.T) {
 	calls.count(call{"A", "Get"}, 3, nil)
 	require.Equal(t, []string{
 		"Get on A is counted, but nothing requires it to work",
-		"Put on B does not work after the last fault: 0 succeeded before, and 1 failed, the last with planted",
+		"Put on B does not work after the last fault: 0 succeeded before, and 1 failed, 1 of them since, the last with planted",
 	}, calls.deadAfterFaults())
 }
