@@ -83,7 +83,7 @@ func (c *cacheLoad) noteRevision(revision uint64, value string) {
 // read keeps a cache for a while. One that never catches up relies on its own confirmations.
 func (c *cacheLoad) read(rng *rand.Rand, catchesUp bool) {
 	filter, currentAt := pick(rng, "a.>", ">"), c.now()
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	ctx, cancel := c.callContext()
 	defer cancel()
 	cache, err := jetstream.NewCache[string](ctx, c.handle(rng), filter, jetstream.CacheStaleAfter(staleAfter))
 	if !c.count(call{c.stream(), "NewCache"}, currentAt, err) {
@@ -100,7 +100,7 @@ func (c *cacheLoad) read(rng *rand.Rand, catchesUp bool) {
 	reading.Go(func() {
 		for {
 			c.compare(cache, filter, currentAt)
-			if began := c.now(); catchesUp && c.count(call{c.stream(), "Cache.CatchUp"}, began, catchUp(cache)) {
+			if began := c.now(); catchesUp && c.count(call{c.stream(), "Cache.CatchUp"}, began, c.catchUp(cache)) {
 				c.compare(cache, filter, began)
 			}
 			select {
@@ -117,8 +117,8 @@ func (c *cacheLoad) read(rng *rand.Rand, catchesUp bool) {
 	}
 }
 
-func catchUp(cache *jetstream.Cache[string]) error {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+func (c *cacheLoad) catchUp(cache *jetstream.Cache[string]) error {
+	ctx, cancel := c.callContext()
 	defer cancel()
 	return cache.CatchUp(ctx)
 }

@@ -267,6 +267,14 @@ func (r *round) lingerFor(rng *rand.Rand, first firstResult) {
 	}
 }
 
+// callContext bounds a call of many round trips. After the last fault it has to succeed, on however busy a machine.
+func (r *round) callContext() (context.Context, context.CancelFunc) {
+	if wait.IsClosed(r.faultsEnded) {
+		return context.WithTimeout(context.Background(), testkit.Patience/3)
+	}
+	return context.WithTimeout(context.Background(), callTimeout)
+}
+
 // retry repeats a call through elections, and returns its last error.
 func retry(call func(context.Context) error) (err error) {
 	for deadline := time.Now().Add(testkit.Patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {

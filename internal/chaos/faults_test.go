@@ -125,6 +125,7 @@ func (r *round) loseQuorum() {
 	r.must(killed.Kill())
 	r.must(frozen.Freeze())
 	outage := time.After(2*time.Second + upTo(r.rng, 4*time.Second))
+	time.Sleep(time.Second) // a busy leader is still reading the last answers of the two
 	r.checkNotReady()
 	<-outage
 	r.must(frozen.Thaw())

@@ -34,7 +34,7 @@ func (s *streamLoad) work(c jetstream.Consumer, handle func(data []byte)) (reade
 
 // redrive counts only a call that has a job done, or fails.
 func (s *streamLoad) redrive(js jetstream.JetStream) {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	ctx, cancel := s.callContext()
 	defer cancel()
 	began := s.now()
 	done, err := jetstream.Redrive(ctx, js, s.letters(), "")

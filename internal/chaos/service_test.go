@@ -214,7 +214,7 @@ func (e *eventLoad) project(rng *rand.Rand) {
 	f, err := e.follow(e.client(e.layout, rng))
 	if e.count(call{e.stream(), "Follow"}, began, err) {
 		e.linger(rng)
-		ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+		ctx, cancel := e.callContext()
 		defer cancel()
 		written := e.latest.Load()
 		kind, wait := "CatchUp", f.CatchUp
