@@ -163,7 +163,7 @@ const storeClosed = "store is closed"
 
 var (
 	streamFull      = []string{"maximum messages exceeded", "maximum bytes exceeded", "maximum messages per subject exceeded"}
-	tooLargeToStore = []string{"message too large", "message to large"} //nolint:misspell // as server 2.10 has it
+	tooLargeToStore = []string{"message too large", "message to large"} // the second is from server 2.10
 )
 
 // IsTransient reports whether a request that failed with the given err_code and
