@@ -128,21 +128,13 @@ func (s *storm) request(ctx context.Context, t *testing.T) {
 	}
 }
 
-// strike waits until a fault has ended a link. One that came between two links
-// has hit nothing, and is applied to the next.
+// strike waits until a fault has ended a link. It needs one that is up, since
+// a handshake that fails is no disconnect.
 func (s *storm) strike(t *testing.T, f fault, rng *rand.Rand) {
-	ended, struck := len(s.Disconnects.All()), -1
-	testkit.Eventually(t, "the link has ended", func() bool {
-		accepted := s.proxy.Accepted()
-		if len(s.Disconnects.All()) > ended {
-			return true
-		}
-		if accepted > struck {
-			struck = accepted
-			f(s, rng)
-		}
-		return false
-	})
+	ended := len(s.Disconnects.All())
+	testkit.Eventually(t, "a link is up", s.IsConnected)
+	f(s, rng)
+	testkit.Eventually(t, "the link has ended", func() bool { return len(s.Disconnects.All()) > ended })
 }
 
 // oneLinkAtATime returns the address of a relay that opens a link to target only
@@ -283,7 +275,6 @@ func TestChaosWithResendEveryPublishArrives(t *testing.T) {
 func TestChaosOfServersKeepsOrderAndRepeatsNothing(t *testing.T) {
 	kill := func(s *storm, _ *rand.Rand) { require.NoError(t, s.server.Restart()) }
 	freeze := func(s *storm, _ *rand.Rand) {
-		testkit.Eventually(t, "there is a link", s.IsConnected)
 		require.NoError(t, s.server.Freeze())
 		testkit.Eventually(t, "the client has given the link up", s.IsReconnecting)
 		require.NoError(t, s.server.Thaw())
