@@ -165,10 +165,12 @@ func TestNoAnswerToAnInfoOutweighsTheBucketsRecord(t *testing.T) {
 		answer    string
 		delivered bool
 	}{
-		"a conflict for what is stored": {conflict, true},
-		"a refusal of what is stored":   {`{"error":{"code":503,"err_code":10077,"description":"maximum bytes exceeded"}}`, true},
-		"an ack of what is not":         {`{"stream":"OBJ_files","domain":"hub","seq":9}`, false},
-		"the same without a domain":     {`{"stream":"OBJ_files","seq":9}`, false},
+		"a conflict for what is stored":  {conflict, true},
+		"a refusal of what is stored":    {`{"error":{"code":503,"err_code":10077,"description":"maximum bytes exceeded"}}`, true},
+		"a stopping leader's failure":    {`{"error":{"code":503,"err_code":10077,"description":"store is closed"}}`, true},
+		"that failure, with none stored": {`{"error":{"code":503,"err_code":10077,"description":"store is closed"}}`, false},
+		"an ack of what is not":          {`{"stream":"OBJ_files","domain":"hub","seq":9}`, false},
+		"the same without a domain":      {`{"stream":"OBJ_files","seq":9}`, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
