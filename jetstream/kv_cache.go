@@ -55,8 +55,8 @@ func CacheStaleAfter(d time.Duration) CacheOpt {
 // A deleted key counts 256 bytes for as long as the bucket has its marker.
 //
 // A cache never evicts. Past the bound NewCache fails, or the cache ends, with [ErrCacheFull].
-// Before it ends, it drops the keys that the bucket no longer has, as after that was recreated.
-// Until it has found those, its keys can take twice the bound.
+// Before it ends, it drops the keys that the bucket no longer has, such as after a purge.
+// While it checks for those, it can take up to twice the bound.
 func CacheMaxBytes(n int64) CacheOpt {
 	return cacheOpt(func(o *cacheOpts) { o.maxBytes = n })
 }

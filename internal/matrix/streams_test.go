@@ -202,7 +202,7 @@ func (t *trial) createStream(cfg jetstream.StreamConfig) (s jetstream.Stream) {
 		s, err = t.admin.CreateStream(ctx, cfg)
 		return err
 	})
-	if cfg.Replicas > 1 && len(cfg.Subjects) > 0 { // a busy cluster's own leader can lag the stream's
+	if cfg.Replicas > 1 && len(cfg.Subjects) > 0 { // a busy meta leader can learn of the stream late
 		t.retry("find the stream", func(ctx context.Context) error {
 			_, err := t.admin.StreamNameBySubject(ctx, cfg.Subjects[0])
 			return err

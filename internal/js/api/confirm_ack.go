@@ -6,8 +6,8 @@ import (
 	"github.com/hawser/hawser/internal/core"
 )
 
-// ConfirmAck sends body to an ack subject, and waits for the consumer's reply. It passes no
-// middleware, as no other ack of the library does.
+// ConfirmAck sends body to an ack subject, and waits for the consumer's reply. Like a plain
+// ack, it does not pass through the middleware.
 func (c *Client) ConfirmAck(ctx context.Context, subject string, body []byte, origin core.Origin) error {
 	result := make(chan error, 1)
 	opts := core.CallOptions{Origin: origin, Borrows: true}

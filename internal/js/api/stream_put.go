@@ -160,7 +160,7 @@ func (c *Client) awaitLeader(ctx context.Context, name string) {
 }
 
 // AllowForNewStream repeats a request for a moment while a cluster does not find its stream. The
-// cluster's own leader can learn of a new stream after the stream's has answered its creation.
+// meta leader can learn of a new stream after the stream's leader has confirmed its creation.
 func (c *Client) AllowForNewStream(ctx context.Context, clustered bool, request func() error) error {
 	const attempts = 4
 	for failures := 1; ; failures++ {

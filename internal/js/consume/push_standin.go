@@ -1,7 +1,6 @@
 package consume
 
 import (
-	"fmt"
 	"math"
 	"time"
 
@@ -35,11 +34,8 @@ func newStandIn(js *api.Client, info *api.ConsumerInfo) *standIn {
 	if info.Config.AckPolicy == "none" || !wire.IsBefore(js.Conn.Link().ServerVersion, 2, 15) {
 		return nil
 	}
-	return &standIn{
-		js:         js,
-		subject:    info.Config.DeliverSubject,
-		ackSubject: fmt.Sprintf("%s%s.%s.1.%d.1.0.0", api.AckPrefix, info.Stream, info.Name, int64(unusedSequence)),
-	}
+	unused := api.Ack{Stream: info.Stream, Consumer: info.Name, Deliveries: 1, StreamSeq: unusedSequence, ConsumerSeq: 1}
+	return &standIn{js: js, subject: info.Config.DeliverSubject, ackSubject: unused.Subject()}
 }
 
 // relieve unsubscribes inbox, once. A drain of the connection waits for the stand-in to end.
@@ -67,7 +63,7 @@ func (s *standIn) relieve(inbox core.Inbox) {
 	}()
 }
 
-// awaitQueued waits until the server has sent what it had queued, however busy it is.
+// awaitQueued waits until the server has sent what it had queued, or the client's timeout passes.
 // The reply to an ack leaves through the same queue as the deliveries.
 func (s *standIn) awaitQueued() {
 	ctx, cancel := s.js.Bound(s.js.Conn.Context())
