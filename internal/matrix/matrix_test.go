@@ -164,8 +164,6 @@ func (c cell) exists() bool {
 		return false // a full account stores no letter or lease either
 	case c.condition.suits != nil && !c.condition.suits(c):
 		return false
-	case c.reader.family == durable && c.stream.config.AllowRollup && c.condition.name == "outage":
-		return false // the server sometimes forgets the deliveries that await an ack
 	case c.reader.pushed && c.condition.endsLink:
 		// An older server permanently drops a push delivery that finds no subscriber.
 		return c.site.supports("2.12")

@@ -55,8 +55,8 @@ var streams = []*stream{
 	{name: "TTL", since: "2.11", config: jetstream.StreamConfig{AllowMsgTTL: true}, remove: awaitExpiry},
 	{name: "onePerSubject", config: jetstream.StreamConfig{MaxMsgsPerSubject: 1}, canBeBucket: true, remove: rewrite},
 	{name: "allRewritten", config: jetstream.StreamConfig{MaxMsgsPerSubject: 1}, canBeBucket: true, disturb: rewriteAll},
-	{name: "rollup", config: jetstream.StreamConfig{AllowRollup: true}, remove: rewrite},
-	{name: "purge", canBeBucket: true, remove: purgeSubjects},
+	{name: "rollup", config: jetstream.StreamConfig{AllowRollup: true}, remove: whereSafe(rewrite)},
+	{name: "purge", canBeBucket: true, remove: whereSafe(purgeSubjects)},
 	{name: "delete", canBeBucket: true, remove: deleteEach},
 	{name: "transform", transforms: true},
 	{name: "mirror", copies: mirrored, config: jetstream.StreamConfig{MaxMsgs: maxMsgs}},
@@ -105,6 +105,31 @@ func purgeSubjects(t *trial, victims []*message) {
 			return t.handle.Purge(ctx, jetstream.WithPurgeSubject(t.storedPrefix+m.key))
 		})
 	}
+}
+
+// whereSafe deletes messages one by one where purge could make the server forget the
+// deliveries that a reader has lost with its link. CONTRIBUTING.md describes that fault.
+func whereSafe(purge func(*trial, []*message)) func(*trial, []*message) {
+	return func(t *trial, victims []*message) {
+		if t.program != nil && t.reader.family == durable && t.condition.endsLink && !t.isFirstAcked() {
+			deleteEach(t, victims)
+			return
+		}
+		purge(t, victims)
+	}
+}
+
+// isFirstAcked reports whether the ack floor of the stream's one consumer has reached its first message.
+func (t *trial) isFirstAcked() (acked bool) {
+	first := t.look().FirstSeq
+	t.retry("list the consumers", func(ctx context.Context) error {
+		consumers := t.handle.ListConsumers(ctx)
+		for info := range consumers.Info() {
+			acked = info.AckFloor.Stream >= first
+		}
+		return consumers.Err()
+	})
+	return acked
 }
 
 func rewrite(t *trial, victims []*message) {
