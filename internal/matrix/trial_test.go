@@ -214,6 +214,8 @@ func (t *trial) failWith(faults []fault) {
 		t.Errorf("%s, %d times: %s", kind, len(details[kind]), strings.Join(some, "; "))
 	}
 
+	t.logConsumers()
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var handled []uint64
@@ -225,4 +227,14 @@ func (t *trial) failWith(faults []fault) {
 		t.Logf("reported: %v", r.err)
 	}
 	t.FailNow()
+}
+
+// logConsumers helps to tell a reader that has stopped asking from a server that has passed over messages.
+func (t *trial) logConsumers() {
+	ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
+	defer cancel()
+	for c := range t.handle.ListConsumers(ctx).Info() {
+		t.Logf("consumer %s has delivered up to %d, with ack floor %d; %d await an ack, %d delivery, and %d pulls wait",
+			c.Name, c.Delivered.Stream, c.AckFloor.Stream, c.NumAckPending, c.NumPending, c.NumWaiting)
+	}
 }
