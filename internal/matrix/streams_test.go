@@ -108,10 +108,11 @@ func purgeSubjects(t *trial, victims []*message) {
 }
 
 // whereSafe deletes messages one by one where purge could make the server forget the
-// deliveries that a reader has lost with its link. CONTRIBUTING.md describes that fault.
+// deliveries that a reader has lost with its link. CONTRIBUTING.md describes both faults.
 func whereSafe(purge func(*trial, []*message)) func(*trial, []*message) {
 	return func(t *trial, victims []*message) {
-		if t.program != nil && t.reader.family == durable && t.condition.endsLink && !t.isFirstAcked() {
+		losesDeliveries := t.program != nil && t.reader.family == durable && t.condition.endsLink
+		if losesDeliveries && (!t.site.supports("2.12") || !t.isFirstAcked()) {
 			deleteEach(t, victims)
 			return
 		}
