@@ -77,6 +77,38 @@ func TestBulkDoesNotCallUnsentWhatAStoppingLeaderFailedIn(t *testing.T) {
 	require.Equal(t, []int{0}, numbersIn(loss.Unconfirmed))
 }
 
+func TestShutdownDoesNotCallUnsentWhatAStoppingLeaderFailedIn(t *testing.T) {
+	b := newBench(t)
+	b.failOwnReplica(b.proxy)
+	b.proxy.Stall(hawsertest.ToClient)
+	must(b.js.PublishAsync("orders.a", nil))
+	draining := b.StatusChanged(hawser.DRAINING_SUBS)
+	go func() {
+		<-draining
+		b.proxy.Resume()
+	}()
+	loss := lossIn(t, b.Shutdown(b.ctx))
+	require.Empty(t, loss.Unsent)
+	require.Len(t, loss.Unconfirmed, 1)
+}
+
+func TestALetterThatIsStoredAheadGoesThoughALeaderStoppedInIt(t *testing.T) {
+	b := newBench(t)
+	box := b.letterBox(jetstream.StreamConfig{})
+	c := b.consumer(jetstream.ConsumerConfig{})
+	b.store(0, 1, 0)
+	useDeliveries(t, c, 1, 3)
+	replaced := b.failOwnReplica(b.proxy)
+	var done testkit.Log[int]
+	b.startWorker(c, noting(&done))
+	done.Await(t, 1)
+	require.NoError(t, b.Shutdown(b.ctx))
+	require.True(t, replaced.Load())
+	state := must(box.Info(b.ctx)).State
+	require.EqualValues(t, 1, state.LastSeq)
+	require.Zero(t, state.Msgs)
+}
+
 func TestAFailureOfTheLeadersReplicaIsRetryable(t *testing.T) {
 	require.True(t, hawser.Retryable(&jetstream.APIError{Code: 503, ErrorCode: 10077, Description: "store is closed"}))
 }
