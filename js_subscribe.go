@@ -64,7 +64,7 @@ func (js *jsContext) subscribe(s *Subscription, c *subscribedConsumer, opts []Su
 	}
 	_, err := o.cfg.encode() // for its checks
 	if err == nil && o.stream == "" {
-		o.stream, err = js.StreamNameBySubject(s.Subject, Context(o.ctx))
+		o.stream, err = js.findStream(o.ctx, s.Subject)
 	}
 	if err != nil {
 		return nil, err
@@ -89,6 +89,21 @@ func (js *jsContext) subscribe(s *Subscription, c *subscribedConsumer, opts []Su
 	}
 	s.subscribed(o.ctx)
 	return s, nil
+}
+
+// findStream is StreamNameBySubject for a stream that may just have been added. ctx may be nil.
+func (js *jsContext) findStream(ctx context.Context, subject string) (name string, _ error) {
+	err := js.api.AllowForNewStream(cmp.Or(ctx, context.Background()), js.api.Conn.Link().Clustered, func() (err error) {
+		name, err = js.StreamNameBySubject(subject, Context(ctx))
+		if err == ErrNoMatchingStream {
+			return ErrStreamNotFound
+		}
+		return err
+	})
+	if err == ErrStreamNotFound {
+		return "", ErrNoMatchingStream
+	}
+	return name, err
 }
 
 func (s *Subscription) pushHooks() consume.PushHooks {

@@ -44,6 +44,17 @@ func TestSubscribeOrderedFailsWithAnAPIError(t *testing.T) {
 	require.False(t, hawser.Retryable(err))
 }
 
+func TestSubscribeOutlastsAClusterThatHasYetToLearnOfItsStream(t *testing.T) {
+	r := newClusterRig(t)
+	asked := r.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return f.Subject == "$JS.API.STREAM.NAMES" })
+	subscribed := make(chan error)
+	go func() { subscribed <- errOf(r.js().SubscribeSync("s.a", hawser.OrderedConsumer())) }()
+	const early = `{"total":0,"offset":0,"limit":1024,"streams":null}`
+	require.NoError(t, r.Publish(testkit.Receive(t, asked).Reply, []byte(early)))
+	require.NoError(t, testkit.Receive(t, subscribed))
+	require.Equal(t, hawser.ErrNoMatchingStream, errOf(r.js().SubscribeSync("none")))
+}
+
 func TestAFullChannelDropsNothingUnderFlowControl(t *testing.T) {
 	for name, opts := range map[string][]hawser.SubOpt{
 		"ordered":      {hawser.OrderedConsumer()},
