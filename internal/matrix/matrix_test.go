@@ -164,8 +164,8 @@ func (c cell) exists() bool {
 		return false // a full account stores no letter or lease either
 	case c.condition.suits != nil && !c.condition.suits(c):
 		return false
-	case c.reader.pushed && c.condition.endsLink:
-		// An older server permanently drops a push delivery that finds no subscriber.
+	case c.condition.endsLink && (c.reader.pushed || c.reader.family == durable && c.stream.config.AllowRollup):
+		// An older server permanently drops a delivery that finds no subscriber, if it is pushed or a rollup follows.
 		return c.site.supports("2.12")
 	case c.publisher != nil:
 		// A mirror or a sourced stream takes no publishes.
