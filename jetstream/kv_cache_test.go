@@ -260,7 +260,7 @@ func TestCacheTakesUpABucketThatIsCreatedAgain(t *testing.T) {
 	c := r.cache(">")
 	replace := func() {
 		require.NoError(t, r.admin.DeleteKeyValue(r.ctx, "B"))
-		_, r.direct = r.counters(jetstream.KeyValueConfig{})
+		_, r.direct = r.counters(jetstream.KeyValueConfig{Storage: jetstream.MemoryStorage}) // files can outlast a second deletion
 	}
 	replace() // with as many entries, so that no sequence shows it
 	r.set("both", 2)

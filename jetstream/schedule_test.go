@@ -222,7 +222,7 @@ func TestScheduleRefusesAStreamThatCouldDropTheTimer(t *testing.T) {
 		timer := "timers." + strings.Repeat("x", 300)
 		try := func(change func(*config), opts ...jetstream.ScheduleOpt) error {
 			cfg := jobsWithTimers()
-			cfg.Storage = jetstream.MemoryStorage // from files, a server can recover a message of the stream that it has just deleted
+			cfg.Storage = jetstream.MemoryStorage // files can outlast a second deletion
 			change(&cfg)
 			require.NoError(t, b.admin.DeleteStream(b.ctx, "JOBS"))
 			must(b.admin.CreateStream(b.ctx, cfg))

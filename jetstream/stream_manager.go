@@ -35,7 +35,8 @@ type StreamManager interface {
 	StreamNameBySubject(ctx context.Context, subject string) (string, error)
 
 	// DeleteStream removes a stream with its messages and consumers, or returns
-	// ErrStreamNotFound.
+	// ErrStreamNotFound. The server removes the files in the background. If a new stream
+	// of that name is deleted before it is done, a third can start with the second's messages.
 	DeleteStream(ctx context.Context, stream string) error
 
 	// ListStreams reports on each stream.

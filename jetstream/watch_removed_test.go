@@ -125,7 +125,8 @@ func TestKVWatcherGetsMarkersForTheKeysThatANewBucketLacks(t *testing.T) {
 	replace := func(keys ...string) {
 		r.outage(func() {
 			require.NoError(t, r.directJS.DeleteKeyValue(t.Context(), "b"))
-			must(r.directJS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b"}))
+			// In memory, since files can outlast a second deletion.
+			must(r.directJS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "b", Storage: jetstream.MemoryStorage}))
 			r.put(keys...)
 		})
 	}

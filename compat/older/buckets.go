@@ -15,7 +15,7 @@ import (
 
 // filledBucket has a at revisions 1 and 2, b.c at 3, and d deleted at 5.
 func (r *run) filledBucket() nats.KeyValue {
-	kv := must(admin.CreateKeyValue(&nats.KeyValueConfig{Bucket: "B", History: 5}))
+	kv := must(admin.CreateKeyValue(&nats.KeyValueConfig{Bucket: "B", History: 5, Storage: nats.MemoryStorage}))
 	for _, key := range []string{"a", "a", "b.c", "d"} {
 		must(kv.PutString(key, "v"))
 	}
@@ -137,7 +137,7 @@ func keyValues() {
 
 // filledStore has the object a, and d which is deleted.
 func (r *run) filledStore() nats.ObjectStore {
-	store := must(admin.CreateObjectStore(&nats.ObjectStoreConfig{Bucket: "O"}))
+	store := must(admin.CreateObjectStore(&nats.ObjectStoreConfig{Bucket: "O", Storage: nats.MemoryStorage}))
 	must(store.PutString("a", "data"))
 	must(store.PutString("d", "data"))
 	check(store.Delete("d"))

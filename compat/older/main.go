@@ -93,6 +93,7 @@ func try(name string, scenario func(r *run) []any) {
 }
 
 // deleteStreams goes on until none is listed, since the list of a cluster may lag.
+// A stream that scenarios fill must be in memory: from files, the next can get its messages.
 func deleteStreams() {
 	for names := gather(admin.StreamNames()); len(names) > 0; names = gather(admin.StreamNames()) {
 		for _, name := range names {

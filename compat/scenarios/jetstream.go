@@ -9,12 +9,13 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-// withStream runs scenarios on a new stream S of three messages.
+// withStream runs scenarios on a new stream S of three messages. It is in memory,
+// since from files the next S can get its messages.
 func withStream(url string, scenarios func(context.Context, jetstream.JetStream, jetstream.Stream)) {
 	nc := connect(url)
 	defer nc.Close()
 	ctx, js := context.Background(), must(jetstream.New(nc, jetstream.WithDefaultTimeout(patience)))
-	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}}))
+	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}, Storage: jetstream.MemoryStorage}))
 	awaitLookup(js, "s.a", nil)
 	for _, data := range []string{"1", "2", "3"} {
 		must(js.Publish(ctx, "s.a", []byte(data), jetstream.WithMsgID(data)))
