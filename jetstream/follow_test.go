@@ -37,10 +37,7 @@ func (b *bench) follow(opts ...jetstream.FollowOpt) *projection {
 
 func (b *bench) orders() jetstream.Stream { return must(b.admin.Stream(b.ctx, "ORDERS")) }
 
-func (b *bench) replaceOrders() {
-	require.NoError(b.t, b.admin.DeleteStream(b.ctx, "ORDERS"))
-	must(b.admin.CreateStream(b.ctx, orders()))
-}
+func (b *bench) replaceOrders() { b.reconfigure(func(*jetstream.StreamConfig) {}) }
 
 // drainFollowers returns once a drain has come to the followers, and has asked them to end.
 func (b *bench) drainFollowers() {

@@ -135,8 +135,7 @@ func TestKVWatcherSurvivesAReplacedBucket(t *testing.T) {
 	r.put("b", "a")
 	w := must(r.kv.WatchAll(t.Context()))
 	r.expect(w, "a", "b", "")
-	// Server 2.10 removes an empty account's folder in the background, under the next stream.
-	must(r.directJS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "stays"}))
+	allowRecreating(t, r.directJS)
 	r.outage(func() {
 		require.NoError(t, r.directJS.DeleteKeyValue(t.Context(), "b"))
 		require.ErrorIs(t, errorOf(r.direct.WatchAll(t.Context())), jetstream.ErrBucketNotFound)

@@ -275,7 +275,6 @@ func TestCatchUpWaitsForADeliveryThatIsLate(t *testing.T) {
 
 func TestWaitForDoesNotTakeANewStreamsSequenceForReached(t *testing.T) {
 	b := newBench(t)
-	allowRecreating(t, b.admin)
 	b.store(0, 5, 0)
 	p := b.follow()
 	require.NoError(t, p.CatchUp(b.ctx))

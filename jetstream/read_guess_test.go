@@ -19,6 +19,7 @@ func TestAListingIsNotRefusedForTheConsumerOfTheOneBefore(t *testing.T) {
 	ctx, proxy := testkit.Context(t), hawsertest.NewProxy(t, server.URL())
 	must(admin.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"}))
 	cfg := must(admin.Stream(ctx, "KV_b")).CachedInfo().Config
+	allowRecreating(t, admin)
 	require.NoError(t, admin.DeleteStream(ctx, "KV_b"))
 	cfg.MaxConsumers = 1
 	must(admin.CreateStream(ctx, cfg))

@@ -120,8 +120,7 @@ func TestKVWatcherGetsMarkersForTheKeysThatANewBucketLacks(t *testing.T) {
 	require.NoError(t, r.direct.Delete(t.Context(), "deleted"))
 	w := must(r.kv.WatchAll(t.Context()))
 	r.expect(w, "kept", "old", "deleted", "")
-	// Server 2.10 removes an empty account's folder in the background, under the next stream.
-	must(r.directJS.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "stays"}))
+	allowRecreating(t, r.directJS)
 	replace := func(keys ...string) {
 		r.outage(func() {
 			require.NoError(t, r.directJS.DeleteKeyValue(t.Context(), "b"))
