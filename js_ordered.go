@@ -52,7 +52,8 @@ var (
 //
 //   - A filtered reader, or that of a mirror, misses a deletion from the middle of the stream if new
 //     messages hide it from the pending count, and the message was stored after the reader last
-//     counted.
+//     counted. With a filter the count is that of the consumer's replica, which can be a moment behind
+//     the stream's leader.
 //   - It also misses what one burst both stores and pushes out of a small stream, while the reader is
 //     not holding its consumer back.
 //   - With MaxMsgsPerSubject, a deletion or purge looks like a replacement if as many later messages
@@ -63,7 +64,9 @@ var (
 //
 // To count what is ahead of it, a reader asks for stream info after 100 ms of lag, and at least 250 ms
 // apart. A filtered reader of a stream with limits shortens its heartbeat to an eighth of the time that
-// the stream keeps a message, but not below 100 ms.
+// the stream keeps a message, but not below 100 ms. A replicated stream with holes, message TTLs or
+// interest retention is first read from its leader, since another replica may still count what is gone.
+// With three replicas, that takes three consumers on average.
 type SequencesGoneError struct {
 	Stream      string
 	First, Last uint64 // both included

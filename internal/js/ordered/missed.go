@@ -73,9 +73,16 @@ func (m *missed) isExact(next uint64) bool { return m.isDense() && next > m.hole
 
 // excuseHoles takes what s lacks after its first message for removed before the read began.
 func (m *missed) excuseHoles(s *Stream) {
-	if s.Messages > 0 && s.Messages <= s.Last-s.First {
+	if s.hasHoles() {
 		m.holesUntil = s.Last
 	}
+}
+
+// needsLeader reports whether c, on a follower of s, may count messages that were gone before the read,
+// which would pass for a loss. Each replica expires messages by itself, and removes others a moment late.
+func (m *missed) needsLeader(s *Stream, c Consumer) bool {
+	removes := s.Interest || s.hasHoles() && !s.Replaces || c.StreamSeq+1 < s.First
+	return s.Expires && m.delivered == 0 || removes && m.stream == nil
 }
 
 // resume takes a consumer that was to continue at next, of a stream that begins at first.
@@ -120,6 +127,9 @@ func (m *missed) cover(first, last uint64) Gone {
 // proves nothing. One that starts beyond its replica's end counts what comes before its start.
 func (m *missed) opened(c Consumer, s *Stream, next uint64, inSnapshot bool) {
 	pending := max(c.Pending, m.pending) // a replica may lag, or messages may be gone
+	if m.unfiltered && s.Replicated() {
+		pending = max(pending, s.leastHeldFrom(next)) // even a follower that is current may have yet to store some
+	}
 	m.stream = s
 	m.countable = !inSnapshot && !s.Replaces
 	m.overcounts = c.Pending == 0 && (s.Replicated() || next > s.Last+1)

@@ -13,6 +13,7 @@ type lossyWorld struct {
 	t        *rapid.T
 	filtered bool // the reader takes only subject 0
 	replaces bool // the stream keeps one message of each subject
+	lags     bool // the first consumer is on a follower that has yet to store some messages
 
 	subjects []int // of every message ever stored, from sequence 1
 	removed  map[uint64]bool
@@ -47,6 +48,9 @@ func (w *lossyWorld) state() *Stream {
 	}
 	if len(stored) > 0 {
 		s.First = stored[0]
+	}
+	if w.lags {
+		s.Followers = []Follower{{}}
 	}
 	return s
 }
@@ -94,7 +98,11 @@ func (w *lossyWorld) report(gone Gone) {
 func (w *lossyWorld) open() {
 	s := w.state()
 	w.sent, w.position = 0, max(w.cursor.next, s.First)
-	w.report(w.cursor.opened(Consumer{StreamSeq: w.position - 1, Pending: uint64(len(w.pending()))}, s, s))
+	pending := uint64(len(w.pending()))
+	if w.lags && w.cursor.next == 0 {
+		pending = rapid.Uint64Range(0, pending).Draw(w.t, "pending on the follower")
+	}
+	w.report(w.cursor.opened(Consumer{StreamSeq: w.position - 1, Pending: pending}, s, s))
 }
 
 // send reports whether the consumer had anything left.
@@ -125,6 +133,7 @@ func (w *lossyWorld) look() {
 func newLossyWorld(t *rapid.T, filtered, replaces bool) *lossyWorld {
 	w := &lossyWorld{t: t, filtered: filtered, replaces: replaces, removed: map[uint64]bool{}, cursor: newCursor(Position{}, false)}
 	w.cursor.missed.unfiltered = !filtered
+	w.lags = !filtered && rapid.Bool().Draw(t, "lags") // a filtered reader has only its consumer's count
 	for range rapid.IntRange(0, 30).Draw(t, "stored") {
 		w.publish()
 	}

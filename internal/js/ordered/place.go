@@ -93,7 +93,6 @@ func (e *Engine) ScanInterval(s *Stream) time.Duration {
 
 func (e *Engine) suits(s *Stream, c Consumer) bool {
 	i := slices.IndexFunc(s.Followers, func(f Follower) bool { return f.Name == c.Server })
-	// Each replica expires messages by itself, so a follower may count some that were gone before the read.
-	countsExpired := s.Expires && e.cursor.missed.delivered == 0 && e.cfg.GonePolicy != ReportNoneGone
-	return i < 0 || !s.Followers[i].Behind && !e.cursor.needsLeader() && !countsExpired
+	needsLeader := e.cursor.needsLeader() || e.cfg.GonePolicy != ReportNoneGone && e.cursor.missed.needsLeader(s, c)
+	return i < 0 || !s.Followers[i].Behind && !needsLeader
 }

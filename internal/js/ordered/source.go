@@ -114,6 +114,15 @@ func (s *Stream) Replicated() bool { return s != nil && len(s.Followers) > 0 }
 // Trims reports whether the stream's own limits remove messages.
 func (s *Stream) Trims() bool { return s.MaxAge > 0 || s.Capped || s.Expires }
 
+// hasHoles reports whether s lacks a sequence after its first message.
+func (s *Stream) hasHoles() bool { return s.Messages > 0 && s.Messages <= s.Last-s.First }
+
+// leastHeldFrom returns how many messages s must hold from a sequence on.
+func (s *Stream) leastHeldFrom(sequence uint64) uint64 {
+	earlier := max(sequence, s.First) - s.First
+	return s.Messages - min(s.Messages, earlier)
+}
+
 // onlyRollsUp reports whether no message but a rollup replaces others.
 func (s *Stream) onlyRollsUp() bool { return s.RollsUp && s.PerSubject == 0 }
 

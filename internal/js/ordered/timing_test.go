@@ -258,7 +258,7 @@ func TestConsumerIsMadeAgainUntilItsReplicaCanServe(t *testing.T) {
 			_, waited := b.await(openCall)
 			require.Equal(t, 250*time.Millisecond, waited)
 		}
-		b.answerOpen("behind")
+		require.False(t, b.keeps("behind"))
 		b.answerOpen("well")
 		b.answerLook(s)
 		b.resumed()
