@@ -18,6 +18,10 @@ func (t *trial) beginReading() {
 	t.store(compose())
 	t.removeFated(removedBeforeRead)
 	t.markRemoved(func(m *message) { m.goneAtStart = true })
+	losesMessages := t.stream.remove != nil || t.stream.config.MaxMsgs > 0
+	if t.filtered && losesMessages && t.reader.family != durable && len(t.site.servers) > 1 {
+		t.awaitReplicas() // or to such a reader, some of the messages come after its start
+	}
 	t.startReader()
 	if t.refusal != nil {
 		return

@@ -5,11 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/testkit"
 )
 
 const (
 	sharedAccount = "shared"
+	systemAccount = "system"
 	password      = "secret"
 
 	// smallAccountBytes holds about one and a half batches.
@@ -20,6 +23,7 @@ const (
 type site struct {
 	servers       []*hawsertest.Server
 	smallAccounts chan string // those that no cell is using
+	system        *hawser.Conn
 }
 
 func newSite(t *testing.T, size int) *site {
@@ -34,14 +38,16 @@ func newSite(t *testing.T, size int) *site {
 		addAccount(name, fmt.Sprintf("{max_mem: %d}", size*smallAccountBytes))
 		s.smallAccounts <- name
 	}
+	addAccount(systemAccount, "disabled")
 
-	opts := []hawsertest.Option{hawsertest.JetStream(), hawsertest.Config("accounts {\n" + accounts.String() + "}")}
+	opts := []hawsertest.Option{hawsertest.JetStream(), hawsertest.Config("accounts {\n" + accounts.String() + "}\nsystem_account: " + systemAccount)}
 	if size == 1 {
 		s.servers = append(s.servers, hawsertest.NewServer(t, opts...))
 	} else {
 		opts = append(opts, hawsertest.Config("cluster { no_advertise: true }"))
 		s.servers = hawsertest.NewCluster(t, size, opts...).Servers()
 	}
+	s.system = testkit.Connect(t, s.servers[0].URL(), hawser.UserInfo(systemAccount, password), hawser.Timeout(testkit.Patience)).Conn
 	return s
 }
 
