@@ -29,10 +29,7 @@ func (s *subscriber) endReadLocked() {
 func (s *subscriber) Borrows([]byte) bool { return s.queue.Copies() }
 
 // Ended takes the server's refusal of the subscription.
-func (s *subscriber) Ended(err error) {
-	s.Report(err)
-	s.queue.Exhaust(err)
-}
+func (s *subscriber) Ended(err error) { s.queue.Refuse(err) }
 
 // These make its route the queue's pending.LimitedSource.
 

@@ -25,6 +25,14 @@ func (q *Queue) Exhaust(reason error) {
 	q.ExhaustLocked(reason)
 }
 
+// Refuse reports err and exhausts the queue in one step, so that an ErrorHandler finds it ended.
+func (q *Queue) Refuse(err error) {
+	q.Lock()
+	defer q.Unlock()
+	q.Report(err)
+	q.ExhaustLocked(err)
+}
+
 // CloseLocked discards the messages that wait, unless the queue is closed. It does not
 // wait for a handler.
 func (q *Queue) CloseLocked(reason error) {

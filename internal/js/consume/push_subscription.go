@@ -41,7 +41,7 @@ type pushSubscription struct {
 // ctx bounds only the set-up.
 func SubscribePush(ctx context.Context, js *Client, target Target, hooks PushHooks, queue *pending.Queue) error {
 	s := &pushSubscription{queue: queue, hooks: hooks}
-	s.push = push{conn: js.Conn, queue: queue, filter: s, onEnd: s.refuse, extender: &s.extender, settingUp: true}
+	s.push = push{conn: js.Conn, queue: queue, filter: s, onEnd: queue.Refuse, extender: &s.extender, settingUp: true}
 	found, err := s.find(ctx, js, target, false)
 	if err != nil {
 		return err
@@ -147,12 +147,6 @@ func (s *pushSubscription) reportLoss(replies []string) {
 	if err := lossOf(s.js.Conn, s.CachedInfo(), replies); err != nil {
 		s.queue.Report(err)
 	}
-}
-
-// refuse ends the subscription after the messages that wait.
-func (s *pushSubscription) refuse(err error) {
-	s.queue.Report(err)
-	s.queue.Exhaust(err)
 }
 
 func (s *pushSubscription) acceptsLocked([]core.Msg) bool { return true }
