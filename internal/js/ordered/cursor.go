@@ -207,7 +207,7 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, state State) verdict
 		return gap
 	case state == Delaying, state == Waiting && (onList || c.lapped):
 	case state == Waiting:
-		c.passTo(lastStream)
+		return c.passTo(lastStream, c.missed.pass(c.next, lastStream))
 	case onList && lastStream < c.snapshotEnd && !c.quiet: // it may have only just begun
 		c.quiet = true
 	case onList && lastStream < c.snapshotEnd:
@@ -217,16 +217,23 @@ func (c *cursor) heartbeat(lastConsumer, lastStream uint64, state State) verdict
 		return reopen
 	default:
 		c.inSnapshot = false
-		c.passTo(lastStream)
-		c.gone = Join(c.gone, c.missed.idle(lastStream, time.Now()))
+		jumped := c.missed.pass(c.next, lastStream)
+		if c.passTo(lastStream, Join(jumped, c.missed.idle(lastStream, time.Now()))) == reopen {
+			return reopen
+		}
 		c.catchUp.idle(lastStream)
 	}
 	return skip
 }
 
-func (c *cursor) passTo(last uint64) {
-	c.gone = c.missed.pass(c.next, last)
+// passTo moves past last, unless what is gone on the way has to be confirmed first.
+func (c *cursor) passTo(last uint64, gone Gone) verdict {
+	if c.missed.postpones(gone) {
+		return reopen
+	}
+	c.gone = gone
 	c.next = max(c.next, last+1)
+	return skip
 }
 
 // passed returns the last stream sequence that is dealt with, or 0.

@@ -29,6 +29,9 @@ const (
 //   - So many messages were pending up to a sequence, and they can no longer all come.
 //   - The pending count falls by more than one. New messages can hide that.
 //
+// A server can go on counting a message that was removed just as its consumer passed it. So a
+// filtered reader holds the last two proofs against the stream, which the next consumer looks at.
+//
 // Without a proof, messages may be lost if the stream's front has passed a reader that held
 // its consumer back, or had none.
 type missed struct {
@@ -48,6 +51,7 @@ type missed struct {
 	overcounts  bool   // but it may be too high until it has been 0
 	fell        bool   // it has proved a loss, which only a look at the stream can place
 	fellCovered bool   // likewise, but the loss may be among those that are covered
+	unconfirmed Gone   // what it has proved and placed, for that look to confirm
 
 	unreadSince time.Time // each unread message was stored after this; kept only with a MaxAge
 	suspect     Gone      // the jump after the reader has held its consumer back, for the next look to judge
@@ -90,9 +94,9 @@ func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time
 	earlier := cmp.Or(m.stream, s)
 	m.stream = s
 	fell := m.fell && s.Last-s.Messages > earlier.Last-earlier.Messages // or the server has only corrected its count
-	var gone Gone
+	gone := m.confirm(m.unconfirmed, s)
 	if first > next {
-		gone = m.jump(next, first-1)
+		gone = Join(gone, m.jump(next, first-1))
 		fell = fell || c.Pending < m.pending && next > m.covered
 		emptied := m.unfiltered && s.Replaces && !s.Mirror && s.Messages == 0 && s.Last > m.holesUntil
 		front := Gone{First: max(next, m.trimmedTo+1), Last: first - 1, Uncertain: !emptied}
@@ -101,7 +105,7 @@ func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time
 		}
 	}
 	if fell && !m.isExact(next) {
-		gone = Join(gone, m.cover(next, max(next, s.Last)))
+		gone = Join(gone, m.confirm(m.cover(next, max(next, s.Last)), s))
 	}
 	// Without a consumer, an interest stream drops whatever is published.
 	if (m.fellCovered || s.Interest && c.AfterBreak && !m.isDense()) && s.Last >= next {
@@ -111,7 +115,32 @@ func (m *missed) resume(c Consumer, s *Stream, next, first uint64, now time.Time
 		m.pending = 0
 	}
 	m.fell, m.fellCovered = false, false
+	m.unconfirmed = Gone{}
 	return Join(gone, m.judgeSuspect(s, earlier))
+}
+
+// postpones keeps a loss that only the pending count shows, and reports whether a new consumer has to confirm it.
+func (m *missed) postpones(gone Gone) bool {
+	if gone == (Gone{}) || m.unfiltered || !m.countable {
+		return false
+	}
+	m.unconfirmed = gone
+	m.covered = max(m.covered, gone.Last)
+	return true
+}
+
+// confirm returns gone, unless s holds every sequence of it.
+func (m *missed) confirm(gone Gone, s *Stream) Gone {
+	switch {
+	case gone == Gone{}, gone.First < s.First, s.hasHoles():
+		return gone
+	case s.Replicated() && (s.MaxAge > 0 || s.Expires): // the consumer's replica may be the first to expire them
+		gone.Uncertain = true
+		return gone
+	}
+	m.covered = min(m.covered, gone.First-1)
+	m.pending = 0
+	return Gone{}
 }
 
 // cover returns a loss somewhere in a run, of which no more is reported.
@@ -252,6 +281,9 @@ func (m *missed) deliver(d Delivery, next uint64, now func() time.Time) (_ Gone,
 		return Gone{}, true
 	}
 	gone := m.pass(next, d.StreamSeq-1)
+	if m.postpones(gone) {
+		return Gone{}, false
+	}
 	fell := d.Pending+1 < m.pending && !m.isExact(max(next, m.covered+1))
 	m.fell = fell && next > m.covered
 	m.fellCovered = m.fellCovered || fell && !m.fell

@@ -15,6 +15,8 @@ type lossyWorld struct {
 	replaces bool // the stream keeps one message of each subject
 	lags     bool // the first consumer is on a follower that has yet to store some messages
 
+	miscounts bool // messages leave only from the front, and may stay in the pending count
+
 	subjects []int // of every message ever stored, from sequence 1
 	removed  map[uint64]bool
 	lost     []uint64 // that matched, and were removed unread and without a successor
@@ -22,6 +24,7 @@ type lossyWorld struct {
 	cursor   cursor
 	sent     uint64 // by the present consumer
 	position uint64 // the next sequence that it looks at
+	surplus  uint64 // in its pending count, until it reaches the stream's end
 	reports  []Gone
 }
 
@@ -92,12 +95,16 @@ func (w *lossyWorld) report(gone Gone) {
 	}
 	w.reports = append(w.reports, gone)
 	real := slices.ContainsFunc(w.lost, func(seq uint64) bool { return gone.First <= seq && seq <= gone.Last })
+	if w.miscounts {
+		real = gone.First < w.state().First
+	}
 	require.True(w.t, real || gone.Uncertain, "%+v, but lost are %v", gone, w.lost)
 }
 
 func (w *lossyWorld) open() {
 	s := w.state()
 	w.sent, w.position = 0, max(w.cursor.next, s.First)
+	w.surplus = 0
 	pending := uint64(len(w.pending()))
 	if w.lags && w.cursor.next == 0 {
 		pending = rapid.Uint64Range(0, pending).Draw(w.t, "pending on the follower")
@@ -110,12 +117,12 @@ func (w *lossyWorld) send() bool {
 	var v verdict
 	pending := w.pending()
 	if len(pending) == 0 {
-		w.position = uint64(len(w.subjects)) + 1
+		w.position, w.surplus = uint64(len(w.subjects))+1, 0
 		v = w.cursor.heartbeat(w.sent, w.position-1, Idle)
 	} else {
 		w.sent++
 		w.position = pending[0] + 1
-		v = w.cursor.admit(Delivery{StreamSeq: pending[0], ConsumerSeq: w.sent, Pending: uint64(len(pending) - 1)})
+		v = w.cursor.admit(Delivery{StreamSeq: pending[0], ConsumerSeq: w.sent, Pending: uint64(len(pending)-1) + w.surplus})
 	}
 	w.report(w.cursor.gone)
 	w.cursor.gone = Gone{}
@@ -123,6 +130,26 @@ func (w *lossyWorld) send() bool {
 		w.open()
 	}
 	return len(pending) > 0
+}
+
+// trimUncounted removes the first message just as the consumer passes it, which a server then goes on counting.
+func (w *lossyWorld) trimUncounted() {
+	stored, pending := w.stored(), w.pending()
+	if len(pending) < 2 {
+		return
+	}
+	for _, seq := range stored[:slices.Index(stored, pending[1])] {
+		w.remove(seq)
+	}
+	w.surplus++
+	w.send()
+}
+
+// pass is the consumer's answer to a WaitFor.
+func (w *lossyWorld) pass() {
+	if len(w.pending()) == 0 && w.cursor.missed.fallsTo(0, w.cursor.next) {
+		w.open()
+	}
 }
 
 func (w *lossyWorld) look() {
@@ -169,6 +196,17 @@ func TestACertainReportAlwaysHoldsALostMessage(t *testing.T) {
 		reports += len(w.reports)
 	})
 	require.Positive(t, reports)
+}
+
+func TestACountThatIsTooHighReportsNothingThatTheStreamHolds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := &lossyWorld{t: t, filtered: true, miscounts: true, removed: map[uint64]bool{}, cursor: newCursor(Position{}, false)}
+		for range rapid.IntRange(10, 60).Draw(t, "stored") {
+			w.publish()
+		}
+		w.open()
+		w.run(w.publish, w.step, w.step, w.trimUncounted, w.look, w.pass)
+	})
 }
 
 func TestNeitherOldHolesNorReplacementsAreReported(t *testing.T) {
