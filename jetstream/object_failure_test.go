@@ -149,7 +149,7 @@ func TestA503ForOneChunkCorruptsNoObject(t *testing.T) {
 			if !isChunk(f) || !match(f) {
 				return false
 			}
-			noResponders(t, r.server.Addr(), f.Reply)
+			sendStatus(t, r.server.Addr(), "503", f.Reply)
 			return true
 		})
 	}
@@ -181,14 +181,14 @@ func TestA503ForOneChunkCorruptsNoObject(t *testing.T) {
 	r.requireOnlyChunksOf(t, stored...)
 }
 
-// noResponders sends inboxes the status with which a server says that nobody listens.
-func noResponders(t *testing.T, addr string, inboxes ...string) {
+// sendStatus sends inboxes a status such as "503", as only a server does.
+func sendStatus(t *testing.T, addr, status string, inboxes ...string) {
 	conn := must(net.Dial("tcp", addr))
 	defer conn.Close()
-	const status = "NATS/1.0 503\r\n\r\n"
+	header := "NATS/1.0 " + status + "\r\n\r\n"
 	must(fmt.Fprint(conn, "CONNECT {\"headers\":true,\"verbose\":false}\r\n"))
 	for _, inbox := range inboxes {
-		must(fmt.Fprintf(conn, "HPUB %s %d %[2]d\r\n%s\r\n", inbox, len(status), status))
+		must(fmt.Fprintf(conn, "HPUB %s %d %[2]d\r\n%s\r\n", inbox, len(header), header))
 	}
 	must(fmt.Fprint(conn, "PING\r\n"))
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
@@ -318,7 +318,7 @@ func TestAPutOutlivesAWindowOf503s(t *testing.T) {
 		}
 		refused = append(refused, f.Reply)
 		if len(refused) == window {
-			noResponders(t, r.server.Addr(), refused...)
+			sendStatus(t, r.server.Addr(), "503", refused...)
 		}
 		return false
 	})

@@ -132,6 +132,17 @@ func (h *handle) isGone(ctx context.Context) bool {
 	return true
 }
 
+// isAlive reports whether a consumer that is said to be deleted is still there. A cluster node
+// that lags says that for an earlier one of the name, whose stream has been replaced.
+func (h *handle) isAlive(ctx context.Context) bool {
+	known := h.CachedInfo()
+	if known.Cluster.Leader == "" || h.isGone(ctx) {
+		return false
+	}
+	now := h.CachedInfo()
+	return now != known && now.Created.Equal(known.Created)
+}
+
 // MissingWait is how long a durable may be missing. A restart loses those in memory, and
 // a deploy may delete one in order to declare it with other settings.
 const MissingWait = 30 * time.Second
@@ -267,6 +278,7 @@ func (c *Named) keepPulling(b *Buffer, p *pull) error {
 		switch {
 		case b.drainCtx.Err() != nil:
 			return nil
+		case err == c.js.Err.ConsumerDeleted && c.isAlive(b.drainCtx):
 		case c.js.isTerminal(err):
 			return err
 		case err == core.ErrDisconnected: // the connection has reported it
