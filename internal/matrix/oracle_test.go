@@ -127,7 +127,7 @@ func (o *oracle) checkDeliveries() {
 func (o *oracle) checkMissing(m *message) {
 	switch {
 	case o.end != nil: // checkEnd judges that
-	case o.reader.family == durable && o.knowsConsumerIsGone():
+	case o.hasLostItsConsumer() && o.knowsConsumerIsGone():
 	case o.mayHold(m):
 		o.fail(undelivered, "%v", m)
 	case !o.isLost(m), m.optional, o.isBeforeFirstDelivery(m):
@@ -188,7 +188,7 @@ func (o *oracle) checkEnd() {
 	case endsAtLoss && isCertainLoss(o.end):
 		o.checkEndedAtOnce()
 	case o.reader.family == follower && errors.Is(o.end, hawser.ErrStreamReplaced):
-	case o.reader.family == durable && o.generation > 0:
+	case o.hasLostItsConsumer():
 	default:
 		o.fail(wrongEnd, "%v", o.end)
 	}
@@ -334,6 +334,11 @@ func (o *oracle) seesEveryGap() bool {
 // keptUp is false if a busy machine has held a healthy reader back.
 func (o *oracle) keptUp() bool {
 	return o.condition.healthy && o.slowest < lifetime/2 && !slices.ContainsFunc(o.messages, o.isLost)
+}
+
+// hasLostItsConsumer is false for a witness, which is given a new one.
+func (o *oracle) hasLostItsConsumer() bool {
+	return o.reader.family == durable && o.generation > 0 && o.publisher == nil
 }
 
 // knowsConsumerIsGone reports whether the reader has learned that its consumer went with the stream.

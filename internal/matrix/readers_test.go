@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/hawser/hawser"
@@ -253,7 +254,11 @@ func orderedConsumer(ctx context.Context, p *program) (jetstream.Consumer, error
 }
 
 func (p *program) durableConfig() jetstream.ConsumerConfig {
-	return jetstream.ConsumerConfig{Durable: durableName, FilterSubject: p.filter(), AckWait: ackWait}
+	cfg := jetstream.ConsumerConfig{Durable: durableName, FilterSubject: p.filter(), AckWait: ackWait}
+	if p.t.publisher != nil { // a node that lags still has the witness's consumer of an earlier stream
+		cfg.Durable += strconv.Itoa(p.t.generation)
+	}
+	return cfg
 }
 
 func pullConsumer(ctx context.Context, p *program) (jetstream.Consumer, error) {

@@ -139,7 +139,10 @@ func (t *trial) await(matters func(fault) bool) {
 
 // awaitStream waits for a state of the stream.
 func (t *trial) awaitStream(what string, reached func(snapshot) bool) {
-	require.True(t, t.until(func() bool { return reached(t.state) }), "gave up waiting until %s", what)
+	if !t.until(func() bool { return reached(t.state) }) {
+		t.Errorf("gave up waiting until %s", what)
+		t.failNow()
+	}
 }
 
 // until reports whether reached, which may read the history, became true in time.
@@ -213,7 +216,11 @@ func (t *trial) failWith(faults []fault) {
 		some := details[kind][:min(len(details[kind]), 5)]
 		t.Errorf("%s, %d times: %s", kind, len(details[kind]), strings.Join(some, "; "))
 	}
+	t.failNow()
+}
 
+// failNow logs the history, and ends the test.
+func (t *trial) failNow() {
 	t.logConsumers()
 
 	t.mu.Lock()
