@@ -44,9 +44,10 @@ var (
 //
 // A report is Uncertain if the stream's front has passed the reader while it was slow or had no
 // consumer, and nothing shows whether those messages matched its filter, were replaced, or were ever in
-// a mirror. So is one of more removals just after a reported loss, which may all lie in its range. A
-// reader that keeps up gets no such report, unless the stream's limits turn over within an outage and
-// the two heartbeats before it.
+// a mirror. So is one of more removals just after a reported loss, which may all lie in its range, and
+// one of messages that may have expired on a follower while the leader still has them. A reader that
+// keeps up gets no such report, unless the stream's limits turn over within an outage and the two
+// heartbeats before it.
 //
 // The server leaves no trace of a few cases:
 //

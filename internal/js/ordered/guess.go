@@ -104,7 +104,7 @@ func (e *Engine) fits(g *guess, s *Stream, c Consumer, elapsed time.Duration) bo
 		return false
 	case c.Created.Before(s.Created): // it is of a stream that s has replaced
 		return false
-	case c.StreamSeq+1 < s.First: // it has counted messages that s no longer has
+	case c.countsTrimmed(s):
 		return false
 	case !e.cursor.needsLeader(): // then nothing depends on where the stream ended
 		return true

@@ -163,6 +163,9 @@ type Consumer struct {
 	AfterBreak bool
 }
 
+// countsTrimmed reports whether c starts at messages that s no longer has.
+func (c Consumer) countsTrimmed(s *Stream) bool { return c.StreamSeq+1 < s.First }
+
 // Delivery places a message in its stream and its consumer.
 type Delivery struct {
 	StreamSeq, ConsumerSeq, Pending uint64
