@@ -1,6 +1,7 @@
 package pending_test
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -31,12 +32,20 @@ func newRig(t *testing.T, handler func(*rig, string)) *rig {
 func (r *rig) note(event string)             { r.log = append(r.log, event) }
 func (*rig) Build(m *string, from *core.Msg) { *m = from.Subject }
 func (*rig) Reply(*string) string            { return "" }
-func (*rig) Report(error)                    {}
 func (*rig) Go(q *pending.Queue)             { go q.Run() }
 func (*rig) AdvanceLocked()                  {}
 func (*rig) StopLocked(bool)                 {}
 func (r *rig) ClosedLocked(complete bool)    { r.note("closed " + strconv.FormatBool(complete)) }
 func (r *rig) FinishedLocked()               { r.note("finished") }
+
+// Report notes whether an ErrorHandler could look at the queue at once.
+func (r *rig) Report(err error) {
+	if r.TryLock() {
+		defer r.Unlock()
+		r.note("unlocked")
+	}
+	r.note(err.Error())
+}
 
 // fill makes one read of messages, and of callbacks where the name begins with ? or, if mandatory, with !.
 func (r *rig) fill(names ...string) {
@@ -62,6 +71,15 @@ func TestExhaustedQueueHandsAllOverInOrder(t *testing.T) {
 		r.Exhaust(nil)
 		synctest.Wait()
 		require.Equal(t, []string{"?0", "a", "b", "?1", "c", "!2", "closed true", "finished"}, r.log)
+	})
+}
+
+func TestRefusedQueueIsNotSeenBetweenItsReportAndItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, (*rig).note)
+		r.Refuse(errors.New("denied"))
+		synctest.Wait()
+		require.Equal(t, []string{"denied", "closed true", "finished"}, r.log)
 	})
 }
 
