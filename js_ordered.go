@@ -65,8 +65,9 @@ var (
 //
 // To count what is ahead of it, a reader asks for stream info after 100 ms of lag, and at least 250 ms
 // apart. A filtered reader of a stream with limits shortens its heartbeat to an eighth of the time that
-// the stream keeps a message, but not below 100 ms. A replicated stream with holes, message TTLs or
-// interest retention is first read from its leader, since another replica may still count what is gone.
+// the stream keeps a message, but not below 100 ms. A replicated stream with holes or message TTLs is
+// first read from its leader, since another replica may still count what is gone. So is an interest
+// stream after each reset too, since a replica that learns of a consumer late has dropped its messages.
 // With three replicas, that takes three consumers on average.
 type SequencesGoneError struct {
 	Stream      string

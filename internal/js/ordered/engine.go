@@ -41,8 +41,8 @@
 // changing it.
 //
 // A cluster puts each consumer on a random replica, which may lag. That is harmless for a start at a
-// sequence. For other starts, for watchers and listings, and for a first consumer that may count
-// messages which are gone, consumers are made until one lands on the leader.
+// sequence. For other starts, for watchers and listings, on an interest stream, and for a first
+// consumer that may count messages which are gone, consumers are made until one lands on the leader.
 //
 // # What a reader has missed
 //

@@ -85,7 +85,7 @@ func (m *missed) excuseHoles(s *Stream) {
 // needsLeader reports whether c, on a follower of s, may count messages that were gone before the read,
 // which would pass for a loss. Each replica expires messages by itself, and removes others a moment late.
 func (m *missed) needsLeader(s *Stream, c Consumer) bool {
-	removes := s.Interest || s.hasHoles() && !s.Replaces || c.countsTrimmed(s)
+	removes := s.hasHoles() && !s.Replaces || c.countsTrimmed(s)
 	return s.Expires && m.delivered == 0 || removes && m.stream == nil
 }
 

@@ -91,8 +91,10 @@ func (e *Engine) ScanInterval(s *Stream) time.Duration {
 	return max(s.retention()/8, minHeartbeat)
 }
 
+// suits reports whether c runs where it may be read. A follower of an interest stream
+// has dropped for good what was published before it learned of the read's consumer.
 func (e *Engine) suits(s *Stream, c Consumer) bool {
 	i := slices.IndexFunc(s.Followers, func(f Follower) bool { return f.Name == c.Server })
-	needsLeader := e.cursor.needsLeader() || e.cfg.GonePolicy != ReportNoneGone && e.cursor.missed.needsLeader(s, c)
+	needsLeader := s.Interest || e.cursor.needsLeader() || e.cfg.GonePolicy != ReportNoneGone && e.cursor.missed.needsLeader(s, c)
 	return i < 0 || !s.Followers[i].Behind && !needsLeader
 }

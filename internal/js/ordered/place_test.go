@@ -58,3 +58,13 @@ func TestAReadGoesOnAtAFollowerOfAStreamWithHoles(t *testing.T) {
 		require.True(t, b.keeps("follower"))
 	})
 }
+
+func TestAReadOfAnInterestStreamGoesOnOnlyAtItsLeader(t *testing.T) {
+	s := holding(5, ordered.Follower{Name: "follower"})
+	s.Interest = true
+	afterReading(t, s, func(t *testing.T, b *bench) {
+		b.answerLook(s)
+		require.False(t, b.keeps("follower"))
+		require.True(t, b.keeps("leader"))
+	})
+}
