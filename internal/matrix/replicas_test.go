@@ -14,20 +14,35 @@ func (t *trial) awaitReplicas() {
 	last := t.look().LastSeq
 	for _, server := range t.site.servers {
 		t.retry("wait for a replica", func(ctx context.Context) error {
-			stored, err := t.lastSequenceOn(ctx, server.Name())
-			if err == nil && stored < last {
-				return fmt.Errorf("%s has stored %d of %d", server.Name(), stored, last)
+			state, err := t.stateOn(ctx, server.Name())
+			if err == nil && state.LastSeq < last {
+				return fmt.Errorf("%s has stored %d of %d", server.Name(), state.LastSeq, last)
 			}
 			return err
 		})
 	}
 }
 
-func (t *trial) lastSequenceOn(ctx context.Context, server string) (uint64, error) {
+// logReplicas shows whether the servers hold different messages.
+func (t *trial) logReplicas() {
+	ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
+	defer cancel()
+	leader := t.handle.CachedInfo().Cluster.Leader
+	for _, server := range t.site.servers {
+		state, err := t.stateOn(ctx, server.Name())
+		if err != nil {
+			t.Logf("%s: %v", server.Name(), err)
+			continue
+		}
+		t.Logf("%s, whose leader is %s, has %d messages from %d to %d", server.Name(), leader, state.Msgs, state.FirstSeq, state.LastSeq)
+	}
+}
+
+func (t *trial) stateOn(ctx context.Context, server string) (none jetstream.StreamState, _ error) {
 	request := fmt.Appendf(nil, `{"server_name":%q,"streams":true}`, server)
 	reply, err := t.site.system.RequestWithContext(ctx, "$SYS.REQ.ACCOUNT."+t.account+".JSZ", request)
 	if err != nil {
-		return 0, err
+		return none, err
 	}
 	var account struct {
 		Data struct {
@@ -38,12 +53,12 @@ func (t *trial) lastSequenceOn(ctx context.Context, server string) (uint64, erro
 		}
 	}
 	if err := json.Unmarshal(reply.Data, &account); err != nil {
-		return 0, err
+		return none, err
 	}
 	for _, s := range account.Data.Streams {
 		if s.Name == t.streamName {
-			return s.State.LastSeq, nil
+			return s.State, nil
 		}
 	}
-	return 0, fmt.Errorf("%s lacks the stream", server)
+	return none, fmt.Errorf("%s lacks the stream", server)
 }

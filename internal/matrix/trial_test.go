@@ -222,6 +222,9 @@ func (t *trial) failWith(faults []fault) {
 // failNow logs the history, and ends the test.
 func (t *trial) failNow() {
 	t.logConsumers()
+	if len(t.site.servers) > 1 {
+		t.logReplicas()
+	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -243,5 +246,8 @@ func (t *trial) logConsumers() {
 	for c := range t.handle.ListConsumers(ctx).Info() {
 		t.Logf("consumer %s has delivered up to %d, with ack floor %d; %d await an ack, %d delivery, and %d pulls wait",
 			c.Name, c.Delivered.Stream, c.AckFloor.Stream, c.NumAckPending, c.NumPending, c.NumWaiting)
+		if c.Cluster != nil {
+			t.Logf("it starts at %d, and runs on %s", c.Config.OptStartSeq, c.Cluster.Leader)
+		}
 	}
 }
