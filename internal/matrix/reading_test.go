@@ -20,7 +20,9 @@ func (t *trial) beginReading() {
 	t.markRemoved(func(m *message) { m.goneAtStart = true })
 	losesMessages := t.stream.remove != nil || t.stream.config.MaxMsgs > 0
 	if t.filtered && losesMessages && t.reader.family != durable && len(t.site.servers) > 1 {
-		t.awaitReplicas() // or to such a reader, some of the messages come after its start
+		// Or to such a reader, some of the messages come after its start.
+		last := t.look().LastSeq
+		t.awaitReplicas("messages", func(s jetstream.StreamState) bool { return s.LastSeq >= last })
 	}
 	t.startReader()
 	if t.refusal != nil {

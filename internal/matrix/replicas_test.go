@@ -8,15 +8,14 @@ import (
 	"github.com/hawser/hawser/jetstream"
 )
 
-// awaitReplicas waits until each server has stored all that the stream's leader has. Stream
-// info cannot tell: it calls a follower current once that has the messages in its log.
-func (t *trial) awaitReplicas() {
-	last := t.look().LastSeq
+// awaitReplicas waits until the stream has something on each server. Stream and consumer info
+// cannot tell: they call a follower current before it has applied its log.
+func (t *trial) awaitReplicas(what string, has func(jetstream.StreamState) bool) {
 	for _, server := range t.site.servers {
 		t.retry("wait for a replica", func(ctx context.Context) error {
 			state, err := t.stateOn(ctx, server.Name())
-			if err == nil && state.LastSeq < last {
-				return fmt.Errorf("%s has stored %d of %d", server.Name(), state.LastSeq, last)
+			if err == nil && !has(state) {
+				return fmt.Errorf("%s lacks %s", server.Name(), what)
 			}
 			return err
 		})

@@ -3,7 +3,6 @@ package matrix_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -199,27 +198,12 @@ func (t *trial) createStreams() {
 	if cfg.Retention == jetstream.InterestPolicy {
 		// Its backlog holds the stream's front, so that acks leave holes.
 		t.retry("create another consumer", func(ctx context.Context) error {
-			c, err := t.handle.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "other", FilterSubject: t.prefix + otherKeys})
-			if err != nil {
-				return err
-			}
-			return checkReplicas(ctx, c)
+			_, err := t.handle.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "other", FilterSubject: t.prefix + otherKeys})
+			return err
 		})
+		// A replica that lacks it drops the messages.
+		t.awaitReplicas("the consumer", func(s jetstream.StreamState) bool { return s.Consumers > 0 })
 	}
-}
-
-// checkReplicas fails until each node has the consumer. One that lacks it drops an interest stream's messages.
-func checkReplicas(ctx context.Context, c jetstream.Consumer) error {
-	info, err := c.Info(ctx)
-	if err != nil || info.Cluster == nil {
-		return err
-	}
-	for _, replica := range info.Cluster.Replicas {
-		if !replica.Current {
-			return fmt.Errorf("%s lags", replica.Name)
-		}
-	}
-	return nil
 }
 
 func (t *trial) createStream(cfg jetstream.StreamConfig) (s jetstream.Stream) {
