@@ -69,14 +69,28 @@ func (r *report) pooledRoutes(peer *report) (n int) {
 // hasSentStats reports whether r has sent peer its capacity. A leader places no
 // replica on a server that has not, even one that is up to date.
 func (r *report) hasSentStats(peer *report) bool {
+	sent, _ := r.interestOf(peer, "$SYS.SERVER.*.STATSZ")
+	return sent > 0
+}
+
+// seesLeading reports whether peer has taken up the work of a meta leader. From its
+// election until then, it drops requests.
+func (r *report) seesLeading(peer *report) bool {
+	_, subscribed := r.interestOf(peer, "$SYS.JSC.STREAM.ASSIGNMENT.RESULT")
+	return subscribed
+}
+
+// interestOf returns how many messages r has sent for peer's subscription to subject, and whether there is one.
+func (r *report) interestOf(peer *report, subject string) (sent int, subscribed bool) {
 	for _, route := range r.routez.Routes {
 		for _, sub := range route.Subs {
-			if route.RemoteID == peer.varz.ID && sub.Subject == "$SYS.SERVER.*.STATSZ" && sub.Msgs > 0 {
-				return true
+			if route.RemoteID == peer.varz.ID && sub.Subject == subject {
+				sent += sub.Msgs
+				subscribed = true
 			}
 		}
 	}
-	return false
+	return sent, subscribed
 }
 
 func checkJetStream(reports []*report) error {
@@ -92,6 +106,9 @@ func checkJetStream(reports []*report) error {
 		caughtUp := r == leader || slices.Contains(leader.jsz.Meta.Replicas, replicaReport{Name: r.name, Current: true})
 		if r.jsz.Meta.Leader != leader.name || !caughtUp {
 			return fmt.Errorf("%s has not caught up with the meta leader %s", r.name, leader.name)
+		}
+		if r != leader && !r.seesLeading(leader) {
+			return fmt.Errorf("%s is elected meta leader, and has yet to take over", leader.name)
 		}
 	}
 	return nil
