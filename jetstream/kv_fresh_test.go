@@ -54,6 +54,7 @@ func newLagRig(t *testing.T, server *hawsertest.Server, user, bucket string) *la
 
 func (r *lagRig) create(t *testing.T) {
 	r.kv = must(r.js.CreateKeyValue(testkit.Context(t), jetstream.KeyValueConfig{Bucket: r.name, Storage: jetstream.MemoryStorage}))
+	testkit.Eventually(t, "the meta leader knows the bucket", func() bool { return errorOf(r.js.StreamNameBySubject(t.Context(), r.subject)) == nil })
 	testkit.Eventually(t, "the bucket answers", func() bool { return errorOf(r.kv.Get(t.Context(), "none")) == jetstream.ErrKeyNotFound })
 }
 
@@ -144,10 +145,15 @@ func TestKVGetIsNeverBehindItsConnection(t *testing.T) {
 		require.Zero(t, r.asked.Load(), "an answer that is not behind needs no leader")
 		require.NoError(t, r.js.DeleteKeyValue(ctx, r.name))
 		r.create(t)
-		require.Equal(t, []string{"none", "none"}, []string{r.value(t), r.value(t)})
+		getTwice := func(want string) {
+			require.Equal(t, want, r.value(t))
+			require.Positive(t, r.asked.Swap(0)) // more than once while the cluster has yet to learn of the bucket
+			require.Equal(t, want, r.value(t))
+			require.Zero(t, r.asked.Load(), "the leader's answer is remembered")
+		}
+		getTwice("none")
 		must(r.kv.Put(ctx, "k", value))
-		require.Equal(t, []string{"new", "new"}, []string{r.value(t), r.value(t)})
-		require.EqualValues(t, 2, r.asked.Load(), "the leader's answer is remembered")
+		getTwice("new")
 	})
 
 	t.Run("no leader", func(t *testing.T) {
