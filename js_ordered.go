@@ -65,10 +65,12 @@ var (
 //
 // To count what is ahead of it, a reader asks for stream info after 100 ms of lag, and at least 250 ms
 // apart. A filtered reader of a stream with limits shortens its heartbeat to an eighth of the time that
-// the stream keeps a message, but not below 100 ms. A replicated stream with holes or message TTLs is
-// first read from its leader, since another replica may still count what is gone. So is an interest
-// stream after each reset too, since a replica that learns of a consumer late has dropped its messages.
-// With three replicas, that takes three consumers on average.
+// the stream keeps a message, but not below 100 ms. Before it reports what only the pending count shows,
+// it makes a new consumer and looks at the stream.
+//
+// A replicated stream with holes or message TTLs is first read from its leader, since another replica may
+// still count what is gone. Each consumer of an interest stream begins there, since a replica that learns
+// of a consumer late has dropped its messages. With three replicas, that takes three consumers on average.
 type SequencesGoneError struct {
 	Stream      string
 	First, Last uint64 // both included
