@@ -25,7 +25,9 @@ func TestConsumeOnAClusterEndsOnlyAtTheDeletionOfItsOwnConsumer(t *testing.T) {
 
 	pull := proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return strings.Contains(f.Subject, ".MSG.NEXT.") })
 	got := consume(t, c)
-	sendStatus(t, server.Addr(), "409 Consumer Deleted", testkit.Receive(t, pull).Reply)
+	inbox := testkit.Receive(t, pull).Reply
+	require.NoError(t, js.Conn().Flush()) // so that the server has the subscription
+	sendStatus(t, server.Addr(), "409 Consumer Deleted", inbox)
 	must(admin.Publish(ctx, "orders.a", []byte("7")))
 	got.expect(t, []int{7})
 	require.Empty(t, got.errs.All())
