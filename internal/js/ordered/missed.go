@@ -30,7 +30,7 @@ const (
 //   - The pending count falls by more than one. New messages can hide that.
 //
 // A server can go on counting a message that was removed just as its consumer passed it. So a
-// filtered reader holds the last two proofs against the stream, which the next consumer looks at.
+// filtered reader makes a new consumer, and checks the last two proofs against the stream info.
 //
 // Without a proof, messages may be lost if the stream's front has passed a reader that held
 // its consumer back, or had none.
@@ -129,7 +129,7 @@ func (m *missed) postpones(gone Gone) bool {
 	return true
 }
 
-// confirm returns gone, unless s holds every sequence of it.
+// confirm returns gone. If s holds every sequence of it, it returns nothing, or at most an uncertain loss.
 func (m *missed) confirm(gone Gone, s *Stream) Gone {
 	switch {
 	case gone == Gone{}, gone.First < s.First, s.hasHoles():

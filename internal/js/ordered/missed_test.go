@@ -3,6 +3,7 @@ package ordered
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -132,8 +133,8 @@ func (w *lossyWorld) send() bool {
 	return len(pending) > 0
 }
 
-// trimUncounted removes the first message just as the consumer passes it, which a server then goes on counting.
-func (w *lossyWorld) trimUncounted() {
+// trimAndMiscount removes the first message just as the consumer passes it, which a server then goes on counting.
+func (w *lossyWorld) trimAndMiscount() {
 	stored, pending := w.stored(), w.pending()
 	if len(pending) < 2 {
 		return
@@ -205,8 +206,26 @@ func TestACountThatIsTooHighReportsNothingThatTheStreamHolds(t *testing.T) {
 			w.publish()
 		}
 		w.open()
-		w.run(w.publish, w.step, w.step, w.trimUncounted, w.look, w.pass)
+		w.run(w.publish, w.step, w.step, w.trimAndMiscount, w.look, w.pass)
 	})
+}
+
+func TestACountThatTheLeaderRefutesIsUncertainOnlyWhereReplicasExpireMessages(t *testing.T) {
+	counted, doubted := Gone{First: 3, Last: 4}, Gone{First: 3, Last: 4, Uncertain: true}
+	followers := []Follower{{}}
+	for name, c := range map[string]struct {
+		stream Stream
+		want   Gone
+	}{
+		"MaxAge":      {Stream{Followers: followers, MaxAge: time.Hour}, doubted},
+		"TTLs":        {Stream{Followers: followers, Expires: true}, doubted},
+		"no expiry":   {Stream{Followers: followers}, Gone{}},
+		"one replica": {Stream{MaxAge: time.Hour}, Gone{}},
+	} {
+		c.stream.First, c.stream.Last = 1, 5
+		c.stream.Messages = 5
+		require.Equal(t, c.want, new(missed).confirm(counted, &c.stream), name)
+	}
 }
 
 func TestNeitherOldHolesNorReplacementsAreReported(t *testing.T) {
