@@ -79,10 +79,13 @@ func Schedule(ctx context.Context, js JetStream, timer string, at time.Time, msg
 }
 
 // CancelSchedule removes a timer. True means that it was removed before it was due, so its job
-// never comes. False with no error means that none was waiting: it was never set, is cancelled
-// already, or has fired. A timer that is due is left to fire, and ordinary messages on its
-// subject stay. The error is [ErrCancelOutcomeUnknown] if the timer becomes due during the removal,
-// if the removal gets no answer before ctx ends, or if the stream's leader fails during it.
+// never comes. Calls that overlap can each return true.
+//
+// False with no error means that none was waiting: it was never set, is cancelled already, or has
+// fired. A timer that is due is left to fire, and ordinary messages on its subject stay.
+//
+// The error is [ErrCancelOutcomeUnknown] if the timer becomes due during the removal, if the
+// removal gets no answer before ctx ends, or if the stream's leader fails during it.
 //
 // It also ends a repeating schedule, though not a firing that has begun. It needs the rights of
 // [Schedule], and STREAM.PURGE for the stream.

@@ -379,22 +379,36 @@ func TestATimerOutlastsAClusterThatHasYetToLearnOfItsStream(t *testing.T) {
 	require.NoError(t, testkit.Receive(t, set))
 }
 
-// A leader that is stopping answers so for its own replica, while the others carry the purge out.
-func TestCancelDoesNotTakeAFailedPurgeForOneThatWasNotMade(t *testing.T) {
-	withTimers(t, jobsWithTimers(), func(b timerBench) {
-		require.NoError(t, b.set("timers.1", inAnHour(), "a"))
-		b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
-			if !strings.Contains(f.Subject, ".PURGE.") {
-				return true
-			}
-			assert.NoError(t, b.stream.Purge(b.ctx))
-			assert.NoError(t, b.admin.Conn().Publish(f.Reply, []byte(`{"error":{"code":500,"err_code":10051,"description":"stream closed"}}`)))
-			return false
+func TestCancelDoesNotTakeAPurgeThatActedForOneThatDidNot(t *testing.T) {
+	const unavailable = `{"error":{"code":503,"err_code":10008,"description":"JetStream system temporarily unavailable"}}`
+	for name, tc := range map[string]struct {
+		answers []string
+		want    error
+	}{
+		"the leader stops":         {[]string{`{"error":{"code":500,"err_code":10051,"description":"stream closed"}}`}, jetstream.ErrCancelOutcomeUnknown},
+		"a node knows no leader":   {[]string{unavailable}, nil},
+		"two leaders carry it out": {[]string{`{"success":true,"purged":0}`}, nil},
+		"the repeat is refused":    {[]string{unavailable, `{"error":{"code":404,"err_code":10059,"description":"stream not found"}}`}, jetstream.ErrCancelOutcomeUnknown},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withTimers(t, jobsWithTimers(), func(b timerBench) {
+				require.NoError(t, b.set("timers.1", inAnHour(), "a"))
+				answers := tc.answers
+				b.proxy.Filter(hawsertest.ToServer, func(f hawsertest.Frame) bool {
+					if !strings.Contains(f.Subject, ".PURGE.") || len(answers) == 0 {
+						return true
+					}
+					assert.NoError(t, b.stream.Purge(b.ctx))
+					assert.NoError(t, b.admin.Conn().Publish(f.Reply, []byte(answers[0])))
+					answers = answers[1:]
+					return false
+				})
+				cancelled, err := jetstream.CancelSchedule(b.ctx, b.js, "timers.1")
+				require.ErrorIs(t, err, tc.want)
+				require.Equal(t, tc.want == nil, cancelled)
+			})
 		})
-		cancelled, err := jetstream.CancelSchedule(b.ctx, b.js, "timers.1")
-		require.ErrorIs(t, err, jetstream.ErrCancelOutcomeUnknown)
-		require.False(t, cancelled)
-	})
+	}
 }
 
 func TestAReplacementThatTheOldTimerTakesAlongIsSetAgain(t *testing.T) {

@@ -1,6 +1,7 @@
 package chaos_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ type timerClaim struct {
 	began     time.Duration
 	fewest    uint64
 	cancelled bool
+	cancel    string // what CancelSchedule has returned, if it was called
 }
 
 func (l *timerLoad) stream() string  { return "timers_" + l.name }
@@ -59,7 +61,7 @@ func (l *timerLoad) set(rng *rand.Rand) {
 		began := l.now()
 		cancelled, err := jetstream.CancelSchedule(context.Background(), l.client(l.layout, rng), timer)
 		l.count(call{l.stream(), "CancelSchedule"}, began, err)
-		claim.cancelled = cancelled
+		claim.cancelled, claim.cancel = cancelled, fmt.Sprint(cancelled, ", ", err)
 		if cancelled || errors.Is(err, jetstream.ErrCancelOutcomeUnknown) {
 			claim.fewest = 0
 		}
@@ -89,7 +91,7 @@ func (l *timerLoad) check() {
 	for _, claim := range l.timers.All() {
 		count := jobs[claim.job]
 		if count < claim.fewest || count > 0 && claim.cancelled {
-			l.violate(claim.began, "%s is stored %d times, against the claim %+v", claim.job, count, claim)
+			l.violate(claim.began, "%s, for %v, is stored %d times; CancelSchedule: %s", claim.job, claim.at.Sub(l.began), count, cmp.Or(claim.cancel, "not called"))
 		}
 		l.checkFirings(stream, claim, count)
 	}

@@ -48,13 +48,14 @@ func (e *Errors) Option(reason string) error { return fmt.Errorf("%w: %s", e.Inv
 func (e *Errors) IsAnswer(err error) bool { return e.ToAPI(err) != nil }
 
 // IsRefusal reports whether err is a server's answer that a change was not made. A leader
-// also answers for a failure of its own replica, while the others make the change.
+// also answers for a failure of its own replica, while the others make the change. And a
+// node that knows of no leader answers "unavailable" to a request that the leader carries out.
 func (e *Errors) IsRefusal(err error) bool {
 	answer := e.ToAPI(err)
 	if answer != nil && answer.ErrCode == CodeStoreFailed {
 		return slices.Contains(streamFull, answer.Description) || slices.Contains(tooLargeToStore, answer.Description)
 	}
-	return answer != nil && answer.ErrCode != codeStreamFailed
+	return answer != nil && answer.ErrCode != codeStreamFailed && answer.ErrCode != CodeUnavailable
 }
 
 // IsStoreClosed reports whether err comes from a leader that has stopped in the middle of a write.

@@ -13,6 +13,10 @@ import (
 var ErrCancelOutcomeUnknown = errors.New("nats: the timer may or may not be cancelled")
 
 // Cancel is jetstream.CancelSchedule.
+//
+// A purge that counts no message may still have removed the timer: an earlier attempt can act
+// whatever it was answered, and two leaders in turn can carry out one request. So the outcome
+// is that the timer is gone before it was due, whoever has removed it.
 func Cancel(ctx context.Context, js *api.Client, subject string) (cancelled bool, _ error) {
 	ctx, cancel := js.Bound(ctx)
 	defer cancel()
@@ -22,40 +26,48 @@ func Cancel(ctx context.Context, js *api.Client, subject string) (cancelled bool
 	}
 	for { // again if another call has replaced it
 		old, err := t.read(ctx)
+		if err != nil && cancelled {
+			return false, t.unknown(err)
+		}
 		if err != nil || !old.isSchedule {
-			return cancelled && err == nil, err
+			return cancelled, err
 		}
 		if due, err := t.hasCome(ctx, old.due); due || err != nil {
 			return false, err
 		}
-		removed, unanswered, err := t.remove(ctx, old)
-		if err != nil && !unanswered {
+		removed, err := t.remove(ctx, old)
+		if err != nil {
 			return false, err
 		}
-		if err == nil && (removed || unanswered) {
-			err = t.checkInTime(ctx, old)
-		}
-		if err != nil {
-			return false, fmt.Errorf("%w: %s: %v", ErrCancelOutcomeUnknown, subject, err) //nolint:errorlint // it is not the outcome
+		if err := t.checkInTime(ctx, old); err != nil {
+			return false, t.unknown(err)
 		}
 		if removed {
 			return true, nil
 		}
-		cancelled = cancelled || unanswered
+		cancelled = true
 	}
 }
 
-// remove purges no later message, so a request that arrives late does no harm. It also reports
-// whether one had no answer, and so may have been the one to remove old.
-func (t *timer) remove(ctx context.Context, old stored) (removed, unanswered bool, _ error) {
+func (t *timer) unknown(cause error) error {
+	return fmt.Errorf("%w: %s: %v", ErrCancelOutcomeUnknown, t.subject, cause) //nolint:errorlint // it is not the outcome
+}
+
+// remove purges no later message, so a request that arrives late does no harm. Without an
+// error old is gone, and removed says that the last purge has counted it.
+func (t *timer) remove(ctx context.Context, old stored) (removed bool, _ error) {
+	mayHaveActed := false
 	err := t.ask(ctx, func(ctx context.Context) error {
 		count, err := t.stream().Purge(ctx, api.PurgeRequest{Subject: t.subject, Sequence: old.sequence + 1})
 		removed = count > 0
-		mayHaveActed := err != nil && !t.js.Err.IsRefusal(err) && !t.js.Err.WasUnheard(err) && !errors.Is(err, core.ErrNoResponders)
-		unanswered = unanswered || mayHaveActed
+		refused := t.js.Err.IsRefusal(err) || t.js.Err.WasUnheard(err) || errors.Is(err, core.ErrNoResponders)
+		mayHaveActed = mayHaveActed || !refused
 		return err
 	})
-	return removed, unanswered, err
+	if err != nil && mayHaveActed {
+		return false, t.unknown(err)
+	}
+	return removed, err
 }
 
 // checkInTime fails unless old, which is gone, went before the server could pick it.
