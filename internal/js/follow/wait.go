@@ -18,7 +18,8 @@ const usualDelay = 10 * time.Millisecond
 // Lag counts the messages that are unfinished, and what the server has yet to send.
 func (f *Follower) Lag() uint64 {
 	r := f.progress().read
-	return uint64(r.unfinished()) + r.source.Pending()
+	unsent := r.source.Pending() // first, so that a message which arrives meanwhile is not left out
+	return unsent + uint64(r.unfinished())
 }
 
 // CatchUp waits for all that the stream holds now.
