@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/hawser/hawser"
 	"github.com/hawser/hawser/hawsertest"
+	"github.com/hawser/hawser/internal/js/api"
 	"github.com/hawser/hawser/internal/testkit"
 	"github.com/hawser/hawser/jetstream"
 )
@@ -37,8 +39,9 @@ type applyCall struct {
 // A steppedProjection is a Project of ORDERS whose calls the test answers.
 type steppedProjection struct {
 	*jetstream.Follower
-	b     *bench
-	calls chan applyCall
+	b         *bench
+	calls     chan applyCall
+	delivered atomic.Uint64 // the sequence of the last message that has passed the proxy
 }
 
 func (b *bench) project(opts ...jetstream.FollowOpt) *steppedProjection {
@@ -69,19 +72,22 @@ func (p *steppedProjection) expect(numbers ...int) applyCall {
 func (p *steppedProjection) backlog(lag uint64, write func()) applyCall {
 	p.b.store(0, 1, 0)
 	first := p.expect(0)
+	p.b.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
+		if at, stored := api.ParseAck(f.Reply); stored {
+			p.delivered.Store(at.StreamSeq)
+		}
+		return true
+	})
 	write()
 	p.awaitArrivals(lag)
 	return first
 }
 
+// awaitArrivals follows a backlog. Lag alone shows too little, since it counts what the server has yet to send.
 func (p *steppedProjection) awaitArrivals(lag uint64) {
-	testkit.Eventually(p.b.t, "the server has sent all", func() bool {
-		for info := range p.b.orders().ListConsumers(p.b.ctx).Info() {
-			if info.NumPending > 0 {
-				return false
-			}
-		}
-		return p.b.Flush() == nil && p.Lag() == lag
+	last := p.b.orders().CachedInfo().State.LastSeq
+	testkit.Eventually(p.b.t, "the last message has arrived", func() bool {
+		return p.delivered.Load() == last && p.b.Flush() == nil && p.Lag() == lag
 	})
 }
 
