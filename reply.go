@@ -2,7 +2,6 @@ package hawser
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -426,25 +425,33 @@ func (in *inbox) answer(c *call, m *core.Msg) {
 var errStrayReply = errors.New("nats: dropped a reply that came under another subject while several requests waited; UseOldRequestStyle can tell them apart")
 
 // receiveStray handles a reply that does not name its call, as when a stored
-// message is pulled with a request. With one call waiting, it is for that one.
+// message is pulled with a request. If the program waits for one reply, it is that one.
 func (in *inbox) receiveStray(m *core.Msg) {
-	if c, waiting := in.table.removeOnly(); waiting > 1 {
-		in.table.nc.report(nil, errStrayReply)
-	} else {
+	if c, ok := in.table.removeOnlyByUser(); ok {
 		in.answer(c, m)
+	} else {
+		in.table.nc.report(nil, errStrayReply)
 	}
 }
 
-// removeOnly returns how many calls wait. If it is one, it removes and returns it.
-func (t *replyTable) removeOnly() (only *call, waiting int) {
+// removeOnlyByUser removes and returns the program's call, or nil. It returns false if there are
+// several. The library's own calls pull nothing, and the program cannot know when one waits.
+func (t *replyTable) removeOnlyByUser() (only *call, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	waiting = t.calls.Len()
-	if waiting == 1 {
-		only = slices.Collect(t.calls.Values)[0]
+	for c := range t.calls.Values {
+		if c.origin != core.ByUser {
+			continue
+		}
+		if only != nil {
+			return nil, false
+		}
+		only = c
+	}
+	if only != nil {
 		t.forgetLocked(only)
 	}
-	return only, waiting
+	return only, true
 }
 
 // Ended fails the calls that wait on this inbox, and no others.

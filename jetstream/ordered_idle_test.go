@@ -35,6 +35,20 @@ func TestOrderedConsumeStoppedAtOnceLeavesNothing(t *testing.T) {
 	b.awaitConsumers(0)
 }
 
+func TestADeletionThatWaitsDoesNotKeepARequestFromPulling(t *testing.T) {
+	b := newBench(t)
+	b.store(0, 1, 0)
+	b.consumer(jetstream.ConsumerConfig{})
+	deletion := b.proxy.DropNext(hawsertest.ToServer, func(f hawsertest.Frame) bool { return strings.Contains(f.Subject, ".DELETE.") })
+	got := consume(t, b.ordered(lasting))
+	got.expect(t, upTo(0, 1))
+	got.Stop()
+	testkit.Receive(t, deletion)
+	pulled, err := b.Request("$JS.API.CONSUMER.MSG.NEXT.ORDERS.C", nil, testkit.Patience)
+	require.NoError(t, err)
+	require.Equal(t, "0", string(pulled.Data))
+}
+
 func TestIdleOrderedConsumerIsDeletedAndGoesOnLater(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 6, 0)

@@ -101,6 +101,21 @@ func TestRequestCanPullAStoredMessage(t *testing.T) {
 	})
 }
 
+func TestAPulledMessageThatFitsTwoRequestsIsReported(t *testing.T) {
+	r := newStreamRig(t, "")
+	r.api("CONSUMER.CREATE.S.C", `{"stream_name":"S","config":{"durable_name":"C"}}`)
+	r.store("s.a", 0, 1, 0)
+	asked := r.witness.Record(t, "silent")
+	ctx, cancel := context.WithCancel(testkit.Context(t))
+	other := async(func() error { return errOf(r.RequestWithContext(ctx, "silent", nil)) })
+	asked.Await(t, 1)
+	pull := async(func() error { return errOf(r.RequestWithContext(ctx, "$JS.API.CONSUMER.MSG.NEXT.S.C", nil)) })
+	require.ErrorContains(t, r.Reports.Await(t, 1)[0].Err, "while several requests waited")
+	cancel()
+	require.Equal(t, context.Canceled, testkit.Receive(t, other))
+	require.Equal(t, context.Canceled, testkit.Receive(t, pull))
+}
+
 func TestRequestAndFlushCrossingAReconnectFailWithTheCause(t *testing.T) {
 	inBothRequestStyles(t, func(t *testing.T, style hawser.Option) {
 		r := newRig(t, style)
