@@ -191,6 +191,7 @@ func TestAsyncWindowStallsAndIsUsableAfterCleanup(t *testing.T) {
 	_, err := js.PublishAsync("orders.new", nil, jetstream.WithStallWait(time.Millisecond))
 	require.Same(t, jetstream.ErrTooManyStalledMsgs, err)
 	require.Equal(t, 2, js.PublishAsyncPending())
+	require.NoError(t, js.conn.Flush()) // the clean-up withdraws what has yet to be sent
 
 	js.CleanupPublisher()
 	requireWindowEmpty(t, js)
