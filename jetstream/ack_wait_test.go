@@ -77,9 +77,7 @@ func (b *bench) holdAtFirst(read bufferedReader, cfg jetstream.ConsumerConfig, c
 	})
 	b.t.Cleanup(stop)
 	begun.Await(b.t, 1)
-	testkit.Eventually(b.t, "all have arrived", func() bool {
-		return b.info().Delivered.Stream == uint64(count) && b.Stats().InMsgs > uint64(count)
-	})
+	b.awaitSent(count)
 	require.NoError(b.t, b.Flush())
 	return stop
 }
@@ -158,7 +156,7 @@ func TestStopHandsBackWhatIsOnItsWay(t *testing.T) {
 	b.awaitWaiting(1)
 	b.proxy.Stall(hawsertest.ToClient)
 	b.store(0, 3, 0)
-	testkit.Eventually(t, "they are sent", func() bool { return b.info().NumAckPending == 3 })
+	b.awaitSent(3)
 	got.Stop()
 	testkit.Receive(t, got.Closed())
 	b.proxy.Resume()
@@ -221,7 +219,7 @@ func (b *bench) cancelledFetch(c jetstream.Consumer, count int) {
 	b.proxy.Stall(hawsertest.ToClient)
 	ctx, cancel := context.WithCancel(b.ctx)
 	batch := must(c.Fetch(count, jetstream.FetchContext(ctx)))
-	testkit.Eventually(b.t, "they are sent", func() bool { return b.info().Delivered.Consumer == uint64(count) })
+	b.awaitSent(count)
 	cancel()
 	require.Equal(b.t, context.Canceled, failure(fetched(batch, nil)))
 }
@@ -271,7 +269,7 @@ func TestStopReportsALastDeliveryThatIsOnItsWay(t *testing.T) {
 			stop := b.holdAtFirst(read, jetstream.ConsumerConfig{MaxDeliver: 1}, 1)
 			b.proxy.Stall(hawsertest.ToClient)
 			b.store(1, 2, 0)
-			testkit.Eventually(t, "it is sent", func() bool { return b.info().NumAckPending == 2 })
+			b.awaitSent(2)
 			stop()
 			b.proxy.Resume()
 			require.ErrorContains(t, b.AwaitError(t, hawser.ErrSlowConsumer).Err, "from sequence 2 to 2")

@@ -154,15 +154,8 @@ func (c *tally) expect(t *testing.T, want []int) {
 	require.Equal(t, want, c.got.Await(t, len(want)))
 }
 
-// deliveries records the ack subjects of the messages that have left the server. NumAckPending
-// also counts those that it has yet to send, and that an UNSUB can overtake.
-func (b *bench) deliveries() *testkit.Log[string] {
-	sent := new(testkit.Log[string])
-	b.proxy.Filter(hawsertest.ToClient, func(f hawsertest.Frame) bool {
-		if strings.HasPrefix(f.Reply, "$JS.ACK.") {
-			sent.Add(f.Reply)
-		}
-		return true
-	})
-	return sent
+// awaitSent returns when n deliveries of the consumer C have left the server.
+func (b *bench) awaitSent(n int) {
+	testkit.Eventually(b.t, "they are delivered", func() bool { return b.info().Delivered.Consumer >= uint64(n) })
+	testkit.FlushStream(b.t, b.admin.Conn(), "orders.a")
 }

@@ -297,7 +297,6 @@ func TestStopDiscardsButDrainAndShutdownFinish(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)
 			b.store(0, 60, 0)
-			sent := b.deliveries()
 			var got testkit.Log[int]
 			gate := make(chan struct{})
 			cc := must(b.consumer(jetstream.ConsumerConfig{}).Consume(func(m jetstream.Msg) {
@@ -306,7 +305,7 @@ func TestStopDiscardsButDrainAndShutdownFinish(t *testing.T) {
 				assert.NoError(t, m.Ack())
 			}, jetstream.PullMaxMessages(50)))
 			got.Await(t, 1)
-			sent.Await(t, 50)
+			b.awaitSent(50)
 			c.end(b, cc)
 			time.AfterFunc(20*time.Millisecond, func() { close(gate) })
 			require.NoError(t, b.Shutdown(b.ctx))

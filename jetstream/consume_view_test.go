@@ -74,7 +74,6 @@ func TestConsumeViewNeedsAConsumerAndAHandler(t *testing.T) {
 func TestShutdownWaitsForViewsAndTheirAcks(t *testing.T) {
 	b := newBench(t)
 	b.store(0, 50, 0)
-	sent := b.deliveries()
 	var got testkit.Log[int]
 	gate := make(chan struct{})
 	must(jetstream.ConsumeView(b.consumer(jetstream.ConsumerConfig{}), func(v *jetstream.MsgView) {
@@ -82,7 +81,7 @@ func TestShutdownWaitsForViewsAndTheirAcks(t *testing.T) {
 		got.Add(numberInView(v))
 		assert.NoError(t, v.Ack())
 	}, jetstream.PullMaxMessages(50)))
-	sent.Await(t, 50)
+	b.awaitSent(50)
 	done := make(chan error)
 	go func() { done <- b.Shutdown(b.ctx) }()
 	testkit.Eventually(t, "the drain has begun", b.IsDraining)

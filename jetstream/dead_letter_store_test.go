@@ -145,9 +145,9 @@ func TestAJobThatIsHandedBackOnItsLastDeliveryIsKeptAsALetter(t *testing.T) {
 	b.letterBox(jetstream.StreamConfig{})
 	c := b.consumer(jetstream.ConsumerConfig{MaxDeliver: 2})
 	b.store(0, 3, 0)
-	for round := range uint64(2) {
+	for round := range 2 {
 		w := must(jetstream.Work(c, failWith(jetstream.RetryAfter(nil, time.Hour)), byParity(4), jetstream.WorkDeadLetter("dead.a", 1)))
-		testkit.Eventually(t, "it has all", func() bool { return b.info().Delivered.Consumer == 3*(round+1) })
+		b.awaitSent(3 * (round + 1))
 		w.Drain()
 		testkit.Receive(t, w.Done())
 	}

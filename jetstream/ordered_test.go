@@ -194,7 +194,7 @@ func TestOrderedNeverStallsSilently(t *testing.T) {
 	it := must(c.Messages())
 	require.Equal(t, 0, numberOf(must(it.Next())))
 	testkit.Eventually(t, "all are sent", func() bool { return must(c.Info(b.ctx)).NumPending == 0 })
-	require.NoError(t, b.Flush())
+	testkit.FlushStream(t, b.Conn, "orders.a")
 	it.Drain()
 	require.Equal(t, jetstream.ErrOrderedConsumerConcurrentRequests, failure(c.Messages()), "the drained one is still to be read")
 	it.Stop()

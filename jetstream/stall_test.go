@@ -262,7 +262,7 @@ func TestWhatIsReportedAlreadyIsLeftOutAtMaxDeliver(t *testing.T) {
 		_ = m.Ack()
 	}, jetstream.PullMaxMessages(2)))
 	g.entered.Await(t, 1)
-	testkit.Eventually(t, "both are delivered", func() bool { return b.info().NumAckPending == 2 })
+	b.awaitSent(2)
 	consuming.Stop()
 	close(g.pass)
 	b.AwaitError(t, hawser.ErrSlowConsumer)

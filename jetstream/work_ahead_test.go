@@ -37,6 +37,7 @@ func (b *bench) stuckAhead(jobs int, g *gate, opts ...jetstream.WorkOpt) *jetstr
 		info := b.info()
 		return info.AckFloor.Stream == quickJobs && info.NumAckPending > 2
 	})
+	testkit.FlushStream(b.t, b.Conn, "orders.a")
 	return w
 }
 

@@ -23,6 +23,7 @@ func (r *streamRig) cancelledFetch(sub *hawser.Subscription) {
 	fetched := async(func() error { return errOf(sub.Fetch(3, hawser.Context(ctx))) })
 	admin := must(r.witness.JetStream())
 	testkit.Eventually(r.t, "they are sent", func() bool { return must(admin.ConsumerInfo("S", "C")).Delivered.Consumer == 3 })
+	testkit.FlushStream(r.t, r.witness.Conn, "s.a")
 	cancel()
 	require.Equal(r.t, context.Canceled, testkit.Receive(r.t, fetched))
 	r.proxy.Resume()

@@ -204,3 +204,15 @@ func (c *Client) Settle(tb testing.TB) {
 	require.NoError(tb, c.Barrier(func() { close(done) }))
 	Receive(tb, done)
 }
+
+// FlushStream waits until a single server has sent the deliveries that it has queued for the
+// stream of subject. A consumer's info counts those too, though an UNSUB can overtake them.
+func FlushStream(tb testing.TB, nc *hawser.Conn, subject string) {
+	tb.Helper()
+	// A refused publish stores nothing, and its answer leaves through the same queue.
+	refused := hawser.NewMsg(subject)
+	refused.Header.Set(hawser.ExpectedStreamHdr, "ANOTHER")
+	answer, err := nc.RequestMsg(refused, Patience)
+	require.NoError(tb, err)
+	require.Contains(tb, string(answer.Data), "expected stream does not match")
+}
