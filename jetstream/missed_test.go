@@ -186,6 +186,7 @@ func TestAnOrderedReaderSaysThatAnInterestStreamHadNoConsumer(t *testing.T) {
 	forEachOrderedReader(t, []string{"", "orders.a"}, func(b *bench, read orderedReader, filter string) {
 		b.reconfigure(func(cfg *jetstream.StreamConfig) { cfg.Retention = jetstream.InterestPolicy })
 		read(b, filter, func(uint64) {})
+		b.awaitConsumers(1) // the first one, made before the read knew the stream, goes in the background
 		name := testkit.Receive(b.t, b.orders().ConsumerNames(b.ctx).Name())
 		b.duringOutage(func() {
 			require.NoError(b.t, b.admin.DeleteConsumer(b.ctx, "ORDERS", name))

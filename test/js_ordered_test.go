@@ -440,6 +440,7 @@ func TestOrderedKeepsWhatItHoldsThroughAReset(t *testing.T) {
 	sub := must(r.SubscribeOrderedSync(t.Context(), hawser.OrderedConfig{Stream: "S"}))
 	r.store("s.a", 0, 50, 0)
 	testkit.Eventually(t, "all are pending", func() bool { return must(sub.QueuedMsgs()) == 50 })
+	r.awaitConsumers(1)
 	old := r.consumers()[0]
 	r.proxy.Cut()
 	testkit.Eventually(t, "it has reset", func() bool {

@@ -122,7 +122,7 @@ func TestDrainDeletesItsOwnConsumerAfterTheBacklog(t *testing.T) {
 			sub := must(r.js().Subscribe("s.a", func(m *hawser.Msg) { ch <- m }, c.naming))
 			testkit.Eventually(t, "the backlog is here", func() bool {
 				n, _, _ := sub.Pending()
-				return n >= 19
+				return n == 20
 			})
 			require.NoError(t, c.drain(r, sub))
 			require.Equal(t, span(0, 19), numbers(take(t, ch, 19)))
