@@ -341,13 +341,13 @@ func TestRacingEndsOfAnIterator(t *testing.T) {
 	b := newBench(t)
 	b.consumer(jetstream.ConsumerConfig{})
 	for range 1000 {
-		nc := testkit.Connect(t, b.server.URL())
-		it := must(must(must(jetstream.New(nc.Conn)).Consumer(b.ctx, "ORDERS", "C")).Messages())
+		nc, ctx := testkit.Connect(t, b.server.URL()), testkit.Context(t)
+		it := must(must(must(jetstream.New(nc.Conn)).Consumer(ctx, "ORDERS", "C")).Messages())
 		var racers sync.WaitGroup
 		racers.Go(func() { assert.ErrorIs(t, failure(it.Next()), jetstream.ErrMsgIteratorClosed) })
 		racers.Go(it.Stop)
 		racers.Go(it.Drain)
-		racers.Go(func() { assert.NoError(t, nc.Shutdown(b.ctx)) })
+		racers.Go(func() { assert.NoError(t, nc.Shutdown(ctx)) })
 		racers.Wait()
 	}
 }
