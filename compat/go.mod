@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nkeys v0.4.17
-	github.com/hawser/hawser v0.0.0-20261231182607-c2df7f4eb4a1
+	github.com/hawser/hawser v0.0.0-20261231223256-f8df4512f7b5
 	github.com/hawser/hawser/natsgo v0.0.0
 	github.com/stretchr/testify v1.12.1
 	github.com/synadia-io/orbit.go/jetstreamext v0.4.0

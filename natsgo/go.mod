@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/nats-io/nuid v1.0.1
-	github.com/hawser/hawser v0.0.0-20261231182607-c2df7f4eb4a1
+	github.com/hawser/hawser v0.0.0-20261231223256-f8df4512f7b5
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	google.golang.org/protobuf v1.33.0

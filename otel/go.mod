@@ -3,7 +3,7 @@ module github.com/hawser/hawser/otel
 go 1.26.0
 
 require (
-	github.com/hawser/hawser v0.0.0-20261231182607-c2df7f4eb4a1
+	github.com/hawser/hawser v0.0.0-20261231223256-f8df4512f7b5
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
