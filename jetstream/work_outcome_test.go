@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hawser/hawser"
@@ -31,7 +32,8 @@ func TestAHandlersOwnAnswerStands(t *testing.T) {
 		case 2:
 			return errors.Join(m.Term(), errJob)
 		case 3:
-			_ = m.NakWithDelay(time.Hour, hawser.AckWait(-1)) // which is refused
+			refused := m.NakWithDelay(time.Hour, hawser.AckWait(time.Second), hawser.Context(b.ctx))
+			assert.Equal(t, hawser.ErrContextAndTimeout, refused)
 		}
 		return nil
 	}))
