@@ -77,7 +77,8 @@ func (b *bench) holdAtFirst(read bufferedReader, cfg jetstream.ConsumerConfig, c
 	})
 	b.t.Cleanup(stop)
 	begun.Await(b.t, 1)
-	b.awaitSent(count)
+	testkit.Eventually(b.t, "all are delivered", func() bool { return b.info().Delivered.Stream == uint64(count) })
+	testkit.FlushStream(b.t, b.Conn, "orders.a")
 	require.NoError(b.t, b.Flush())
 	return stop
 }

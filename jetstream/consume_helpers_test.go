@@ -156,6 +156,6 @@ func (c *tally) expect(t *testing.T, want []int) {
 
 // awaitSent returns when n deliveries of the consumer C have left the server.
 func (b *bench) awaitSent(n int) {
-	testkit.Eventually(b.t, "they are delivered", func() bool { return b.info().Delivered.Consumer >= uint64(n) })
+	testkit.Eventually(b.t, "they are delivered", func() bool { return b.info().Delivered.Consumer == uint64(n) })
 	testkit.FlushStream(b.t, b.admin.Conn(), "orders.a")
 }

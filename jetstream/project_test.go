@@ -83,7 +83,8 @@ func (p *steppedProjection) backlog(lag uint64, write func()) applyCall {
 	return first
 }
 
-// awaitArrivals follows a backlog. Lag alone shows too little, since it counts what the server has yet to send.
+// awaitArrivals needs the proxy filter that backlog sets. Lag also counts what the server has yet
+// to send, and the consumer's NumPending can be 0 before the last message is delivered.
 func (p *steppedProjection) awaitArrivals(lag uint64) {
 	last := p.b.orders().CachedInfo().State.LastSeq
 	testkit.Eventually(p.b.t, "the last message has arrived", func() bool {
